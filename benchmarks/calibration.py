@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 
 import bandlift
-from bandlift.cli.terminal import print_table
-from bandlift.formats.cameras import all_cameras
-from bandlift.models.base import Conditions
-from bandlift.models.mixture.posterior import Posterior
-from bandlift.photo.forward import sensor_matrix
-from bandlift.photo.raw import lamp_for_white, matrix_camera, predicted_white
-from bandlift.sensors import chart_candidates as candidates
-from bandlift.sensors.camera_prior import GRID, fit_camera_prior
-from bandlift.sensors.chart import chart_spectra
-from bandlift.sensors.chart_fit import Readings, fit_chart
-from bandlift.sensors.colorimetry import SRGB_TO_XYZ, observer, srgb_matrix, xyz_matrix
-from bandlift.sensors.matrix import band_responses
+from bandlift.calibration._chart import candidates
+from bandlift.calibration._chart.fit import Readings, fit_chart
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._raw import illuminant_for_white, matrix_camera, predicted_white
+from bandlift.cli._terminal import print_table
+from bandlift.formats._cameras import all_cameras
+from bandlift.models._base import Conditions
+from bandlift.models._mixture.posterior import Posterior
+from bandlift.sensors._camera_prior import GRID, fit_camera_prior
+from bandlift.sensors._colorimetry import SRGB_TO_XYZ, observer, srgb_matrix, xyz_matrix
+from bandlift.sensors._matrix import band_responses
+from bandlift.sensors._sensor import Sensor
 
 SPECTRA = Path(os.environ["BANDLIFT_DATA"], "spectra")
 LAMPS = ("D65", "5200K", "2900K", "LED-B3", "FL3.8")  # three are not among those that a fit tries
@@ -55,7 +55,7 @@ def prior_without(maker):
 
 
 def recovered(colours, camera, lamp):
-    conditions = Conditions(sensor_matrix(camera, lamp, MODEL.wavelengths), denoise=False)
+    conditions = Conditions(Sensor.of(camera, lamp, MODEL.wavelengths), denoise=False)
     spectra = np.empty((1, *TRUTH.shape), np.float32)
     pixels, flags = np.array(colours[None], np.float32), np.zeros((1, len(TRUTH)), np.uint8)
     Posterior.of(MODEL, conditions).estimate(pixels, spectra, None, flags)
@@ -91,7 +91,7 @@ def calibrated(chart, chips, family, is_developed=False):
 
 def recoveries(camera, lamp, rng):
     """Return the chips as recovered by each route. The first knows everything."""
-    prior, lamps = prior_without(camera.name.split()[0]), candidates.common_lamps()
+    prior, lamps = prior_without(camera.name.split()[0]), candidates.common_illuminants()
     sensor = band_responses(camera, lamp, GRID)
     sensor /= sensor.sum(axis=1).max()
     white, chips, chart = sensor.sum(axis=1), MUNSELL @ sensor.T, imperfect_chart(rng) @ sensor.T
@@ -109,7 +109,7 @@ def recoveries(camera, lamp, rng):
         "raw: chart alone": calibrated(chart, chips, unknown),
         "raw: matrix, true lamp and white": recovered(chips / white, implied, lamp),
         "raw: matrix, true white": recovered(
-            chips / white, implied, lamp_for_white(implied, white)[0]
+            chips / white, implied, illuminant_for_white(implied, white)[0]
         ),
         "raw: matrix, true lamp": recovered(chips / predicted_white(implied, lamp), implied, lamp),
         "raw: matrix times observer, true lamp and white": recovered(chips / white, blend, lamp),

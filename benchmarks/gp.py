@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 import bandlift
-from bandlift.evaluation.metrics import coverage, rmse, sam
-from bandlift.formats.pictures import write_figure
+from bandlift.evaluation._metrics import coverage, rmse, sam
+from bandlift.formats._pictures import write_figure
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
 SCENES = sorted((DATA / "cave").iterdir())

@@ -13,8 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bandlift.evaluation.photo.run import Options, run_benchmark
-from bandlift.evaluation.photo.splits import Split
+from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
+from bandlift.evaluation._protocols.photo.splits import Split
 
 SCENES = ("glass_tiles", "pompoms", "real_and_fake_apples")
 HYPER_PARAMETERS = [f"{letter}0" for letter in "abcdefgh"]

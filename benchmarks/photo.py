@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 import bandlift
-from bandlift.sensors.chart import chart_spectra
+from bandlift.calibration._chart.target import chart_spectra
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
 CAMERA = DATA / "cameras/nikon_d700.csv"

@@ -13,7 +13,7 @@ import pyvips
 
 READERS = {
     "bandlift": """
-from bandlift.formats.photos import open_photo
+from bandlift.formats._photos import open_photo
 def read(path):
     photo = open_photo(path)
     for top in range(0, photo.shape[0], 64):

@@ -22,10 +22,10 @@ import numpy as np
 import psutil
 
 import bandlift
-from bandlift.batch.names import name_cubes
-from bandlift.batch.photos import recover_files
-from bandlift.batch.video import restore_files
-from bandlift.formats.manifest import MANIFEST, Manifest
+from bandlift.batch._manifest import MANIFEST, Manifest
+from bandlift.batch._names import name_cubes
+from bandlift.batch._photos import recover_files
+from bandlift.batch._video import restore_files
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import compose, thin
 

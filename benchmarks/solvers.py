@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 import bandlift
-from bandlift.compiled import thread_count
+from bandlift._compiled import thread_count
 from bandlift.sparse.lars import lasso
 from bandlift.sparse.omp import omp
 from bandlift.sparse.online import learn_dictionary

@@ -15,10 +15,10 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 import bandlift
-from bandlift.cli.terminal import print_table
-from bandlift.viewer.page import view
-from bandlift.viewer.sources import binned
-from bandlift.wavelengths import resample
+from bandlift._wavelengths import resample
+from bandlift.cli._terminal import print_table
+from bandlift.viewer._page import view
+from bandlift.viewer._sources import binned
 
 FLAGS = "gpu quic background-networking component-update sync"
 

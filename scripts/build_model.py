@@ -13,11 +13,11 @@ import colour
 import numpy as np
 
 import bandlift
-from bandlift.formats.spectra import read_spectra
-from bandlift.models.base import TrainingSet
-from bandlift.models.mixture.fitting import MixtureSettings, fit_pool
-from bandlift.models.mixture.sampling import Pool
-from bandlift.sensors.chart import chart_spectra
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.formats._spectra import read_spectra
+from bandlift.models._base import TrainingSet
+from bandlift.models._mixture.fitting import MixtureSettings, fit_pool
+from bandlift.models._mixture.sampling import Pool
 
 TARGET = Path(__file__).parents[1] / "src/bandlift/data/bundled_model.npz"
 GRID = np.arange(400.0, 701.0, 10.0)

@@ -6,8 +6,8 @@ No camera's own curves are kept. Set BANDLIFT_DATA, or let the script download t
 import json
 from pathlib import Path
 
-from bandlift.formats.cameras import all_cameras
-from bandlift.sensors.camera_prior import fit_camera_prior
+from bandlift.formats._cameras import all_cameras
+from bandlift.sensors._camera_prior import fit_camera_prior
 
 TARGET = Path(__file__).parents[1] / "src/bandlift/data/camera_prior.json"
 CREDIT = (

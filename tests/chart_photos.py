@@ -5,10 +5,10 @@ import numpy as np
 import tifffile
 
 from bandlift import Camera, load_illuminant
-from bandlift.sensors.camera_prior import GRID
-from bandlift.sensors.chart import chart_spectra
-from bandlift.sensors.colorimetry import encode_srgb, srgb_matrix, xyz_matrix
-from bandlift.sensors.matrix import band_responses
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._colorimetry import encode_srgb, srgb_matrix, xyz_matrix
+from bandlift.sensors._matrix import band_responses
 
 
 def _bell(peak, width):

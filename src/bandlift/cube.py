@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Array, Bytes, Floats
+from bandlift._aliases import Array, Bytes, Floats
+from bandlift._wavelengths import band_widths, describe_grid, resample, sorted_grid
 from bandlift.errors import InputError, require
-from bandlift.wavelengths import band_widths, describe_grid, resample, sorted_grid
 
 Z_90 = 1.645
 """A 90% interval is the estimate plus or minus this many `Cube.std`."""
@@ -129,9 +129,15 @@ class Cube:
         return f"<Cube {columns}x{rows}, {bands} bands, {describe_grid(self.wavelengths)}{extras}>"
 
     def _repr_html_(self) -> str:
-        from bandlift.viewer.page import notebook_html
+        from bandlift.viewer._page import notebook_html
 
         return notebook_html(self)
+
+
+def check_quantity(quantity: str | None) -> None:
+    """Refuse a quantity that is given and is not one of the two."""
+    if quantity not in (None, "reflectance", "radiance"):
+        raise InputError(f'The quantity is "reflectance" or "radiance", not {quantity!r}.')
 
 
 def _attribute(value: Any) -> Any:

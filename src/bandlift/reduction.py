@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from bandlift.aliases import Array
+from bandlift._aliases import Array
+from bandlift._georeference import moved_georeference
+from bandlift._strips import regrouped
 from bandlift.cube import Cube, nearest_band
 from bandlift.errors import InputError
-from bandlift.georeference import moved_georeference
-from bandlift.strips import regrouped
 
 _PER_BAND = ("fwhm", "band_names")
 

@@ -8,7 +8,7 @@ from moving_scenes import moving_clip
 from PIL import Image
 
 import bandlift
-from bandlift.formats.manifest import MANIFEST
+from bandlift.batch._manifest import MANIFEST
 
 
 @pytest.fixture

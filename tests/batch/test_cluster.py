@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 
 import bandlift
 from bandlift import InputError, Reduction
-from bandlift.batch import cluster, photo_tasks
-from bandlift.batch.photos import recover_files, recover_on_workers
-from bandlift.batch.video import restore_files
-from bandlift.photo.options import PhotoOptions
-from bandlift.photo.saving import recover_to_file
+from bandlift.batch import _cluster as cluster
+from bandlift.batch import _photo_tasks as photo_tasks
+from bandlift.batch._photos import recover_files, recover_on_workers
+from bandlift.batch._video import restore_files
+from bandlift.photo._options import PhotoOptions
+from bandlift.photo._saving import recover_to_file
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +34,8 @@ def doomed(client, tmp_path):
     mark = str(tmp_path / "killed")
 
     def arm():
-        from bandlift.formats.cubes import envi, zarr_store
+        from bandlift.formats.cubes import _envi as envi
+        from bandlift.formats.cubes import _zarr_store as zarr_store
 
         def dying(write):
             def wrapped(*arguments):
@@ -137,7 +139,7 @@ def test_the_sparse_method_in_blocks(client, frames, tmp_path, contents):
 def test_a_lazy_result_on_workers(client):
     import dask.array as da
 
-    from bandlift.photo.lazy import recover_lazily
+    from bandlift.photo._lazy import recover_lazily
 
     pixels = np.random.default_rng(0).integers(0, 256, (30, 20, 3), dtype=np.uint8)
     lazy = recover_lazily(da.from_array(pixels, chunks=8), PhotoOptions())
@@ -154,9 +156,9 @@ def test_each_part_owns_whole_chunks(rows, chunk_rows, count):
 
 def test_a_worker_with_another_version(client, tmp_path, photo, run):
     def pretend(number):
-        import bandlift.version
+        import bandlift._version
 
-        bandlift.version.__version__ = number
+        bandlift._version.__version__ = number
 
     source = photo(tmp_path / "a.png")
     joined, odd = cluster.Cluster(client), [next(iter(client.nthreads()))]

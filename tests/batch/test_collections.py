@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 
 import bandlift
 from bandlift import InputError
-from bandlift.batch import FORMAT_NAMES, photo_tasks
-from bandlift.batch.names import name_cubes
-from bandlift.batch.photos import recover_files
-from bandlift.cli import batch_options
+from bandlift.batch import FORMAT_NAMES
+from bandlift.batch import _photo_tasks as photo_tasks
+from bandlift.batch._manifest import MANIFEST, Entry
+from bandlift.batch._names import name_cubes
+from bandlift.batch._photos import recover_files
+from bandlift.cli import _batch_options as batch_options
 from bandlift.formats.cubes import cube_files
-from bandlift.formats.manifest import MANIFEST, Entry
 
 
 def test_a_folder_gives_the_cubes_that_single_photos_give(tmp_path, photo, run, contents):
@@ -53,8 +54,8 @@ def test_one_photo_imports_nothing_of_batches(tmp_path, photo):
     )
     words = ["recover", photo(tmp_path / "a.png"), "-o", tmp_path / "a.hdr"]
     loaded = subprocess.check_output([sys.executable, "-c", script, *words], text=True).split()
-    assert "bandlift.photo.saving" in loaded
-    assert not {"dask", "distributed", "xarray", "bandlift.formats.manifest"} & set(loaded)
+    assert "bandlift.photo._saving" in loaded
+    assert not {"dask", "distributed", "xarray", "bandlift.batch._manifest"} & set(loaded)
 
 
 def test_bad_photos_are_named_and_the_rest_are_done(tmp_path, photo, run, manifest):

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from bandlift import InputError
-from bandlift.batch.photos import recover_files
-from bandlift.batch.video import restore_files
+from bandlift.batch._photos import recover_files
+from bandlift.batch._video import restore_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -107,7 +107,7 @@ def test_ctrl_c_says_how_to_carry_on(source, tmp_path, run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("bandlift.batch.summary.Summary.count", interrupt)
+        patch.setattr("bandlift.batch._summary.Summary.count", interrupt)
         said = run("recover", source, "-o", tmp_path / "out", status=130).stderr
     assert "run the same command again" in said
     assert not list(tmp_path.glob("out/.*"))

@@ -12,11 +12,11 @@ from PIL import Image
 
 import bandlift
 from bandlift import InputError, Reduction
-from bandlift.batch import settings
-from bandlift.batch.photos import recover_files
-from bandlift.batch.video import cut_into_blocks, restore_files
-from bandlift.formats import stamps
-from bandlift.formats.manifest import MANIFEST, Entry, Manifest
+from bandlift.batch import _fingerprints as stamps
+from bandlift.batch import _settings as settings
+from bandlift.batch._manifest import MANIFEST, Entry, Manifest
+from bandlift.batch._photos import recover_files
+from bandlift.batch._video import cut_into_blocks, restore_files
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_independent_readers_open_ours(tmp_path, cube):
 
 
 def test_a_large_matlab_file_is_version_73(tmp_path, cube, monkeypatch):
-    monkeypatch.setattr("bandlift.formats.cubes.matlab.LARGEST_VERSION_5", 100)
+    monkeypatch.setattr("bandlift.formats.cubes._matlab.LARGEST_VERSION_5", 100)
     write_cube(cube, tmp_path / "a.mat")
     assert h5py.is_hdf5(tmp_path / "a.mat")
 

@@ -17,8 +17,8 @@ import pytest
 from cubes.cube_checks import SUFFIXES, assert_same, contents, strips_of
 
 from bandlift import Cube, InputError, read_cube, write_cube
+from bandlift.formats._output import atomic_output
 from bandlift.formats.cubes import check_output, cube_files, staged_cube, write_strips
-from bandlift.formats.output import atomic_output
 
 OLD = Cube(np.ones((2, 2, 1), "f4"), [500], std=np.ones((2, 2, 1), "f4"))
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")

@@ -3,8 +3,8 @@ import pytest
 from cubes.cube_checks import assert_same, strips_of
 
 from bandlift import Cube, InputError
+from bandlift._strips import regrouped, stacked
 from bandlift.reduction import Reduction
-from bandlift.strips import regrouped, stacked
 
 
 def test_binning_averages_values_and_errors_and_joins_flags(cube):

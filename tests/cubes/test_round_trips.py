@@ -143,7 +143,7 @@ def test_metadata_must_be_plain(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_newer_format_is_refused(tmp_path, cube, suffix, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("bandlift.formats.cubes.record.FORMAT_VERSION", 2)
+        patch.setattr("bandlift.formats.cubes._record.FORMAT_VERSION", 2)
         write_cube(cube, tmp_path / f"a{suffix}")
     with pytest.raises(InputError, match="Upgrade bandlift"):
         read_cube(tmp_path / f"a{suffix}")
@@ -172,7 +172,7 @@ def test_a_folder_lists_each_cube_once(tmp_path, cube):
 
 @pytest.mark.parametrize("suffix", [".hdr", ".zarr", ".v73.mat", ".npy", ".tif"])
 def test_streaming_holds_a_few_strips(tmp_path, suffix, monkeypatch):
-    monkeypatch.setattr("bandlift.formats.cubes.stored.STRIP_BYTES", 2**18)
+    monkeypatch.setattr("bandlift.formats.cubes._stored.STRIP_BYTES", 2**18)
     strip = Cube(np.ones((8, 256, 32), np.float32), np.arange(400, 432))
     write_cube(strip, tmp_path / f"imports{suffix}")
     tracemalloc.start()

@@ -10,11 +10,11 @@ from evaluation.dataset_files import GRID, scene
 from scipy.io import savemat
 
 import bandlift
-from bandlift.evaluation.photo import entrants
-from bandlift.evaluation.photo.otsu import otsu_spectra
-from bandlift.evaluation.photo.protocols import PROTOCOLS
-from bandlift.formats.documents import markdown_table
-from bandlift.models.methods import METHODS
+from bandlift.evaluation._protocols.photo import competitors as entrants
+from bandlift.evaluation._protocols.photo.otsu import otsu_spectra
+from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
+from bandlift.formats._documents import markdown_table
+from bandlift.models._methods import METHODS
 
 NAMES = ["a", "b", "c", "d", "e", "glass_tiles", "pompoms"]
 LINEAR = ("--method", "linear")

@@ -5,7 +5,7 @@ import pytest
 
 import bandlift
 from bandlift import Cube, InputError
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 
 GRID = np.arange(400.0, 701.0, 10.0)
 

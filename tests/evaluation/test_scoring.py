@@ -6,10 +6,10 @@ import pytest
 
 import bandlift
 from bandlift import Cube, InputError, score, write_cube
-from bandlift.compiled import threads
-from bandlift.evaluation import scoring
+from bandlift._compiled import threads
+from bandlift.evaluation import _scoring as scoring
 from bandlift.evaluation.clips import score_frames
-from bandlift.formats.pictures import write_picture
+from bandlift.formats._pictures import write_picture
 
 GRID = np.arange(400.0, 701.0, 10.0)
 

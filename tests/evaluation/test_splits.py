@@ -5,11 +5,11 @@ import pytest
 from evaluation.dataset_files import GRID, scene
 
 from bandlift import Cube, InputError
-from bandlift.evaluation.photo.bench import binned, thinned
-from bandlift.evaluation.photo.copies import Fingerprint, take_fingerprint
-from bandlift.evaluation.photo.datasets import CAVE, find_scenes, load_scene
-from bandlift.evaluation.photo.protocols import PROTOCOLS
-from bandlift.evaluation.photo.splits import Split, plan_trials
+from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_fingerprint
+from bandlift.evaluation._protocols.photo.datasets import CAVE, find_scenes, load_scene
+from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
+from bandlift.evaluation._protocols.photo.splits import Split, plan_trials
+from bandlift.evaluation._protocols.photo.workspace import binned, thinned
 
 
 def touch(folder, names):

@@ -8,10 +8,10 @@ from moving_scenes import GRID, moving_clip, rms, still
 
 import bandlift
 from bandlift import Cube, write_cube
-from bandlift.evaluation.video.baselines import denoise_volume, interpolate_bands
-from bandlift.evaluation.video.clips import Staging
-from bandlift.evaluation.video.experiments import EXPERIMENTS
-from bandlift.evaluation.video.trial import Subject, Trial
+from bandlift.evaluation._protocols.video.baselines import denoise_volume, interpolate_bands
+from bandlift.evaluation._protocols.video.clips import Staging
+from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
+from bandlift.evaluation._protocols.video.trial import Subject, Trial
 
 
 @pytest.fixture

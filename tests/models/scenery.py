@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 
 import bandlift
-from bandlift.models.base import Conditions
-from bandlift.models.methods import METHODS
+from bandlift.models._base import Conditions
+from bandlift.models._methods import METHODS
+from bandlift.sensors._sensor import Sensor
 
 GRID = np.arange(400.0, 701.0, 20.0)
 SMALL = {"atoms": 60, "clusters": 3, "pixel_fraction": 0.2, "iterations": 10, "sweeps": 10}
@@ -53,5 +54,7 @@ def estimate(model, pixels, matrix, **conditions):
     pixels.flags.writeable = False
     data, std = np.full((2, *pixels.shape[:2], len(GRID)), -1, np.float32)
     flags = np.zeros(pixels.shape[:2], np.uint8)
-    model.estimator(Conditions(matrix, **conditions)).estimate(pixels, data, std, flags)
+    model.estimator(
+        Conditions(Sensor(matrix, model.wavelengths, conditions.pop("noise", 0.0)), **conditions)
+    ).estimate(pixels, data, std, flags)
     return data, std, flags

@@ -7,11 +7,12 @@ import pytest
 from models.scenery import GRID, camera, estimate, photo, scene, train, trained
 
 import bandlift
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 from bandlift.cube import Z_90, Flag
-from bandlift.models.base import Conditions
-from bandlift.models.methods import METHODS
-from bandlift.sensors.noise import Noise
+from bandlift.models._base import Conditions
+from bandlift.models._methods import METHODS
+from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Sensor
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 TRUTH = scene(3)
@@ -74,7 +75,7 @@ def test_strips_and_threads_change_nothing(method, channels):
     pixels[20, 7] = np.nan
     with threads(3):
         whole = estimate(model, pixels, matrix)
-    halo = model.estimator(Conditions(matrix)).halo
+    halo = model.estimator(Conditions(Sensor(matrix, model.wavelengths))).halo
     for start, stop in [(0, 1), (1, 22), (22, 44), (44, 45)]:
         top = max(start - halo, 0)
         with threads(1):

@@ -6,10 +6,10 @@ from models.scenery import GRID, bumps, camera, estimate, photo, scene, train, t
 from scipy.spatial.distance import cdist
 
 import bandlift
-from bandlift.compiled import threads
-from bandlift.models.gp.model import infer_processes
-from bandlift.models.gp.settings import GPSettings
-from bandlift.models.gp.state import exponential_kernel
+from bandlift._compiled import threads
+from bandlift.models._gp.model import infer_processes
+from bandlift.models._gp.settings import GPSettings
+from bandlift.models._gp.state import exponential_kernel
 
 
 def test_the_defaults_are_the_papers():

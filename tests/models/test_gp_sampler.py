@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bandlift.models.gp import conditionals
-from bandlift.models.gp.codes import block_generators, draw_codes
-from bandlift.models.gp.sampler import draw_atoms, sweep
-from bandlift.models.gp.settings import GPSettings
-from bandlift.models.gp.state import Prior, State, exponential_kernel
-from bandlift.sparse.coding import Codes
+from bandlift.models._gp import conditionals
+from bandlift.models._gp.codes import block_generators, draw_codes
+from bandlift.models._gp.sampler import draw_atoms, sweep
+from bandlift.models._gp.settings import GPSettings
+from bandlift.models._gp.state import Prior, State, exponential_kernel
+from bandlift.sparse._coding import Codes
 
 SETTINGS = GPSettings(a0=6, b0=2, c0=3, d0=5, e0=5, f0=1.5, g0=7, h0=2.5, length_scale=4)
 WAVELENGTHS = np.array([500.0, 510, 530])

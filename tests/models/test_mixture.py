@@ -8,13 +8,14 @@ from made_up import GRID, bell_camera, smooth_cube
 from scipy import optimize
 
 import bandlift
-from bandlift.models.base import Conditions
-from bandlift.models.mixture.bounds import confine
-from bandlift.models.mixture.gamut import CHROMA_AXES, SECTORS, corner_chromas, nearest_colour
-from bandlift.models.mixture.posterior import SHAPE_DEGREES, TEMPERING, Posterior
-from bandlift.models.mixture.prior import smooth_kernel
-from bandlift.photo.forward import sensor_matrix
-from bandlift.sensors.illuminant import standard_illuminant
+from bandlift.models._base import Conditions
+from bandlift.models._mixture.bounds import confine
+from bandlift.models._mixture.gamut import CHROMA_AXES, SECTORS, corner_chromas, nearest_colour
+from bandlift.models._mixture.posterior import SHAPE_DEGREES, TEMPERING, Posterior
+from bandlift.models._mixture.prior import smooth_kernel
+from bandlift.photo._forward import sensor_matrix
+from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._sensor import Sensor
 
 
 def matrix_of(camera=None, lamp="E"):
@@ -57,15 +58,20 @@ def test_the_closed_form_matches_plain_numpy(channels, noise):
     model = bandlift.load_model()
     matrix = matrix_of(bell_camera(np.linspace(450, 650, channels), 25))
     colours = (0.1 + smooth_cube(1, 6).data[0]) @ matrix.T
-    posterior = Posterior.of(model, Conditions(matrix, bandlift.Noise(noise)))
+    posterior = Posterior.of(model, Conditions(Sensor(matrix, model.wavelengths, noise)))
     expected = [plain_posterior_mean(model, matrix, colour, noise) for colour in colours]
     np.testing.assert_allclose(estimate(posterior, colours)[0], expected, atol=3e-3)
 
 
 @pytest.mark.parametrize("noise", [bandlift.Noise(), bandlift.Noise(2**-7, 2**-12)])
 def test_the_table_follows_the_closed_form(noise):
-    model, conditions = bandlift.load_model(), Conditions(matrix_of(lamp="D65"), noise, 1.0, False)
-    colours = smooth_cube(1, 3000).data[0] @ conditions.matrix.T
+    model, conditions = (
+        bandlift.load_model(),
+        Conditions(
+            Sensor(matrix_of(lamp="D65"), bandlift.load_model().wavelengths, noise), 1.0, False
+        ),
+    )
+    colours = smooth_cube(1, 3000).data[0] @ conditions.sensor.matrix.T
     table = estimate(model.estimator(conditions), colours)
     exact = estimate(Posterior.of(model, conditions), colours)
     assert np.sqrt(np.mean((table[0] - exact[0]) ** 2)) < 0.003
@@ -78,14 +84,28 @@ def test_any_colour_is_bounded_and_either_exact_or_flagged(seed):
     camera = bell_camera(rng.normal((600, 540, 460), 12), rng.uniform(10, 45)) if seed else None
     matrix = matrix_of(camera, rng.choice(["E", "A", "FL11", "LED-B3"]))
     colours = rng.uniform(-0.2, 1, (20_000, 3)) * rng.uniform(0, 1, (20_000, 1)) ** 2
-    data, std, flags = estimate(bandlift.load_model().estimator(Conditions(matrix)), colours)
+    data, std, flags = estimate(
+        bandlift.load_model().estimator(
+            Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))
+        ),
+        colours,
+    )
     assert data.min() >= 0 and data.max() < 4 and std.min() >= 0
     error = np.abs(data @ matrix.T - colours).max(axis=1) / np.abs(colours).max(axis=1)
     assert error[flags == 0].max() < 1e-3
     assert error[flags != 0].min() > 1e-5
     real = smooth_cube(1, 5000, seed=seed).data[0] @ matrix.T
     assert (
-        np.mean(estimate(bandlift.load_model().estimator(Conditions(matrix)), real)[2] > 0) < 1e-3
+        np.mean(
+            estimate(
+                bandlift.load_model().estimator(
+                    Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))
+                ),
+                real,
+            )[2]
+            > 0
+        )
+        < 1e-3
     )
 
 
@@ -120,7 +140,9 @@ def test_the_vector_blend_stays_inside_its_output(bands):
     )
     photo = (cube.data @ matrix.T).astype(np.float32)
     room = np.full((7, 61, bands), -7, np.float32)
-    model.estimator(Conditions(matrix)).estimate(photo, room[1:-1], None, np.zeros((5, 61), "u1"))
+    model.estimator(Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))).estimate(
+        photo, room[1:-1], None, np.zeros((5, 61), "u1")
+    )
     assert np.all(room[[0, -1]] == -7)
     np.testing.assert_allclose(room[1:-1] @ matrix.T, photo, atol=1e-4)
 

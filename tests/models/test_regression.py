@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from models.scenery import camera, estimate, photo, scene, train, trained
 
-from bandlift.models.regression import root_terms
-from bandlift.sensors.noise import Noise
+from bandlift.models._regression import root_terms
+from bandlift.sensors._noise import Noise
 
 
 def linear(colours):

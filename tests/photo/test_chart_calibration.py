@@ -13,17 +13,17 @@ from PIL import Image
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.formats.photos import open_photo
-from bandlift.formats.profile_file import load_profile
-from bandlift.photo.chart.calibration import calibrate
-from bandlift.photo.chart.validation import left_out_errors
-from bandlift.photo.measurement import measure
-from bandlift.photo.options import PhotoOptions
-from bandlift.photo.response import calibrated
-from bandlift.sensors import chart_candidates as candidates
-from bandlift.sensors.camera_prior import GRID, bundled_camera_prior
-from bandlift.sensors.chart import chart_spectra
-from bandlift.sensors.chart_fit import Readings, fit_chart
+from bandlift.calibration._chart import candidates
+from bandlift.calibration._chart.fit import Readings, fit_chart
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._chart.validation import left_out_errors
+from bandlift.calibration._profile_file import load_profile
+from bandlift.calibration._response import calibrated
+from bandlift.formats._photos import open_photo
+from bandlift.photo._calibrate import calibrate
+from bandlift.photo._measurement import measure
+from bandlift.photo._options import PhotoOptions
+from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
 
 SRGB = sensor(camera=None)
 ROWS, COLUMNS = np.indices((240, 320, 1))[:2]
@@ -98,7 +98,7 @@ def test_a_profile_at_another_exposure():
 
 def test_a_left_out_patch_has_no_effect_on_its_fit():
     values, used = chart_spectra(GRID) @ SRGB.T, np.arange(24) != 18
-    family = [candidates.developed_colours(candidates.common_lamps())]
+    family = [candidates.developed_colours(candidates.common_illuminants())]
     spoilt = np.where(used[:, None], values, values * (0.93, 0.9, 0.8))
     readings = [Readings(each, np.ones((24, 3)), True) for each in (values, spoilt)]
     first, second = (fit_chart(each, family, used) for each in readings)
@@ -230,10 +230,12 @@ def test_the_commands(tmp_path, run):
 
 
 def test_a_plain_photo_imports_none_of_this():
-    code = "import sys, bandlift.photo.recovery, bandlift.cli.recover; print(*sys.modules)"
+    code = "import sys, bandlift.photo._recovery, bandlift.cli.recover; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "bandlift.photo.measurement" in loaded
-    assert not {"cv2", "bandlift.sensors.profile", "bandlift.photo.raw"} & set(loaded.split())
+    assert "bandlift.photo._measurement" in loaded
+    assert not {"cv2", "bandlift.calibration._profile", "bandlift.calibration._raw"} & set(
+        loaded.split()
+    )
 
 
 def test_real_charts(data):

@@ -7,11 +7,11 @@ from chart_photos import CORNERS, developed, scene, sensor
 
 import bandlift
 from bandlift import InputError
-from bandlift.formats.photos import open_photo
-from bandlift.photo.chart.calibration import calibrate
-from bandlift.photo.chart.finding import chart_at, find_chart
-from bandlift.sensors.camera_prior import GRID
-from bandlift.sensors.chart import chart_spectra
+from bandlift.calibration._chart.finding import chart_at, find_chart
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.formats._photos import open_photo
+from bandlift.photo._calibrate import calibrate
+from bandlift.sensors._camera_prior import GRID
 
 RAW = sensor("A")
 PATCHES = chart_spectra(GRID) @ RAW.T

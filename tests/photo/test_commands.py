@@ -6,8 +6,8 @@ from made_up import GRID, bell_camera, smooth_cube
 from PIL import Image
 
 import bandlift
+from bandlift._demo.scenes import mosaic
 from bandlift.cli import COMMANDS
-from bandlift.demo.scenes import mosaic
 
 
 @pytest.fixture(autouse=True)

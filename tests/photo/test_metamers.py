@@ -4,7 +4,7 @@ from made_up import GRID, smooth_cube
 
 import bandlift
 from bandlift import Cube, InputError
-from bandlift.demo.scenes import ball_centre, balls
+from bandlift._demo.scenes import ball_centre, balls
 
 
 @pytest.fixture(scope="module")

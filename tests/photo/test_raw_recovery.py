@@ -9,9 +9,9 @@ from made_up import smooth_cube
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.photo.measurement import measure
-from bandlift.photo.options import PhotoOptions
-from bandlift.photo.raw import MATRIX_ERROR
+from bandlift.calibration._raw import MATRIX_ERROR
+from bandlift.photo._measurement import measure
+from bandlift.photo._options import PhotoOptions
 
 GREY = {"white": (5, 200, 9, 9), "white_reflectance": 0.2}
 EACH_ALONE = Camera(CAMERA.wavelengths, CAMERA.curves / CAMERA.curves.max(axis=1, keepdims=True))

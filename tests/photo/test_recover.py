@@ -7,11 +7,11 @@ from made_up import GRID, bell_camera, smooth_cube
 
 import bandlift
 from bandlift import Cube, Flag, Illuminant, InputError
-from bandlift.compiled import threads
-from bandlift.demo.scenes import balls
-from bandlift.formats.pictures import write_picture
-from bandlift.photo.options import PhotoOptions
-from bandlift.photo.plan import plan_recovery
+from bandlift._compiled import threads
+from bandlift._demo.scenes import balls
+from bandlift.formats._pictures import write_picture
+from bandlift.photo._options import PhotoOptions
+from bandlift.photo._plan import plan_recovery
 
 SIXTEEN = bell_camera(np.linspace(420, 680, 16), 18)
 

@@ -7,7 +7,7 @@ from made_up import GRID, bell_camera, smooth_cube
 
 import bandlift
 from bandlift import Cube, InputError
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 
 QUICK = {"components": 6, "samples": 1000}
 

@@ -11,8 +11,8 @@ import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
 from bandlift import Flag, InputError
-from bandlift.formats import pictures
-from bandlift.formats.photos import is_photo, open_photo
+from bandlift.formats import _pictures as pictures
+from bandlift.formats._photos import is_photo, open_photo
 
 RANDOM = np.random.default_rng(0)
 CODES = RANDOM.integers(1, 255, (9, 14, 3), np.uint8)

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 
 from bandlift import InputError
-from bandlift.formats.photos import open_photo
-from bandlift.formats.photos.raw import camera_name
+from bandlift.formats._photos import open_photo
+from bandlift.formats._photos.raw import camera_name
 
 BLACK, WHITE = 512, 15000
 COLOUR = np.array([0.2, 0.5, 0.3])

@@ -11,11 +11,11 @@ import scipy.io
 from PIL import Image, ImageCms, ImageOps
 
 from bandlift import InputError, load_camera
-from bandlift.formats import rawtoaces
-from bandlift.formats.cameras import all_cameras
-from bandlift.formats.photos import open_photo
-from bandlift.formats.spectra import is_table, read_spectra
-from bandlift.sensors.colorimetry import encode_srgb
+from bandlift.formats import _rawtoaces as rawtoaces
+from bandlift.formats._cameras import all_cameras
+from bandlift.formats._photos import open_photo
+from bandlift.formats._spectra import is_table, read_spectra
+from bandlift.sensors._colorimetry import encode_srgb
 
 
 @pytest.mark.parametrize(

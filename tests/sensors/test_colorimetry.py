@@ -6,9 +6,9 @@ import pytest
 from made_up import GRID
 
 from bandlift import InputError
-from bandlift.sensors import colorimetry
-from bandlift.sensors.chart import chart_spectra
-from bandlift.sensors.illuminant import standard_illuminant
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.sensors import _colorimetry as colorimetry
+from bandlift.sensors._illuminant import standard_illuminant
 
 REFERENCES = {
     "a": colour.SDS_ILLUMINANTS["A"],

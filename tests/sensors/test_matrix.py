@@ -3,8 +3,8 @@ import pytest
 from made_up import GRID, bell_camera
 
 from bandlift import Camera, Illuminant, InputError
-from bandlift.sensors.illuminant import standard_illuminant
-from bandlift.sensors.matrix import camera_matrix
+from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._matrix import camera_matrix
 
 FLAT = standard_illuminant("E")
 FINE = np.arange(380.0, 781.0)

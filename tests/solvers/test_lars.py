@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog, nnls
 from sklearn.linear_model import LassoLars
 
-from bandlift.compiled import threads
-from bandlift.sparse.coding import largest, prepare
+from bandlift._compiled import threads
+from bandlift.sparse._coding import largest, prepare
 from bandlift.sparse.lars import lasso
 
 

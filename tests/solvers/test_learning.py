@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.decomposition import MiniBatchDictionaryLearning
 
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 from bandlift.sparse.ksvd import ksvd
 from bandlift.sparse.lars import lasso
 from bandlift.sparse.omp import omp

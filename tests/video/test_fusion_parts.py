@@ -5,12 +5,20 @@ import numpy as np
 import pytest
 from video.rigs import texture
 
-from bandlift.video.clip import Frame
-from bandlift.video.fusion import estimate, groups, labelling, posterior, regression, samples, trust
-from bandlift.video.fusion.belief import Belief
-from bandlift.video.fusion.guides import Guide
-from bandlift.video.fusion.motion import link, pixel_grid
-from bandlift.video.fusion.views import View, measure_noise
+from bandlift.video._clip import Frame
+from bandlift.video._fusion import (
+    estimate,
+    groups,
+    labelling,
+    posterior,
+    regression,
+    samples,
+    trust,
+)
+from bandlift.video._fusion.belief import Belief
+from bandlift.video._fusion.guides import Guide
+from bandlift.video._fusion.motion import link, pixel_grid
+from bandlift.video._fusion.views import View, measure_noise
 
 
 @pytest.fixture

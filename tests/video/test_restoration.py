@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from video.rigs import GRID, dense_clip, measure
 
 from bandlift import Cube, InputError, restore
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule
 

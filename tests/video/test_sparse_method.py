@@ -6,7 +6,7 @@ from moving_scenes import GRID, NOISE, SCHEDULE, moving_clip, rms, still, textur
 
 import bandlift
 from bandlift import Cube, Flag, InputError
-from bandlift.compiled import threads
+from bandlift._compiled import threads
 from bandlift.cube import Z_90
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule

@@ -3,14 +3,14 @@ import pytest
 from moving_scenes import GRID, moving_clip, rms, still
 
 from bandlift import Cube
-from bandlift.video.sparse.flow import (
+from bandlift.video.sparse._flow import (
     band_flow,
     comparable_bands,
     mosaic_flow,
     spatio_spectral_image,
     warp,
 )
-from bandlift.video.sparse.links import Links
+from bandlift.video.sparse._links import Links
 from bandlift.video.sparse.masks import training_pixels
 from bandlift.video.sparse.registration import register
 

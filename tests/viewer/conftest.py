@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from bandlift import Cube
-from bandlift.sensors.chart import chart_spectra
-from bandlift.viewer.page import view
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.viewer._page import view
 
 GRID = np.arange(400, 701, 10.0)
 CHROMIUM_FLAGS = [

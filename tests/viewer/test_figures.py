@@ -8,8 +8,8 @@ from PIL import Image
 import bandlift
 from bandlift import Cube
 from bandlift.cube import Z_90
-from bandlift.sensors import colorimetry
-from bandlift.viewer import figures
+from bandlift.sensors import _colorimetry as colorimetry
+from bandlift.viewer import _figures as figures
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from matplotlib import colormaps
 
 import bandlift
 from bandlift import Cube
+from bandlift.analysis._regions import region_spectrum
 from bandlift.cube import Z_90
-from bandlift.sensors.colorimetry import encode_srgb
-from bandlift.viewer.regions import region_spectrum
+from bandlift.sensors._colorimetry import encode_srgb
 
 PHONE = {"viewport": {"width": 340, "height": 700}, "has_touch": True, "is_mobile": True}
 

@@ -9,11 +9,11 @@ from PIL import Image
 
 import bandlift
 from bandlift import Cube, Flag, InputError
+from bandlift.analysis import _regions as regions
+from bandlift.analysis._regions import region_spectrum
 from bandlift.cube import Z_90
-from bandlift.sensors.colorimetry import spectra_to_lab
-from bandlift.sensors.illuminant import standard_illuminant
-from bandlift.viewer import regions
-from bandlift.viewer.regions import region_spectrum
+from bandlift.sensors._colorimetry import spectra_to_lab
+from bandlift.sensors._illuminant import standard_illuminant
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 
 import bandlift
 from bandlift import Cube, InputError
+from bandlift._wavelengths import fill_gaps
 from bandlift.reduction import Reduction
-from bandlift.viewer import sources
-from bandlift.viewer.page import build_page
-from bandlift.viewer.provenance import caveat
-from bandlift.wavelengths import fill_gaps
+from bandlift.viewer import _sources as sources
+from bandlift.viewer._page import build_page
+from bandlift.viewer._provenance import caveat
 
 
 def scene_of(page):

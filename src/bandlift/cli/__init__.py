@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import click
 
+from bandlift._version import __version__
 from bandlift.errors import InputError
-from bandlift.version import __version__
 
 COMMANDS = (
     "demo",

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import click
 
-from bandlift.cli.options import PATH, json_option, overwrite_option, seed_option
-from bandlift.cli.terminal import print_json, print_table, progress_bar, say
+from bandlift.cli._options import PATH, json_option, overwrite_option, seed_option
+from bandlift.cli._terminal import print_json, print_table, progress_bar, say
 
 _PROTOCOLS = {
     "cave": "CAVE, as in Table 1 of Akhtar and Mian. Five other scenes train for each scene.",
@@ -105,7 +105,7 @@ class _Protocols(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name == "video":
-            return cast(click.Command, import_module("bandlift.cli.benchmark_video").command)
+            return cast(click.Command, import_module("bandlift.cli._benchmark_video").command)
         return _protocol_command(cmd_name) if cmd_name in _PROTOCOLS else None
 
 
@@ -129,9 +129,9 @@ def _run(
     pairs: tuple[tuple[str, str], ...] = (),
     **choices: Any,
 ) -> None:
-    from bandlift.evaluation.photo.page import remarks, summary_table
-    from bandlift.evaluation.photo.run import Options, run_benchmark
-    from bandlift.evaluation.photo.splits import Split
+    from bandlift.evaluation._protocols.photo.page import remarks, summary_table
+    from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
+    from bandlift.evaluation._protocols.photo.splits import Split
 
     name = str(click.get_current_context().command.name)
     output = output or Path(f"benchmark-{name}")

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from bandlift.cli.options import PATH, json_option, output_option, overwrite_option
-from bandlift.cli.photo_options import (
+from bandlift.cli._options import PATH, json_option, output_option, overwrite_option
+from bandlift.cli._photo_options import (
     CORNERS,
     camera_option,
     illuminant_option,
@@ -15,7 +15,7 @@ from bandlift.cli.photo_options import (
     level_options,
     white_card_option,
 )
-from bandlift.cli.terminal import print_json, print_table, say
+from bandlift.cli._terminal import print_json, print_table, say
 
 
 @click.command("calibrate")
@@ -45,8 +45,8 @@ def command(
       bandlift calibrate chart.nef -o studio.json
       bandlift recover leaf.nef -o leaf.hdr --profile studio.json
     """
-    from bandlift.formats.output import check_distinct, check_vacant
-    from bandlift.photo.chart.calibration import calibrate
+    from bandlift.formats._output import check_distinct, check_vacant
+    from bandlift.photo._calibrate import calibrate
 
     if output is not None:
         given = (photo, *options.values())

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bandlift.cli.options import PATH, output_option, overwrite_option, wavelengths_option
-from bandlift.cli.storage_options import storage_options
-from bandlift.cli.terminal import progress_bar, say
+from bandlift.cli._options import PATH, output_option, overwrite_option, wavelengths_option
+from bandlift.cli._storage_options import storage_options
+from bandlift.cli._terminal import progress_bar, say
 
 if TYPE_CHECKING:
     from bandlift.reduction import Reduction
@@ -42,8 +42,8 @@ def command(
       bandlift convert scan.hdr -o small.zarr --resample 400:700:10 --bin 2
       bandlift convert bare.npy -o named.hdr --wavelengths 400:700:10
     """
+    from bandlift._wavelengths import describe_grid
     from bandlift.formats.cubes import convert_cube, open_cube
-    from bandlift.wavelengths import describe_grid
 
     with progress_bar(f"Converting {cube.name}") as progress:
         convert_cube(

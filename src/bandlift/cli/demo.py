@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli.options import PATH, overwrite_option
-from bandlift.cli.terminal import print_table, progress_bar, say
+from bandlift.cli._options import PATH, overwrite_option
+from bandlift.cli._terminal import print_table, progress_bar, say
 
 
 @click.command("demo")
@@ -22,7 +22,7 @@ def command(photo: Path | None, output: Path, overwrite: bool) -> None:
       bandlift demo
       bandlift demo --photo leaf.jpg -o leaf
     """
-    from bandlift.demo import runs
+    from bandlift._demo import runs
 
     runs.check_folder(output, photo, overwrite)
     say("The first run compiles the numerical code, which takes up to a minute.")

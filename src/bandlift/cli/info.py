@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from bandlift.cli.options import PATH, json_option, wavelengths_option
-from bandlift.cli.terminal import print_json, print_table
+from bandlift.cli._options import PATH, json_option, wavelengths_option
+from bandlift.cli._terminal import print_json, print_table
 
 _WIDEST = 100
 
@@ -29,7 +29,7 @@ def command(
     Example:
       bandlift info leaf.hdr
     """
-    from bandlift.formats.description import describe
+    from bandlift.analysis._description import describe
 
     facts = describe(file, wavelengths, variable=variable)
     if as_json:

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bandlift.cli.batch_options import batch_options, long_progress
-from bandlift.cli.options import PATH, output_option
-from bandlift.cli.photo_options import photo_options
-from bandlift.cli.storage_options import storage_options
-from bandlift.cli.terminal import progress_bar, say
+from bandlift.cli._batch_options import batch_options, long_progress
+from bandlift.cli._options import PATH, output_option
+from bandlift.cli._photo_options import photo_options
+from bandlift.cli._storage_options import storage_options
+from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,15 +64,15 @@ def command(
     if kind is not None and output.suffix.lower() != f".{kind}":
         raise InputError(f"{output} does not end in .{kind}. Rename it, or leave out --format.")
 
-    from bandlift.photo.options import PhotoOptions
-    from bandlift.photo.saving import recover_to_file
+    from bandlift.photo._options import PhotoOptions
+    from bandlift.photo._saving import recover_to_file
 
     photo, taken = photos[0], PhotoOptions(**options)
     with progress_bar(f"Recovering {photo.name}") as progress:
         if workers is None and scheduler is None:
             report = recover_to_file(photo, taken, output, progress=progress, **saving)
         else:
-            from bandlift.batch.photos import recover_on_workers
+            from bandlift.batch._photos import recover_on_workers
 
             report = recover_on_workers(
                 photo, taken, output, progress=progress, **saving, **cluster
@@ -82,7 +82,7 @@ def command(
 
 def _is_folder(output: Path, is_one_photo: bool) -> bool:
     """Whether the output is a folder of cubes, and not a cube."""
-    from bandlift.formats.cubes.table import FOLDER, FORMATS
+    from bandlift.formats.cubes._table import FOLDER, FORMATS
 
     suffix = output.suffix.lower()
     if any(suffix in kind.suffixes for kind in FORMATS if kind is not FOLDER):
@@ -96,9 +96,9 @@ def _is_folder(output: Path, is_one_photo: bool) -> bool:
 def _recover_many(photos: list[Path], listed: Path | None, output: Path, **options: Any) -> None:
     from itertools import chain
 
-    from bandlift.batch.photos import recover_files
-    from bandlift.formats.collection import read_photo_list
-    from bandlift.formats.manifest import MANIFEST
+    from bandlift.batch._manifest import MANIFEST
+    from bandlift.batch._photos import recover_files
+    from bandlift.formats._collection import read_photo_list
 
     sources = chain(map(str, photos), () if listed is None else read_photo_list(listed))
     with long_progress("Recovering") as progress:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli import options
-from bandlift.cli.terminal import say
+from bandlift.cli import _options as options
+from bandlift.cli._terminal import say
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 
@@ -60,12 +60,12 @@ def command(
       bandlift render leaf.hdr --band 550 -o green.png
       bandlift render leaf.hdr --truth measured.hdr -o error.pdf
     """
+    from bandlift.formats._output import check_distinct, check_vacant
+    from bandlift.formats._pictures import write_figure, write_picture
     from bandlift.formats.cubes import open_cube
-    from bandlift.formats.output import check_distinct, check_vacant
-    from bandlift.formats.pictures import write_figure, write_picture
-    from bandlift.viewer import figures
-    from bandlift.viewer.colours import has_true_colour, picture
-    from bandlift.viewer.paper import fitted_figure, report_axis
+    from bandlift.viewer import _figures as figures
+    from bandlift.viewer._canvas import fitted_figure, report_axis
+    from bandlift.viewer._colours import has_true_colour, picture
 
     wants_colour = (illuminant, camera, ir_cut) != (None, None, None)
     kinds = [bool(bands or sheet), uncertainty, truth is not None]

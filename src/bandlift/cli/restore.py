@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from bandlift.cli.batch_options import batch_options, long_progress
-from bandlift.cli.options import PATH, output_option
-from bandlift.cli.storage_options import storage_options
-from bandlift.cli.terminal import say
+from bandlift.cli._batch_options import batch_options, long_progress
+from bandlift.cli._options import PATH, output_option
+from bandlift.cli._storage_options import storage_options
+from bandlift.cli._terminal import say
 
 
 class _PerBand(click.ParamType[tuple[float, Any]]):
@@ -99,9 +99,9 @@ def command(
       bandlift restore wheel.tif -o dense --schedule 450/500/550/600/650 --dark dark.tif
       bandlift restore day -o dense --format zarr --scheduler tcp://head:8786
     """
-    from bandlift.batch.video import restore_files
+    from bandlift.batch._video import restore_files
+    from bandlift.formats._opening import looks_like_file
     from bandlift.formats.frames import open_frames
-    from bandlift.formats.opening import looks_like_file
     from bandlift.video.schedule import Schedule
 
     is_typed = schedule is not None and not looks_like_file(schedule.replace("/", ""))

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli.options import PATH, json_option, wavelengths_option
-from bandlift.cli.terminal import print_json, print_table, progress_bar, say
+from bandlift.cli._options import PATH, json_option, wavelengths_option
+from bandlift.cli._terminal import print_json, print_table, progress_bar, say
 
 
 @click.command("score")
@@ -42,9 +42,9 @@ def command(
       bandlift score leaf.hdr measured.mat --mask leaf-mask.png
       bandlift score restored/ dense/ --json
     """
+    from bandlift.evaluation._scoring import METRICS, format_metric, score
     from bandlift.evaluation.clips import is_clip, score_frames
-    from bandlift.evaluation.scoring import METRICS, format_metric, score
-    from bandlift.formats.lamps import load_illuminant
+    from bandlift.formats._illuminants import load_illuminant
 
     measure = score_frames if is_clip(estimate) or is_clip(truth) else score
     lamp = load_illuminant(illuminant)

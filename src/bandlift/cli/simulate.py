@@ -2,7 +2,8 @@
 
 import click
 
-from bandlift.cli import simulate_photo, simulate_video
+from bandlift.cli import _simulate_photo as simulate_photo
+from bandlift.cli import _simulate_video as simulate_video
 
 
 @click.group("simulate", commands=[simulate_photo.command, simulate_video.command])

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli import options
-from bandlift.cli.terminal import print_table, say
+from bandlift.cli import _options as options
+from bandlift.cli._terminal import print_table, say
 from bandlift.errors import InputError
 
 _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
@@ -63,11 +63,12 @@ def command(
       bandlift spectrum leaf.hdr --labels regions.png --illuminant D50 -o regions.csv
       bandlift spectrum leaf.hdr --point 120,80 --metamers 20 -o metamers.svg
     """
+    from bandlift.analysis import _regions as regions
+    from bandlift.formats._output import check_distinct, check_vacant
+    from bandlift.formats._pictures import read_counts, write_figure
+    from bandlift.formats._tables import csv_text, write_csv
     from bandlift.formats.cubes import open_cube
-    from bandlift.formats.output import check_distinct, check_vacant
-    from bandlift.formats.pictures import read_counts, write_figure
-    from bandlift.formats.tables import csv_text, write_csv
-    from bandlift.viewer import regions, report
+    from bandlift.viewer import _report as report
 
     if not (points or rectangles or labels):
         raise click.UsageError("Say where to look, with --point, --rectangle or --labels.")

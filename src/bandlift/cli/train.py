@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from bandlift.cli.options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
-from bandlift.cli.terminal import progress_bar, say
+from bandlift.cli._options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
+from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import InputError
-from bandlift.models.methods import METHODS, setting_type
+from bandlift.models._methods import METHODS, setting_type
 
 
 @click.command("train", epilog="\b\n" + "\n".join(f"{n}: {m.summary}" for n, m in METHODS.items()))
@@ -50,9 +50,9 @@ def command(
       bandlift train scans/ pigments.csv -o paints.npz
       bandlift train scene*.hdr -o gp.npz --method gp --set sweeps=200
     """
-    from bandlift.formats.output import check_distinct, check_vacant
-    from bandlift.photo.training import train
-    from bandlift.wavelengths import describe_grid
+    from bandlift._wavelengths import describe_grid
+    from bandlift.formats._output import check_distinct, check_vacant
+    from bandlift.models._training import train
 
     check_distinct([output], cubes)
     check_vacant(output, overwrite=overwrite)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli import options
-from bandlift.cli.terminal import progress_bar, say
+from bandlift.cli import _options as options
+from bandlift.cli._terminal import progress_bar, say
 
 
 @click.command()
@@ -42,7 +42,7 @@ def command(
     """
     import webbrowser
 
-    from bandlift.viewer.page import build_page, check_destination
+    from bandlift.viewer._page import build_page, check_destination
 
     if frames and not 0 <= frames[0] <= frames[1]:
         raise click.BadParameter("FIRST must be from 0 to LAST.", param_hint="--frames")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import PathLike, Progress, no_progress
+from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.errors import InputError
-from bandlift.evaluation.scoring import METRICS, Comparison, compare, summarise
-from bandlift.evaluation.tally import Tally
+from bandlift.evaluation._scoring import METRICS, Comparison, compare, summarise
+from bandlift.evaluation._tally import Tally
+from bandlift.formats._datasets import picture_files
 from bandlift.formats.cubes import cubes_in, is_cube
-from bandlift.formats.datasets import picture_files
-from bandlift.sensors.illuminant import Illuminant
+from bandlift.sensors._illuminant import Illuminant
 
 
 def is_clip(path: Path) -> bool:

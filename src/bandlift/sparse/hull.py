@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bandlift.aliases import Array, Floats
-from bandlift.compiled import kernel
+from bandlift._aliases import Array, Floats
+from bandlift._compiled import kernel
 
 _FLAT = 1e-7  # a hull thinner than this share of its length has one dimension less
 _RIM, _SLIVER = -1, -2  # what lies across an edge, where it is no facet

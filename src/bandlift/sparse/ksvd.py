@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Array, Floats, Progress, no_progress
-from bandlift.compiled import kernel
-from bandlift.sparse.coding import as_rows, finite_copy, prepare
+from bandlift._aliases import Array, Floats, Progress, no_progress
+from bandlift._compiled import kernel
+from bandlift.sparse._coding import as_rows, finite_copy, prepare
+from bandlift.sparse._seeding import first_atoms, unit_rows
 from bandlift.sparse.omp import pursue
-from bandlift.sparse.seeding import first_atoms, unit_rows
 
 
 def ksvd(

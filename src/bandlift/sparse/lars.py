@@ -10,9 +10,9 @@ from math import inf
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Array, Floats
-from bandlift.compiled import inlined, kernel
-from bandlift.sparse.coding import (
+from bandlift._aliases import Array, Floats
+from bandlift._compiled import inlined, kernel
+from bandlift.sparse._coding import (
     DEPENDENT,
     Codes,
     Dictionary,

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Array, Floats
-from bandlift.compiled import kernel
-from bandlift.sparse.coding import (
+from bandlift._aliases import Array, Floats
+from bandlift._compiled import kernel
+from bandlift.sparse._coding import (
     DEPENDENT,
     Codes,
     Dictionary,

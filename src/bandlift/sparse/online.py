@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Array, Floats, Progress, no_progress
-from bandlift.compiled import kernel
-from bandlift.sparse.coding import Codes, as_rows, finite_copy, prepare
+from bandlift._aliases import Array, Floats, Progress, no_progress
+from bandlift._compiled import kernel
+from bandlift.sparse._coding import Codes, as_rows, finite_copy, prepare
+from bandlift.sparse._seeding import first_atoms, unit_rows
 from bandlift.sparse.lars import Lasso
-from bandlift.sparse.seeding import first_atoms, unit_rows
 
 _FORGETTING = 4  # batch t of T counts (t / T) ** this, as early codes came from poor atoms
 _SIGNALS_PER_ATOM = 20  # an atom is replaced if that many signals an atom go by without using it

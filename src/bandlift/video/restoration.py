@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Floats
+from bandlift._aliases import Floats
+from bandlift._version import __version__
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.version import __version__
-from bandlift.video.clip import Frame, Layout, frame_name, read_ahead
-from bandlift.video.methods import Restorer, make_restorer
+from bandlift.video._clip import Frame, Layout, frame_name, read_ahead
+from bandlift.video._methods import Restorer, make_restorer
 
 
 def restore(

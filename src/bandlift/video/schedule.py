@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Floats
+from bandlift._aliases import Floats
+from bandlift._wavelengths import TOLERANCE, sorted_grid
 from bandlift.errors import InputError
-from bandlift.wavelengths import TOLERANCE, sorted_grid
 
 
 @dataclass(frozen=True, init=False)

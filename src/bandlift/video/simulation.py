@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift.aliases import Floats, Mask
+from bandlift._aliases import Floats, Mask
+from bandlift._limits import check_size
+from bandlift._wavelengths import TOLERANCE, describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.limits import check_size
-from bandlift.video.clip import frame_name
+from bandlift.video._clip import frame_name
 from bandlift.video.schedule import Schedule
-from bandlift.wavelengths import TOLERANCE, describe_grid, sorted_grid
 
 TRAIL = 3
 """A pixel counts as moving for this many frames either side of a change."""

@@ -1,9 +1,9 @@
 """Reading and writing cubes. `table` lists the formats, and each has a module."""
 
-from bandlift.formats.cubes.conversion import convert_cube
-from bandlift.formats.cubes.listing import cubes_in
-from bandlift.formats.cubes.reader import CubeReader, is_cube, open_cube, read_cube
-from bandlift.formats.cubes.writer import (
+from bandlift.formats.cubes._conversion import convert_cube
+from bandlift.formats.cubes._listing import cubes_in
+from bandlift.formats.cubes._reader import CubeReader, is_cube, open_cube, read_cube
+from bandlift.formats.cubes._writer import (
     RowWriter,
     check_output,
     cube_files,

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 import cv2
 import numpy as np
 
-from bandlift.aliases import Floats, Mask
+from bandlift._aliases import Floats, Mask
 from bandlift.cube import Cube
-from bandlift.video.sparse.links import Link
-from bandlift.video.sparse.repeats import unchanged_pixels
+from bandlift.video.sparse._links import Link
+from bandlift.video.sparse._repeats import unchanged_pixels
 
 _MARGIN = np.ones((5, 5), np.uint8)
 _CONSISTENT = 0.6  # pixels of drift

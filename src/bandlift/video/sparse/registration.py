@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bandlift.aliases import Array, Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._wavelengths import interpolation_matrix
 from bandlift.cube import Cube
-from bandlift.video.sparse.flow import warp
-from bandlift.video.sparse.links import LOST, Link, Links
+from bandlift.video.sparse._flow import warp
+from bandlift.video.sparse._links import LOST, Link, Links
+from bandlift.video.sparse._repeats import in_one_scene
 from bandlift.video.sparse.masks import moving_pixels
-from bandlift.video.sparse.repeats import in_one_scene
-from bandlift.wavelengths import interpolation_matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bandlift.aliases import Array, Floats, Mask
-from bandlift.compiled import in_parallel
-from bandlift.sparse.coding import Dictionary, prepare
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._compiled import in_parallel
+from bandlift.sparse._coding import Dictionary, prepare
 from bandlift.sparse.lars import Lasso
 from bandlift.sparse.online import learn_dictionary
-from bandlift.video.sparse.flow import box_mean
-from bandlift.video.sparse.sampling import band_scales, draw_pixels, unit_length
+from bandlift.video.sparse._flow import box_mean
+from bandlift.video.sparse._sampling import band_scales, draw_pixels, unit_length
 
 ATOMS = {3: 256, 5: 700}
 """The paper's dictionary size M_s for each patch size p."""

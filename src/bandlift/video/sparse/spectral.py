@@ -5,12 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from bandlift.aliases import Array, Floats, Mask
-from bandlift.compiled import in_parallel
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._compiled import in_parallel
 from bandlift.sparse.ksvd import ksvd
 from bandlift.sparse.lars import lasso
 from bandlift.sparse.online import learn_dictionary
-from bandlift.video.sparse.sampling import band_scales, draw_pixels, unit_length
+from bandlift.video.sparse._sampling import band_scales, draw_pixels, unit_length
 
 _CODING_SCALE = 255  # the paper's penalty is for 8-bit values
 _NEIGHBOUR_WEIGHT = 0.15

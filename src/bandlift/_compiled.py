@@ -1,0 +1,80 @@
+"""Compiling hot loops, and spreading them over threads.
+
+Kernels are serial and release the GIL; `in_parallel` runs them on fixed blocks. Unlike Numba's own
+``parallel=True`` this compiles quickly, is safe inside Dask's threads, and cannot make a result
+depend on the number of threads.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+
+from bandlift._aliases import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+# Everything in fastmath but the promise of finite values: NaN means no data.
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+
+
+def _compile(function: Function, inline: str) -> Function:
+    options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # neither the install nor the home folder is writable
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function on first use, and cache the machine code."""
+    return _compile(function, "never")
+
+
+def inlined(function: Function) -> Function:
+    """Compile a small helper into each kernel that calls it."""
+    return _compile(function, "always")
+
+
+def read_only(values: Array) -> Array:
+    """Return a read-only view, so that one compiled version serves whoever owns the array."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def thread_count() -> int:
+    """Return the threads to use: a `threads` limit, else NUMBA_NUM_THREADS, else every core."""
+    return _thread_limit.get() or int(numba.config.NUMBA_NUM_THREADS)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Limit `in_parallel` to this many threads within the block."""
+    token = _thread_limit.set(count)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+@cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process because threads do not survive a fork. Nested calls run serially.
+    return ThreadPoolExecutor(size, "bandlift", initializer=_thread_limit.set, initargs=(1,))
+
+
+def in_parallel(work: Callable[[int, int], Result], count: int, block: int = 1) -> list[Result]:
+    """Call ``work(start, stop)`` on consecutive blocks of ``range(count)``, results in order."""
+    spans = [(start, min(start + block, count)) for start in range(0, count, block)]
+    if len(spans) < 2 or thread_count() == 1:
+        return [work(*span) for span in spans]
+    return list(_pool(thread_count(), os.getpid()).map(lambda span: work(*span), spans))

@@ -1,0 +1,145 @@
+"""Saying what a file holds: a cube, a photo, a model or a table."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import PathLike
+from bandlift.errors import InputError
+from bandlift.formats._model_file import is_model, load_model
+from bandlift.formats._opening import first_bytes
+from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
+from bandlift.formats.cubes._reader import is_cube, load_stored, reading
+from bandlift.formats.cubes._stored import EVERYTHING, Layer, Request
+from bandlift.formats.cubes._table import SUFFIXES, format_to_read
+from bandlift.formats.cubes._variables import SeveralCubes
+
+_STRIPS_SAMPLED = 8
+_SPACES = {"srgb": "developed", "raw": "raw, in the camera's channels", "linear": "linear"}
+
+
+def describe(
+    path: PathLike, wavelengths: ArrayLike | None = None, *, variable: str | None = None
+) -> dict[str, Any]:
+    """Return facts about a file, as values that JSON can hold. ``kind`` decides the rest."""
+    path = Path(path)
+    if path.is_file() and is_model(path):
+        return {"path": str(path), "kind": "model", **_model(path)}
+    kind, facts = "cube", None
+    if path.is_file() and not is_cube(path) and variable is None:
+        kind, facts = _other(path, wavelengths)
+    if facts is None:
+        try:
+            facts = _cube(path, wavelengths, variable)
+        except SeveralCubes as several:
+            kind, facts = "several cubes", {"variables": several.shapes}
+    return {"path": str(path), "kind": kind, **facts}
+
+
+def _other(path: Path, wavelengths: ArrayLike | None) -> tuple[str, dict[str, Any] | None]:
+    """Describe a file that is not evidently a cube, or leave it to the cube readers."""
+    from bandlift.formats._photos import is_photo
+    from bandlift.formats._spectra import is_table
+
+    if is_table(path):
+        return "table", _table(path, wavelengths)
+    is_ome = path.stem.lower().endswith(".ome")
+    may_be_cube = path.suffix.lower() in (".hdr", ".npz", ".mat") or is_ome
+    if may_be_cube or wavelengths is not None:
+        return "cube", None
+    if is_photo(path):
+        return "photo", _photo(path)
+    first_bytes(path)
+    raise InputError(
+        f"{path} is not a kind of file that bandlift reads. Give a photo, a table of curves, a "
+        f"model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of band images)."
+    )
+
+
+def _cube(path: Path, wavelengths: ArrayLike | None, variable: str | None) -> dict[str, Any]:
+    count = None if wavelengths is None else np.size(wavelengths)
+    with ExitStack() as resources:
+        stored = load_stored(path, Request(resources, variable, count))
+        with reading(str(path)):
+            values = _values(stored.data.physical())
+    rows, columns, bands = stored.data.shape
+    grid, metadata, notes = None, stored.metadata, []
+    try:
+        found = resolve_bands(stored, wavelengths, str(path))
+        grid, metadata, bands = found.wavelengths.tolist(), found.metadata, len(found.order)
+        if stored.is_guess and wavelengths is None:
+            notes.append("The wavelengths are inferred from the names of its files or variables.")
+    except NoWavelengths as error:
+        notes.append(str(error))
+    return {
+        "format": format_to_read(path).name,
+        "rows": rows,
+        "columns": columns,
+        "bands": bands,
+        "wavelengths": grid,
+        "stored_as": stored.data.dtype.name,
+        "has_std": "std" in stored.layers,
+        "has_flags": "flags" in stored.layers,
+        "values": values,
+        "metadata": metadata,
+        "notes": notes,
+    }
+
+
+def _values(layer: Layer) -> dict[str, Any]:
+    """Return the range of the physical values, from a few strips if the cube is large."""
+    spans = list(layer.spans())
+    picks = np.unique(np.linspace(0, len(spans) - 1, _STRIPS_SAMPLED).round().astype(int))
+    low = high = np.nan
+    missing = seen = 0
+    for pick in picks:
+        strip = layer.read(spans[pick], EVERYTHING)
+        low = np.fmin(low, float(np.fmin.reduce(strip, axis=None)))
+        high = np.fmax(high, float(np.fmax.reduce(strip, axis=None)))
+        missing, seen = missing + int(np.isnan(strip).sum()), seen + strip.size
+    return {
+        "min": float(low),
+        "max": float(high),
+        "no_data_share": missing / seen,
+        "is_sample": len(picks) < len(spans),
+    }
+
+
+def _photo(path: Path) -> dict[str, Any]:
+    from bandlift.formats._camera_names import listed_name
+    from bandlift.formats._photos import open_photo
+
+    photo = open_photo(path)
+    facts: dict[str, Any] = dict(zip(("rows", "columns", "channels"), photo.shape, strict=True))
+    facts["colour"] = _SPACES[photo.space]
+    if photo.camera_name:
+        facts |= {"camera": photo.camera_name, "measured_camera": listed_name(photo.camera_name)}
+    return facts
+
+
+def _model(path: Path) -> dict[str, Any]:
+    model = load_model(path)
+    return {
+        "method": model.method,
+        "quantity": model.quantity,
+        "bands": len(model.wavelengths),
+        "wavelengths": model.wavelengths.tolist(),
+        "checksum": model.checksum,
+        "provenance": model.provenance,
+    }
+
+
+def _table(path: Path, wavelengths: ArrayLike | None) -> dict[str, Any]:
+    from bandlift.formats._tables import read_table
+
+    table = read_table(path, None if wavelengths is None else np.array(wavelengths, dtype=float))
+    return {
+        "curves": len(table.values),
+        "labels": list(table.labels) if any(table.labels) else [],
+        "bands": len(table.wavelengths),
+        "wavelengths": table.wavelengths.tolist(),
+        "values": {"min": float(np.nanmin(table.values)), "max": float(np.nanmax(table.values))},
+    }

@@ -1,0 +1,166 @@
+"""The spectrum of a point, a rectangle, a mask or each region of a label image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._levels import CubeSource
+from bandlift._strips import STRIP_VALUES
+from bandlift.cube import Flag
+from bandlift.errors import InputError
+
+Box: TypeAlias = tuple[int, int, int, int]
+Region: TypeAlias = Sequence[int] | Mask
+"""A point (x, y), a rectangle (x, y, width, height) or a boolean mask (rows, columns)."""
+
+MAX_LABELS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The mean spectrum of a region. Each array has one value for each band.
+
+    Attributes:
+        label: What tables and legends call it.
+        wavelengths: In nm.
+        mean: The mean over the region's pixels. NaN where none has data.
+        std: The standard deviation of the mean's error, or None if the cube has no `std`.
+        spread: The standard deviation of the pixels about their mean: texture and noise.
+        box: The (x, y, width, height) that encloses the region.
+        pixels: How many of the region's pixels have data.
+        flags: Every flag that any of its pixels has.
+    """
+
+    label: str
+    wavelengths: Floats
+    mean: Floats
+    std: Floats | None
+    spread: Floats
+    box: Box
+    pixels: int
+    flags: Flag
+
+
+def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) -> Spectrum:
+    """Return the mean spectrum of a region, with an error bar.
+
+    Pixels of one material have one colour, so the model makes the same mistake in all of them.
+    The error bar is therefore the mean of their `std`, and does not shrink as the region grows.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        region: A point (x, y), a rectangle (x, y, width, height) or a boolean mask
+            (rows, columns). x counts columns from 0 at the left, and y rows from 0 at the top.
+        label: A name for it. By default, its position.
+    """
+    place = np.asarray(region)
+    if place.dtype == bool and place.ndim == 2:
+        _check_covers(cube, place, "the mask")
+        if not place.any():
+            raise InputError("The mask selects no pixels. Mark the region with True.")
+        return _measure(cube, _enclosing(place), label or "mask", lambda *span: place[span])
+    box = _checked_box(cube, place)
+    x, y, width, height = box
+    position = f"({x}, {y})" if len(place) == 2 else f"({x}, {y}) {width}x{height}"
+    return _measure(cube, box, label or position)
+
+
+def label_spectra(
+    cube: CubeSource, labels: ArrayLike, name: str = "the label image"
+) -> list[Spectrum]:
+    """Return the spectrum of each region of a label image, in the order of their numbers.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        labels: Whole numbers, (rows, columns). Pixels with the same number are one region, and
+            0 is the background.
+        name: What messages call the label image.
+    """
+    from scipy.ndimage import find_objects
+
+    image = np.asarray(labels)
+    _check_covers(cube, image, name)
+    numbers = np.unique(image[image != 0])
+    if not numbers.size or not np.all(np.isfinite(numbers) & (numbers % 1 == 0)):
+        raise InputError(
+            f"Found no regions in {name}. Paint each with its own whole number, on a ground of 0."
+        )
+    if len(numbers) > MAX_LABELS:
+        raise InputError(f"There are more than {MAX_LABELS:,} regions in {name}. Split it.")
+    ranks = np.where(image == 0, 0, np.searchsorted(numbers, image) + 1)
+
+    def measure(number: int, rows: slice, columns: slice) -> Spectrum:
+        box = (columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
+        return _measure(cube, box, f"region {number}", lambda *span: image[span] == number)
+
+    return [measure(int(n), *span) for n, span in zip(numbers, find_objects(ranks), strict=True)]
+
+
+def _check_covers(cube: CubeSource, image: Array, name: str) -> None:
+    rows, columns, _ = cube.shape
+    if image.shape != (rows, columns):
+        size = " x ".join(map(str, image.shape[::-1]))
+        raise InputError(
+            f"The cube is {columns} x {rows} pixels but {name} is {size}. "
+            "Give one grey image of the cube's size."
+        )
+
+
+def _enclosing(mask: Mask) -> Box:
+    xs, ys = (np.flatnonzero(mask.any(axis)) for axis in (0, 1))
+    return int(xs[0]), int(ys[0]), int(xs[-1] - xs[0]) + 1, int(ys[-1] - ys[0]) + 1
+
+
+def _checked_box(cube: CubeSource, place: Array) -> Box:
+    if place.shape not in ((2,), (4,)) or place.dtype.kind not in "iuf" or np.any(place % 1):
+        raise InputError(
+            "A region is a point (x, y) or a rectangle (x, y, width, height) in whole pixels, "
+            "or a boolean mask of the cube's size."
+        )
+    x, y, width, height = [*map(int, place), 1, 1][:4]
+    rows, columns, _ = cube.shape
+    subject = f"The {'point' if len(place) == 2 else 'rectangle'} {','.join(map(str, place))}"
+    if min(width, height) < 1:
+        raise InputError(f"{subject} is empty. Give a width and a height of at least 1.")
+    if min(x, y) < 0 or x + width > columns or y + height > rows:
+        raise InputError(
+            f"{subject} is not inside the image, where x runs from 0 to {columns - 1} "
+            f"and y from 0 to {rows - 1}."
+        )
+    return x, y, width, height
+
+
+def _measure(
+    cube: CubeSource, box: Box, label: str, members: Callable[[slice, slice], Mask] | None = None
+) -> Spectrum:
+    x, y, width, height = box
+    bands = cube.shape[2]
+    count, total, squares, std_count, std_total = np.zeros((5, bands))
+    pixels = flags = 0
+    step = max(1, STRIP_VALUES // (width * bands))
+    for top in range(y, y + height, step):
+        span = slice(top, min(top + step, y + height)), slice(x, x + width)
+        strip = cube.window(*span)
+        chosen = np.ones(strip.shape[:2], dtype=bool) if members is None else members(*span)
+        values = strip.data[chosen].astype(np.float64)
+        valid = np.isfinite(values)
+        pixels += int(valid.any(axis=1).sum())
+        count += valid.sum(axis=0)
+        total += values.sum(axis=0, where=valid)
+        squares += np.square(values).sum(axis=0, where=valid)
+        if strip.std is not None:
+            errors = strip.std[chosen]
+            valid &= np.isfinite(errors)
+            std_count += valid.sum(axis=0)
+            std_total += errors.sum(axis=0, where=valid, dtype=np.float64)
+        if strip.flags is not None:
+            flags |= int(np.bitwise_or.reduce(strip.flags[chosen]))
+    with np.errstate(invalid="ignore"):
+        mean = total / count
+        spread = np.sqrt(np.maximum(squares / count - mean**2, 0))
+        std = None if strip.std is None else std_total / std_count
+    return Spectrum(label, cube.wavelengths, mean, std, spread, box, pixels, Flag(flags))

@@ -1,0 +1,129 @@
+"""The manifest: a line of JSON for each output of a folder, with its input, settings and outcome.
+
+Lines are only ever appended, and the last one for an output holds, so a kill can damage nothing
+but a line that was not yet true. Only each line's place is kept in memory.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from bandlift.batch._fingerprints import Content
+from bandlift.errors import InputError
+
+MANIFEST = "bandlift-manifest.jsonl"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One output.
+
+    Attributes:
+        output: Its main file, relative to the folder, with forward slashes.
+        source: The photo or clip that it is made from.
+        status: ``"publishing"`` is written before the files move into place, so that a run killed
+            at that moment leaves nothing that the next would take for a stranger's.
+        message: What the result assumes, or why there is none.
+        settings: What it is made with.
+        inputs: Each file that is its own input.
+        fingerprint: A digest of everything that it depends on.
+        files: The stamp of each of its files.
+        replaces: While publishing, the stamps of the files that are giving way.
+    """
+
+    output: str
+    source: str
+    status: Literal["done", "failed", "publishing"] = "done"
+    message: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Content] = field(default_factory=dict)
+    fingerprint: str = ""
+    files: dict[str, list[Any]] = field(default_factory=dict)
+    replaces: dict[str, list[Any]] = field(default_factory=dict)
+
+
+class Manifest:
+    """The entries of one folder. The caller makes sure that no other run has it open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file: BinaryIO | None = None
+        self._places: dict[str, int] = {}
+        self._lines = self._end = 0
+        if os.path.lexists(path):
+            with path.open("rb") as file:
+                for line in file:
+                    if line.endswith(b"\n") or not _begins_an_entry(line):
+                        self._note(self._parsed(line).output, line)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (self._parsed(self._line(place)) for place in list(self._places.values()))
+
+    def get(self, output: str) -> Entry | None:
+        """Return the entry of an output, if there is one."""
+        place = self._places.get(output)
+        return None if place is None else self._parsed(self._line(place))
+
+    def put(self, entry: Entry) -> None:
+        """Record an entry, in place of any earlier one for its output."""
+        stated = {name: value for name, value in vars(entry).items() if value}
+        line = json.dumps({"format": FORMAT_VERSION, **stated}).encode() + b"\n"
+        with self.path.open("ab") as file:
+            if file.tell() > self._end:  # half a line, from a kill or a full disk
+                file.truncate(self._end)
+            file.write(line)
+        self._note(entry.output, line)
+
+    def forget(self, output: str) -> None:
+        """Drop an entry when the manifest is next compacted."""
+        del self._places[output]
+
+    def compact(self, scratch: Path) -> None:
+        """Close the manifest with one line for each output, in order, by way of a scratch file."""
+        if self._lines > len(self._places):
+            with scratch.open("wb") as file:
+                file.writelines(self._line(self._places[name]) for name in sorted(self._places))
+                file.flush()
+                os.fsync(file.fileno())
+            self.close()
+            scratch.replace(self.path)
+
+    def close(self) -> None:
+        """Let go of the file."""
+        if self._file:
+            self._file.close()
+
+    def _note(self, output: str, line: bytes) -> None:
+        self._places[output] = self._end
+        self._end += len(line)
+        self._lines += 1
+
+    def _line(self, place: int) -> bytes:
+        self._file = self._file or self.path.open("rb")
+        # Seeking to the end drops the buffer, which may hold half a line that has been replaced.
+        self._file.seek(0, os.SEEK_END)
+        self._file.seek(place)
+        return self._file.readline()
+
+    def _parsed(self, line: bytes) -> Entry:
+        try:
+            fields = json.loads(line)
+            is_newer = fields.pop("format") > FORMAT_VERSION
+            if not is_newer:
+                inputs = {path: Content(*c) for path, c in fields.pop("inputs", {}).items()}
+                return Entry(inputs=inputs, **fields)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise InputError(
+                f"Line {self._lines + 1} of {self.path} is damaged, or is not from bandlift. "
+                "Delete that line, or delete the file and pass --overwrite."
+            ) from error
+        raise InputError(f"{self.path} was written by a newer bandlift. Upgrade to use it.")
+
+
+def _begins_an_entry(line: bytes) -> bool:
+    start = b'{"format": '
+    return line[: len(start)] == start[: len(line)]

@@ -1,0 +1,240 @@
+"""Restoring a clip on disk to a folder of cubes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.batch._frame_entries import FrameEntries, clip_home, frame_output
+from bandlift.batch._manifest import Entry
+from bandlift.batch._results import Results, new_draft, open_results, writing
+from bandlift.batch._runner import open_runner, spread
+from bandlift.batch._settings import checked_suffix, recorded
+from bandlift.batch._summary import Summary
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._documents import digest
+from bandlift.formats._output import check_free_space, check_vacant
+from bandlift.formats._suffixes import ANIMATIONS
+from bandlift.formats.cubes import write_cube
+from bandlift.formats.frames import FrameSource, open_frames
+from bandlift.photo._saving import storage_error
+from bandlift.reduction import Reduction
+from bandlift.video.restoration import Plan, plan_restoration
+
+_WINDOWS_A_BLOCK = 5
+"""A block is at most this many windows long. Its overlap is little, and so is a kill's cost."""
+
+
+def restore_files(
+    clip: PathLike | FrameSource,
+    folder: PathLike,
+    *,
+    format: str = "hdr",
+    std: bool = True,
+    reduction: Reduction | None = None,
+    storage: str = "float32",
+    preview: PathLike | None = None,
+    fps: float = 10,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: Any = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> Summary:
+    """Restore a clip to a folder of cubes, making only those that are missing or out of date.
+
+    A frame is out of date if the settings, or any frame of its window, have changed.
+
+    Args:
+        clip: A folder of frames or a multi-page TIFF, or a clip from `open_frames`.
+        folder: Where ``frame_00000.hdr`` and the rest go.
+        format: As for `recover_files`, like `reduction`, `storage`, `overwrite`, `workers` and
+            `scheduler`.
+        std: Whether to keep error bars.
+        preview: A GIF or WebP to write as well.
+        fps: The frame rate of the preview.
+        progress: Called with the frames done, and the frames that needed doing.
+        **options: The method and its settings, as for `restore`.
+
+    Raises:
+        InputError: At a bad frame, among other faults. The cubes made by then are kept.
+    """
+    source = clip if isinstance(clip, FrameSource) else open_frames(clip)
+    suffix = checked_suffix(Path(folder), format, storage)
+    _check_places(source, Path(folder), preview)
+    plan = plan_restoration(
+        source, std=std, wavelengths=source.wavelengths, times=source.times, **options
+    )
+    job = _ClipJob(source, plan, reduction or Reduction(), storage, Path(folder), suffix)
+    frame_bytes = job.frame_bytes()
+    settings = recorded(
+        method=plan.method, std=std, **plan.settings, **vars(job.reduction), storage=storage
+    )
+    summary = Summary(Path(folder), [frame_output(index, suffix) for index in range(len(source))])
+    with (
+        open_results(folder, overwrite=overwrite, is_input=job.reads) as results,
+        open_runner(workers, scheduler) as runner,
+    ):
+        samples = (
+            str(path) for index in spread(range(len(source))) for path in source.files(index)
+        )
+        runner.check_paths(samples, results.drafts)
+        entries = FrameEntries(source, plan, settings, suffix, results.manifest)
+        waiting = [index for index in range(len(source)) if _needs(results, entries[index])]
+        animation = None if preview is None else _preview_entry(results, entries, preview, fps)
+        if animation is not None and not _needs(results, animation):
+            animation = None
+        new = sum(not os.path.lexists(job.target(index)) for index in waiting)
+        check_free_space(job.target(0), new * frame_bytes)
+
+        progress(0, len(waiting))
+        window = len(plan.needs(len(source) // 2, len(source) // 2 + 1, len(source)))
+        blocks = cut_into_blocks(waiting, runner.slots, _WINDOWS_A_BLOCK * window)
+        tasks = (_Block(frames, results.drafts) for frames in blocks)
+        for _, made in runner.run(_restore_block, job, tasks):
+            if isinstance(made, Exception):
+                raise made
+            results.publish(entries[made.frame], made.draft)
+            summary.count(made.storage_error)
+            progress(summary.written, len(waiting))
+
+        # Their inputs are gone, so these cubes could not be made again.
+        left_over = entries.left_over()
+        summary.removed = sum(map(results.remove, left_over)) if overwrite else 0
+        summary.left_over = len(left_over) - summary.removed
+        if animation is not None:
+            _write_preview(results, animation, summary.paths, fps)
+    return summary
+
+
+def cut_into_blocks(frames: Sequence[int], slots: int, longest: int) -> list[range]:
+    """Cut ascending frame numbers into even spans that keep every slot busy to the end.
+
+    Each span pays for the overlap that its window needs, so they are as few as `longest` allows.
+    One process has nothing to share, and takes each run of frames whole.
+    """
+    rounds = ceil(len(frames) / (slots * longest)) if slots > 1 else 1
+    blocks = []
+    for _, pairs in groupby(enumerate(frames), lambda pair: pair[1] - pair[0]):
+        run = [frame for _, frame in pairs]
+        count = min(len(run), ceil(len(run) * rounds * slots / len(frames)))
+        cuts = (run[0] + len(run) * part // count for part in range(count + 1))
+        blocks += [range(start, stop) for start, stop in pairwise(cuts)]
+    return blocks
+
+
+@dataclass(frozen=True)
+class _ClipJob:
+    source: FrameSource
+    plan: Plan
+    reduction: Reduction
+    storage: str
+    folder: Path
+    suffix: str
+
+    def target(self, index: int) -> Path:
+        return self.folder / frame_output(index, self.suffix)
+
+    def reads(self, path: Path) -> bool:
+        return path.resolve() in self._inputs
+
+    @cached_property
+    def _inputs(self) -> set[Path]:
+        return {file.resolve() for n in range(len(self.source)) for file in self.source.files(n)}
+
+    def frame_bytes(self) -> int:
+        """Return the least that a cube takes, or refuse a reduction that does not fit the clip."""
+        grid, reduction = self.plan.layout.wavelengths, self.reduction
+        rows, columns = reduction.area(self.plan.layout.shape)
+        pixels = (rows.stop - rows.start) * (columns.stop - columns.start) // reduction.binning**2
+        pixel = Cube(np.zeros((1, 1, len(grid))), grid)
+        values = replace(reduction, crop=None, binning=1).apply(pixel).shape[2] * (
+            1 + self.plan.std
+        )
+        width = {"float32": 4, "float64": 8, "uint16": 2}.get(self.storage, 0)
+        return int(pixels * values * width)
+
+
+class _Block(NamedTuple):
+    frames: range
+    drafts: Path
+
+
+class _Restored(NamedTuple):
+    frame: int
+    draft: Path
+    storage_error: float | None
+
+
+def _restore_block(job: _ClipJob, block: _Block) -> Iterator[_Restored]:
+    cubes = job.plan.restore(job.source, block.frames.start, block.frames.stop)
+    for index, cube in zip(block.frames, cubes, strict=True):
+        target = job.target(index)
+        draft = new_draft(block.drafts, target.name)
+        with writing(target, draft):
+            write_cube(
+                job.reduction.apply(_described(cube, job.source)), draft, storage=job.storage
+            )
+        yield _Restored(index, draft, storage_error(draft, job.storage))
+
+
+def _described(cube: Cube, source: FrameSource) -> Cube:
+    """Return a restored frame with what its source knows: its file, and its quantity."""
+    frame = source.frames[cube.metadata["frame"]]
+    known = {"source": (frame.cube or frame.pages[0].path).name}
+    if source.white:
+        known |= {"quantity": "reflectance", "scale": "absolute"}
+    return Cube(cube.data, cube.wavelengths, cube.std, cube.flags, cube.metadata | known)
+
+
+def _needs(results: Results, wanted: Entry) -> bool:
+    """Whether an output must be made. Refuse one that may not be, such as another clip's."""
+    if results.keeps(wanted):
+        return False
+    known = results.manifest.get(wanted.output) or wanted
+    contents = [[item.sha256 for item in entry.inputs.values()] for entry in (known, wanted)]
+    is_same_clip = known.source == wanted.source or contents[0] == contents[1]
+    results.check(wanted.output, is_stranger=not is_same_clip)
+    return True
+
+
+def _check_places(source: FrameSource, folder: Path, preview: PathLike | None) -> None:
+    if folder.resolve() == clip_home(source):
+        raise InputError(f"{folder} holds the clip itself. Choose another output folder.")
+    if preview is not None:
+        if Path(preview).suffix.lower() not in ANIMATIONS:
+            raise InputError(
+                f"Cannot tell how to write the preview {preview}. End it in .gif or .webp."
+            )
+        check_vacant(preview, overwrite=True)
+
+
+def _preview_entry(results: Results, entries: FrameEntries, path: PathLike, fps: float) -> Entry:
+    place, folder = Path(path).parent.resolve() / Path(path).name, results.folder.resolve()
+    output = place.relative_to(folder) if place.is_relative_to(folder) else place
+    settings = recorded(fps=fps)
+    frames = [entries[index].fingerprint for index in range(len(entries))]
+    return Entry(
+        output=output.as_posix(),
+        source=entries.home,
+        settings=settings,
+        fingerprint=digest([settings, frames]),
+    )
+
+
+def _write_preview(results: Results, entry: Entry, cubes: Sequence[Path], fps: float) -> None:
+    from bandlift.video._preview import write_preview
+
+    target = results.folder / entry.output
+    draft = new_draft(results.drafts, target.name)
+    with writing(target, draft):
+        write_preview(cubes, draft, fps=fps)
+    results.publish(entry, draft)

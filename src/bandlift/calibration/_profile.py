@@ -1,0 +1,142 @@
+"""What a photo of a colour chart says of one camera under one lamp."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bandlift._aliases import Floats, PathLike
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._illuminant import Illuminant
+
+TONE_KNOTS = np.linspace(0, 1, 33)
+"""Where a tone curve is tabulated: at these square roots of the photo's linear value."""
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The steps from a photo's values to linear ones in which a perfect white is 1, in order.
+
+    Attributes:
+        tone: The gain that undoes a tone curve, at each of `TONE_KNOTS`, or None.
+        white: What a perfect white then reads, (channels,). The values are divided by it.
+        flare: The stray light to take off, where white is 1, (channels,).
+        toe: A pixel darker than this loses less of the flare, so that black stays black.
+        matrix: Undoes a developed photo's saturation and hue shifts, (3, 3), or None.
+    """
+
+    tone: Floats | None
+    white: Floats
+    flare: Floats
+    toe: float
+    matrix: Floats | None
+
+    def linearised(self, values: Floats) -> Floats:
+        """Return values (..., channels) with the tone curve undone."""
+        if self.tone is None:
+            return values
+        return np.asarray(values * np.interp(np.sqrt(values.clip(0)), TONE_KNOTS, self.tone))
+
+    def corrected(self, linear: Floats) -> Floats:
+        """Return linearised values (..., channels) after the other steps."""
+        balanced = linear / self.white
+        share = (balanced.mean(axis=-1, keepdims=True) / self.toe).clip(0, 1)
+        clear = balanced - share * self.flare
+        return np.asarray(clear if self.matrix is None else clear @ self.matrix.T)
+
+
+@dataclass(frozen=True)
+class PatchError:
+    """How far off a patch's recovered spectrum is, when that patch is left out of the fit.
+
+    Attributes:
+        patch: Its name.
+        sam: The spectral angle, in degrees.
+        rmse: In reflectance.
+        ciede2000: The colour difference under the lamp.
+    """
+
+    patch: str
+    sam: float
+    rmse: float
+    ciede2000: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Profile:
+    """One camera under one lamp, as `calibrate` measured it.
+
+    Attributes:
+        source: The name of the chart's photo.
+        space: That photo's kind: ``"raw"``, ``"linear"`` or ``"srgb"`` (developed).
+        body: The make and model in a raw file's EXIF.
+        camera: The given or estimated curves, or None for sRGB.
+        illuminant: The given lamp, or the one that fitted best.
+        response: From the photo's values to the camera's.
+        brightness: The mean value of the chart's photo.
+        camera_error: What the calibration's own error adds to `std`, as a share of the spectrum.
+        errors: For each usable patch, from a fit that left it out.
+        corners: The outer (x, y) corners of dark skin, bluish green, black and white.
+        warnings: What was amiss with the chart.
+    """
+
+    source: str
+    space: str
+    body: str | None
+    camera: Camera | None
+    illuminant: Illuminant
+    response: Response
+    brightness: float
+    camera_error: float
+    errors: tuple[PatchError, ...]
+    corners: tuple[tuple[float, float], ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def camera_name(self) -> str:
+        """What messages call the camera."""
+        return "sRGB" if self.camera is None else self.camera.name
+
+    def for_brightness(self, brightness: float) -> "Profile":
+        """Return it for a photo of this mean value. A dimmer linear photo has less flare.
+
+        In a developed photo the flare cannot be told from the foot of the tone curve, so it stays.
+        """
+        response, share = self.response, max(brightness / self.brightness, 1e-6)
+        if response.tone is not None or share >= 1:
+            return self
+        dimmed = replace(response, flare=share * response.flare, toe=share * response.toe)
+        return replace(self, response=dimmed)
+
+    def record(self) -> dict[str, Any]:
+        """Return what a cube's metadata keeps of it."""
+        return {
+            "source": self.source,
+            "corners": [list(corner) for corner in self.corners],
+            "left_out": {"patches": len(self.errors), **self.mean_errors()},
+            "added_error": self.camera_error,
+            "warnings": list(self.warnings),
+        }
+
+    def mean_errors(self) -> dict[str, float]:
+        """Return the mean ``sam``, ``rmse`` and ``ciede2000`` of the left-out patches."""
+        return {
+            metric: float(np.mean([getattr(error, metric) for error in self.errors]))
+            for metric in ("sam", "rmse", "ciede2000")
+        }
+
+    def describe_errors(self) -> str:
+        """Return the mean errors as a sentence."""
+        return (
+            "The chart in {source}, with each of {count} patches left out of the fit in turn: "
+            "SAM {sam:.1f} degrees, RMSE {rmse:.3f}, CIEDE2000 {ciede2000:.1f}."
+        ).format(source=self.source, count=len(self.errors), **self.mean_errors())
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the profile as a JSON file that `load_profile` opens."""
+        from bandlift.calibration._profile_file import save_profile
+
+        save_profile(self, path, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return f"<profile of {self.camera_name} under {self.illuminant.name}, from {self.source}>"

@@ -1,0 +1,97 @@
+"""Profiles as JSON files."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bandlift._aliases import Floats, PathLike
+from bandlift._version import __version__
+from bandlift.calibration._profile import TONE_KNOTS, PatchError, Profile, Response
+from bandlift.errors import InputError
+from bandlift.formats._documents import write_json
+from bandlift.formats._opening import decoding, first_bytes
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._illuminant import Illuminant
+
+FORMAT, FORMAT_VERSION = "bandlift profile", 1
+_MOST_BYTES = 2**26
+
+
+def save_profile(profile: Profile, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a profile, whole or not at all. It holds its own curves and lamp."""
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": __version__,
+        "mean_errors": profile.mean_errors(),
+        **asdict(profile),
+    }
+    write_json(
+        json.loads(json.dumps(document, default=np.ndarray.tolist)), path, overwrite=overwrite
+    )
+
+
+def load_profile(source: PathLike | Profile) -> Profile:
+    """Return the profile that `calibrate` saved at a path."""
+    if isinstance(source, Profile):
+        return source
+    path = Path(source)
+    document = {}
+    if b"{" in first_bytes(path, 8) and path.stat().st_size <= _MOST_BYTES:
+        with decoding(path, "a bandlift profile"):
+            document = json.loads(path.read_bytes())
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(
+            f"{path} is not a bandlift profile. Make one from a photo of a chart with bandlift "
+            "calibrate. ICC and DCP profiles hold no spectral curves."
+        )
+    with decoding(path, "a bandlift profile"):
+        if document["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} was written by a newer bandlift. Upgrade, or calibrate again."
+            )
+        try:
+            return _unpack(document)
+        except InputError as error:  # about a camera or a lamp that the user never gave
+            raise ValueError(error) from error
+
+
+def _unpack(document: dict[str, Any]) -> Profile:
+    camera = None if document["camera"] is None else Camera(**document["camera"])
+    channels = 3 if camera is None else len(camera.curves)
+    tone, white, flare, matrix = map(document["response"].get, ("tone", "white", "flare", "matrix"))
+    if document["space"] not in ("raw", "linear", "srgb") or not document["errors"]:
+        raise ValueError("its kind of photo or its errors are missing")
+    return Profile(
+        source=str(document["source"]),
+        space=document["space"],
+        body=None if document["body"] is None else str(document["body"]),
+        camera=camera,
+        illuminant=Illuminant(**document["illuminant"]),
+        response=Response(
+            tone=None if tone is None else _numbers(tone, TONE_KNOTS.shape, above=0),
+            white=_numbers(white, (channels,), above=0),
+            flare=_numbers(flare, (channels,)),
+            toe=float(_numbers(document["response"]["toe"], (), above=0)),
+            matrix=None if matrix is None else _numbers(matrix, (channels, channels)),
+        ),
+        brightness=float(_numbers(document["brightness"], (), above=0)),
+        camera_error=float(_numbers(document["camera_error"], ())),
+        errors=tuple(
+            PatchError(str(row["patch"]), *map(float, (row["sam"], row["rmse"], row["ciede2000"])))
+            for row in document["errors"]
+        ),
+        corners=tuple((x, y) for x, y in _numbers(document["corners"], (4, 2)).tolist()),
+        warnings=tuple(map(str, document["warnings"])),
+    )
+
+
+def _numbers(values: Any, shape: tuple[int, ...], above: float = -np.inf) -> Floats:
+    """Kernels index these arrays unchecked."""
+    array = np.array(values, float)
+    if array.shape != shape or not np.all(np.isfinite(array) & (array > above)):
+        raise ValueError("some of its numbers are missing or impossible")
+    return array

@@ -1,0 +1,163 @@
+"""A raw file with no chart: its camera's curves, its lamp and its white."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bandlift._aliases import Floats
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._white_reference import keeps_channel_gains
+from bandlift.errors import InputError
+from bandlift.formats._photos import Photo
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._camera_prior import GRID, CameraPrior, bundled_camera_prior
+from bandlift.sensors._colorimetry import xyz_matrix
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+from bandlift.sensors._matrix import band_responses, illuminant_in_bands
+
+MATRIX_ERROR = 0.04
+"""The error that a colour matrix adds in place of measured curves, as a share of the spectrum.
+
+`benchmarks/calibration.py` measures 0.035 over 52 cameras, with ideally fitted matrices.
+"""
+
+_MATRIX_MISFIT = 0.03  # how far a maker's matrix is from the camera's own readings, as a share
+_TEMPERATURES = np.unique(np.round(1e6 / np.arange(80, 540, 8), -2))
+_UNLIKE_A_LAMP = 0.15  # in log channel ratios; a sodium lamp is 0.07 from any temperature
+
+
+class RawSensor(NamedTuple):
+    """How a raw file was taken. `Measurement` describes all but `white`, what white reads."""
+
+    camera: Camera
+    illuminant: Illuminant
+    white: Floats
+    camera_error: float
+    notes: dict[str, Any]
+    remarks: tuple[str, ...]
+
+
+def raw_sensor(
+    photo: Photo,
+    camera: Camera | None,
+    lamp: Illuminant | None,
+    reference: Floats | None,
+    ir_cut: float | None,
+) -> RawSensor:
+    """Fill in what is not given. A reference outranks a named lamp, and that the as-shot white."""
+    notes: dict[str, Any] = {}
+    camera_error, remarks, lamp_was_guessed = 0.0, [], lamp is None
+    if camera is None:
+        camera, camera_error = _matrix_camera_of(photo), MATRIX_ERROR
+        notes["camera_from"] = "the file's colour matrix, so the error bars are wider"
+        remarks.append(
+            "There are no measured curves for this camera, so they are estimated from its colour "
+            "matrix and the error bars are wider. A chart (--chart) does better."
+        )
+    # Curves that are each scaled alone cannot predict a white, but the file's matrix can.
+    balancer: Camera | None = camera
+    if not keeps_channel_gains(camera):
+        balancer = None if photo.xyz_to_camera is None else _matrix_camera_of(photo)
+
+    white, as_shot = reference, _as_shot_white(photo, balancer, ir_cut)
+    if white is None and as_shot is not None and (lamp is None or balancer is None):
+        white, notes["balance_from"] = as_shot, "as-shot white"
+    if lamp is None and white is not None and balancer is not None and len(white) > 1:
+        lamp, _ = illuminant_for_white(balancer, white, ir_cut)
+        notes["illuminant_from"] = "as-shot white" if reference is None else "white reference"
+    lamp = lamp or standard_illuminant("D65")
+    if white is None:
+        if balancer is None:
+            raise InputError(
+                f"{photo.name} records no white balance, and the curves of {camera.name} are each "
+                "scaled alone. Give a white reference (--white) or a chart (--chart)."
+            )
+        white, notes["balance_from"] = predicted_white(balancer, lamp, ir_cut), "camera and lamp"
+    if reference is None and (lamp_was_guessed or white is as_shot):
+        remarks.append(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
+    elif reference is not None and balancer is not None and not lamp_was_guessed:
+        remarks += _unlike_lamp(balancer, lamp, reference, ir_cut)
+    return RawSensor(camera, lamp, white, camera_error, notes, tuple(remarks))
+
+
+def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
+    """A subject under other light than its surroundings cannot be told from a coloured one."""
+    basis = "The file records no white balance, so daylight is assumed"
+    if as_shot is not None:
+        basis = "The white balance is the camera's own setting"
+        if camera is not None and illuminant_for_white(camera, as_shot, ir_cut)[1] > _UNLIKE_A_LAMP:
+            basis += ", which no ordinary lamp would give"
+    lamp = "" if camera is None else "the lamp (--illuminant), "
+    return (
+        f"{basis}. If the subject's light differed, every spectrum is tilted beyond its error bar: "
+        f"give {lamp}a neutral patch (--white) or a chart (--chart)."
+    )
+
+
+def _unlike_lamp(
+    camera: Camera, lamp: Illuminant, white: Floats, ir_cut: float | None
+) -> list[str]:
+    """Say if a white reference contradicts the named lamp. E is named to leave the lamp out."""
+    misfit = np.log(predicted_white(camera, lamp, ir_cut).clip(1e-6) / white).std()
+    if misfit <= _UNLIKE_A_LAMP or lamp.name == "E":
+        return []
+    return [
+        f"The white reference does not look lit by {lamp.name}: the nearest temperature is "
+        f"{illuminant_for_white(camera, white, ir_cut)[0].name}. Check the lamp, and that the reference "
+        "is neutral."
+    ]
+
+
+def matrix_camera(xyz_to_camera: Floats, name: str, prior: CameraPrior | None = None) -> Camera:
+    """Return the likeliest curves that read everyday colours in daylight as a colour matrix says.
+
+    The matrix times the observer's curves would do that too, but no real camera has such curves,
+    and they go further wrong.
+    """
+    prior, daylight = prior or bundled_camera_prior(), standard_illuminant("D65")
+    surfaces = np.vstack([chart_spectra(GRID), np.ones(len(GRID))])
+    wanted = surfaces @ (xyz_to_camera @ xyz_matrix(daylight, GRID)).T
+    light = surfaces * illuminant_in_bands(daylight, GRID)
+    typical = light @ prior.mean.T
+    gains = wanted[-1] / typical[-1]
+    spread = _MATRIX_MISFIT * (typical + 0.05 * typical[-1])
+    effects = (light @ prior.variations().mT / spread).reshape(-1, wanted.size)
+    misfit = ((wanted / gains - typical) / spread).ravel()
+    amounts = np.linalg.solve(effects @ effects.T + np.eye(len(effects)), effects @ misfit)
+    curves = prior.camera(amounts, name).curves
+    return Camera(GRID, curves * (wanted[-1] / (curves @ light[-1]))[:, None], name)
+
+
+def predicted_white(camera: Camera, illuminant: Illuminant, ir_cut: float | None = None) -> Floats:
+    """Return what a camera's unbalanced channels read for white, with the largest as 1."""
+    white = band_responses(camera, illuminant, np.array([550.0]), ir_cut)[:, 0]
+    return np.asarray(white / white.max())
+
+
+def illuminant_for_white(
+    camera: Camera, white: Floats, ir_cut: float | None = None
+) -> tuple[Illuminant, float]:
+    """Return the temperature under which the camera reads nearest this white, and the misfit."""
+    lamps = [standard_illuminant(f"{kelvin:g}K") for kelvin in _TEMPERATURES]
+    whites = np.array([predicted_white(camera, lamp, ir_cut) for lamp in lamps])
+    misfits = np.log(whites.clip(1e-6) / white).std(axis=1)
+    return lamps[misfits.argmin()], float(misfits.min())
+
+
+def _matrix_camera_of(photo: Photo) -> Camera:
+    matrix = photo.xyz_to_camera
+    if matrix is None or not np.all(matrix @ (0.95, 1, 1.09) > 0):
+        raise InputError(
+            f"{photo.name} comes from an unlisted camera and holds no usable colour matrix. "
+            "Give its curves as camera (--camera), or photograph a chart (--chart)."
+        )
+    return matrix_camera(matrix, f"{photo.camera_name or 'unknown camera'} (colour matrix)")
+
+
+def _as_shot_white(photo: Photo, camera: Camera | None, ir_cut: float | None) -> Floats | None:
+    """Return the file's own white, unless it is the row of ones that stands for none."""
+    white = photo.as_shot_white
+    if white is not None and camera is not None and np.allclose(white, white[0], rtol=0.02):
+        is_placeholder = illuminant_for_white(camera, white, ir_cut)[1] > _UNLIKE_A_LAMP
+        return None if is_placeholder else white
+    return white

@@ -1,0 +1,61 @@
+"""The options that say how a clip is composed and measured."""
+
+from dataclasses import fields
+from functools import wraps
+from typing import Any, cast
+
+import click
+
+from bandlift.cli._options import Command, Numbers, add_options, seed_option, wavelengths_option
+
+_OPTIONS = (
+    click.option(
+        "--frames",
+        type=click.IntRange(1, 100_000),
+        metavar="N",
+        help="How many frames. By default 12 are composed, and a dense video is used whole.",
+    ),
+    click.option(
+        "--cycle",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Interleave the bands over N frames. By default a frame has up to five.",
+    ),
+    click.option(
+        "--schedule",
+        metavar="NM,NM/NM,NM",
+        help="In place of --cycle, each frame's bands, such as 450,550/500,600.",
+    ),
+    click.option(
+        "--size",
+        type=Numbers("WIDTH,HEIGHT"),
+        help="Of a composed frame. By default the background's.",
+    ),
+    click.option(
+        "--speed",
+        type=float,
+        help="The composed object's pixels a frame. By default 2% of the shorter side.",
+    ),
+    click.option("--turn", default=1.5, help="The composed object's degrees a frame."),
+    click.option("--pan", default=0.0, help="The composed background's pixels a frame."),
+    wavelengths_option,
+    seed_option,
+)
+
+
+def clip_options(command: Command) -> Command:
+    """Add the options. With the command's own ``--noise`` they reach it as ``staging``."""
+
+    @wraps(command)
+    def gathered(*arguments: Any, **options: Any) -> Any:
+        from bandlift.evaluation._protocols.video.clips import Staging
+        from bandlift.video.schedule import Schedule
+
+        chosen = {field.name: options.pop(field.name) for field in fields(Staging)}
+        if chosen["schedule"] is not None:
+            if chosen["cycle"]:
+                raise click.UsageError("Give --schedule or --cycle, not both.")
+            chosen["schedule"] = Schedule.parse(chosen["schedule"])
+        return command(*arguments, staging=Staging(**chosen), **options)
+
+    return cast(Command, add_options(gathered, _OPTIONS))

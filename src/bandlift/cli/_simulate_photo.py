@@ -1,0 +1,66 @@
+"""``bandlift simulate photo``."""
+
+from pathlib import Path
+
+import click
+
+from bandlift.cli._options import (
+    PATH,
+    output_option,
+    overwrite_option,
+    seed_option,
+    wavelengths_option,
+)
+from bandlift.cli._photo_options import camera_option, illuminant_option, ir_cut_option
+from bandlift.cli._terminal import say
+
+
+@click.command("photo")
+@click.argument("cube", type=PATH)
+@output_option("The photo: .jpg, .png, .tif or .npy.")
+@camera_option
+@illuminant_option
+@click.option("--noise", default=0.0, help="Gaussian noise to add, where white is 1.")
+@click.option(
+    "--bits",
+    type=click.Choice([8, 16, 32]),
+    help="By default 8 for JPEG, 16 for PNG and 32, which is linear float, for TIFF.",
+)
+@ir_cut_option
+@wavelengths_option
+@seed_option
+@overwrite_option
+def command(
+    cube: Path,
+    output: Path,
+    camera: str | None,
+    illuminant: str | None,
+    noise: float,
+    bits: int | None,
+    ir_cut: float | None,
+    wavelengths: list[float] | None,
+    seed: int,
+    overwrite: bool,
+) -> None:
+    """Take a photo of a cube.
+
+    Without --camera it is sRGB. With one it is that camera's own linear, white-balanced channels.
+    `recover` reads either, given the same camera and lamp.
+
+    \b
+    Examples:
+      bandlift simulate photo scene.hdr -o scene.jpg
+      bandlift simulate photo scene.hdr -o scene.tif --camera curves.csv --illuminant A
+    """
+    from bandlift.formats._output import check_distinct, check_vacant
+    from bandlift.formats._simulated import write_simulated
+    from bandlift.formats.cubes import open_cube
+    from bandlift.photo._forward import simulate
+
+    check_distinct([output], [cube])
+    check_vacant(output, overwrite=overwrite)
+    with open_cube(cube, wavelengths) as reader:
+        photo = simulate(reader, camera, illuminant, noise=noise, ir_cut=ir_cut, seed=seed)
+    clipped = write_simulated(photo, output, is_srgb=camera is None, bits=bits, overwrite=overwrite)
+    note = f" {clipped:.1%} were clipped: a .tif keeps them." if clipped >= 5e-4 else ""
+    say(f"Wrote {output}: {photo.shape[1]} x {photo.shape[0]} pixels.{note}")

@@ -1,0 +1,212 @@
+"""How far an estimate is from the truth.
+
+Each metric takes two cubes on the same wavelengths, or two arrays (..., bands), and an optional
+`mask` (...) that is true at the pixels to score. A value that is not finite in either is no data,
+and is left out. `bandlift.score` gives every metric at once, also for files and differing grids.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._compiled import in_parallel
+from bandlift._wavelengths import describe_grid, same_grid, sorted_grid
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.evaluation._tally import Tally, tally
+from bandlift.sensors._colorimetry import colour_difference, visible_share, xyz_matrix, xyz_to_lab
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+
+Spectra: TypeAlias = Cube | ArrayLike
+
+MIN_VISIBLE_SHARE = 0.9
+"""Colours are computed only on wavelengths that span this much of the eye's response."""
+
+_COLOUR_BLOCK = 4096
+
+
+def rmse(
+    estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, scale: float = 1.0
+) -> float:
+    """Root mean squared error over every value, in the data's units times `scale`.
+
+    Papers quote it for data in 0-1 with ``scale=255``. Zeros count like any other value.
+    """
+    return scale * _compare(estimate, truth, mask).rmse()
+
+
+def relative_rmse(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
+    """Root mean square of (estimate - truth) / truth, as a fraction.
+
+    Values whose truth is zero are left out, and it is NaN if all are. Dark values dominate it.
+    """
+    return _compare(estimate, truth, mask).relative_rmse()
+
+
+def mrae(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
+    """Mean relative absolute error, abs((estimate - truth) / truth), as a fraction.
+
+    Values whose truth is zero are left out, and it is NaN if all are.
+    """
+    return _compare(estimate, truth, mask).mrae()
+
+
+def psnr(
+    estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, peak: float = 1.0
+) -> float:
+    """Peak signal-to-noise ratio in dB, 20 log10(peak / RMSE), from one RMSE over all bands.
+
+    `peak` is the data's full scale. Zeros count like any other value. No error gives infinity.
+    """
+    return _compare(estimate, truth, mask).psnr(peak)
+
+
+def sam(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
+    """Mean angle between each pixel's two spectra, in degrees. Brightness does not affect it.
+
+    Pixels whose truth is all zero are left out, and it is NaN if all are. Anywhere else, an
+    estimate that is all zero counts as 90 degrees.
+    """
+    return _compare(estimate, truth, mask).sam()
+
+
+def coverage(
+    estimate: Spectra,
+    truth: Spectra,
+    std: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    level: float = 0.9,
+) -> float:
+    """The fraction of true values inside the estimate's intervals. It should be near `level`.
+
+    The intervals are Gaussian: at 0.9 they reach 1.645 `std` each way. `std` defaults to the
+    estimate's own. Where it is zero only an exact value is covered, and where it is NaN none is.
+    """
+    if std is None and isinstance(estimate, Cube):
+        std = estimate.std
+    if std is None:
+        raise InputError("Coverage needs error bars. Recover with std=True, or pass std.")
+    return _compare(estimate, truth, mask, std, level).coverage()
+
+
+def ciede2000(
+    estimate: Spectra,
+    truth: Spectra,
+    wavelengths: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    illuminant: str | Illuminant = "D65",
+) -> float:
+    """Mean CIEDE2000 colour difference of two reflectances (white is 1) under a lamp.
+
+    About 1 is just visible. Zero is black, and counts like any other colour. A pixel that lacks
+    any band is left out. Arrays need `wavelengths`, in nm.
+    """
+    if wavelengths is None:
+        wavelengths = next((c.wavelengths for c in (truth, estimate) if isinstance(c, Cube)), None)
+    if wavelengths is None:
+        raise InputError("CIEDE2000 needs to know the bands. Pass cubes, or wavelengths in nm.")
+    grid, order = sorted_grid(wavelengths, "the spectra")
+    guess, actual, keep = _aligned(estimate, truth, mask)
+    if actual.shape[-1] != len(grid):
+        raise InputError(
+            f"The spectra have {actual.shape[-1]} bands but {len(grid)} wavelengths. "
+            "Give one wavelength for each band."
+        )
+    if not has_colour(grid):
+        raise InputError(
+            f"{describe_grid(grid)} leaves out too much of the visible range to have a colour. "
+            "Use another metric."
+        )
+    lamp = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
+    sums = colour_tally(guess[..., order], actual[..., order], grid, lamp, keep)
+    if not sums.colour_pixels:
+        raise _nothing_to_score()
+    return sums.ciede2000()
+
+
+def has_colour(wavelengths: Floats) -> bool:
+    """Whether spectra on these wavelengths determine a colour."""
+    return visible_share(wavelengths) >= MIN_VISIBLE_SHARE
+
+
+def colour_tally(
+    estimate: Array, truth: Array, wavelengths: Floats, lamp: Illuminant, mask: Mask | None
+) -> Tally:
+    """Sum CIEDE2000 over the pixels that have every band in both."""
+    to_xyz = xyz_matrix(lamp, wavelengths)
+    sides = [side.reshape(-1, len(wavelengths)) for side in (estimate, truth)]
+    keep = np.ones(len(sides[0]), bool) if mask is None else mask.reshape(-1)
+
+    def work(start: int, stop: int) -> Tally:
+        blocks = (np.array(side[start:stop], np.float64, order="C") for side in sides)
+        with np.errstate(invalid="ignore"):  # a gap in any band spreads to the colour
+            xyz = np.array([block @ to_xyz.T for block in blocks])
+        whole = keep[start:stop] & np.isfinite(xyz).all(axis=(0, 2))
+        differences = colour_difference(*xyz_to_lab(xyz[:, whole], to_xyz.sum(axis=1)))
+        return Tally(colour_pixels=len(differences), colour_difference=float(differences.sum()))
+
+    return sum(in_parallel(work, len(keep), _COLOUR_BLOCK), Tally())
+
+
+def _compare(
+    estimate: Spectra,
+    truth: Spectra,
+    mask: ArrayLike | None,
+    std: ArrayLike | None = None,
+    level: float = 0.9,
+) -> Tally:
+    guess, actual, keep = _aligned(estimate, truth, mask)
+    spread = None if std is None else _values(std, "std")
+    if spread is not None and spread.shape != guess.shape:
+        raise InputError(f"std is shaped {spread.shape}. Shape it as the estimate, {guess.shape}.")
+    sums = tally(guess, actual, std=spread, mask=keep, level=level)
+    if not sums.values:
+        raise _nothing_to_score()
+    return sums
+
+
+def _nothing_to_score() -> InputError:
+    return InputError("There is nothing to score: every pixel is masked or NaN. Widen the mask.")
+
+
+def _aligned(
+    estimate: Spectra, truth: Spectra, mask: ArrayLike | None
+) -> tuple[Array, Array, Mask | None]:
+    grids = [cube.wavelengths for cube in (estimate, truth) if isinstance(cube, Cube)]
+    if len(grids) == 2 and not same_grid(*grids):
+        raise InputError(
+            f"The estimate has {len(grids[0])} bands over {describe_grid(grids[0])} and the truth "
+            f"{len(grids[1])} over {describe_grid(grids[1])}. bandlift.score aligns them."
+        )
+    guess, actual = _values(estimate, "estimate"), _values(truth, "truth")
+    if guess.shape != actual.shape:
+        raise InputError(
+            f"The estimate is shaped {guess.shape} and the truth {actual.shape}. "
+            "Give both the same shape, with the bands last."
+        )
+    return guess, actual, None if mask is None else as_mask(mask, actual.shape[:-1], "The mask")
+
+
+def as_mask(mask: ArrayLike, shape: tuple[int, ...], name: str) -> Mask:
+    """Return where a mask of this shape is neither zero nor NaN."""
+    values = np.asarray(mask)
+    if values.shape != shape:
+        raise InputError(
+            f"{name} is shaped {values.shape}. Give one value for each pixel, {shape}."
+        )
+    return values if values.dtype == bool else np.asarray(np.nan_to_num(values) != 0)
+
+
+def _values(spectra: Spectra, role: str) -> Array:
+    if isinstance(spectra, np.ma.MaskedArray):
+        return np.asarray(np.ma.filled(spectra.astype(np.float64), np.nan))
+    values = spectra.data if isinstance(spectra, Cube) else np.atleast_1d(spectra)
+    if values.dtype.kind not in "fiu" or not values.size:
+        raise InputError(
+            f"The {role} must be a cube or an array of numbers. For files, use bandlift.score."
+        )
+    return values

@@ -1,0 +1,1 @@
+"""The two papers' experiments, run from start to report."""

@@ -1,0 +1,257 @@
+"""Every metric for one cube, read strip by strip."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike as OsPath
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Floats, Mask, PathLike, Progress, no_progress
+from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.evaluation._metrics import as_mask, colour_tally, has_colour
+from bandlift.evaluation._tally import Tally, check_peak, tally
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+
+Source: TypeAlias = Cube | PathLike
+
+_STRIP_VALUES = 2**22
+# Highlights take reflectance past 1, but data that passes this is in counts or physical units.
+_BRIGHTEST_REFLECTANCE = 10.0
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How tables show a metric: its heading, and its format for `format`."""
+
+    label: str
+    style: str
+
+
+METRICS = {
+    "rmse": Metric("RMSE", "#.3g"),
+    "rmse_255": Metric("RMSE (0-255)", ".2f"),
+    "relative_rmse": Metric("Relative RMSE", ".4f"),
+    "mrae": Metric("MRAE", ".4f"),
+    "psnr": Metric("PSNR (dB)", ".2f"),
+    "sam": Metric("SAM (degrees)", ".2f"),
+    "ciede2000": Metric("CIEDE2000", ".2f"),
+    "coverage": Metric("Inside 90% intervals", ".1%"),
+}
+
+
+def format_metric(name: str, value: float | None) -> str:
+    """Return a metric as tables show it."""
+    return "-" if value is None else format(value, METRICS[name].style).removesuffix(".")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The sums for one pair of cubes, and what was done to compare them."""
+
+    sums: Tally
+    wavelengths: Floats
+    has_std: bool
+    notes: tuple[str, ...]
+
+
+def score(
+    estimate: Source,
+    truth: Source,
+    mask: ArrayLike | PathLike | None = None,
+    *,
+    peak: float | None = None,
+    illuminant: str | Illuminant = "D65",
+    wavelengths: ArrayLike | None = None,
+    progress: Progress = no_progress,
+) -> dict[str, Any]:
+    """Score an estimate against the truth. Files are read in strips, so may exceed memory.
+
+    Differing grids are compared on the coarser one, within the range that both cover. Values that
+    are NaN in either cube are left out. The result's ``notes`` say when either happened.
+
+    Args:
+        estimate: A cube, or a file in any format that `read_cube` opens.
+        truth: The same, with the same rows and columns.
+        mask: (rows, columns), or a grey picture. Pixels where it is zero are not scored.
+        peak: The data's full scale. By default it is 1, or the largest true value for counts.
+        illuminant: The lamp under which colours are compared.
+        wavelengths: In nm, for a file that records none.
+        progress: Called after each strip.
+
+    Returns:
+        ``rmse`` in the data's units and ``rmse_255`` with the peak at 255; ``relative_rmse``,
+        ``mrae``, ``psnr``, ``sam``, ``ciede2000`` and ``coverage`` as their functions define
+        them, or None where they do not apply; the ``peak``, ``pixels`` and ``wavelengths`` used;
+        ``missing``, the share of true values that have no estimate; and ``notes``.
+    """
+    return summarise(compare(estimate, truth, mask, peak, illuminant, wavelengths, progress), peak)
+
+
+def compare(
+    estimate: Source,
+    truth: Source,
+    mask: ArrayLike | PathLike | None,
+    peak: float | None,
+    illuminant: str | Illuminant,
+    wavelengths: ArrayLike | None,
+    progress: Progress = no_progress,
+) -> Comparison:
+    """Sum the errors of one pair of cubes. The arguments are those of `score`."""
+    white = 1.0 if peak is None else peak
+    check_peak(white)
+    lamp = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
+    names = (_name(estimate, "the estimate"), _name(truth, "the truth"))
+    with _opened(estimate, wavelengths) as guess, _opened(truth, wavelengths) as actual:
+        rows, columns, _ = actual.shape
+        if guess.shape[:2] != (rows, columns):
+            raise InputError(
+                f"The sizes differ: {names[0]} is {guess.shape[1]} x {guess.shape[0]} pixels and "
+                f"{names[1]} is {columns} x {rows}. Crop or turn one to match the other."
+            )
+        keep = _read_mask(mask, (rows, columns))
+        grid = _common_grid(guess.wavelengths, actual.wavelengths, names)
+        quantities = [cube.metadata.get("quantity") for cube in (guess, actual)]
+        coloured = has_colour(grid) and "radiance" not in quantities
+        height = max(1, _STRIP_VALUES // (columns * max(guess.shape[2], actual.shape[2])))
+        sums, has_std = Tally(), False
+        for start in range(0, rows, height):
+            span = slice(start, start + height)
+            first, second = (on_grid(_blanked(cube.window(span)), grid) for cube in (guess, actual))
+            kept = None if keep is None else keep[span]
+            sums += tally(first.data, second.data, std=first.std, mask=kept)
+            if coloured:
+                sums += colour_tally(first.data / white, second.data / white, grid, lamp, kept)
+            has_std = first.std is not None
+            progress(min(start + height, rows), rows)
+        return Comparison(sums, grid, has_std, tuple(_remarks(guess, actual, grid)))
+
+
+def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
+    """Return the result of `score` for these sums."""
+    sums, notes = comparison.sums, list(comparison.notes)
+    if not sums.values:
+        raise InputError(
+            "There is nothing to score: every pixel is masked, or NaN in the estimate or the "
+            "truth. Check the mask and both cubes."
+        )
+    in_counts = peak is None and sums.largest_truth > _BRIGHTEST_REFLECTANCE
+    if in_counts:
+        peak = sums.largest_truth
+        notes.append(f"The truth is not in 0-1, so its largest value, {peak:g}, is the peak.")
+    peak = peak or 1.0
+    missing = sums.missing_values / (sums.values + sums.missing_values)
+    if missing:
+        notes.append(
+            f"The estimate is NaN or infinite at {sums.missing_values:,.0f} values that the truth "
+            f"has ({100 * missing:.2g}%). They are left out."
+        )
+    if sums.squared_truth:
+        gain = math.sqrt(sums.squared_estimate / sums.squared_truth)
+        if not 0.5 < gain < 2:
+            notes.append(
+                f"The estimate is {gain:.3g} times as bright as the truth. If their units or "
+                "exposures differ, only SAM is meaningful."
+            )
+    metrics = {
+        "rmse": sums.rmse(),
+        "rmse_255": 255 * sums.rmse() / peak,
+        "relative_rmse": sums.relative_rmse(),
+        "mrae": sums.mrae(),
+        "psnr": sums.psnr(peak),
+        "sam": sums.sam(),
+        "ciede2000": math.nan if in_counts else sums.ciede2000(),
+        "coverage": sums.coverage() if comparison.has_std else math.nan,
+    }
+    return {name: None if math.isnan(value) else value for name, value in metrics.items()} | {
+        "peak": peak,
+        "pixels": int(sums.pixels),
+        "missing": missing,
+        "wavelengths": comparison.wavelengths.tolist(),
+        "notes": notes,
+    }
+
+
+def on_grid(cube: Cube, grid: Floats) -> Cube:
+    """Return a cube's own bands at these wavelengths if it has them all, and else resample it."""
+    if same_grid(cube.wavelengths, grid):
+        return cube
+    nearest = np.abs(cube.wavelengths - grid[:, None]).argmin(axis=1)
+    if not same_grid(cube.wavelengths[nearest], grid):
+        return cube.resampled(grid)
+    std = None if cube.std is None else cube.std.take(nearest, axis=-1)
+    return Cube(cube.data.take(nearest, axis=-1), grid, std, cube.flags, cube.metadata)
+
+
+def _blanked(cube: Cube) -> Cube:
+    """Return a cube with NaN in the bands that its header lists as bad."""
+    bad = np.isin(cube.wavelengths, cube.metadata.get("bad_bands") or [])
+    if not bad.any():
+        return cube
+    return Cube(np.where(bad, np.nan, cube.data), cube.wavelengths, cube.std)
+
+
+def _common_grid(estimate: Floats, truth: Floats, names: tuple[str, str]) -> Floats:
+    low, high = max(estimate[0], truth[0]) - TOLERANCE, min(estimate[-1], truth[-1]) + TOLERANCE
+    grids = [grid[(grid > low) & (grid < high)] for grid in (truth, estimate)]
+    coarser: Floats = min(grids, key=lambda grid: len(grid) or math.inf)
+    if not len(coarser):
+        raise InputError(
+            f"No wavelengths are shared: {names[0]} covers {describe_grid(estimate)} and "
+            f"{names[1]} {describe_grid(truth)}. Check that they show the same bands, in nm."
+        )
+    return coarser
+
+
+def _remarks(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
+    if not same_grid(estimate.wavelengths, truth.wavelengths):
+        yield (
+            f"The grids differ. Both are compared on {len(grid)} bands over {describe_grid(grid)}: "
+            "the coarser grid, within the range that both cover."
+        )
+    if any(cube.metadata.get("bad_bands") for cube in (estimate, truth)):
+        yield "Bands that a header lists as bad are left out."
+    first, second = (cube.metadata.get("quantity") for cube in (estimate, truth))
+    if {str(first), str(second)} == {"radiance", "reflectance"}:
+        yield f"The estimate is {first} and the truth is {second}, so the lamp counts as error."
+    if estimate.metadata.get("scale") == "relative":
+        yield "The estimate had no white reference, so a wrong exposure counts as error."
+
+
+def _name(source: Source, role: str) -> str:
+    return role if isinstance(source, Cube) else str(source)
+
+
+@contextmanager
+def _opened(source: Source, wavelengths: ArrayLike | None) -> Iterator[Any]:
+    """Yield a `Cube` or a `CubeReader`: both have a shape, wavelengths, metadata and windows."""
+    if isinstance(source, Cube):
+        yield source
+        return
+    if not isinstance(source, str | OsPath):
+        raise InputError("score takes cubes or paths. Wrap an array: Cube(data, wavelengths).")
+    from bandlift.formats.cubes import open_cube
+    from bandlift.formats.cubes._bands import NoWavelengths
+
+    try:
+        reader = open_cube(source)
+    except NoWavelengths:
+        reader = open_cube(source, wavelengths)
+    with reader:
+        yield reader
+
+
+def _read_mask(mask: ArrayLike | PathLike | None, shape: tuple[int, int]) -> Mask | None:
+    if mask is None:
+        return None
+    if not isinstance(mask, str | OsPath):
+        return as_mask(mask, shape, "The mask")
+    from bandlift.formats._pictures import read_counts
+
+    return as_mask(read_counts(Path(mask)), shape, f"The mask {mask}")

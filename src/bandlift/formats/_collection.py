@@ -1,0 +1,141 @@
+"""Finding the photos in files, folders and lists."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from bandlift._aliases import PathLike
+from bandlift.errors import InputError
+from bandlift.formats._opening import file_text, first_bytes
+from bandlift.formats._photos import is_photo
+from bandlift.formats.cubes import open_cube
+
+_MAY_BE_CUBES = (".tif", ".tiff", ".exr", ".npy")
+_SYSTEM_FOLDERS = ("@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information")
+
+
+@dataclass
+class Collection:
+    """What a search found. Paths are strings, as a million `Path` objects take a gigabyte.
+
+    Attributes:
+        photos: For each photo's absolute path, the subfolder that its output goes in.
+        passed_over: How many files and folders were not photos.
+        unreadable: Why each folder that could not be listed could not.
+    """
+
+    photos: dict[str, str] = field(default_factory=dict)
+    passed_over: int = 0
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+    def holds(self, path: Path) -> bool:
+        """Whether a file is one of the photos, under any name."""
+        return _identity(path) in self._identities
+
+    @cached_property
+    def _identities(self) -> set[tuple[int, int] | None]:
+        return set(map(_identity, self.photos)) - {None}
+
+
+def find_photos(sources: Iterable[PathLike], output: PathLike) -> Collection:
+    """Return the photos among some files, and in some folders and their subfolders.
+
+    Cubes, hidden files and the output folder are passed over, unless that folder is the only
+    source. A photo that is named but missing is kept, so that it fails by name.
+    """
+    found, given = Collection(), [os.fspath(source) for source in sources]
+    folders = {name: Path(name).resolve() for name in given if Path(name).is_dir()}
+    seen = {_identity(output)} if len(given) > 1 else set()
+    wanted = {folder for folder in folders.values() if _identity(folder) not in seen}
+    for name in given:
+        if name in folders:
+            place = folders[name].name if len(wanted) > 1 else ""
+            _search(str(folders[name]), place, found, seen, output)
+        elif os.path.lexists(name) and not _is_wanted(name):
+            found.passed_over += 1
+        else:
+            path = Path(name)
+            found.photos.setdefault(str(path.parent.resolve() / path.name), "")
+    return found
+
+
+def _search(
+    folder: str, place: str, found: Collection, seen: set[tuple[int, int] | None], output: PathLike
+) -> None:
+    if (identity := _identity(folder)) in seen:  # a link has led back, or to the output
+        return
+    seen.update((identity, _identity(output)))
+    try:
+        with os.scandir(folder) as entries:
+            names = sorted((_is_folder(entry), entry.name) for entry in entries)
+    except OSError as error:
+        found.unreadable[folder] = f"Cannot list {folder}: {error.strerror}. Check the folder."
+        return
+    for is_folder, name in names:
+        path = os.path.join(folder, name)  # noqa: PTH118
+        if name.startswith(".bandlift-"):
+            continue
+        if name.startswith(".") or name in _SYSTEM_FOLDERS or name.lower().endswith(".zarr"):
+            found.passed_over += 1
+        elif is_folder:
+            _search(path, f"{place}/{name}".lstrip("/"), found, seen, output)
+        elif _is_wanted(path):
+            found.photos.setdefault(path, place)
+        else:
+            found.passed_over += 1
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Unlike `entry.is_dir`, take a link that leads nowhere for a file, which then fails alone."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+def _is_wanted(name: str) -> bool:
+    if not name.lower().endswith(_MAY_BE_CUBES):
+        return is_photo(name)
+    path = Path(name)
+    owner, _, layer = path.stem.rpartition(".")
+    is_companion = layer in ("std", "flags") and _has_bands(path.with_name(owner + path.suffix))
+    return not is_companion and not _has_bands(path)
+
+
+def _has_bands(path: Path) -> bool:
+    """Whether a file records wavelengths. A bare stack of channels is taken for a photo."""
+    try:
+        with open_cube(path):
+            return True
+    except InputError:
+        return False
+
+
+def _identity(path: PathLike) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def read_photo_list(path: PathLike) -> Iterator[str]:
+    """Yield the paths in a text file, one to a line, with or without quotes.
+
+    A relative path starts from the list's own folder or from the current one, whichever has it.
+    """
+    first_bytes(path := Path(path))
+    if "\0" in (text := file_text(path)):
+        raise InputError(f"{path} is not a list. Give a text file of one path a line.")
+    for line in text.replace("\r", "\n").split("\n"):
+        if not (name := line.strip().strip('"')):
+            continue
+        if os.path.isabs(name):  # noqa: PTH117
+            yield name
+            continue
+        beside, here = (_identity(option) for option in (path.parent / name, name))
+        if beside and here and beside != here:
+            raise InputError(
+                f"{name}, in {path}, could be the file beside that list or the one in the current "
+                "folder. List full paths, or run from the list's folder."
+            )
+        yield name if here else str(path.parent / name)

@@ -1,0 +1,48 @@
+"""Lamps by name, by colour temperature or from a table."""
+
+from numbers import Real
+from pathlib import Path
+from typing import TypeAlias
+
+from bandlift._aliases import PathLike
+from bandlift.errors import InputError
+from bandlift.formats._opening import looks_like_file
+from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
+
+IlluminantSource: TypeAlias = PathLike | float | Illuminant
+
+
+def load_illuminant(source: IlluminantSource) -> Illuminant:
+    """Return a lamp.
+
+    Args:
+        source: A CIE name such as ``"D65"``, ``"A"``, ``"FL2"`` or ``"LED-B3"``; a colour
+            temperature such as ``2900`` or ``"2900K"``; or a CSV, TXT, XLSX, MAT or JSON file of
+            power against wavelength.
+    """
+    if isinstance(source, Illuminant):
+        return source
+    if isinstance(source, Real | float | int):
+        return standard_illuminant(f"{source:g}K")
+    text = str(source)
+    if (isinstance(source, str) and is_standard_name(text)) or not looks_like_file(text):
+        return standard_illuminant(text)
+    return _read_lamp(Path(source))
+
+
+def _read_lamp(path: Path) -> Illuminant:
+    from bandlift.formats._tables import read_table
+
+    table = read_table(path)
+    if len(table.values) > 1:
+        names = ", ".join(label for label in table.labels[:8] if label)
+        raise InputError(
+            f"{path} has {len(table.values)} curves{f' ({names})' if names else ''}, and a lamp "
+            "has one. Keep only the wavelengths and the lamp's power."
+        )
+    power = table.complete_values(str(path))[0]
+    if power.max() <= 0 or power.min() < -0.2 * power.max():
+        raise InputError(
+            f"{path} has no power, or power far below zero. Give linear values, not logarithms."
+        )
+    return Illuminant(table.wavelengths, power, path.name)

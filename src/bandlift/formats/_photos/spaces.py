@@ -1,0 +1,126 @@
+"""RGB colour spaces: a curve for each channel, and a matrix to linear sRGB."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from bandlift._aliases import Floats
+from bandlift.errors import InputError
+from bandlift.sensors._colorimetry import XYZ_TO_SRGB, adaptation, decode_srgb
+
+Curve: TypeAlias = Callable[[Floats], Floats]
+"""From encoded values, 0-1, to linear ones."""
+
+D65 = (0.3127, 0.3290)
+# The x and y of red, green, blue and white, under their numbers in ITU-T H.273.
+_PRIMARIES = {
+    1: (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, *D65),
+    5: (0.64, 0.33, 0.29, 0.60, 0.15, 0.06, *D65),
+    6: (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65),
+    9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046, *D65),
+    11: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06, 0.314, 0.351),
+    12: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06, *D65),
+}
+
+
+@dataclass(frozen=True)
+class ColourSpace:
+    """What a file's numbers mean.
+
+    Attributes:
+        curves: One for all channels, or one for each.
+        to_srgb: (3, 3) from its linear channels to linear sRGB, or None if it names no primaries.
+    """
+
+    curves: tuple[Curve, ...]
+    to_srgb: Floats | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its numbers are proportional to light."""
+        return all(same_curve(curve, linear) for curve in self.curves)
+
+
+def linear(values: Floats) -> Floats:
+    """The curve of data that are linear already."""
+    return values
+
+
+def power_curve(gamma: float) -> Curve:
+    """Return the curve ``value ** gamma``."""
+    return lambda values: np.maximum(values, 0) ** gamma
+
+
+def same_curve(first: Curve, second: Curve) -> bool:
+    """Whether two curves differ by no more than a profile's rounding."""
+    ramp = np.linspace(0, 1, 33)
+    return bool(np.abs(first(ramp) - second(ramp)).max() < 2e-4)
+
+
+def _to_xyz(chromaticities: Sequence[float]) -> Floats:
+    x, y = np.reshape(chromaticities, (4, 2)).T
+    xyz = np.array([x, y, 1 - x - y])
+    return np.asarray(xyz[:, :3] * np.linalg.solve(xyz[:, :3], xyz[:, 3] / y[3]))
+
+
+def matrix_from_colourants(to_xyz: Floats) -> Floats:
+    """Return the matrix to linear sRGB of channels with these XYZ columns. White stays white."""
+    matrix = XYZ_TO_SRGB @ adaptation(to_xyz.sum(axis=1)) @ to_xyz
+    # The many sRGB profiles differ in their rounding, and all mean the same.
+    return np.eye(3) if np.abs(matrix - np.eye(3)).max() < 2e-3 else matrix
+
+
+def matrix_from_chromaticities(chromaticities: Sequence[float]) -> Floats:
+    """Return the matrix to linear sRGB from the x and y of red, green, blue and white."""
+    return matrix_from_colourants(_to_xyz(chromaticities))
+
+
+def _bt709(values: Floats) -> Floats:
+    return np.where(values < 0.081, values / 4.5, (np.abs(values + 0.099) / 1.099) ** (1 / 0.45))
+
+
+def _pq(values: Floats) -> Floats:
+    """SMPTE ST 2084, with white at the 203 cd/m² of ITU-R BT.2408."""
+    root = values.clip(0, 1) ** (32 / 2523)
+    light = (np.maximum(root - 107 / 128, 0) / (2413 / 128 - 299 / 16 * root)) ** (8192 / 1305)
+    return np.asarray(light * 10_000 / 203)
+
+
+def _hlg(values: Floats) -> Floats:
+    """The scene light of hybrid log-gamma, with white at the 75% signal of ITU-R BT.2408."""
+    high = (np.exp((values - 0.55991073) / 0.17883277) + 0.28466892) / 12
+    return np.asarray(np.where(values <= 0.5, values**2 / 3, high) / 0.26496256)
+
+
+_TRANSFERS: dict[int, Curve] = {
+    **dict.fromkeys((1, 6, 14, 15), _bt709),
+    4: power_curve(2.2),
+    5: power_curve(2.8),
+    8: linear,
+    13: decode_srgb,
+    16: _pq,
+    18: _hlg,
+}
+_UNSPECIFIED = 2
+
+
+def from_code_points(primaries: int, transfer: int, name: str) -> ColourSpace:
+    """Return the space that ITU-T H.273 numbers so, as PNG's cICP and HEIF's nclx do."""
+    primaries = 1 if primaries == _UNSPECIFIED else primaries
+    transfer = 13 if transfer == _UNSPECIFIED else transfer
+    if primaries not in _PRIMARIES or transfer not in _TRANSFERS:
+        raise InputError(
+            f"{name} is in a colour space that bandlift does not know (primaries {primaries}, "
+            f"transfer {transfer}). Export it in sRGB, Display P3 or with an ICC profile."
+        )
+    return ColourSpace((_TRANSFERS[transfer],), matrix_from_chromaticities(_PRIMARIES[primaries]))
+
+
+SRGB = ColourSpace((decode_srgb,), np.eye(3))
+LINEAR = ColourSpace((linear,))
+ADOBE_RGB = ColourSpace(
+    (power_curve(563 / 256),),
+    matrix_from_chromaticities((0.64, 0.33, 0.21, 0.71, 0.15, 0.06, *D65)),
+)

@@ -1,0 +1,125 @@
+"""Curves against wavelength, and how to tell which numbers are the wavelengths."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from bandlift._aliases import Floats
+from bandlift._limits import MAX_BANDS
+from bandlift._wavelengths import sorted_grid
+from bandlift.errors import InputError
+
+_WAVELENGTH_NAME = re.compile(
+    r"wave ?_?len|lambda|wellenl|longueur|longitud de|lunghezza|golflengte|nanomet|micromet|micron"
+    r"|λ|波長|波长|(?<![a-z])(?:waves?|wls?|wvl?|wav|bands)(?![a-z])|^\W*(?:nm|[uµμ]m)\W*$",
+    re.IGNORECASE,
+)
+_ANGSTROMS = re.compile(r"[aå]ngstr|[(\[ ]å|[(\[]a[)\]]", re.IGNORECASE)
+_OTHER_AXIS = re.compile(r"wave ?_?number|cm\W{0,2}[-⁻]|1/cm|(?-i:\beV\b)", re.IGNORECASE)
+_NOT_A_LENGTH = re.compile(rf"{_OTHER_AXIS.pattern}|pixel|\bpx\b|hz\b", re.IGNORECASE)
+_SPREAD = re.compile(
+    r"(?<![a-z])(?:(?:std?|standard)[\W_]{0,2}(?:dev(?:iation)?|err(?:or)?)|std?|sd|sem|sigma"
+    r"|err(?:or)?|uncertainty)(?![a-z])",
+    re.IGNORECASE,
+)
+_TOTALS = ("total", "totals", "sum")
+# What instruments and the USGS library write for a missing value. The last stands for any lower.
+_NO_DATA = (-999, -9999, -32768, -1e30)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Curves as a file gives them.
+
+    Attributes:
+        wavelengths: Ascending, in nm.
+        values: (curves, wavelengths), NaN where a cell is empty.
+        labels: Each curve's name, or ``""``.
+        caption: The titles, headings and comments, which may state a quantity or a unit.
+        own_ranges: Whether each curve came with its own wavelengths, and is NaN beyond them.
+        unfilled: The names that the file has beside its curves' with no numbers for them.
+    """
+
+    wavelengths: Floats
+    values: Floats
+    labels: tuple[str, ...]
+    caption: str = ""
+    own_ranges: bool = False
+    unfilled: tuple[str, ...] = ()
+
+    def complete_values(self, name: str) -> Floats:
+        """Return the values, zero beyond a curve's own range, or refuse a gap by its place."""
+        if self.own_ranges:
+            return np.nan_to_num(self.values)
+        for curve, band in np.argwhere(~np.isfinite(self.values))[:1]:
+            raise InputError(
+                f"{name} has no value at {self.wavelengths[band]:g} nm for curve "
+                f"{self.labels[curve] or curve + 1}. Fill the gap, with 0 if there is no response."
+            )
+        return self.values
+
+
+def make_table(
+    name: str, wavelengths: Floats, values: Floats, labels: list[str], caption: str = ""
+) -> Table:
+    """Return a `Table` in ascending order, of curves alone, without empty or repeated rows."""
+    values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
+    if curves := _curves_among(wavelengths, values, labels):
+        values, labels = values[curves], [labels[index] for index in curves]
+    kept = ~np.isnan(values).all(axis=0)
+    if np.count_nonzero(kept) < 2:
+        raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
+    grid, values = wavelengths[kept], values[:, kept]
+    order = np.argsort(grid, kind="stable")
+    grid, values = grid[order], values[:, order]
+    new = np.r_[True, (np.diff(grid) > 0) | (values[:, 1:] != values[:, :-1]).any(axis=0)]
+    if new.sum() > MAX_BANDS:
+        raise InputError(
+            f"{name} has {new.sum():,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
+        )
+    return Table(sorted_grid(grid[new], name)[0], values[:, new], tuple(labels), caption)
+
+
+def _curves_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:
+    """Pass over a final total, error bars, and the wavelengths given again in any unit."""
+    peaks = np.fmax.reduce(values, axis=1)
+    names = [re.sub(r"[\W_]|mean|average", "", _SPREAD.sub("", name).lower()) for name in labels]
+
+    def is_spread(index: int) -> bool:
+        # "Std" may also be a standard's own spectrum, so it must be small beside its subject.
+        subjects = peaks[[names[index] in ("", name) for name in names]]
+        return bool(peaks[index] < np.fmax.reduce(subjects) / 2)
+
+    def is_curve(index: int, label: str) -> bool:
+        is_total = 1 < index == len(labels) - 1 and label.lower().strip(" :") in _TOTALS
+        is_axis = _OTHER_AXIS.search(label) or np.array_equal(values[index], wavelengths)
+        return not (is_total or is_axis or (_SPREAD.search(label) and is_spread(index)))
+
+    return [index for index, label in enumerate(labels) if is_curve(index, label)]
+
+
+def names_wavelength(heading: str) -> bool:
+    """Whether a heading or a variable's name says that it holds wavelengths."""
+    return bool(_WAVELENGTH_NAME.search(heading)) and not _NOT_A_LENGTH.search(heading)
+
+
+def counts_rows(numbers: Floats) -> bool:
+    """Whether these numbers are just 0, 1, 2... or 1, 2, 3..."""
+    return len(numbers) > 2 and numbers[0] in (0, 1) and bool(np.all(np.diff(numbers) == 1))
+
+
+def is_even(numbers: Floats) -> bool:
+    """Whether the distinct numbers are spaced about equally."""
+    steps = np.diff(np.unique(numbers))
+    return len(steps) > 1 and bool(steps.max() < 1.5 * steps.min())
+
+
+def in_nanometres(numbers: Floats, heading: str = "") -> Floats | None:
+    """Return numbers as nm if they can be wavelengths of light in nm, µm, m or stated Å."""
+    if len(numbers) < 2 or counts_rows(numbers) or _NOT_A_LENGTH.search(heading):
+        return None
+    for factor in (0.1,) if _ANGSTROMS.search(heading) else (1, 1e3, 1e9):
+        if numbers.min() >= 100 / factor and numbers.max() <= 30_000 / factor:
+            return np.round(numbers * factor, 6)
+    return None

@@ -1,0 +1,52 @@
+"""Copying a cube to another format, smaller if asked, a strip at a time."""
+
+from collections.abc import Iterator
+
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats.cubes._reader import open_cube
+from bandlift.formats.cubes._writer import check_output, write_strips
+from bandlift.reduction import Reduction
+
+
+def convert_cube(
+    source: PathLike,
+    output: PathLike,
+    *,
+    wavelengths: ArrayLike | None = None,
+    variable: str | None = None,
+    relabel: bool = False,
+    reduction: Reduction | None = None,
+    storage: str = "float32",
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> None:
+    """Read as `read_cube` does, and write as `write_cube` does. The source is never replaced."""
+    reduction = reduction or Reduction()
+    with open_cube(source, wavelengths, variable=variable, relabel=relabel) as reader:
+        check_output(output, overwrite=overwrite, storage=storage, inputs=reader.files)
+        try:
+            rows, _ = reduction.area(reader.shape)
+            Reduction(bands=reduction.bands, resample=reduction.resample).apply(
+                Cube([[reader.wavelengths]], reader.wavelengths, metadata=reader.metadata)
+            )
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
+
+        def strips() -> Iterator[Cube]:
+            done = 0
+            for strip in reader.strips(rows):
+                progress(done, rows.stop - rows.start)
+                done += strip.shape[0]
+                yield strip
+
+        write_strips(
+            reduction.stream(strips(), reader.shape, rows.start),
+            output,
+            rows=reduction.output_rows(reader.shape),
+            overwrite=overwrite,
+            storage=storage,
+        )

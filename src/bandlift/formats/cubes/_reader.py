@@ -1,0 +1,235 @@
+"""Opening a cube of any format, and reading any part of it as physical values."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, PathLike
+from bandlift._limits import check_size
+from bandlift._wavelengths import describe_grid, sorted_grid
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats.cubes._bands import Bands, resolve_bands
+from bandlift.formats.cubes._envi_pair import has_header
+from bandlift.formats.cubes._stored import (
+    EVERYTHING,
+    Layer,
+    NotACube,
+    Request,
+    Stored,
+    check_memory,
+)
+from bandlift.formats.cubes._table import ENVI, TIFF, format_to_read
+
+
+class CubeReader:
+    """An open cube file. Index it like `Cube.data`, or take a `window`. Safe from any thread.
+
+    Attributes:
+        name: What messages call it.
+        files: What it reads, for `check_output` to protect.
+        shape: (rows, columns, bands).
+        dtype: The type of the values that it returns.
+        wavelengths: The centre of each band, in nm and ascending.
+        metadata: As `Cube.metadata`.
+        has_std: Whether the file holds `Cube.std`.
+        has_flags: Whether it holds `Cube.flags`.
+    """
+
+    def __init__(self, name: str, stored: Stored, bands: Bands, resources: ExitStack) -> None:
+        self._layers = {key: layer.buffered().physical() for key, layer in stored.layers.items()}
+        self._order = bands.order
+        self._resources = resources.pop_all()
+        self.name = name
+        self.files = list(dict.fromkeys([Path(name), *stored.files]))
+        self.shape = (*stored.data.shape[:2], len(bands.order))
+        self.dtype = _returned_type(self._layers["data"])
+        self.wavelengths = bands.wavelengths
+        self.metadata = bands.metadata
+        self.has_std = "std" in stored.layers
+        self.has_flags = "flags" in stored.layers
+
+    def __getitem__(self, index: Any) -> Array:
+        """Return values. Each axis takes an integer, a slice or a list, independently."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        gap = next((at for at, part in enumerate(parts) if part is Ellipsis), len(parts))
+        del parts[gap : gap + 1]
+        if len(parts) > 3:
+            raise IndexError("A cube has three axes: rows, columns and bands.")
+        parts[gap:gap] = [EVERYTHING] * (3 - len(parts))
+        picks = [np.arange(size)[part] for size, part in zip(self.shape, parts, strict=True)]
+        rows, columns, bands = (np.ravel(pick) for pick in picks)
+        values = self._gather("data", rows, columns, self._order[bands])
+        result: Array = values.reshape([size for pick in picks for size in np.shape(pick)])[()]
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[...], dtype=dtype)
+
+    def window(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> Cube:
+        """Return a rectangle of the cube, with its `std` and `flags`."""
+        area = np.arange(*rows.indices(self.shape[0])), np.arange(*columns.indices(self.shape[1]))
+        data = self._gather("data", *area, self._order)
+        std = self._gather("std", *area, self._order) if self.has_std else None
+        flags = self._gather("flags", *area, np.arange(1))[..., 0] if self.has_flags else None
+        return Cube(data, self.wavelengths, std, flags, self.metadata)
+
+    def strips(self, rows: slice = EVERYTHING, columns: slice = EVERYTHING) -> Iterator[Cube]:
+        """Yield a rectangle from top to bottom, in strips that suit the file and memory."""
+        first, stop, _ = rows.indices(self.shape[0])
+        for span in self._layer("data").spans():
+            if span.stop > first and span.start < stop:
+                yield self.window(slice(max(span.start, first), min(span.stop, stop)), columns)
+
+    def _layer(self, key: str) -> Layer:
+        if not self._layers:
+            raise ValueError(f"{self.name} has been closed.")
+        return self._layers[key]
+
+    def _gather(self, key: str, rows: Array, columns: Array, bands: Array) -> Array:
+        layer = self._layer(key)
+        with reading(self.name):
+            dtype = _returned_type(layer)
+            check_memory(len(rows) * len(columns) * len(bands) * dtype.itemsize)
+            values = np.empty((len(rows), len(columns), len(bands)), dtype)
+            if not values.size:
+                return values
+            left, right = int(columns.min()), int(columns.max()) + 1
+            across, deep = _as_slice(columns - left), _as_slice(bands)
+            strips = rows // layer.strip_rows
+            for strip in range(strips.min(), strips.max() + 1):
+                if (places := np.flatnonzero(strips == strip)).size:
+                    top, bottom = int(rows[places].min()), int(rows[places].max()) + 1
+                    block = layer.read(slice(top, bottom), slice(left, right))
+                    block = block[_as_slice(rows[places] - top)]
+                    values[_as_slice(places)] = block[:, across][..., deep]
+        return values
+
+    def close(self) -> None:
+        """Release the file."""
+        self._layers = {}
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        rows, columns, bands = self.shape
+        grid = describe_grid(self.wavelengths)
+        return f"<CubeReader {self.name!r}, {columns}x{rows}, {bands} bands, {grid}>"
+
+
+def open_cube(
+    path: PathLike,
+    wavelengths: ArrayLike | None = None,
+    *,
+    variable: str | None = None,
+    relabel: bool = False,
+) -> CubeReader:
+    """Open a cube without reading it. The arguments are those of `read_cube`.
+
+    ENVI, Zarr, NPY and MATLAB 7.3 are read a part at a time, so they may be larger than memory.
+    Other formats are loaded whole when first indexed.
+    """
+    if relabel and wavelengths is None:
+        raise InputError(f"To relabel {path}, give its right wavelengths with --wavelengths.")
+    count = None if wavelengths is None else len(sorted_grid(wavelengths, str(path))[0])
+    with ExitStack() as resources:
+        stored = load_stored(Path(path), Request(resources, variable, count))
+        bands = resolve_bands(stored, wavelengths, str(path), relabel=relabel)
+        return CubeReader(str(path), stored, bands, resources)
+
+
+def read_cube(
+    path: PathLike,
+    wavelengths: ArrayLike | None = None,
+    *,
+    variable: str | None = None,
+    relabel: bool = False,
+) -> Cube:
+    """Read a cube, with its scale factors applied, no-data as NaN, and counts as they are.
+
+    Args:
+        path: A file, either of an ENVI pair, a Zarr store or a folder of band images.
+        wavelengths: In nm and in the file's order, for a cube that records none.
+        variable: Which array to read, in a MATLAB, NPZ or Zarr file that has several.
+        relabel: Whether `wavelengths` replace the file's own, to correct them.
+    """
+    with open_cube(path, wavelengths, variable=variable, relabel=relabel) as reader:
+        return reader.window()
+
+
+def is_cube(path: PathLike) -> bool:
+    """Whether a path holds a cube rather than a photo, table or model, judging by its header."""
+    path = Path(path)
+    try:
+        if not path.is_dir() and not (path.is_file() and path.stat().st_size):
+            return False
+        with ExitStack() as resources:
+            return load_stored(path, Request(resources)).is_evident
+    except (NotACube, OSError):
+        return False
+    except InputError as error:
+        # Our own refusals are of cubes. A library's complaint could be about a photo.
+        return error.__cause__ is None or not format_to_read(path).is_shared
+
+
+def load_stored(path: Path, request: Request) -> Stored:
+    """Open a file with its format's module, and check what its header claims."""
+    with reading(str(path)):
+        if not path.is_dir():
+            if path.exists() and not path.is_file():
+                raise NotACube(f"{path} is a device or a pipe. Save the cube to a file first.")
+            first_bytes(path)
+        kind = format_to_read(path)
+        stored: Stored = (ENVI if kind is TIFF and has_header(path) else kind).module.load(
+            path, request
+        )
+    check_size(str(path), *stored.data.shape)
+    for key, layer in stored.layers.items():
+        expected = (*stored.data.shape[:2], 1) if key == "flags" else stored.data.shape
+        if layer.dtype.kind not in "fiu":
+            raise InputError(f"{path} holds {layer.dtype} values. Save real numbers instead.")
+        if layer.shape != expected:
+            raise InputError(
+                f"The {key} of {path} is shaped {layer.shape}, not {expected}, so it belongs to "
+                "another cube. Remove it."
+            )
+    return stored
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Name the file in any failure."""
+    with decoding(name, "the kind of cube that its name says"):
+        try:
+            yield
+        except MemoryError as error:
+            raise InputError(
+                f"{name} does not fit in memory ({error}). Read it in parts with open_cube, "
+                "from ENVI, Zarr, NPY or MATLAB 7.3."
+            ) from None
+        except PermissionError as error:
+            path = error.filename or name
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+
+
+def _returned_type(layer: Layer) -> np.dtype[Any]:
+    dtype = layer.dtype.newbyteorder("=")
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _as_slice(indices: Array) -> Array | slice:
+    """Slices are views, so use one where the indices are evenly spaced and ascending."""
+    step = int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    if step > 0 and np.all(np.diff(indices) == step):
+        return slice(int(indices[0]), int(indices[-1]) + 1, step)
+    return indices

@@ -1,0 +1,125 @@
+"""Zarr: a group of data, std, flags and wavelength, laid out so that xarray opens it."""
+
+import base64
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec
+from zarr.storage import LocalStore
+
+from bandlift._aliases import Array
+from bandlift.errors import InputError
+from bandlift.formats.cubes._record import RECORD, parse_record, record_text
+from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, sliced_layer
+from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, stored_from, wavelength_name
+
+_AXES = ("y", "x", "wavelength")
+_MEMBERS = {"zarr.json", "data", "std", "flags", "wavelength", ".DS_Store"}
+
+
+def load(path: Path, request: Request) -> Stored:
+    """Open a group of arrays, or a lone array."""
+    root: Any = zarr.open(LocalStore(path, read_only=True), mode="r")
+    arrays = dict(root.arrays()) if isinstance(root, zarr.Group) else {"data": root}
+    for array in arrays.values():
+        described = array.metadata.to_dict()
+        if "pickle" in str([described.get(key) for key in ("filters", "compressor", "codecs")]):
+            raise InputError(f"{path} holds pickled objects, which are never loaded. Save numbers.")
+    record = parse_record(root.attrs.get(RECORD), path)
+    # xarray copies the record but leaves out empty chunks. It gives every float a _FillValue.
+    is_copy = "wavelength" in arrays and "_FillValue" in arrays["wavelength"].attrs
+    is_dense = record.get("dense") and not is_copy
+    for name in record.get("layers", {}).keys() & arrays.keys() if is_dense else ():
+        if arrays[name].nchunks_initialized < arrays[name].nchunks:
+            raise InputError(f"{path} lacks some chunks of its {name}. Copy the folder again.")
+    attributes = dict(root.attrs)
+    if wavelength_name(arrays) is None:
+        for source in (*(array.attrs for array in arrays.values()), attributes):
+            listed = (key for key in WAVELENGTH_NAMES if isinstance(source.get(key), list))
+            arrays |= {key: np.array(source[key]) for key in listed}
+    name, stored = stored_from(path, arrays, record, request)
+    layers = dict(stored.layers)
+    for key in layers.keys() - {"flags"}:
+        layers[key] = _by_convention(layers[key], arrays[name if key == "data" else key])
+    coordinate = getattr(arrays.get(wavelength_name(arrays) or ""), "attrs", {})
+    unit = coordinate.get("units") or attributes.get("wavelength_units") or stored.unit
+    plain = {key: value for key, value in attributes.items() if isinstance(value, str)}
+    return replace(stored, layers=layers, unit=unit, metadata=stored.metadata if record else plain)
+
+
+def _by_convention(layer: Layer, array: Any) -> Layer:
+    """Follow the names of the axes, and the CF conventions for scale and no-data."""
+    attributes = array.attrs
+    is_xarray_v2 = "_ARRAY_DIMENSIONS" in attributes
+    axes = attributes.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
+    names = [str(axis).lower() for axis in axes or ()]
+    spectral = [at for at, axis in enumerate(names) if axis in WAVELENGTH_NAMES]
+    if len(spectral) == 1:
+        plane = sorted({0, 1, 2} - {*spectral}, key=lambda at: names[at] == "x")
+        layer = sliced_layer(array, (*plane, *spectral))
+    no_data = attributes.get("_FillValue", array.metadata.fill_value if is_xarray_v2 else None)
+    no_data = attributes.get("missing_value", no_data)
+    if isinstance(no_data, str):  # xarray writes a float in Zarr 3 as its bytes, in base 64.
+        no_data = np.frombuffer(base64.b64decode(no_data), "<f8")[0]
+    no_data = None if no_data is None or np.isnan(no_data) else float(no_data)
+    scaling = Scaling(attributes.get("scale_factor", 1), attributes.get("add_offset", 0), no_data)
+    return replace(layer, scaling=None if scaling == Scaling() else scaling)
+
+
+def create(path: Path, plan: Stored, compress: bool) -> int:
+    """Create empty arrays, and return the height of their chunks, which span every column."""
+    rows, columns, bands = plan.data.shape
+    height = min(rows, 2 ** (plan.data.strip_rows.bit_length() - 1))
+    root = zarr.create_group(
+        LocalStore(path), zarr_format=3, attributes={RECORD: record_text(plan, dense=True)}
+    )
+    for name, layer in plan.layers.items():
+        count = 2 if name == "flags" else 3
+        fill, attributes = np.nan if layer.dtype.kind == "f" else 0, dict[str, Any]()
+        if (scaling := layer.scaling) and scaling.no_data is not None:
+            fill = int(scaling.no_data)
+            attributes.update(scale_factor=scaling.gain, add_offset=scaling.offset, _FillValue=fill)
+        root.create_array(
+            name,
+            shape=layer.shape[:count],
+            dtype=layer.dtype,
+            chunks=(height, columns, bands)[:count],
+            fill_value=fill,
+            compressors=BloscCodec(cname="zstd", clevel=3, shuffle="shuffle") if compress else None,
+            dimension_names=_AXES[:count],
+            attributes=attributes,
+        )
+    root.create_array(
+        "wavelength",
+        data=np.array(plan.grid),
+        dimension_names=_AXES[2:],
+        attributes={"units": "nm"},
+    )
+    return height
+
+
+def write_rows(path: Path, plan: Stored, start: int, arrays: dict[str, Array]) -> None:
+    """Write whole chunks. Empty ones are written too, so that a lost one can be noticed."""
+    for name, values in arrays.items():
+        array = zarr.open_array(LocalStore(path / name), mode="r+", zarr_format=3)
+        with_empty = array.with_config({"write_empty_chunks": True})
+        with_empty[start : start + len(values)] = values[..., 0] if name == "flags" else values
+
+
+def finish(path: Path, plan: Stored) -> None:
+    """Remove the half-written chunks of any worker that was killed."""
+    for leftover in path.rglob("*.partial"):
+        leftover.unlink()
+
+
+def is_only_a_cube(folder: Path) -> bool:
+    """Whether a folder holds a cube that bandlift wrote, and nothing else."""
+    try:
+        is_ours = RECORD in json.loads((folder / "zarr.json").read_bytes())["attributes"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return is_ours and all(entry.name in _MEMBERS for entry in folder.iterdir())

@@ -1,7 +1,0 @@
-"""Tables as people save them: cells, the curves among them, and safe CSV output."""
-
-from bandlift.formats.tables.cells import read_rows
-from bandlift.formats.tables.reading import read_table
-from bandlift.formats.tables.writing import csv_text, write_csv
-
-__all__ = ["csv_text", "read_rows", "read_table", "write_csv"]

@@ -1,0 +1,152 @@
+"""What every method's model offers: fitting, storage, and an estimator for a given sensor."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from bandlift._aliases import Bytes, Floats, PathLike
+from bandlift.sensors._sensor import Sensor
+
+Quantity: TypeAlias = Literal["reflectance", "radiance"]
+
+WHITE_QUANTILE = 0.995
+"""Without a reference, this quantile of each pixel's brightest channel stands in for white."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One training cube or table, which may be larger than memory.
+
+    Attributes:
+        name: What messages call it.
+        shape: (rows, columns). A table of spectra is one column.
+        is_table: Whether its spectra are separate materials rather than neighbouring pixels.
+        read: Returns the given rows as float32 (rows, columns, bands) on the training grid,
+            divided by the training scale. Masked pixels are NaN.
+    """
+
+    name: str
+    shape: tuple[int, int]
+    is_table: bool
+    read: Callable[[slice], Floats]
+
+    def strips(self, multiple: int = 8) -> Iterator[Floats]:
+        """Yield the scene from top to bottom, in strips whose height is a multiple of this."""
+        height = max(1, 2**16 // self.shape[1] // multiple) * multiple
+        for start in range(0, self.shape[0], height):
+            yield self.read(slice(start, start + height))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Scenes on one grid, divided by `scale` so that they lie in about 0-1."""
+
+    scenes: Sequence[Scene]
+    wavelengths: Floats
+    quantity: Quantity = "reflectance"
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a photo was measured.
+
+    Attributes:
+        sensor: On the model's bands. The rows of its T sum to 1, and are partly negative for sRGB.
+        white: The value of a perfect white in the photo: 1 with a white reference, and
+            otherwise a high quantile of the photo.
+        denoise: Whether a noisy colour may move toward likelier ones. That lowers each pixel's
+            error, but dulls the mean colour of a region.
+        shape: The whole picture's (rows, columns), if the pixels come from one.
+    """
+
+    sensor: Sensor
+    white: float = 1.0
+    denoise: bool = True
+    shape: tuple[int, int] | None = None
+
+
+class Estimator(Protocol):
+    """Turns strips of a photo into spectra. The result must not depend on the strips' bounds."""
+
+    @property
+    def halo(self) -> int:
+        """The rows of context that a strip needs above and below."""
+
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """Fill `data` and `std` (rows, columns, bands), and OR bits into `flags` (rows, columns).
+
+        All are C-contiguous, and float32 but for the flags. `pixels` (rows, columns, channels) is
+        read-only. A pixel with a channel that is not finite becomes NaN with `Flag.NO_DATA`. The
+        strip is as wide as the picture and starts at its row `top`. The caller discards the `halo`
+        rows next to a cut.
+        """
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(ABC):
+    """A fitted model of which spectra are likely. It serves any camera and any lamp.
+
+    A subclass adds its parameters as fields, each a NumPy array or a value that JSON can hold.
+    Those fields are the model file.
+
+    Attributes:
+        wavelengths: The bands that the model knows, in nm.
+        quantity: Whether it was trained on reflectance or on radiance.
+        scale: What the training data was divided by, to lie in about 0-1.
+        provenance: The sources, seed and settings of its training.
+    """
+
+    method: ClassVar[str]
+
+    wavelengths: Floats
+    quantity: Quantity = "reflectance"
+    scale: float = 1.0
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    @abstractmethod
+    def estimator(self, conditions: Conditions) -> Estimator:
+        """Prepare to recover photos taken under these conditions."""
+
+    @abstractmethod
+    def validate(self) -> None:
+        """Raise `ValueError` unless the parameters fit together. Kernels index them unchecked."""
+
+    def recover_colours(self, colours: Floats, conditions: Conditions) -> tuple[Floats, Floats]:
+        """Return the spectra and their `std` for a few unrelated colours, (count, channels)."""
+        estimator = self.estimator(conditions)
+        data, std = np.empty((2, len(colours), 1, 1, len(self.wavelengths)), np.float32)
+        for index, colour in enumerate(colours.astype(np.float32)):
+            flags = np.zeros((1, 1), np.uint8)
+            estimator.estimate(colour[None, None], data[index], std[index], flags)
+        return data[:, 0, 0], std[:, 0, 0]
+
+    def parameters(self) -> dict[str, Any]:
+        """Return every field by name."""
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def checksum(self) -> str:
+        """A digest of everything that affects the model's results."""
+        digest = hashlib.sha256(self.method.encode())
+        for name, value in sorted(self.parameters().items()):
+            if name != "provenance":
+                is_array = isinstance(value, np.ndarray)
+                digest.update(value.tobytes() if is_array else str(value).encode())
+        return digest.hexdigest()[:16]
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model as an ``.npz`` file that `load_model` opens."""
+        from bandlift.formats._model_file import save_model
+
+        save_model(self, path, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return f"<{self.method} model of {self.quantity}, {len(self.wavelengths)} bands>"

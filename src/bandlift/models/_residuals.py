@@ -1,0 +1,156 @@
+"""The last steps of a method that has no posterior variance: flags, and `std` from residuals."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from bandlift._aliases import Array, Bytes, Floats, Mask
+from bandlift._compiled import kernel
+from bandlift.cube import Z_90, Flag
+from bandlift.models._base import Conditions
+from bandlift.sensors._noise import Noise
+
+BLOCK_PIXELS = 2**13
+"""About how many pixels to finish at a time, so that their spectra are still in the cache."""
+
+_BIN_EDGES = (0.2, 0.4, 0.55, 0.7, 0.8, 0.9, 0.96)  # quantiles of brightness
+_FEWEST_IN_BIN = 30
+_COLOUR_TOLERANCE = 1e-3
+_LEAST_STD = 1e-6
+_NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
+
+
+class ResidualEstimator(ABC):
+    """An `Estimator` whose error bars are its errors on held-out spectra, seen by this camera."""
+
+    def __init__(self, held_out: Floats, conditions: Conditions) -> None:
+        self.matrix = np.array(conditions.sensor.matrix, dtype=np.float64, order="C")
+        self.noise = conditions.sensor.mean_noise
+        self._held_out = held_out
+
+    @abstractmethod
+    def predict(self, colours: Floats) -> Floats:
+        """Return a spectrum for each of some finite float32 colours, (count, channels)."""
+
+    def photograph(self, spectra: Floats, noise: Noise) -> Floats:
+        """Return what the camera would measure of some spectra, with this noise, as float32."""
+        colours = np.einsum("ib,cb->ic", spectra, self.matrix)
+        draws = np.random.default_rng(0).standard_normal(colours.shape)
+        noisy: Floats = colours + draws * np.sqrt(noise.variance(colours))
+        return noisy.astype(np.float32)
+
+    def finish(
+        self, pixels: Floats, inexact: Mask, data: Floats, std: Floats | None, flags: Bytes
+    ) -> None:
+        """Clip spectra at zero, mark missing data and colours not reproduced, and fill `std`.
+
+        `inexact` (rows, columns) marks the spectra that may not reproduce their colours.
+        """
+        misses = np.empty(inexact.shape, np.float32)
+        noise = float(self.noise.floor) ** 2, float(self.noise.shot)
+        _clip_and_flag(pixels, self.matrix, *noise, inexact, data, flags, misses)
+        if std is not None:
+            _fill_std(pixels, misses, *self._error_table, std)
+
+    @cached_property
+    def _error_table(self) -> tuple[Floats, Floats]:
+        """Levels of brightness, and the `std` of each band at each level.
+
+        The errors have heavy tails, so `std` is set to make the 90% interval hold 90% of them.
+        """
+        colours = self.photograph(self._held_out, self.noise)
+        errors = np.abs(np.maximum(self.predict(colours), 0) - self._held_out)
+        brightness = np.abs(colours).mean(axis=1, dtype=np.float64)
+        cuts = [0]
+        for cut in (np.array(_BIN_EDGES) * len(errors)).astype(int):
+            if min(cut - cuts[-1], len(errors) - cut) >= _FEWEST_IN_BIN:
+                cuts.append(cut)
+        bins = np.split(np.argsort(brightness, kind="stable"), cuts[1:])
+        levels = np.array([np.median(brightness[members]) for members in bins])
+        table = np.array([np.quantile(errors[members], 0.9, axis=0) for members in bins]) / Z_90
+        return np.maximum(levels, _LEAST_STD), np.maximum(table, _LEAST_STD).astype(np.float32)
+
+
+def check_spectra(name: str, spectra: Array, bands: int, dimensions: int = 2) -> None:
+    """Raise `ValueError` unless a model's parameter is finite spectra on its bands."""
+    if not (
+        isinstance(spectra, np.ndarray)
+        and spectra.dtype.kind == "f"
+        and spectra.ndim == dimensions
+        and spectra.shape[-1] == bands
+        and spectra.size > 0
+        and np.isfinite(spectra).all()
+    ):
+        raise ValueError(f"its {name} are not finite spectra of {bands} bands")
+
+
+@kernel
+def _clip_and_flag(
+    pixels: Floats,
+    matrix: Floats,
+    floor_variance: float,
+    shot: float,
+    inexact: Mask,
+    data: Floats,
+    flags: Bytes,
+    misses: Floats,
+) -> None:
+    """Also fill `misses` with the mean squared error in the channels of each flagged pixel."""
+    rows, columns, channels = pixels.shape
+    bands = data.shape[2]
+    for row in range(rows):
+        values = data[row].reshape(columns * bands)
+        negatives = 0
+        for i in range(len(values)):
+            negatives += values[i] < 0
+        for i in range(len(values) if negatives else 0):
+            values[i] = max(values[i], 0)
+        for column in range(columns):
+            energy = variance = miss = 0.0
+            for channel in range(channels):
+                value = np.float64(pixels[row, column, channel])
+                energy += value**2
+                variance += floor_variance + shot * max(value, 0.0)
+            misses[row, column] = 0
+            if not np.isfinite(energy):
+                flags[row, column] |= _NO_DATA
+                for band in range(bands):
+                    data[row, column, band] = np.nan
+            elif negatives or inexact[row, column]:
+                for channel in range(channels):
+                    value = -np.float64(pixels[row, column, channel])
+                    for band in range(bands):
+                        value += matrix[channel, band] * data[row, column, band]
+                    miss += value**2
+                if miss > _COLOUR_TOLERANCE**2 * energy / channels + 4 * variance:
+                    flags[row, column] |= _OUT_OF_GAMUT
+                    misses[row, column] = miss / channels
+
+
+@kernel
+def _fill_std(pixels: Floats, misses: Floats, levels: Floats, table: Floats, std: Floats) -> None:
+    """Interpolate the table by brightness. Above its last level, errors grow in proportion."""
+    rows, columns, channels = pixels.shape
+    for row in range(rows):
+        for column in range(columns):
+            brightness = 0.0
+            for channel in range(channels):
+                brightness += abs(pixels[row, column, channel]) / channels
+            upper = 0
+            for level in levels:
+                upper += brightness > level
+            lower = max(upper - 1, 0)
+            if not np.isfinite(brightness):
+                upper, below, above = 0, np.nan, np.nan
+            elif upper == len(levels):
+                upper, below, above = lower, 0.0, brightness / levels[lower]
+            elif upper == 0:
+                below, above = 0.0, 1.0
+            else:
+                above = (brightness - levels[lower]) / (levels[upper] - levels[lower])
+                below = 1 - above
+            first, second, miss = np.float32(below), np.float32(above), misses[row, column]
+            for band in range(table.shape[1]):
+                spread = first * table[lower, band] + second * table[upper, band]
+                std[row, column, band] = np.sqrt(spread * spread + miss)

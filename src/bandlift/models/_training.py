@@ -1,0 +1,106 @@
+"""`train`: from a user's cubes and tables to a model, by any method."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._spectra import is_table, read_spectra
+from bandlift.formats.cubes import CubeReader, cubes_in, is_cube, open_cube
+from bandlift.models._base import Model
+from bandlift.models._methods import find_method
+from bandlift.models._training_set import Source, training_set
+
+Trainable: TypeAlias = Cube | CubeReader | PathLike
+
+
+def train(
+    cubes: Trainable | Iterable[Trainable],
+    method: str = "mixture",
+    *,
+    seed: int = 0,
+    wavelengths: ArrayLike | None = None,
+    quantity: str | None = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Model:
+    """Fit a model of which spectra are likely. It then serves any camera and any lamp.
+
+    Args:
+        cubes: Cubes, or files of cubes or of tables of spectra, or folders of those. Files may be
+            larger than memory. NaN pixels are left out. A cube one column wide is a table.
+        method: ``"mixture"``, ``"gp"``, ``"dl"``, ``"arad"``, ``"linear"`` or
+            ``"root-polynomial"``.
+        seed: Of every random choice.
+        wavelengths: The model's bands in nm, also assumed for files that record none. By default
+            the coarsest grid among the cubes, within the range that they share.
+        quantity: ``"reflectance"`` or ``"radiance"``. By default what the cubes record, or else
+            reflectance.
+        progress: Called with the steps done and the steps in all.
+        **settings: The method's own, which the manual lists.
+    """
+    chosen = find_method(method)
+    known = [item.name for item in fields(chosen.load("settings"))]
+    if unknown := sorted(set(settings) - set(known)):
+        raise InputError(
+            f"The method {method} has no setting {unknown[0]!r}. It has {', '.join(known)}."
+        )
+    if seed < 0:
+        raise InputError(f"The seed must be zero or more, not {seed}.")
+    values = chosen.load("settings")(**settings)
+    listed = [cubes] if isinstance(cubes, Cube | CubeReader | str | os.PathLike) else cubes
+    with ExitStack() as stack:
+        sources = [
+            source
+            for number, item in enumerate(listed, start=1)
+            for source in _open(item, number, wavelengths, stack)
+        ]
+        training = training_set(sources, wavelengths, quantity)
+        model: Model = chosen.load("fit")(training, values, seed=seed, progress=progress)
+    provenance = {
+        "sources": [Path(source.name).name for source in sources],
+        "seed": int(seed),
+        "settings": {name: np.asarray(value).tolist() for name, value in asdict(values).items()},
+    }
+    return replace(model, provenance=provenance | model.provenance)
+
+
+def _open(
+    item: Trainable, number: int, wavelengths: ArrayLike | None, stack: ExitStack
+) -> list[Source]:
+    if isinstance(item, Cube):
+        label = item.metadata.get("source")
+        return [Source(f"cube {number} ({label})" if label else f"cube {number}", item)]
+    if isinstance(item, CubeReader):
+        return [Source(item.name, item)]
+    if not isinstance(item, str | os.PathLike):
+        raise InputError(
+            f"Training input {number} is a {type(item).__name__}, which has no wavelengths. "
+            "Give a bandlift.Cube or a file."
+        )
+    path = Path(item)
+    if path.is_dir() and not is_cube(path):
+        return [s for inner in _contents(path) for s in _open(inner, number, wavelengths, stack)]
+    read: Any = read_spectra if is_table(path) else open_cube
+    try:
+        cube = read(path)
+    except InputError:
+        if wavelengths is None:
+            raise
+        cube = read(path, wavelengths)
+    return [Source(str(path), cube if isinstance(cube, Cube) else stack.enter_context(cube))]
+
+
+def _contents(folder: Path) -> list[Path]:
+    found = cubes_in(folder) or sorted(path for path in folder.iterdir() if is_table(path))
+    if not found:
+        raise InputError(f"{folder} holds no cubes or tables of spectra. Name the files to use.")
+    return found

@@ -1,0 +1,157 @@
+"""From a cube to a photo: what a camera would measure, and what a person would see."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats, PathLike
+from bandlift._levels import CubeSource, finite, white_level
+from bandlift._wavelengths import fill_gaps
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._cameras import CameraSource, load_camera
+from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats.cubes import CubeReader, open_cube
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._colorimetry import encode_srgb, observer, srgb_matrix, visible_share
+from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.sensors._matrix import camera_matrix, check_coverage, illuminant_in_bands
+from bandlift.sensors._noise import Noise
+
+_STRIP_VALUES = 2**23
+_LEAST_VISIBLE_SHARE = 0.2
+
+
+def sensor_matrix(
+    camera: Camera | None, illuminant: Illuminant, wavelengths: Floats, ir_cut: float | None = None
+) -> Floats:
+    """Return T for a camera or, given none, for a developed sRGB photo."""
+    if camera is not None:
+        return camera_matrix(camera, illuminant, wavelengths, ir_cut)
+    _refuse_filter(ir_cut)
+    check_coverage(observer(), illuminant, wavelengths)
+    return srgb_matrix(illuminant, wavelengths)
+
+
+def cube_matrix(
+    cube: CubeSource,
+    camera: CameraSource | None = None,
+    illuminant: IlluminantSource | None = None,
+    ir_cut: float | None = None,
+    *,
+    is_picture: bool,
+) -> Floats:
+    """Return the float32 (channels, bands) matrix from a cube's values to a white-balanced photo.
+
+    A picture has three channels, and may guess at the ends of the visible range.
+    """
+    curves = None if camera is None else load_camera(camera)
+    if is_picture and curves is not None and len(curves.curves) != 3:
+        raise InputError(
+            f"{curves.name} has {len(curves.curves)} channels, and a picture has three. "
+            "Use simulate to get them all."
+        )
+    own, grid = own_illuminant(cube.metadata), cube.wavelengths
+    lamp = own if illuminant is None else load_illuminant(illuminant)
+    is_radiance = cube.metadata.get("quantity") == "radiance"
+    if is_radiance and lamp.name not in ("E", own.name):
+        raise InputError(
+            "This cube is radiance, which already holds its lamp. "
+            "Leave out the illuminant, or use a cube of reflectance."
+        )
+    if is_picture and curves is None and visible_share(grid) > _LEAST_VISIBLE_SHARE:
+        _refuse_filter(ir_cut)
+        matrix = srgb_matrix(lamp, grid)
+    else:
+        matrix = sensor_matrix(curves, lamp, grid, ir_cut)
+    if is_radiance:  # the lamp is in the values, so it must not count twice
+        light = illuminant_in_bands(lamp, grid)
+        matrix = np.divide(matrix, light, out=np.zeros_like(matrix), where=light > 1e-6)
+    return matrix.astype(np.float32)
+
+
+def simulate(
+    cube: Cube | CubeReader | PathLike,
+    camera: CameraSource | None = None,
+    illuminant: IlluminantSource | None = None,
+    *,
+    noise: float | Noise = 0.0,
+    ir_cut: float | None = None,
+    seed: int = 0,
+) -> Floats:
+    """Return the linear, white-balanced photo ``T x`` of a cube: float32 (rows, columns, channels).
+
+    Args:
+        cube: A cube, or its file, which may be larger than memory.
+        camera: As for `recover`. By default the photo is linear sRGB, unclipped.
+        illuminant: As for `recover`. By default the cube's own lamp, or else D65.
+        noise: The standard deviation of Gaussian noise to add, where white is 1.
+        ir_cut: The cut-off of an infrared filter, in nm.
+        seed: Of the noise.
+    """
+    noise = noise if isinstance(noise, Noise) else Noise(noise)
+    with _opened(cube) as source:
+        matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=False)
+        # A band that the camera cannot see may be empty, as in a water absorption gap.
+        seen = slice(None) if matrix.any(axis=0).all() else matrix.any(axis=0)
+        photo = _by_strips(source, len(matrix), lambda data: data[..., seen] @ matrix[:, seen].T)
+    if noise != Noise():
+        rng = np.random.default_rng(seed)
+        photo += np.sqrt(noise.variance(photo)) * rng.standard_normal(photo.shape, np.float32)
+    return photo
+
+
+def render(
+    cube: Cube | CubeReader | PathLike,
+    illuminant: IlluminantSource | None = None,
+    camera: CameraSource | None = None,
+    *,
+    ir_cut: float | None = None,
+) -> Floats:
+    """Return an sRGB picture of a cube: gamma-encoded floats in 0-1, (rows, columns, 3).
+
+    The eye is taken to have adapted to the lamp, so white stays white. Counts and per cent are
+    scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
+
+    Args:
+        cube: A cube, or its file.
+        illuminant: The lamp. By default the cube's own, or else D65.
+        camera: Show this three-channel camera's own R, G and B, with no colour correction.
+        ir_cut: The cut-off of that camera's infrared filter, in nm.
+    """
+    with _opened(cube) as source:
+        matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=True)
+        matrix /= max(white_level(source), 1)
+        return _by_strips(source, 3, lambda data: encode_srgb(fill_gaps(finite(data)) @ matrix.T))
+
+
+def _refuse_filter(ir_cut: float | None) -> None:
+    if ir_cut is not None:
+        raise InputError(
+            "ir_cut applies to a camera's curves, and sRGB has none. Give camera, or no ir_cut."
+        )
+
+
+def _opened(cube: Cube | CubeReader | PathLike) -> AbstractContextManager[CubeSource]:
+    if isinstance(cube, str | os.PathLike):
+        return open_cube(cube)
+    if not isinstance(cube, Cube | CubeReader):
+        raise InputError(
+            f"A {type(cube).__name__} has no wavelengths. Give bandlift.Cube(data, wavelengths)."
+        )
+    if 0 in cube.shape:
+        raise InputError("The cube has no pixels. Check the rows and columns that it was cut to.")
+    return nullcontext(cube)
+
+
+def _by_strips(cube: CubeSource, channels: int, colours: Callable[[Array], Array]) -> Floats:
+    rows, columns, bands = cube.shape
+    photo = np.empty((rows, columns, channels), np.float32)
+    height = max(1, _STRIP_VALUES // (columns * bands))
+    for top in range(0, rows, height):
+        strip = slice(top, top + height)
+        photo[strip] = colours(cube.window(strip).data)
+    return photo

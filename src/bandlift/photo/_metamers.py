@@ -1,0 +1,86 @@
+"""Plausible alternatives: other spectra that would have given the same pixel."""
+
+import numpy as np
+
+from bandlift._aliases import Floats, PathLike
+from bandlift._wavelengths import same_grid
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._model_file import load_model
+from bandlift.formats.cubes import CubeReader
+from bandlift.models._base import Conditions, Model
+from bandlift.models._mixture.draws import draw_spectra
+from bandlift.models._mixture.model import MixtureModel
+from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.sensors._sensor import Sensor
+
+MAX_METAMERS = 10_000
+
+
+def metamers(
+    cube: Cube | CubeReader,
+    x: int,
+    y: int,
+    count: int = 10,
+    model: PathLike | Model | None = None,
+    seed: int = 0,
+) -> Floats:
+    """Draw spectra from the posterior that all give one pixel's own colour.
+
+    Their spread is what the photo cannot decide. Under another lamp their colours differ.
+
+    Args:
+        cube: A result of `recover` with the ``mixture`` method, or a reader of one.
+        x: The pixel's column.
+        y: Its row.
+        count: How many to draw.
+        model: The model that made the cube, if it was not the bundled one.
+        seed: Of the draws.
+
+    Returns:
+        Non-negative spectra in the cube's units, (count, bands).
+    """
+    rows, columns, _ = cube.shape
+    if not (0 <= x < columns and 0 <= y < rows):
+        raise InputError(
+            f"The point {x},{y} is outside the cube: x runs from 0 to {columns - 1}, "
+            f"and y from 0 to {rows - 1}."
+        )
+    if seed < 0:
+        raise InputError(f"The seed must be zero or more, not {seed}.")
+    if not 1 <= count <= MAX_METAMERS:
+        raise InputError(f"Ask for 1 to {MAX_METAMERS:,} metamers, not {count}.")
+    mixture = _maker(cube, model)
+    spectrum = cube.window(slice(y, y + 1), slice(x, x + 1)).data[0, 0].astype(np.float64)
+    if not np.isfinite(spectrum).all():
+        raise InputError("That pixel has no data, so it has no metamers. Choose another.")
+    lamp = np.ones(len(spectrum))
+    if cube.metadata["quantity"] != mixture.quantity:
+        lamp = np.maximum(
+            illuminant_in_bands(own_illuminant(cube.metadata), cube.wavelengths), 1e-12
+        )
+    conditions = Conditions(
+        Sensor(cube.metadata["matrix"], cube.wavelengths), white=cube.metadata["white"]
+    )
+    colour = conditions.sensor.matrix @ (spectrum / lamp)
+    return lamp * draw_spectra(mixture, conditions, colour, count, np.random.default_rng(seed))
+
+
+def _maker(cube: Cube | CubeReader, model: PathLike | Model | None) -> MixtureModel:
+    """Return the model that made a cube, or say why metamers cannot be drawn."""
+    if cube.metadata.get("method") != "mixture":
+        raise InputError("Metamers need a cube that recover made with the mixture method.")
+    mixture = load_model(model)
+    made_by = cube.metadata.get("model_checksum")
+    if not isinstance(mixture, MixtureModel) or mixture.checksum != made_by:
+        raise InputError(
+            f"This cube was made by the model with checksum {made_by}. "
+            "Give that model's file (--model), or recover the photo again."
+        )
+    if "matrix" not in cube.metadata or not same_grid(cube.wavelengths, mixture.wavelengths):
+        raise InputError(
+            "Metamers need the bands that the model gave, and this cube's were chosen or "
+            "resampled since. Use the cube as it was recovered."
+        )
+    return mixture

@@ -1,0 +1,150 @@
+"""A clip's layout, and its frames checked against that layout."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, Bytes, Floats
+from bandlift._limits import check_size
+from bandlift._wavelengths import TOLERANCE, sorted_grid
+from bandlift.cube import Cube, Flag
+from bandlift.errors import InputError
+from bandlift.video.schedule import all_wavelengths
+
+MAX_READ_AHEAD = 1000
+"""The most frames that are read to find a clip's bands."""
+
+_REPEATS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """One checked frame.
+
+    Attributes:
+        index: Its place in the clip, from 0.
+        time: When it was taken, in the caller's units. By default, its index.
+        data: Finite float32 values in the caller's units, (rows, columns, measured bands),
+            C-contiguous and read-only. A pixel with no data holds its nearest neighbour's values.
+        bands: The place of each measured band in `Layout.wavelengths`, ascending.
+        flags: The input's `Flag.CLIPPED`, `Flag.NO_DATA` and `Flag.UNSEEN` bits, (rows, columns).
+    """
+
+    index: int
+    time: float
+    data: Floats
+    bands: Array
+    flags: Bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What all the frames of a clip share.
+
+    Attributes:
+        wavelengths: The bands of the restored frames, in nm.
+        shape: (rows, columns).
+        cycle: The fewest consecutive frames that measure every band, at the start of the clip.
+        interval: The usual time from one frame to the next.
+    """
+
+    wavelengths: Floats
+    shape: tuple[int, int]
+    cycle: int
+    interval: float = 1.0
+
+    def frame(self, cube: Cube, index: int, time: float) -> Frame:
+        """Return a copy of a cube as a `Frame`, or refuse one that does not belong to the clip."""
+        name = frame_name(cube, index)
+        if cube.shape[:2] != self.shape:
+            raise InputError(
+                f"{name} is {cube.shape[1]} x {cube.shape[0]} pixels, but the clip began with "
+                f"{self.shape[1]} x {self.shape[0]}. Remove it, or crop all frames to one size."
+            )
+        distances = np.abs(cube.wavelengths[:, None] - self.wavelengths)
+        strangers = cube.wavelengths[distances.min(axis=1) >= TOLERANCE]
+        if strangers.size:
+            raise InputError(
+                f"{name} has a band at {strangers[0]:g} nm, which is not among the clip's "
+                f"{len(self.wavelengths)} bands. List every band in wavelengths=."
+            )
+        data = np.array(cube.data, dtype=np.float32, order="C")
+        flags = np.zeros(self.shape, np.uint8)
+        if cube.flags is not None:
+            flags |= cube.flags & np.uint8(Flag.CLIPPED | Flag.NO_DATA | Flag.UNSEEN)
+        if not np.isfinite(data).all():
+            flags[~np.isfinite(data).all(axis=2)] |= np.uint8(Flag.NO_DATA)
+        _fill_holes(data, flags & np.uint8(Flag.NO_DATA))
+        data.flags.writeable = False
+        return Frame(index, time, data, distances.argmin(axis=1), flags)
+
+
+def frame_name(cube: Cube, index: int) -> str:
+    """Return what a message calls a frame, or refuse something that is not a cube."""
+    if not isinstance(cube, Cube):
+        raise InputError(
+            f"Frame {index} is of type {type(cube).__name__}, not a Cube. "
+            "Wrap each frame as bandlift.Cube(data, wavelengths)."
+        )
+    source = cube.metadata.get("source")
+    return f"Frame {index} ({source})" if source else f"Frame {index}"
+
+
+def read_ahead(cubes: Iterator[Cube], wavelengths: ArrayLike | None) -> tuple[Layout, list[Cube]]:
+    """Read until every band has come three times. Return the layout, and copies of those cubes.
+
+    Bands in `wavelengths` are awaited for a bounded time only, as a rig may add one late.
+    """
+    grid = None if wavelengths is None else sorted_grid(wavelengths, "the clip")[0]
+    head: list[Cube] = []
+    for index, cube in enumerate(cubes):
+        check_size(frame_name(cube, index), *cube.shape)
+        # A camera's driver may hand over the same buffer every time.
+        flags = None if cube.flags is None else cube.flags.copy()
+        head.append(Cube(cube.data.copy(), cube.wavelengths, None, flags, cube.metadata))
+        seen = all_wavelengths(cube.wavelengths for cube in head)
+        measured = _measured(head, seen)
+        awaited = grid is not None and len(seen) < len(grid) and index < _REPEATS * len(grid)
+        if measured.sum(axis=0).min() >= _REPEATS and not awaited:
+            break
+        if grid is not None and index >= 2 * _REPEATS * len(grid):
+            break
+        if index + 1 >= MAX_READ_AHEAD:
+            raise InputError(
+                f"The band at {seen[measured.sum(axis=0).argmin()]:g} nm does not recur in the "
+                f"first {MAX_READ_AHEAD} frames. Give each band the same wavelength every time, "
+                "or list the bands in wavelengths=."
+            )
+    if not head:
+        raise InputError("The clip is empty: it has no frame 0. Give at least one frame.")
+    layout = Layout(seen if grid is None else grid, head[0].shape[:2], _shortest_cover(measured))
+    return layout, head
+
+
+def _measured(cubes: Sequence[Cube], grid: Floats) -> Array:
+    """Return whether each cube has each band, (cubes, bands)."""
+    measured = np.zeros((len(cubes), len(grid)), bool)
+    for row, cube in zip(measured, cubes, strict=True):
+        row[np.searchsorted(grid, cube.wavelengths, side="right") - 1] = True
+    return measured
+
+
+def _shortest_cover(measured: Array) -> int:
+    """Return the length of the shortest run of frames that has every band."""
+    frames = np.arange(len(measured))
+    latest = np.maximum.accumulate(np.where(measured, frames[:, None], -len(frames)), axis=0)
+    return int((frames - latest.min(axis=1)).min()) + 1
+
+
+def _fill_holes(data: Floats, holes: Bytes) -> None:
+    """Give each pixel in a hole the values of the nearest pixel outside it."""
+    if holes.all():
+        data[:] = 0
+    elif holes.any():
+        _, nearest = cv2.distanceTransformWithLabels(
+            holes, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        data[holes > 0] = data[holes == 0][nearest[holes > 0] - 1]

@@ -1,0 +1,81 @@
+"""The `fusion` method: from a window of frames to one dense frame."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from bandlift._aliases import Floats
+from bandlift._compiled import in_parallel
+from bandlift.cube import Cube, Flag
+from bandlift.video._clip import Frame, Layout
+from bandlift.video._fusion.belief import STRIP
+from bandlift.video._fusion.estimate import estimate, widen
+from bandlift.video._fusion.light import even_out
+from bandlift.video._fusion.samples import choose_sources, gather
+from bandlift.video._fusion.shots import Shots
+from bandlift.video._fusion.trust import Trust
+from bandlift.video._fusion.views import View
+
+_UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the brightest level
+
+
+class FusionRestorer:
+    """Restores each frame from its neighbours alone, so any part of a clip can be done apart."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._shots = Shots(layout.cycle)
+
+    def needs(self, index: int) -> range:
+        """Return the frames that one result depends on: three cycles before, and two after."""
+        return self._shots.reach(index)
+
+    def restore(self, index: int, window: Mapping[int, Frame], *, std: bool) -> Cube:
+        """Return every band of a frame."""
+        wavelengths, (rows, columns) = self._layout.wavelengths, self._layout.shape
+        self._shots.slide(index, window)
+        view = self._shots.view(index)
+        walks = [self._shots.walk(index, direction) for direction in (-1, 1)]
+        sides, picks = choose_sources(walks, len(wavelengths))
+        shot = [view, *(step.view for side in sides for step in side)]
+        levels, unknown = self._levels(shot, window)
+
+        samples = gather(view, sides, picks, levels)
+        flicker = even_out(view, samples)
+        trust = Trust(view, samples, self._layout.interval)
+        belief = estimate(view, trust, wavelengths, std=std)
+        data = self._unpacked(belief.mean, levels)
+        errors = None
+        if std:
+            widen(belief, view, trust, unknown, flicker)
+            errors = self._unpacked(np.sqrt(belief.variance, out=belief.variance), levels)
+        return Cube(
+            data, wavelengths, errors, trust.unseen[:rows, :columns] * np.uint8(Flag.UNSEEN)
+        )
+
+    def _unpacked(self, values: Floats, levels: Floats) -> Floats:
+        """Return (rows, bands, columns) in units of the levels as a cube's data, less padding."""
+        rows, columns = self._layout.shape
+        data = np.empty((rows, columns, len(levels)), np.float32)
+
+        def work(top: int, bottom: int) -> None:
+            np.multiply(values[top:bottom, :, :columns].swapaxes(1, 2), levels, data[top:bottom])
+
+        in_parallel(work, rows, STRIP)
+        return data
+
+    def _levels(self, shot: Sequence[View], window: Mapping[int, Frame]) -> tuple[Floats, Floats]:
+        """Return each band's level, and its variance in that unit if the shot never measured it."""
+        wavelengths, centre = self._layout.wavelengths, shot[0].frame.index
+        levels = np.full(len(wavelengths), np.nan)
+        for view in sorted(shot, key=lambda view: -abs(view.frame.index - centre)):
+            levels[view.frame.bands] = view.levels
+        is_known = np.isfinite(levels)
+        brightest = np.nanmax(levels)
+        if not is_known.all() or not brightest:
+            near = (at for at in window if abs(at - centre) <= 2 * self._layout.cycle)
+            brightest = max(self._shots.view(at).levels.max() for at in near) or 1
+        levels = np.interp(wavelengths, wavelengths[is_known], levels[is_known])
+        levels = np.where(levels > 0, levels, brightest)
+        unknown = ~is_known * np.minimum(_UNKNOWN * brightest / levels, 1e15) ** 2
+        return levels.astype(np.float32), unknown.astype(np.float32)

@@ -1,0 +1,126 @@
+"""Carrying each band from its nearest measurements to the frame that is being restored."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift._compiled import in_parallel, kernel
+from bandlift.video._fusion.motion import pixel_grid
+from bandlift.video._fusion.shots import Step
+from bandlift.video._fusion.views import View
+
+_LOST = 1e6
+_STRIP = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Up to two aligned samples of each band at each pixel, in units of the band's level.
+
+    Attributes:
+        values: (2, rows, bands, columns).
+        sources: (2, bands): the neighbour that each came from, or -1 for none.
+        noise: (2, bands, 2), as `View.noise`.
+        delays: For each neighbour, how much later it was taken, in the frames' own time.
+        doubt: (neighbours, rows, columns): the squared distance in pixels by which the way back
+            misses its start, summed over the steps. It is huge where the pixel left the frame.
+    """
+
+    values: Floats
+    sources: Array
+    noise: Floats
+    delays: Floats
+    doubt: Floats
+
+
+def choose_sources(walks: Sequence[Iterator[Step]], bands: int) -> tuple[list[list[Step]], Array]:
+    """Walk out on both sides as far as needed. Return the steps, and each band's two frames.
+
+    These are the nearest on each side, so that one of them sees a pixel that is hidden in the
+    other. Near the end of a shot both come from one side. The frames are (2, bands) indices, with
+    -1 for none.
+    """
+    sides: list[list[Step]] = [[], []]
+    found: list[list[list[int]]] = [[[] for _ in range(bands)] for _ in sides]
+
+    def extend(side: int, wanted: Sequence[int]) -> None:
+        while any(len(have) < want for have, want in zip(found[side], wanted, strict=True)):
+            if (step := next(walks[side], None)) is None:
+                return
+            sides[side].append(step)
+            for band in step.view.frame.bands:
+                found[side][band].append(step.view.frame.index)
+
+    for side in range(2):
+        extend(side, [1] * bands)
+    for side in range(2):
+        extend(side, [1 if other else 2 for other in found[1 - side]])
+    picks = np.full((2, bands), -1)
+    for band, (before, after) in enumerate(zip(*found, strict=True)):
+        pair = [before[0], after[0]] if before and after else (before or after)[:2]
+        picks[: len(pair), band] = pair
+    return sides, picks
+
+
+def gather(view: View, sides: Sequence[Sequence[Step]], picks: Array, levels: Floats) -> Samples:
+    """Follow each pixel through the frames on each side, and sample the picked bands on the way."""
+    rows, columns = view.flags.shape
+    views = {step.view.frame.index: step.view for side in sides for step in side}
+    indices = np.unique(picks[picks >= 0]).tolist()
+    values = np.zeros((2, rows, len(levels), columns), np.float32)
+    noise = np.ones((2, len(levels), 2), np.float32)
+    doubt = np.empty((len(indices), rows, columns), np.float32)
+
+    jobs: dict[int, list[tuple[Floats, float, Floats]]] = {index: [] for index in indices}
+    for slot, band in np.argwhere(picks >= 0):
+        source = views[picks[slot, band]]
+        own = np.searchsorted(source.frame.bands, band)
+        gain = float(source.levels[own] / levels[band])
+        noise[slot, band] = source.noise[own] * [gain**2, gain] + [1e-9, 0]
+        jobs[source.frame.index].append((source.planes[own], gain, values[slot, :, band]))
+    spoilt = {i: mask for i in indices if (mask := views[i].unusable()).any()}
+    grid = pixel_grid((rows, columns))
+
+    def follow(top: int, bottom: int) -> None:
+        for side in sides:
+            x, y = (grid[top:bottom, :, axis].copy() for axis in range(2))
+            missed = np.zeros_like(x)
+            for step in side:
+                _advance(x, y, missed, step.outward, step.inward)
+                if (index := step.view.frame.index) not in jobs:
+                    continue
+                here = doubt[indices.index(index), top:bottom]
+                here[:] = missed
+                if index in spoilt:
+                    here[cv2.remap(spoilt[index], x, y, cv2.INTER_NEAREST) > 0] = _LOST
+                for plane, gain, into in jobs[index]:
+                    seen = cv2.remap(plane, x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
+                    np.multiply(seen, gain, out=into[top:bottom])
+
+    in_parallel(follow, rows, _STRIP)
+    sources = np.where(picks >= 0, np.searchsorted(indices, picks), -1)
+    delays = np.array([views[index].frame.time - view.frame.time for index in indices])
+    return Samples(values, sources, noise, delays, doubt)
+
+
+@kernel
+def _advance(xs: Array, ys: Array, missed: Array, outward: Array, inward: Array) -> None:
+    """Move each place one frame on. The nearest pixel's motion is used, to keep outlines sharp."""
+    zero, half = np.float32(0), np.float32(0.5)
+    bottom, right = np.float32(outward.shape[0] - 1), np.float32(outward.shape[1] - 1)
+    for row in range(xs.shape[0]):
+        for column in range(xs.shape[1]):
+            x, y = xs[row, column], ys[row, column]
+            v, u = np.rint(min(max(y, zero), bottom)), np.rint(min(max(x, zero), right))
+            i, j = np.uint32(v), np.uint32(u)
+            dx, dy = outward[i, j, 0] - u, outward[i, j, 1] - v
+            x, y = x + dx, y + dy
+            xs[row, column], ys[row, column] = x, y
+            v, u = np.rint(min(max(y, zero), bottom)), np.rint(min(max(x, zero), right))
+            i, j = np.uint32(v), np.uint32(u)
+            dx, dy = dx + inward[i, j, 0] - u, dy + inward[i, j, 1] - v
+            is_outside = max(abs(x - u), abs(y - v)) > half
+            missed[row, column] += np.float32(_LOST) if is_outside else dx * dx + dy * dy

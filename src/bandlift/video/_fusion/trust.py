@@ -1,0 +1,234 @@
+"""How far to trust each aligned sample.
+
+A sample's variance is its noise plus an excess that all the bands of its frame share. The excess
+comes first from geometry, and then also from how badly the sample fits the prediction.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._compiled import in_parallel, kernel
+from bandlift.video._fusion.belief import STRIP, Belief
+from bandlift.video._fusion.samples import Samples
+from bandlift.video._fusion.together import together
+from bandlift.video._fusion.views import View
+
+_HIDDEN = 2.0  # a doubt past this, in squared pixels, means that the neighbour saw something else
+_MISALIGNMENT = 3e-3  # in squared pixels, for each frame travelled
+_INTERPOLATED_NOISE = 0.9
+_GROSS = 3.0  # a miss of this many tolerances is no slight misalignment
+_AREA = (9, 9)  # wider than an outline
+_DISCORD = 6.0  # the squared gap between two samples, in variances, that chance may cause
+_SURPRISE = 2.5  # the squared misfit, in variances, past which a sample loses weight
+_SURPRISE_BY_OUTLINES = 4.0
+
+
+class _Closure(NamedTuple):
+    """A neighbour that measured this frame's own bands, and so tests the whole way out to it."""
+
+    delay: float
+    miss: Floats  # its mean squared difference from this frame
+    void: Floats  # large where it did not see the pixel
+
+
+class Trust:
+    """The weights of one frame's samples.
+
+    Attributes:
+        slope: The squared gradient of the measured bands, less its noise, (rows, columns).
+        noise: The mean variance of their noise, likewise.
+        tolerance: The variance up to which a sample is good enough to learn from, likewise.
+        unseen: Where no neighbour saw the pixel.
+    """
+
+    def __init__(self, view: View, samples: Samples, interval: float) -> None:
+        self._view, self._samples = view, samples
+        self.noise, gradient = together(
+            lambda: view.variances().mean(axis=0), lambda: squared_gradient(view.planes)
+        )
+        self.slope: Floats = np.maximum(gradient - self.noise, 0)
+        brightness = view.planes.mean(axis=0)
+        self._margin = 2 * self.noise + 4e-4 * brightness**2 + 0.01 * self.slope
+        self.tolerance: Floats = np.where(view.flags, np.float32(0), self._margin)
+        self._hidden = samples.doubt > _HIDDEN
+        self.unseen: Mask = np.asarray(self._hidden.all(axis=0))
+        self._closures = self._find_closures()
+        self._by_outline = np.empty_like(self._hidden)
+        self._excess = np.empty_like(samples.doubt)
+
+        def from_geometry(source: int, _: int) -> None:
+            doubt, hidden = samples.doubt[source], self._hidden[source]
+            near = cv2.dilate(hidden.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+            travelled = min(abs(float(samples.delays[source])) / interval, 100)
+            shift = _MISALIGNMENT * travelled + 2 * np.minimum(doubt, _HIDDEN)
+            self._by_outline[source] = near
+            self._excess[source] = (
+                self.slope * shift + hidden * (0.2 + 0.01 * doubt) + near * (0.5 * self._margin)
+            )
+
+        in_parallel(from_geometry, len(samples.doubt))
+
+    def pool(self, into: Belief, stride: int = 1) -> None:
+        """Fill one row in `stride` with each band's weighted mean sample, and its variance."""
+        samples = self._samples
+        noise = samples.noise * np.float32(_INTERPOLATED_NOISE)
+        known = (samples.values, samples.sources, noise, self._excess)
+
+        def work(top: int, bottom: int) -> None:
+            _pool(*known, stride, top, *into.strip(top, bottom))
+
+        in_parallel(work, len(into.mean), STRIP)
+
+    def doubt_misfits(self, prediction: Belief) -> None:
+        """Lower the weight of samples that a prediction finds surprising."""
+        samples = self._samples
+        squares, ratios = np.zeros((2, *samples.doubt.shape), np.float32)
+        counts = np.bincount(samples.sources[samples.sources >= 0])
+        known = (samples.values, samples.sources, samples.noise, (1 / counts).astype(np.float32))
+
+        def measure(top: int, bottom: int) -> None:
+            _misfit(*known, top, *prediction.strip(top, bottom), squares, ratios)
+
+        in_parallel(measure, len(prediction.mean), STRIP)
+        bounds = [
+            (
+                closure.delay,
+                5 * np.maximum(_spread(closure.miss) - 4 * self.noise, 0) + closure.void,
+            )
+            for closure in self._closures
+        ]
+        # One band says little of the others, so a surprise is then no sign of a bad sample.
+        surprise = np.float32(_SURPRISE * (1 + 4 / len(self._view.planes) ** 2))
+
+        def penalise(source: int, _: int) -> None:
+            limit = np.where(self._by_outline[source], np.float32(_SURPRISE_BY_OUTLINES), surprise)
+            unexplained = np.maximum(1 - limit / (_spread(ratios[source]) + 1e-9), 0)
+            excess = 6 * _spread(squares[source]) * unexplained
+            for delay, bound in bounds:  # a way out that ends well is sound, however odd
+                if 0 < samples.delays[source] / delay <= 1:
+                    np.minimum(excess, bound, out=excess)
+            self._excess[source] += excess
+
+        in_parallel(penalise, len(counts))
+
+    def drift(self) -> Floats:
+        """Return the variance that alignment and interpolation are seen to add, (rows, columns)."""
+        misses = [cv2.blur(np.minimum(c.miss, 20 * self._margin), (5, 5)) for c in self._closures]
+        if not misses:
+            return np.zeros(self.noise.shape, np.float32)
+        return np.asarray(np.maximum(np.min(misses, axis=0) - 2 * self.noise, 0))
+
+    def lost(self) -> Floats:
+        """Return the variance of areas whose every way out ends on something else, (rows, columns).
+
+        The prediction mends stray pixels and outlines. A whole area has taught it the wrong thing.
+        """
+        if not self._closures:
+            return np.zeros(self.noise.shape, np.float32)
+        least = np.min([closure.miss for closure in self._closures], axis=0)
+        is_gross = least > _GROSS * self._margin
+        if len({closure.delay > 0 for closure in self._closures}) < 2:
+            # Seen from one side only, a pixel may simply be covered up later.
+            is_gross &= np.min([closure.void for closure in self._closures], axis=0) == 0
+        share = np.asarray(cv2.blur(is_gross.astype(np.float32), _AREA), np.float32)
+        miss = cv2.blur(np.minimum(least, 1) * is_gross, _AREA)
+        return np.asarray(np.maximum(miss, 0) * np.clip(2 * share - 1, 0, 1))
+
+    def _find_closures(self) -> list[_Closure]:
+        samples, own = self._samples, self._view.frame.bands
+
+        def compare(source: int, _: int) -> _Closure | None:
+            slots, bands = np.nonzero(samples.sources == source)
+            if not np.isin(bands, own).all():
+                return None
+            miss = np.zeros_like(self.noise)
+            for slot, band, place in zip(slots, bands, np.searchsorted(own, bands), strict=True):
+                cv2.accumulateSquare(samples.values[slot, :, band] - self._view.planes[place], miss)
+            void = np.float32(10) * self._hidden[source]
+            return _Closure(samples.delays[source], miss / len(bands), void)
+
+        return list(filter(None, in_parallel(compare, len(samples.delays))))
+
+
+def _spread(image: Floats) -> Floats:
+    """Pool evidence over 3 x 3 pixels, without hiding one bad pixel."""
+    return np.asarray(np.maximum(cv2.blur(image, (3, 3)), image))
+
+
+def squared_gradient(planes: Floats) -> Floats:
+    """Return the mean over some planes, and over 3 x 3 pixels, of the squared gradient."""
+    total = np.zeros_like(planes[0])
+    for plane in planes:
+        for x in range(2):
+            cv2.accumulateSquare(cv2.Sobel(plane, -1, x, 1 - x, ksize=1, scale=0.5), total)
+    return np.asarray(cv2.blur(total, (3, 3)) / len(planes), np.float32)
+
+
+@kernel
+def _pool(
+    values: Array,
+    sources: Array,
+    noise: Array,
+    excess: Array,
+    stride: int,
+    top: int,
+    means: Array,
+    variances: Array,
+) -> None:
+    rows, bands, columns = means.shape
+    zero, one = np.float32(0), np.float32(1)
+    for row in range(0, rows, stride):
+        for band in range(bands):
+            mean, variance = means[row, band], variances[row, band]
+            first, second = sources[0, band], sources[1, band]
+            if first < 0:
+                mean[:], variance[:] = 0, 1e6
+                continue
+            a, b = values[0, top + row, band], values[1, top + row, band]
+            extra_a, extra_b = excess[first, top + row], excess[max(second, 0), top + row]
+            floor_a, shot_a = noise[0, band, 0], noise[0, band, 1]
+            floor_b, shot_b = noise[1, band, 0], noise[1, band, 1]
+            if second < 0:
+                floor_b = np.float32(1e12)
+            for x in range(columns):
+                error_a = floor_a + shot_a * max(a[x], zero) + extra_a[x]
+                error_b = floor_b + shot_b * max(b[x], zero) + extra_b[x]
+                scale, gap = one / (error_a + error_b), b[x] - a[x]
+                # Two samples that contradict each other are not both as good as they claim.
+                discord = max(gap * gap * scale - np.float32(_DISCORD), zero)
+                mean[x] = a[x] + gap * (error_a * scale)
+                variance[x] = (one + discord) * error_a * (error_b * scale)
+
+
+@kernel
+def _misfit(
+    values: Array,
+    sources: Array,
+    noise: Array,
+    shares: Array,
+    top: int,
+    means: Array,
+    variances: Array,
+    squares: Array,
+    ratios: Array,
+) -> None:
+    """Add up each neighbour's mean squared misfit, plain and over its expected variance."""
+    rows, bands, columns = means.shape
+    zero = np.float32(0)
+    for row in range(rows):
+        for band in range(bands):
+            mean, variance = means[row, band], variances[row, band]
+            for slot in range(2):
+                source = sources[slot, band]
+                if source < 0:
+                    continue
+                value = values[slot, top + row, band]
+                square, ratio = squares[source, top + row], ratios[source, top + row]
+                floor, shot, share = noise[slot, band, 0], noise[slot, band, 1], shares[source]
+                for x in range(columns):
+                    miss = share * (value[x] - mean[x]) * (value[x] - mean[x])
+                    square[x] += miss
+                    ratio[x] += miss / (floor + shot * max(mean[x], zero) + variance[x])

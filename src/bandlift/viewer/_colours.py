@@ -1,0 +1,127 @@
+"""A cube's colours: true where it spans the visible range, and labelled false ones elsewhere."""
+
+from typing import Any
+
+import numpy as np
+
+from bandlift._aliases import Floats
+from bandlift._levels import CubeSource, white_level
+from bandlift._wavelengths import describe_grid, fill_gaps
+from bandlift.errors import InputError
+from bandlift.formats._cameras import CameraSource
+from bandlift.formats._illuminants import IlluminantSource
+from bandlift.photo._forward import cube_matrix
+from bandlift.sensors._colorimetry import (
+    XYZ_TO_SRGB,
+    encode_srgb,
+    srgb_matrix,
+    visible_share,
+    xyz_matrix,
+)
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.viewer._sources import binned, row_spans
+
+LAMPS = {
+    "D65": "Daylight (D65)",
+    "D50": "Warm daylight (D50)",
+    "A": "Tungsten (A)",
+    "FL2": "Fluorescent (FL2)",
+    "FL11": "Triband fluorescent (FL11)",
+    "LED-B3": "White LED (LED-B3)",
+    "LED-RGB1": "RGB LED (LED-RGB1)",
+}
+
+_LEAST_VISIBLE_SHARE = 0.8
+
+
+def has_true_colour(cube: CubeSource) -> bool:
+    """Whether the cube has enough bands over enough of the visible range to have a colour."""
+    grid = cube.wavelengths
+    visible = np.count_nonzero((grid >= 380) & (grid <= 780))
+    return bool(visible >= 3 and visible_share(grid) >= _LEAST_VISIBLE_SHARE)
+
+
+def false_colour_label(cube: CubeSource) -> str | None:
+    """Return which bands stand for red, green and blue, or None for a true-colour picture."""
+    if has_true_colour(cube):
+        return None
+    red, green, blue = cube.wavelengths[_false_bands(cube)]
+    return f"False colour: R {red:g} nm, G {green:g} nm, B {blue:g} nm"
+
+
+def check_true_colour(cube: CubeSource, purpose: str) -> None:
+    """Refuse something that needs a colour, if the cube has none."""
+    if not has_true_colour(cube):
+        raise InputError(
+            f"{purpose} needs three or more bands that span about 420-680 nm. The cube has "
+            f"{len(cube.wavelengths)}, over {describe_grid(cube.wavelengths)}."
+        )
+
+
+def picture(
+    cube: CubeSource,
+    illuminant: IlluminantSource | None = None,
+    camera: CameraSource | None = None,
+    *,
+    ir_cut: float | None = None,
+    binning: int = 1,
+) -> Floats:
+    """Return encoded sRGB in 0-1, (rows, columns, 3), for any cube of any size.
+
+    This is `bandlift.render` with binning, and with a dim cube of unknown units brightened. A cube
+    with no true colour gives the one of `false_colour_label`.
+    """
+    is_false = camera is None and not has_true_colour(cube)
+    if illuminant is not None and camera is None:
+        check_true_colour(cube, "Relighting")
+    matrix = None if is_false else cube_matrix(cube, camera, illuminant, ir_cut, is_picture=True)
+    white = white_level(cube)
+
+    def colours(rows: slice) -> Floats:
+        spectra = fill_gaps(binned(cube.window(rows).data, binning)) / np.float32(white)
+        linear = spectra[..., _false_bands(cube)] if matrix is None else spectra @ matrix.T
+        return encode_srgb(linear)
+
+    return np.concatenate([colours(rows) for rows in row_spans(cube, binning)])
+
+
+def lamp_choices(cube: CubeSource) -> dict[str, Illuminant]:
+    """Return the page's lamps by their captions, starting with the cube's own."""
+    own = own_illuminant(cube.metadata)
+    standard = {caption: standard_illuminant(name) for name, caption in LAMPS.items()}
+    return {LAMPS.get(own.name, f"As photographed ({own.name})"): own} | standard
+
+
+def lighting_matrices(cube: CubeSource, lamps: dict[str, Illuminant]) -> dict[str, Any]:
+    """Return the page's (3, bands) matrices to linear sRGB: `fixed`, or a pair for each lamp."""
+    grid = cube.wavelengths
+    if not has_true_colour(cube):
+        chosen = np.arange(len(grid)) == np.array(_false_bands(cube))[:, None]
+        return {"fixed": chosen.astype(int).tolist(), "label": false_colour_label(cube)}
+    if cube.metadata.get("quantity") == "radiance":
+        matrix = cube_matrix(cube, is_picture=True).astype(float)
+        return {"fixed": _rounded(matrix), "label": "Radiance, under the scene's own light"}
+    return {
+        "lamps": {
+            caption: {
+                "balanced": _rounded(srgb_matrix(lamp, grid)),
+                "cast": _rounded(_with_cast(lamp, grid)),
+            }
+            for caption, lamp in lamps.items()
+        }
+    }
+
+
+def _with_cast(lamp: Illuminant, wavelengths: Floats) -> Floats:
+    matrix = XYZ_TO_SRGB @ xyz_matrix(lamp, wavelengths)
+    return np.asarray(matrix / matrix.sum(axis=1).max())
+
+
+def _false_bands(cube: CubeSource) -> list[int]:
+    """The middles of the long, medium and short thirds, as the very ends are often noise."""
+    return [len(cube.wavelengths) * sixths // 6 for sixths in (5, 3, 1)]
+
+
+def _rounded(matrix: Floats) -> Any:
+    return matrix.round(7).tolist()

@@ -1,0 +1,100 @@
+"""What a page says in words: where a cube came from, what it cannot show, and how it scored."""
+
+from typing import Any
+
+from bandlift._levels import CubeSource
+from bandlift._wavelengths import describe_grid
+
+_HEADINGS = {
+    "source": "CubeSource",
+    "quantity": "Quantity",
+    "scale": "Scale",
+    "camera": "Camera",
+    "illuminant": "Lamp",
+    "illuminant_from": "Lamp taken from",
+    "method": "Method",
+    "model_checksum": "Model checksum",
+    "version": "bandlift version",
+}
+_NOT_LISTED = {
+    "default_bands",
+    "matrix",
+    "illuminant_power",
+    "illuminant_wavelengths",
+    "measured_wavelengths",
+    "frame",
+    "time",
+}
+_CHANNELS: dict[int | str, str] = {1: "one channel", 3: "three channels"}
+_LONGEST_FACT = 300
+_MOST_FACTS = 30
+
+_SCORES = (
+    ("rmse", "RMSE", "{:.3g}"),
+    ("rmse_255", "RMSE, 0\N{EN DASH}255", "{:.2f}"),
+    ("sam", "Spectral angle", "{:.2f}\N{DEGREE SIGN}"),
+    ("psnr", "PSNR", "{:.1f} dB"),
+    ("ciede2000", "CIEDE2000", "{:.2f}"),
+    ("coverage", "90% coverage", "{:.0%}"),
+)
+
+
+def facts(cube: CubeSource) -> list[tuple[str, str]]:
+    """Return (heading, text) for the cube's layout and then its metadata."""
+    rows, columns, bands = cube.shape
+    metadata = cube.metadata
+    keys = [key for key in _HEADINGS if key in metadata]
+    keys += [key for key in metadata if key not in _HEADINGS and key not in _NOT_LISTED]
+    return [
+        ("Size", f"{columns} \N{MULTIPLICATION SIGN} {rows} pixels"),
+        ("Bands", f"{bands}, {describe_grid(cube.wavelengths)}"),
+        *(
+            (_shortened(_heading(key)), _shortened(_in_words(metadata[key])))
+            for key in keys[:_MOST_FACTS]
+            if metadata[key] is not None
+        ),
+    ]
+
+
+def caveat(cube: CubeSource) -> str:
+    """Return a plain statement of what the cube's spectra cannot show."""
+    if "measured_wavelengths" in cube.metadata:
+        return (
+            "Each frame measured only some bands. The others are estimates from neighbouring "
+            "frames, and cannot show a change that happened while a band was not measured."
+        )
+    matrix = cube.metadata.get("matrix")
+    count = len(matrix) if isinstance(matrix, list) else "a few"
+    channels = _CHANNELS.get(count, f"{count} channels")
+    limits = (
+        f"from {channels} cannot show a narrow peak or dip, or tell apart two materials that the "
+        "camera saw as one colour."
+    )
+    if "model_checksum" in cube.metadata or matrix is not None:
+        return f"These spectra are estimates, not measurements. An estimate {limits}"
+    return f"The cube does not record whether it was measured or estimated. An estimate {limits}"
+
+
+def score_cells(scores: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return (heading, text) for each score that applies."""
+    return [
+        (heading, layout.format(scores[key]).replace("inf", "\N{INFINITY}"))
+        for key, heading, layout in _SCORES
+        if scores[key] is not None
+    ]
+
+
+def _heading(key: str) -> str:
+    return _HEADINGS.get(key, str(key).replace("_", " ").capitalize())
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_in_words(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_in_words, value))
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_FACT else text[:_LONGEST_FACT] + "\N{HORIZONTAL ELLIPSIS}"
