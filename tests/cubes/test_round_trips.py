@@ -84,12 +84,13 @@ def test_16_bits_keep_their_promise_when_the_peak_comes_last(tmp_path, cube, suf
     data = cube.data + np.float32(offset)
     data[-1, -1, -1] = 40
     cube = Cube(data, cube.wavelengths, cube.std, cube.flags)
-    write_strips(strips_of(cube, 2), tmp_path / f"a{suffix}", rows=7, storage="uint16")
+    added = write_strips(strips_of(cube, 2), tmp_path / f"a{suffix}", rows=7, storage="uint16")
     write_cube(cube, tmp_path / f"b{suffix}", storage="uint16")
     found = read_cube(tmp_path / f"a{suffix}")
     assert_same(found, read_cube(tmp_path / f"b{suffix}"))
     np.testing.assert_array_equal(np.isnan(found.data), np.isnan(data))
     error = found.metadata["storage_error"]
+    assert added == error
     assert error / 2 < np.nanmax(np.abs(found.data - data)) <= error < (40 - offset) / 120_000
     assert np.nanmax(np.abs(found.std - cube.std)) <= found.metadata["std_storage_error"] < 1e-6
 

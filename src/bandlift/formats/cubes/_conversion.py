@@ -23,7 +23,7 @@ def convert_cube(
     storage: str = "float32",
     overwrite: bool = False,
     progress: Progress = no_progress,
-) -> None:
+) -> float | None:
     """Read as `read_cube` does, and write as `write_cube` does. The source is never replaced."""
     reduction = reduction or Reduction()
     with open_cube(source, wavelengths, variable=variable, relabel=relabel) as reader:
@@ -43,7 +43,7 @@ def convert_cube(
                 done += strip.shape[0]
                 yield strip
 
-        write_strips(
+        return write_strips(
             reduction.stream(strips(), reader.shape, rows.start),
             output,
             rows=reduction.output_rows(reader.shape),

@@ -28,7 +28,7 @@ from bandlift.formats.cubes._table import ENVI, Format, format_to_write
 
 def write_cube(
     cube: Cube, path: PathLike, *, overwrite: bool = False, storage: str = "float32"
-) -> None:
+) -> float | None:
     """Write a cube with its wavelengths, `std`, `flags` and metadata, whole or not at all.
 
     Args:
@@ -39,6 +39,9 @@ def write_cube(
         storage: ``"float32"``, ``"float64"``, ``"uint16"`` (scaled, with the largest error in
             ``metadata["storage_error"]``), ``"compressed"`` (float32, losslessly) or
             ``"uint16-compressed"``. Integer counts stay as they are.
+
+    Returns:
+        The largest error that 16-bit storage added to a value, or None for any other storage.
     """
     output = _Output.at(path, overwrite, storage)
     plan = output.plan(cube, cube.shape[0])
@@ -50,7 +53,7 @@ def write_cube(
     with output.staged() as scratch:
         check_free_space(path, output.size(plan))
         layers = {name: filled(name, layer) for name, layer in plan.layers.items()}
-        output.save(scratch, replace(plan, layers=layers))
+        return output.save(scratch, replace(plan, layers=layers))
 
 
 def write_strips(
@@ -60,11 +63,19 @@ def write_strips(
     rows: int,
     overwrite: bool = False,
     storage: str = "float32",
-) -> None:
-    """Write a cube of `rows` rows from consecutive strips, top to bottom, as `write_cube` would.
+) -> float | None:
+    """Write a cube from consecutive strips of rows, so that it may be larger than memory.
 
-    The first strip gives the layout and metadata. Each is finished with before the next is asked
-    for, so they may share a buffer.
+    Args:
+        strips: From top to bottom. The first gives the layout and metadata. Each is written
+            before the next is asked for, so they may share a buffer.
+        path: As for `write_cube`.
+        rows: The height of the whole cube.
+        overwrite: Whether to replace a cube that is there.
+        storage: As for `write_cube`.
+
+    Returns:
+        The largest error that 16-bit storage added to a value, or None for any other storage.
     """
     check_output(path, overwrite=overwrite, storage=storage)
     strips = iter(strips)
@@ -75,14 +86,17 @@ def write_strips(
         for strip in regrouped(itertools.chain([first], strips), writer.chunk_rows):
             writer.write_rows(done, strip)
             done += strip.shape[0]
+    return writer.storage_error
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class RowWriter:
     """Writes rows of a staged cube. It can be pickled, for processes that share its disk.
 
     Attributes:
         chunk_rows: Each write starts at a multiple of this, and ends at one or at the last row.
+        storage_error: Once the cube is published, the largest error that 16-bit storage added to
+            a value. It stays None for any other storage.
     """
 
     chunk_rows: int
@@ -90,6 +104,7 @@ class RowWriter:
     _scratch: Path
     _format: Format
     _plan: Stored
+    storage_error: float | None = None
 
     def write_rows(self, start: int, strip: Cube) -> None:
         """Write a strip whose top row is `start`. Writing the same rows again does no harm."""
@@ -157,7 +172,7 @@ def _by_rows(output: "_Output", like: Cube, rows: int, *, is_shared: bool) -> It
         if not is_direct:
             with ExitStack() as resources:
                 layers = kind.module.load(first, Request(resources)).layers
-                output.save(scratch, replace(plan, layers=layers))
+                writer.storage_error = output.save(scratch, replace(plan, layers=layers))
 
 
 def cube_files(path: PathLike) -> list[Path]:
@@ -222,10 +237,16 @@ class _Output:
         widest = 2 if self.storage.is_16_bit else 8
         return sum(a.size // max(1, a.dtype.itemsize // widest) for a in plan.layers.values())
 
-    def save(self, scratch: Path, stored: Stored) -> None:
+    def save(self, scratch: Path, stored: Stored) -> float | None:
+        """Write a whole cube, and return the largest error if it is stored in 16 bits."""
+        if not self.storage.is_16_bit:
+            self._write(scratch, stored)
+            return None
+        self._write(scratch, stored := in_16_bits(stored, self.path))
+        return float(stored.metadata["storage_error"])
+
+    def _write(self, scratch: Path, stored: Stored) -> None:
         module, compress = self.format.module, self.storage.is_compressed
-        if self.storage.is_16_bit:
-            stored = in_16_bits(stored, self.path)
         if not hasattr(module, "write_rows"):
             module.save(scratch, stored, compress)
             return
