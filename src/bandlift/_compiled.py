@@ -19,6 +19,7 @@ from bandlift._aliases import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+Other = TypeVar("Other")
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
@@ -78,3 +79,9 @@ def in_parallel(work: Callable[[int, int], Result], count: int, block: int = 1) 
     if len(spans) < 2 or thread_count() == 1:
         return [work(*span) for span in spans]
     return list(_pool(thread_count(), os.getpid()).map(lambda span: work(*span), spans))
+
+
+def concurrently(first: Callable[[], Result], second: Callable[[], Other]) -> tuple[Result, Other]:
+    """Run two different jobs on a thread each, and return both results."""
+    jobs: tuple[Callable[[], object], ...] = (first, second)
+    return cast(tuple[Result, Other], tuple(in_parallel(lambda job, _: jobs[job](), 2)))
