@@ -20,7 +20,6 @@ from .evaluation._metrics import sam as sam
 from .evaluation._scoring import score as score
 from .formats._cameras import load_camera as load_camera
 from .formats._illuminants import load_illuminant as load_illuminant
-from .formats._model_file import load_model as load_model
 from .formats._spectra import read_spectra as read_spectra
 from .formats.cubes import CubeReader as CubeReader
 from .formats.cubes import convert_cube as convert_cube
@@ -29,6 +28,7 @@ from .formats.cubes import read_cube as read_cube
 from .formats.cubes import write_cube as write_cube
 from .formats.frames import open_frames as open_frames
 from .models._base import Model as Model
+from .models._storage import load_model as load_model
 from .models._training import train as train
 from .photo._calibrate import calibrate as calibrate
 from .photo._forward import render as render

@@ -10,11 +10,11 @@ from sklearn.linear_model import orthogonal_mp
 
 import bandlift
 from bandlift.cube import Flag
-from bandlift.models._dictionary.kmeans import kmeans, nearest
 from bandlift.models._dictionary.patch_clusters import label_patches
 from bandlift.models._dictionary.patches import share_out
 from bandlift.models._draws import Reservoir
 from bandlift.sensors._noise import Noise
+from bandlift.sparse._kmeans import kmeans, nearest
 from bandlift.sparse.lars import lasso
 
 

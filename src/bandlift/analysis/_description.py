@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
-from bandlift.formats._model_file import is_model, load_model
 from bandlift.formats._opening import first_bytes
 from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
 from bandlift.formats.cubes._reader import is_cube, load_stored, reading
 from bandlift.formats.cubes._stored import EVERYTHING, Layer, Request
 from bandlift.formats.cubes._table import SUFFIXES, format_to_read
 from bandlift.formats.cubes._variables import SeveralCubes
+from bandlift.models._storage import is_model, load_model
 
 _STRIPS_SAMPLED = 8
 _SPACES = {"srgb": "developed", "raw": "raw, in the camera's channels", "linear": "linear"}

@@ -9,9 +9,9 @@ import numpy as np
 from bandlift.calibration._profile_file import load_profile
 from bandlift.cube import Cube
 from bandlift.formats._cameras import load_camera
-from bandlift.formats._model_file import load_model
 from bandlift.formats._photos import open_photo
 from bandlift.formats._photos.opener import RAW_SUFFIXES
+from bandlift.models._storage import load_model
 from bandlift.photo._options import PhotoOptions
 from bandlift.photo._plan import plan_recovery
 from bandlift.photo._preloading import preloaded

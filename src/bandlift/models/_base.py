@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats, PathLike
+from bandlift.models._storage import save_model
 from bandlift.sensors._sensor import Sensor
 
 Quantity: TypeAlias = Literal["reflectance", "radiance"]
@@ -128,6 +129,27 @@ class Model(ABC):
             estimator.estimate(colour[None, None], data[index], std[index], flags)
         return data[:, 0, 0], std[:, 0, 0]
 
+    def draw(
+        self, colours: Floats, conditions: Conditions, count: int, rng: np.random.Generator
+    ) -> Floats:
+        """Draw spectra from the posterior. A method that has one overrides this.
+
+        Args:
+            colours: Finite readings of the sensor, (colours, channels).
+            conditions: How they were measured.
+            count: How many spectra to draw for each.
+            rng: The source of the draws.
+
+        Returns:
+            Non-negative spectra that give those readings, (colours, count, bands).
+        """
+        raise NotImplementedError(f"The method {self.method} has no posterior to draw from.")
+
+    @property
+    def can_draw(self) -> bool:
+        """Whether the method offers `draw`."""
+        return type(self).draw is not Model.draw
+
     def parameters(self) -> dict[str, Any]:
         """Return every field by name."""
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -144,8 +166,6 @@ class Model(ABC):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model as an ``.npz`` file that `load_model` opens."""
-        from bandlift.formats._model_file import save_model
-
         save_model(self, path, overwrite=overwrite)
 
     def __repr__(self) -> str:

@@ -6,11 +6,9 @@ from bandlift._aliases import Floats, PathLike
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._model_file import load_model
 from bandlift.formats.cubes import CubeReader
 from bandlift.models._base import Conditions, Model
-from bandlift.models._mixture.draws import draw_spectra
-from bandlift.models._mixture.model import MixtureModel
+from bandlift.models._storage import load_model
 from bandlift.sensors._illuminant_record import own_illuminant
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._sensor import Sensor
@@ -51,12 +49,12 @@ def metamers(
         raise InputError(f"The seed must be zero or more, not {seed}.")
     if not 1 <= count <= MAX_METAMERS:
         raise InputError(f"Ask for 1 to {MAX_METAMERS:,} metamers, not {count}.")
-    mixture = _maker(cube, model)
+    maker = _maker(cube, model)
     spectrum = cube.window(slice(y, y + 1), slice(x, x + 1)).data[0, 0].astype(np.float64)
     if not np.isfinite(spectrum).all():
         raise InputError("That pixel has no data, so it has no metamers. Choose another.")
     lamp = np.ones(len(spectrum))
-    if cube.metadata["quantity"] != mixture.quantity:
+    if cube.metadata["quantity"] != maker.quantity:
         lamp = np.maximum(
             illuminant_in_bands(own_illuminant(cube.metadata), cube.wavelengths), 1e-12
         )
@@ -64,23 +62,26 @@ def metamers(
         Sensor(cube.metadata["matrix"], cube.wavelengths), white=cube.metadata["white"]
     )
     colour = conditions.sensor.matrix @ (spectrum / lamp)
-    return lamp * draw_spectra(mixture, conditions, colour, count, np.random.default_rng(seed))
+    return lamp * maker.draw(colour[None], conditions, count, np.random.default_rng(seed))[0]
 
 
-def _maker(cube: Cube | CubeReader, model: PathLike | Model | None) -> MixtureModel:
+def _maker(cube: Cube | CubeReader, model: PathLike | Model | None) -> Model:
     """Return the model that made a cube, or say why metamers cannot be drawn."""
-    if cube.metadata.get("method") != "mixture":
-        raise InputError("Metamers need a cube that recover made with the mixture method.")
-    mixture = load_model(model)
-    made_by = cube.metadata.get("model_checksum")
-    if not isinstance(mixture, MixtureModel) or mixture.checksum != made_by:
+    maker, made_by = load_model(model), cube.metadata.get("model_checksum")
+    is_maker = maker.checksum == made_by
+    if made_by is None or (is_maker and not maker.can_draw):
         raise InputError(
-            f"This cube was made by the model with checksum {made_by}. "
-            "Give that model's file (--model), or recover the photo again."
+            "Metamers need a cube that recover made by a method with a posterior, such as mixture."
         )
-    if "matrix" not in cube.metadata or not same_grid(cube.wavelengths, mixture.wavelengths):
+    if not is_maker:
+        raise InputError(
+            f"This cube was made by the {cube.metadata.get('method')} model with checksum "
+            f"{made_by}. Give that model's file (--model), or recover the photo again with a "
+            "mixture."
+        )
+    if "matrix" not in cube.metadata or not same_grid(cube.wavelengths, maker.wavelengths):
         raise InputError(
             "Metamers need the bands that the model gave, and this cube's were chosen or "
             "resampled since. Use the cube as it was recovered."
         )
-    return mixture
+    return maker

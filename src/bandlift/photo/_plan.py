@@ -13,8 +13,8 @@ from bandlift.calibration import _noise_estimate as survey
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import load_illuminant
-from bandlift.formats._model_file import load_model
 from bandlift.models._base import Conditions, Estimator, Model
+from bandlift.models._storage import load_model
 from bandlift.photo._forward import sensor_matrix
 from bandlift.photo._measurement import Measurement, measure
 from bandlift.photo._options import PhotoOptions, PhotoSource

@@ -8,8 +8,8 @@ from typing import Any
 from bandlift.calibration._profile_file import load_profile
 from bandlift.formats._cameras import load_camera
 from bandlift.formats._illuminants import load_illuminant
-from bandlift.formats._model_file import load_model
 from bandlift.formats._opening import first_bytes
+from bandlift.models._storage import load_model
 from bandlift.photo._options import PhotoOptions, chart_choice
 
 _LOADERS: dict[str, Any] = {

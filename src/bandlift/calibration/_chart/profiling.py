@@ -14,9 +14,9 @@ from bandlift.calibration._profile import Profile
 from bandlift.calibration._response import mean_value
 from bandlift.calibration._white_card import Lighting
 from bandlift.errors import InputError
-from bandlift.formats._model_file import load_model
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
+from bandlift.models._storage import load_model
 from bandlift.photo._options import PhotoOptions
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID, bundled_camera_prior

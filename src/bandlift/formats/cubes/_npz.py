@@ -10,7 +10,6 @@ from numpy.lib import format as npy_format
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
-from bandlift.formats._model_file import is_model
 from bandlift.formats.cubes._npy import read_npy_header, write_npy
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
 from bandlift.formats.cubes._stored import Deferred, NotACube, Request, Stored
@@ -20,7 +19,7 @@ from bandlift.formats.cubes._variables import stored_from, whole
 def load(path: Path, request: Request) -> Stored:
     """Open an archive, reading only its arrays' headers."""
     archive = request.resources.enter_context(zipfile.ZipFile(path))
-    if is_model(path):
+    if "bandlift_model.npy" in archive.namelist():
         raise NotACube(f"{path} is a model, not a cube. Give it with --model.")
     arrays = {
         member.filename.removesuffix(".npy"): _deferred(path, archive, member)

@@ -8,9 +8,9 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
 from bandlift.models._base import Scene, TrainingSet
-from bandlift.models._dictionary.kmeans import kmeans, nearest
 from bandlift.models._dictionary.settings import AtomSettings
 from bandlift.models._draws import FEWEST_SPECTRA, HeldOut, Reservoir, usable
+from bandlift.sparse._kmeans import kmeans, nearest
 
 _KMEANS_VALUES = 2**26  # past 256 MB of patches, K-means runs on a random sample of them
 _CHUNK_VALUES = 2**22

@@ -13,6 +13,7 @@ from bandlift.models._base import TrainingSet
 from bandlift.models._mixture.caution import choose_caution, with_caution
 from bandlift.models._mixture.model import MixtureModel
 from bandlift.models._mixture.sampling import Pool, gather, varied
+from bandlift.sparse._kmeans import kmeans, nearest
 
 _RANK = 14
 _FOLDS = 3
@@ -134,16 +135,7 @@ def _cluster(shapes: Floats, levels: Floats, count: int, rng: np.random.Generato
     """K-means, stopped early: rough and varied clusterings pool better than converged ones."""
     roots = 2 * np.sqrt(np.maximum(shapes, 0) / shapes.shape[1])
     features = np.column_stack([roots, 0.2 * levels])
-    centres = features[[rng.integers(len(features))]]
-    distance = np.sum((features - centres[0]) ** 2, axis=1)
-    while len(centres) < count and distance.sum() > 0:
-        centres = np.vstack([centres, rng.choice(features, p=distance / distance.sum())])
-        distance = np.minimum(distance, np.sum((features - centres[-1]) ** 2, axis=1))
-    for _ in range(8):
-        labels = np.argmin(np.sum(centres**2, axis=1) - 2 * features @ centres.T, axis=1)
-        members = labels == np.unique(labels)[:, None]
-        centres = members @ features / members.sum(axis=1, keepdims=True)
-    return np.asarray(labels)
+    return nearest(features, kmeans(features, count, rng, iterations=7))[0]
 
 
 def _describe(shapes: Floats, levels: Floats, settings: MixtureSettings) -> dict[str, Any]:

@@ -34,6 +34,13 @@ class MixtureModel(Model, Prior):
         Posterior.of(self, conditions).estimate(colours.astype(np.float32)[None], data, std, flags)
         return data[0], std[0]
 
+    def draw(
+        self, colours: Floats, conditions: Conditions, count: int, rng: np.random.Generator
+    ) -> Floats:
+        from bandlift.models._mixture.draws import draw_spectra
+
+        return np.array([draw_spectra(self, conditions, colour, count, rng) for colour in colours])
+
     def validate(self) -> None:
         count, bands = len(self.weights), len(self.wavelengths)
         expected = {

@@ -14,8 +14,8 @@ from bandlift.evaluation._protocols.photo.datasets import Scene, load_scene
 from bandlift.evaluation._protocols.photo.protocols import Protocol
 from bandlift.evaluation._protocols.record import Record
 from bandlift.formats._datasets import file_stamps
-from bandlift.formats._model_file import load_model
 from bandlift.models._base import Model
+from bandlift.models._storage import load_model
 from bandlift.sensors._camera import Camera
 
 MOST_TRAINING_PIXELS = 10 * 2**20

@@ -1,13 +1,16 @@
 """Model files: an ``.npz`` of arrays beside a JSON header, with no pickle."""
 
+from __future__ import annotations
+
 import json
+import os
 import tokenize
 import zipfile
 import zlib
 from functools import cache
 from importlib.resources import as_file, files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +19,10 @@ from bandlift._version import __version__
 from bandlift._wavelengths import same_grid, sorted_grid
 from bandlift.errors import InputError
 from bandlift.formats._output import atomic_output
-from bandlift.models._base import Model
 from bandlift.models._methods import METHODS
+
+if TYPE_CHECKING:
+    from bandlift.models._base import Model
 
 FORMAT_VERSION = 1
 _HEADER = "bandlift_model"
@@ -55,7 +60,7 @@ def load_model(source: PathLike | Model | None = None) -> Model:
     """Return the model saved at a path or, given none, the bundled model."""
     if source is None:
         return _bundled_model()
-    if isinstance(source, Model):
+    if not isinstance(source, str | os.PathLike):
         return source
     if not Path(source).is_file():
         raise InputError(f"There is no model file {source}. Check the path, or run bandlift train.")
