@@ -1,21 +1,21 @@
 """``bandlift train``."""
 
-from dataclasses import fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
 from bandlift.cli._options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
 from bandlift.cli._terminal import progress_bar, say
-from bandlift.errors import InputError
-from bandlift.models._methods import METHODS, setting_type
+from bandlift.models._methods import METHODS, method_settings
 
 
 @click.command("train", epilog="\b\n" + "\n".join(f"{n}: {m.summary}" for n, m in METHODS.items()))
 @click.argument("cubes", nargs=-1, required=True, type=PATH)
 @output_option("The model file, such as paints.npz.")
-@click.option("--method", type=click.Choice(list(METHODS)), default="mixture", help="See below.")
+@click.option(
+    "--method", default="mixture", help="One of those below, or one that another package adds."
+)
 @click.option(
     "--wavelengths",
     type=WAVELENGTHS,
@@ -54,6 +54,8 @@ def command(
     from bandlift.formats._output import check_distinct, check_vacant
     from bandlift.models._training import train
 
+    pairs = (text.partition("=") for text in settings)
+    given = {name.strip().replace("-", "_"): value for name, _, value in pairs}
     check_distinct([output], cubes)
     check_vacant(output, overwrite=overwrite)
     with progress_bar(f"Training {method}") as progress:
@@ -64,21 +66,10 @@ def command(
             wavelengths=wavelengths,
             quantity=quantity,
             progress=progress,
-            **dict(_setting(text, method) for text in settings),
+            **asdict(method_settings(method, given)),
         )
     model.save(output, overwrite=overwrite)
     grid = f"{len(model.wavelengths)} bands, {describe_grid(model.wavelengths)}"
     sources = model.provenance["sources"]
     named = ", ".join(sources[:5]) + (f" and {len(sources) - 5} more" if len(sources) > 5 else "")
     say(f"Wrote {output}: a model of {model.quantity} by {method}, {grid}, from {named}.")
-
-
-def _setting(text: str, method: str) -> tuple[str, Any]:
-    """Read ``NAME=VALUE`` as the type of that setting's default."""
-    name, _, value = text.partition("=")
-    name = name.strip().replace("-", "_")
-    defaults = {item.name: item.default for item in fields(METHODS[method].load("settings"))}
-    if name not in defaults:
-        known = ", ".join(f"{key}={default}" for key, default in defaults.items())
-        raise InputError(f"The method {method} has no setting {name!r}. It has {known}.")
-    return name, click.types.convert_type(setting_type(defaults[name]))(value)

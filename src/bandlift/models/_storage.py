@@ -19,7 +19,7 @@ from bandlift._version import __version__
 from bandlift._wavelengths import same_grid, sorted_grid
 from bandlift.errors import InputError
 from bandlift.formats._output import atomic_output
-from bandlift.models._methods import METHODS
+from bandlift.models._methods import METHODS, find_method, method_names
 
 if TYPE_CHECKING:
     from bandlift.models._base import Model
@@ -40,6 +40,7 @@ def save_model(model: Model, path: PathLike, *, overwrite: bool = False) -> None
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "method": model.method,
+        "package": type(model).__module__.partition(".")[0],
         "values": {name: value for name, value in parameters.items() if name not in arrays},
     }
     arrays[_HEADER] = np.array(json.dumps(header))
@@ -80,13 +81,19 @@ def _unpack(archive: Any, source: PathLike) -> Model:
     if _HEADER not in archive:
         raise ValueError("it has no model header")
     header = json.loads(archive[_HEADER].item())
-    if header["format_version"] > FORMAT_VERSION or header["method"] not in METHODS:
+    method, package = header["method"], header.get("package", "bandlift")
+    if header["format_version"] > FORMAT_VERSION:
         raise InputError(
-            f"{source} was written by a newer bandlift (format {header['format_version']}, "
-            f"method {header['method']!r}). Upgrade bandlift to open it."
+            f"{source} was written by a newer bandlift (format {header['format_version']}). "
+            "Upgrade bandlift to open it."
+        )
+    if method not in METHODS and method not in method_names():
+        raise InputError(
+            f"{source} is a model of the method {method!r}, which is not installed. Install or "
+            f"upgrade the package that provides it ({package!r} wrote the file)."
         )
     arrays = {name: archive[name] for name in archive if name != _HEADER}
-    model: Model = METHODS[header["method"]].load("model")(**arrays, **header["values"])
+    model: Model = find_method(method).load("model")(**arrays, **header["values"])
     try:
         grid, _ = sorted_grid(model.wavelengths, "the model")
     except InputError as error:

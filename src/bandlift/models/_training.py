@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ from bandlift.errors import InputError
 from bandlift.formats._spectra import is_table, read_spectra
 from bandlift.formats.cubes import CubeReader, cubes_in, is_cube, open_cube
 from bandlift.models._base import Model
-from bandlift.models._methods import find_method
+from bandlift.models._methods import find_method, method_settings
 from bandlift.models._training_set import Source, training_set
 
 Trainable: TypeAlias = Cube | CubeReader | PathLike
@@ -47,15 +47,9 @@ def train(
         progress: Called with the steps done and the steps in all.
         **settings: The method's own, which the manual lists.
     """
-    chosen = find_method(method)
-    known = [item.name for item in fields(chosen.load("settings"))]
-    if unknown := sorted(set(settings) - set(known)):
-        raise InputError(
-            f"The method {method} has no setting {unknown[0]!r}. It has {', '.join(known)}."
-        )
+    fit, values = find_method(method).load("fit"), method_settings(method, settings)
     if seed < 0:
         raise InputError(f"The seed must be zero or more, not {seed}.")
-    values = chosen.load("settings")(**settings)
     listed = [cubes] if isinstance(cubes, Cube | CubeReader | str | os.PathLike) else cubes
     with ExitStack() as stack:
         sources = [
@@ -64,7 +58,7 @@ def train(
             for source in _open(item, number, wavelengths, stack)
         ]
         training = training_set(sources, wavelengths, quantity)
-        model: Model = chosen.load("fit")(training, values, seed=seed, progress=progress)
+        model: Model = fit(training, values, seed=seed, progress=progress)
     provenance = {
         "sources": [Path(source.name).name for source in sources],
         "seed": int(seed),

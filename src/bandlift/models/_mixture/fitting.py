@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Array, Floats, Mask, Progress, no_progress
 from bandlift._compiled import in_parallel
-from bandlift.errors import InputError
+from bandlift._settings import TINY, CheckedSettings, within
 from bandlift.models._base import TrainingSet
 from bandlift.models._mixture.caution import choose_caution, with_caution
 from bandlift.models._mixture.model import MixtureModel
@@ -20,8 +20,8 @@ _FOLDS = 3
 _BROAD_WEIGHT = 0.005
 
 
-@dataclass(frozen=True)
-class MixtureSettings:
+@dataclass(frozen=True, kw_only=True)
+class MixtureSettings(CheckedSettings):
     """The settings of ``method="mixture"``.
 
     Attributes:
@@ -36,22 +36,13 @@ class MixtureSettings:
             it is chosen on scenes left out, or is 1 with fewer than three scenes.
     """
 
-    components: int = 48
-    fits: int = 2
-    varied_fits: int = 3
-    samples: int = 12_000
-    floor: float = 0.1
-    smoothness: float = 60.0
-    caution: float | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("components", "fits", "samples", "floor", "smoothness"):
-            if not 0 < getattr(self, name) < np.inf:
-                raise InputError(f"The setting {name} must be above zero.")
-        if self.caution is not None and not 1e-3 <= self.caution <= 1:
-            raise InputError("The setting caution must be from 0.001 to 1.")
-        if self.varied_fits < 0:
-            raise InputError("The setting varied_fits must be zero or more.")
+    components: int = within(48, 1)
+    fits: int = within(2, 1)
+    varied_fits: int = within(3, 0)
+    samples: int = within(12_000, 1)
+    floor: float = within(0.1, TINY)
+    smoothness: float = within(60.0, TINY)
+    caution: float | None = within(None, 1e-3, 1)
 
 
 def fit_mixture(
