@@ -1,17 +1,17 @@
 """What a chart, or a raw file's colour matrix, is worth: a simulation over the measured cameras.
 
-Each camera photographs a slightly imperfect chart under each lamp. The prior over curves leaves
-out every camera of the same maker, and the score is on Munsell chips, which no fit has seen.
+Each camera photographs a slightly imperfect chart under each illuminant. The prior over spectral
+sensitivities leaves out every camera of the same maker. The score is on Munsell chips, which no fit
+has seen.
 Needs BANDLIFT_DATA.
 """
 
 import argparse
-import os
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 import numpy as np
+from _measure import data_path
 
 import bandlift
 from bandlift.calibration._chart import candidates
@@ -27,8 +27,8 @@ from bandlift.sensors._colorimetry import SRGB_TO_XYZ, observer, srgb_matrix, xy
 from bandlift.sensors._matrix import band_responses
 from bandlift.sensors._sensor import Sensor
 
-SPECTRA = Path(os.environ["BANDLIFT_DATA"], "spectra")
-LAMPS = ("D65", "5200K", "2900K", "LED-B3", "FL3.8")  # three are not among those that a fit tries
+SPECTRA = data_path("spectra")
+ILLUMINANTS = ("D65", "5200K", "2900K", "LED-B3", "FL3.8")  # a fit tries only two of these
 MODEL = bandlift.load_model()
 D65 = bandlift.load_illuminant("D65")
 CAMERAS = all_cameras()
@@ -54,8 +54,8 @@ def prior_without(maker):
     return fit_camera_prior([camera for camera in CAMERAS if not camera.name.startswith(maker)])
 
 
-def recovered(colours, camera, lamp):
-    conditions = Conditions(Sensor.of(camera, lamp, MODEL.wavelengths), denoise=False)
+def recovered(colours, camera, illuminant):
+    conditions = Conditions(Sensor.of(camera, illuminant, MODEL.wavelengths), denoise=False)
     spectra = np.empty((1, *TRUTH.shape), np.float32)
     pixels, flags = np.array(colours[None], np.float32), np.zeros((1, len(TRUTH)), np.uint8)
     Posterior.of(MODEL, conditions).estimate(pixels, spectra, None, flags)
@@ -89,30 +89,34 @@ def calibrated(chart, chips, family, is_developed=False):
     return recovered(colours, fit.camera, fit.illuminant)
 
 
-def recoveries(camera, lamp, rng):
+def recoveries(camera, illuminant, rng):
     """Return the chips as recovered by each route. The first knows everything."""
-    prior, lamps = prior_without(camera.name.split()[0]), candidates.common_illuminants()
-    sensor = band_responses(camera, lamp, GRID)
+    prior, illuminants = prior_without(camera.name.split()[0]), candidates.common_illuminants()
+    sensor = band_responses(camera, illuminant, GRID)
     sensor /= sensor.sum(axis=1).max()
     white, chips, chart = sensor.sum(axis=1), MUNSELL @ sensor.T, imperfect_chart(rng) @ sensor.T
     matrix = colour_matrix(xyz_matrix(D65, GRID), band_responses(camera, D65, GRID))
     implied = matrix_camera(matrix, "matrix", prior)
     blend = bandlift.Camera(observer().wavelengths, matrix @ observer().curves)
-    to_srgb = colour_matrix(sensor, srgb_matrix(lamp, GRID))
+    to_srgb = colour_matrix(sensor, srgb_matrix(illuminant, GRID))
     jpeg_chart, jpeg_chips = developed(chart @ to_srgb.T), developed(chips @ to_srgb.T)
-    known = candidates.known_camera(camera, lamps, gains=True)
-    unknown = candidates.unknown_camera(prior, "unknown", lamps, gains=True)
-    rendered = candidates.developed_colours(lamps)
+    known = candidates.known_camera(camera, illuminants, gains=True)
+    unknown = candidates.unknown_camera(prior, "unknown", illuminants, gains=True)
+    rendered = candidates.developed_colours(illuminants)
     return {
-        "raw: true curves, lamp and white": recovered(chips / white, camera, lamp),
-        "raw: chart, true curves": calibrated(chart, chips, known),
+        "raw: all known": recovered(chips / white, camera, illuminant),
+        "raw: chart, true sensitivities": calibrated(chart, chips, known),
         "raw: chart alone": calibrated(chart, chips, unknown),
-        "raw: matrix, true lamp and white": recovered(chips / white, implied, lamp),
+        "raw: matrix, true illuminant and white": recovered(chips / white, implied, illuminant),
         "raw: matrix, true white": recovered(
             chips / white, implied, illuminant_for_white(implied, white)[0]
         ),
-        "raw: matrix, true lamp": recovered(chips / predicted_white(implied, lamp), implied, lamp),
-        "raw: matrix times observer, true lamp and white": recovered(chips / white, blend, lamp),
+        "raw: matrix, true illuminant": recovered(
+            chips / predicted_white(implied, illuminant), implied, illuminant
+        ),
+        "raw: matrix times observer, true illuminant and white": recovered(
+            chips / white, blend, illuminant
+        ),
         "developed: white patch": recovered(0.91 * jpeg_chips / jpeg_chart[18], None, D65),
         "developed: chart, D65 assumed": calibrated(
             jpeg_chart, jpeg_chips, candidates.developed_colours([(D65, 1.0)]), True
@@ -127,16 +131,24 @@ def main():
     cameras = CAMERAS[:: parser.parse_args().every]
     rng, scores = np.random.default_rng(0), defaultdict(list)
     for camera in cameras:
-        for lamp in map(bandlift.load_illuminant, LAMPS):
-            routes = recoveries(camera, lamp, rng)
+        for illuminant in map(bandlift.load_illuminant, ILLUMINANTS):
+            routes = recoveries(camera, illuminant, rng)
             ideal = next(iter(routes.values()))
             for route, spectra in routes.items():
                 added = np.mean(np.sum((spectra - ideal) ** 2, axis=1) / np.sum(ideal**2, axis=1))
                 errors = bandlift.sam(spectra, TRUTH), bandlift.rmse(spectra, TRUTH), added
                 scores[route].append(errors)
-    rows = [("route", *(f"SAM {lamp}" for lamp in LAMPS), "SAM", "RMSE", "added error")]
+    rows = [
+        (
+            "route",
+            *(f"SAM {illuminant}" for illuminant in ILLUMINANTS),
+            "SAM",
+            "RMSE",
+            "added error",
+        )
+    ]
     for route, errors in scores.items():
-        sam, rmse, added = np.reshape(errors, (len(cameras), len(LAMPS), 3)).T
+        sam, rmse, added = np.reshape(errors, (len(cameras), len(ILLUMINANTS), 3)).T
         angles = (f"{angle:.2f}" for angle in (*sam.mean(axis=1), sam.mean()))
         rows.append((route, *angles, f"{rmse.mean():.4f}", f"{np.sqrt(added.mean()):.3f}"))
     print_table(rows)

@@ -8,23 +8,20 @@ departures: each scene from the next five, with the two departures in recovery o
 trace: draws the sampler's convergence to gp-trace.png.
 """
 
-import os
-import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
+from _measure import data_path, run_parts, timed
 
 import bandlift
-from bandlift.evaluation._metrics import coverage, rmse, sam
+from bandlift import coverage, rmse, sam
 from bandlift.formats._pictures import write_figure
 
-DATA = Path(os.environ["BANDLIFT_DATA"])
-SCENES = sorted((DATA / "cave").iterdir())
-CAMERA = bandlift.load_camera(DATA / "cameras/nikon_d700.csv")
+SCENES = sorted(data_path("cave").iterdir())
+CAMERA = bandlift.load_camera(data_path("cameras/nikon_d700.csv"))
 
 
 @cache
@@ -42,32 +39,22 @@ def recover(photo, model, std=False):
     return bandlift.recover(photo, camera=CAMERA, illuminant="E", model=model, std=std)
 
 
-def seconds(job, runs=1):
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        job()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def speed():
     import spams
 
     train(sweeps=1, iterations=1)  # compile, and read the scenes
-    models, rng = [], np.random.default_rng(0)
-    start = time.process_time()
-    training = seconds(lambda: models.append(train()))
-    print(f"Training: {time.process_time() - start:.0f} s of CPU")
-    draws = 1000 * seconds(lambda: rng.standard_normal(2_000_000), 5)
+    rng = np.random.default_rng(0)
+    training, cpu, model = timed(train)
+    print(f"Training: {cpu:.0f} s of CPU")
+    draws = 1000 * timed(lambda: rng.standard_normal(2_000_000), 5).wall
     print(f"Training: {training:.1f} s, {training / draws:.2f} times NumPy drawing 2e9 normals")
 
     photo = bandlift.simulate(scene(0), CAMERA, "E")
     pixels = photo.reshape(-1, 3).astype(np.float64)
     atoms = pixels[rng.choice(len(pixels), 100)]
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
-    peer = seconds(lambda: spams.lasso(pixels.T, D=atoms.T, lambda1=1e-21, mode=1, pos=True), 3)
-    ours = seconds(lambda: recover(photo, models[0]), 5)
+    peer = timed(lambda: spams.lasso(pixels.T, D=atoms.T, lambda1=1e-21, mode=1, pos=True), 3).wall
+    ours = timed(lambda: recover(photo, model), 5).wall
     print(f"Recovery: {1000 * ours:.0f} ms, {peer / ours:.1f} times faster than SPAMS")
 
 
@@ -124,6 +111,4 @@ def trace():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, scaling, departures, trace)}
-    for name in sys.argv[1:] or ("speed", "scaling"):
-        parts[name]()
+    run_parts(speed, scaling, departures, trace, default=("speed", "scaling"))

@@ -8,10 +8,11 @@ matter. A second seed shows how large a change must be to mean anything.
 Given a work folder, it keeps its models there and resumes.
 """
 
-import os
 import sys
 import tempfile
 from pathlib import Path
+
+from _measure import data_path
 
 from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
 from bandlift.evaluation._protocols.photo.splits import Split
@@ -32,7 +33,7 @@ VARIANTS = {  # the method, its settings and the seed
 
 
 def main(work: Path) -> None:
-    cave = Path(os.environ["BANDLIFT_DATA"]) / "cave"
+    cave = data_path("cave")
     split = Split(rule="next", tests=SCENES)
     print(f"| RMSE / SAM | {' | '.join(SCENES)} | Mean |\n{'| --- ' * (len(SCENES) + 2)}|")
     for label, (method, settings, seed) in VARIANTS.items():

@@ -5,21 +5,17 @@ and manifest. Scenes come from CAVE in BANDLIFT_DATA. Each part needs up to 7 GB
 Every measurement has a fresh process, and leaves out that process's start-up unless it says not.
 """
 
-import multiprocessing
-import os
 import shutil
-import sys
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 import psutil
+from _measure import Cost, cave_scene, isolated, run_parts
 
 import bandlift
 from bandlift.batch._manifest import MANIFEST, Manifest
@@ -30,33 +26,6 @@ from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import compose, thin
 
 
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-    peak_mib: float
-
-    def per(self, count: float) -> str:
-        return (
-            f"{self.wall / count * 1e3:.1f} ms ({self.cpu / count * 1e3:.1f} ms of CPU), "
-            f"peak {self.peak_mib:.0f} MiB"
-        )
-
-
-def _timed(job: Callable[[], object], warm_up: Callable[[], object] | None) -> Cost:
-    if warm_up:
-        warm_up()
-    wall, cpu = time.perf_counter(), time.process_time()
-    job()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    status = Path("/proc/self/status").read_text()
-    return Cost(wall, cpu, int(status.partition("VmHWM:")[2].split()[0]) / 1024)
-
-
-def cost(job: Callable[[], object], warm_up: Callable[[], object] | None = None) -> Cost:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_timed, job, warm_up).result()
-
-
 def _warm_up(function: Callable[..., Any], source: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         function(source, scratch)
@@ -65,7 +34,9 @@ def _warm_up(function: Callable[..., Any], source: Path) -> None:
 def run(function: Callable[..., Any], source: Path, small: Path, **options: Any) -> Cost:
     """Measure one call that fills a folder, after the same call on a small input."""
     with tempfile.TemporaryDirectory() as out:
-        return cost(partial(function, source, out, **options), partial(_warm_up, function, small))
+        return isolated(
+            partial(function, source, out, **options), partial(_warm_up, function, small)
+        )
 
 
 def compare(what: str, first: Cost, second: Cost, times: float = 1) -> None:
@@ -73,13 +44,9 @@ def compare(what: str, first: Cost, second: Cost, times: float = 1) -> None:
     print(f"{what}: {wall:.2f} times ({cpu:.2f} in CPU time)")
 
 
-def scene(name: str) -> bandlift.Cube:
-    return bandlift.read_cube(Path(os.environ["BANDLIFT_DATA"], "cave", f"{name}_ms"))
-
-
 def picture(rows: int, columns: int) -> np.ndarray:
     """Return a tiled scene as 8-bit BGR."""
-    tile = np.rint(255 * bandlift.render(scene("flowers"))[..., ::-1]).astype(np.uint8)
+    tile = np.rint(255 * bandlift.render(cave_scene("flowers"))[..., ::-1]).astype(np.uint8)
     return np.tile(tile, (-(-rows // 512), -(-columns // 512), 1))[:rows, :columns]
 
 
@@ -102,7 +69,7 @@ def small_photos(folder: Path, count: int, suffix: str = ".png") -> Path:
 def clip(folder: Path, count: int, side: int) -> Path:
     """Write frames of 31 bands over a cycle of 6. The motion turns back every 30 frames."""
     middle = slice(256 - side // 2, 256 + side // 2)
-    stills = (scene(name).window(middle, middle) for name in ("oil_painting", "pompoms"))
+    stills = (cave_scene(name).window(middle, middle) for name in ("oil_painting", "pompoms"))
     moving = compose(*stills, 31, speed=side / 100)
     dense = list(moving)
     swinging = (dense[30 - abs(number % 60 - 30)] for number in range(count))
@@ -166,7 +133,7 @@ def workers(folder: Path) -> None:
     source, costs = clip(folder, 240, 256), []
     _warm_up(restore_files, clip(folder, 6, 64))
     for count in (1, 2):
-        costs.append(cost(partial(_restore_on_workers, source, folder / "out", count)))
+        costs.append(isolated(partial(_restore_on_workers, source, folder / "out", count)))
         shutil.rmtree(folder / "out")
         print(f"{count} worker(s): {costs[-1].wall:.1f} s, {costs[-1].cpu:.1f} s of CPU to direct")
     print(f"Two workers against one: {costs[0].wall / costs[1].wall:.2f} times as fast")
@@ -184,7 +151,7 @@ def storage(folder: Path) -> None:
     }
     for name, options in choices.items():
         job = partial(recover_files, photo, folder / "out", **options)
-        spent = cost(job, partial(_warm_up, recover_files, small))
+        spent = isolated(job, partial(_warm_up, recover_files, small))
         size = sum(file.stat().st_size for file in (folder / "out").iterdir())
         shutil.rmtree(folder / "out")
         print(f"24 MP, {name}: {size / 1e9:.2f} GB, {spent.per(1)}")
@@ -199,24 +166,17 @@ def manifest(folder: Path) -> None:
     """What the directing process spends on each photo, and on a manifest of a million."""
     source, out, count = small_photos(folder, 1000), folder / "out", 1_000_000
     options = {"reduction": bandlift.Reduction(binning=16)}
-    spent = cost(partial(recover_files, source, out, workers=2, **options))
+    spent = isolated(partial(recover_files, source, out, workers=2, **options))
     print(f"Directing 1,000 photos on workers, with the scheduler: {spent.cpu:.1f} ms of CPU each")
     again = partial(recover_files, source, out, **options)
-    print(f"Finding 1,000 photos up to date, each: {cost(again, again).per(1000)}")
+    print(f"Finding 1,000 photos up to date, each: {isolated(again, again).per(1000)}")
     line = (out / MANIFEST).read_text().partition("\n")[0] + "\n"
     line = line.replace(f"{source}/0000.png", "/archive/herbarium/@.jpg").replace('"0000.', '"@.')
     with (path := folder / MANIFEST).open("w") as file:
         file.writelines(line.replace("@", f"{number:07d}") for number in range(count))
-    spent = cost(partial(_open_and_name, path, count))
+    spent = isolated(partial(_open_and_name, path, count))
     print(f"Opening a manifest of a million, {path.stat().st_size / 1e6:.0f} MB: {spent.per(1)}")
 
 
-PARTS = {part.__name__: part for part in (pixels, photos, frames, workers, storage, manifest)}
-
 if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= PARTS.keys():
-        sys.exit(__doc__)
-    for name in sys.argv[1:] or PARTS:
-        print(f"== {name}: {PARTS[name].__doc__}")
-        with tempfile.TemporaryDirectory() as scratch:
-            PARTS[name](Path(scratch))
+    run_parts(pixels, photos, frames, workers, storage, manifest)

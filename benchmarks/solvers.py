@@ -6,17 +6,14 @@ Needs spams-bin. An objective ratio below 1 means that bandlift's is the lower. 
 NUMBA_NUM_THREADS=1 both use one thread, and the times are CPU time.
 """
 
-import os
-import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import spams
+from _measure import cave_scene, timed
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
-import bandlift
 from bandlift._compiled import thread_count
 from bandlift.sparse.lars import lasso
 from bandlift.sparse.omp import omp
@@ -24,12 +21,11 @@ from bandlift.sparse.online import learn_dictionary
 
 COUNT = 10_000
 BATCHES = 50
-CLOCK = time.process_time if thread_count() == 1 else time.perf_counter
 
 
 def problems():
     """Yield a name, signals of unit length, a dictionary size and a penalty."""
-    cube = bandlift.read_cube(Path(os.environ["BANDLIFT_DATA"], "cave/pompoms_ms")).data
+    cube = cave_scene("pompoms").data
     rows, columns = np.random.default_rng(0).integers(8, 500, (2, COUNT))
     patches = sliding_window_view(cube[..., ::6], (3, 3), (0, 1))[rows, columns].reshape(COUNT, -1)
     for name, signals, size, penalty in (
@@ -40,18 +36,10 @@ def problems():
         yield name, signals / np.linalg.norm(signals, axis=1, keepdims=True), size, penalty
 
 
-def timed(job):
-    times = []
-    for _ in range(3):
-        start = CLOCK()
-        result = job()
-        times.append(CLOCK() - start)
-    return result, min(times)
-
-
 def compare(label, ours, peer, objective):
-    (mine, my_time), (theirs, their_time) = timed(ours), timed(peer)
-    ratio = objective(mine) / objective(theirs.T)
+    mine, theirs = timed(ours, 3), timed(peer, 3)
+    my_time, their_time = (t.cpu if thread_count() == 1 else t.wall for t in (mine, theirs))
+    ratio = objective(mine.result) / objective(theirs.result.T)
     print(
         f"| {label} | {my_time:.3f} | {their_time:.3f} | {their_time / my_time:.1f} | {ratio:.4f} |"
     )

@@ -3,15 +3,12 @@
 Run: python benchmarks/video.py [accuracy] [speed] [memory]. It needs CAVE from BANDLIFT_DATA.
 """
 
-import os
-import subprocess
-import sys
-import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 
 import cv2
 import numpy as np
+from _measure import cave_scene, isolated, run_parts, timed
 
 import bandlift
 from bandlift.video.schedule import Schedule
@@ -28,7 +25,7 @@ CLIPS = {  # background, foreground, bands, cycle, speed, pan
 
 
 def scene(name: str, bands: int) -> bandlift.Cube:
-    cube = bandlift.read_cube(Path(os.environ["BANDLIFT_DATA"]) / "cave" / f"{name}_ms")
+    cube = cave_scene(name)
     kept = np.linspace(1, 30, bands).round().astype(int)
     return bandlift.Cube(cube.data[8:-8, 8:-8, kept], cube.wavelengths[kept])
 
@@ -55,48 +52,27 @@ def accuracy() -> None:
         print(f"{label} | {error:.2f} | {coverage:.0%}", flush=True)
 
 
-def best_times(job: Callable[[], object]) -> tuple[float, float]:
-    """Return the least time on the clock and on the processors."""
-    times = []
-    for _ in range(2):
-        clock, work = time.perf_counter(), time.process_time()
-        job()
-        times.append((time.perf_counter() - clock, time.process_time() - work))
-    clock, work = np.min(times, axis=0)
-    return clock, work
-
-
 def speed() -> None:
     frames = list(clip_of(CLIPS["Five of 30 bands, 15 pixels a frame"], 12, (480, 752))[1])
     pair = [np.clip(255 * frame.data[..., 2], 0, 255).astype(np.uint8) for frame in frames[:2]]
-    flow, _ = best_times(
-        lambda: cv2.calcOpticalFlowFarneback(*pair, None, 0.5, 3, 15, 3, 5, 1.2, 0)
-    )
-    clock, work = np.array(best_times(lambda: sum(1 for _ in bandlift.restore(frames)))) / 12
-    print(f"A 752 x 480 frame: {clock:.2f} s ({work:.2f} s of CPU), {clock / flow:.1f} flows")
+    flow = timed(lambda: cv2.calcOpticalFlowFarneback(*pair, None, 0.5, 3, 15, 3, 5, 1.2, 0), 2)
+    wall, cpu, count = timed(lambda: sum(1 for _ in bandlift.restore(frames)), 2)
+    clock, work = wall / count, cpu / count
+    print(f"A 752 x 480 frame: {clock:.2f} s ({work:.2f} s of CPU), {clock / flow.wall:.1f} flows")
 
 
-def peak(count: str) -> None:
-    """Restore a streamed clip in this process, and print its peak memory in MiB."""
-    _, frames = clip_of(CLIPS["Five of 30 bands, 5 pixels a frame"], int(count), (240, 320))
-    assert sum(1 for _ in bandlift.restore(frames, std=True)) == int(count)
-    status = Path("/proc/self/status").read_text()
-    print(int(status.partition("VmHWM:")[2].split()[0]) / 1024)
+def restore_streamed(count: int) -> None:
+    _, frames = clip_of(CLIPS["Five of 30 bands, 5 pixels a frame"], count, (240, 320))
+    assert sum(1 for _ in bandlift.restore(frames, std=True)) == count
 
 
 def memory() -> None:
-    words = (sys.executable, __file__, "peak")
     # The first run compiles the kernels, which takes memory of its own.
-    _, short, long = (float(subprocess.check_output([*words, str(n)])) for n in (2, 60, 300))
+    _, short, long = (isolated(partial(restore_streamed, n)).peak_mib for n in (2, 60, 300))
     print(
         f"Peak MiB at 320 x 240: {short:.0f} on 60 frames, {long:.0f} on 300, {long / short:.2f}x"
     )
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["peak"]:
-        peak(sys.argv[2])
-    else:
-        parts = {part.__name__: part for part in (accuracy, speed, memory)}
-        for name in sys.argv[1:] or parts:
-            parts[name]()
+    run_parts(accuracy, speed, memory)

@@ -4,14 +4,13 @@ Needs BANDLIFT_DATA, and chromium on PATH.
 """
 
 import base64
-import os
 import shutil
 import tempfile
-import time
 import zlib
 from pathlib import Path
 
 import numpy as np
+from _measure import data_path, timed
 from playwright.sync_api import sync_playwright
 
 import bandlift
@@ -80,9 +79,7 @@ def plain_size(cube, binning):
 
 
 def measure(browser, cube, path):
-    start = time.perf_counter()
-    view(cube, out=path, overwrite=True)
-    making = time.perf_counter() - start
+    making = timed(lambda: view(cube, out=path, overwrite=True)).wall
     openings = []
     for _ in range(3):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
@@ -120,7 +117,7 @@ def main():
             args=["--no-first-run", *(f"--disable-{flag}" for flag in FLAGS.split())],
         )
         path = Path(folder) / "page.html"
-        data = Path(os.environ["BANDLIFT_DATA"])
+        data = data_path()
         print_table(
             [heading, *([name, *measure(browser, cube, path)] for name, cube in cubes(data))]
         )
