@@ -181,7 +181,7 @@ def test_a_lamp_that_fails_to_fire_spares_the_other_frames():
 
 
 @pytest.mark.parametrize(("speed", "pan"), [(20, 0), (0, 11)])
-def test_leaps_too_long_for_dense_flow_are_followed(speed, pan):
+def test_displacements_too_large_for_dense_flow_are_followed(speed, pan):
     dense = dense_clip(7, speed=speed, pan=pan)
     assert errors(restore(measure(dense)), dense).mean() < 1.2
 

@@ -8,17 +8,17 @@ from video.rigs import texture
 from bandlift.video._clip import Frame
 from bandlift.video._fusion import (
     estimate,
+    gaussian,
     groups,
     labelling,
-    posterior,
     regression,
+    sample_errors,
     samples,
-    trust,
 )
-from bandlift.video._fusion.belief import Belief
+from bandlift.video._fusion.gaussian import Gaussian
 from bandlift.video._fusion.guides import Guide
-from bandlift.video._fusion.motion import link, pixel_grid
-from bandlift.video._fusion.views import View, measure_noise
+from bandlift.video._fusion.motion import estimate_motion, pixel_grid
+from bandlift.video._fusion.scaling import ScaledFrame, measure_noise
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def draw():
 def flow_between(first, second):
     blank = np.zeros(first.shape, np.uint8)
     frames = (Frame(0, 0, image[..., None], np.array([0]), blank) for image in (first, second))
-    return link(*(Guide.of(View.of(frame)) for frame in frames), blank > 0)
+    return estimate_motion(*(Guide.of(ScaledFrame.of(frame)) for frame in frames), blank > 0)
 
 
 @pytest.mark.parametrize("tone", [lambda v: v, lambda v: 0.1 * v**2, lambda v: 1.1 - v])
@@ -109,8 +109,8 @@ def test_pooling_and_misfits(draw):
     floor, shot = np.moveaxis(noise, 2, 0)[:, :, None, :, None]
     present = (sources >= 0)[:, None, :, None]
     weights = present / (floor + shot * values + excess[:, :, None])
-    pooled = Belief.empty((4, 3, 9))
-    trust._pool(values, sources, noise, excess, 1, 0, pooled.mean, pooled.variance)
+    pooled = Gaussian.empty((4, 3, 9))
+    sample_errors._pool(values, sources, noise, excess, 1, 0, pooled.mean, pooled.variance)
     discord = weights.prod(0) / weights.sum(0) * (values[0] - values[1]) ** 2
     assert discord.max() > 6
     expected = (1 + np.maximum(discord - 6, 0)) / weights.sum(0)
@@ -118,7 +118,9 @@ def test_pooling_and_misfits(draw):
     np.testing.assert_allclose(pooled.mean, (weights * values).sum(0) / weights.sum(0), rtol=1e-4)
 
     squares, ratios = np.zeros((2, 2, 4, 9), np.float32)
-    trust._misfit(values, sources, noise, np.ones(2, "f4"), 0, *pooled.strip(0, 4), squares, ratios)
+    sample_errors._misfit(
+        values, sources, noise, np.ones(2, "f4"), 0, *pooled.strip(0, 4), squares, ratios
+    )
     misses = present * (values - pooled.mean) ** 2
     expected = misses / (floor + shot * pooled.mean + pooled.variance)
     np.testing.assert_allclose([squares, ratios], [misses.sum(2), expected.sum(2)], 1e-4, 1e-5)
@@ -126,48 +128,42 @@ def test_pooling_and_misfits(draw):
 
 def test_the_first_guess_joins_the_measured_bands(draw):
     grid, measured = np.array([400, 410, 440, 500, 600.0]), np.array([1, 3])
-    view = View.of(Frame(0, 0, draw(48, 48, 2), measured, np.zeros((48, 48), np.uint8)))
-    guess = Belief.empty((48, 5, 48))
-    estimate._interpolate(view, grid, guess)
-    pixel = view.planes[:, 40, 7]
+    scaled = ScaledFrame.of(Frame(0, 0, draw(48, 48, 2), measured, np.zeros((48, 48), np.uint8)))
+    guess = Gaussian.empty((48, 5, 48))
+    estimate._interpolate(scaled, grid, guess)
+    pixel = scaled.planes[:, 40, 7]
     np.testing.assert_allclose(guess.mean[40, :, 7], np.interp(grid, grid[measured], pixel), 1e-5)
-    np.testing.assert_allclose(guess.variance[40, measured, 7], view.variances()[:, 40, 7], 1e-5)
+    np.testing.assert_allclose(guess.variance[40, measured, 7], scaled.variances()[:, 40, 7], 1e-5)
     np.testing.assert_allclose(guess.variance[40, ::2, 7], (np.mean(pixel**2) + 0.1) / 4, 1e-5)
-
-
-def test_nearest_centres(draw):
-    points, centres, labels = draw(3, 700), draw(5, 3), np.zeros(700, np.int32)
-    groups._nearest(points, centres, 0, labels)
-    np.testing.assert_array_equal(labels, ((points.T[:, None] - centres) ** 2).sum(2).argmin(1))
 
 
 def test_regression_is_weighted_least_squares(draw):
     features, (mean, target) = draw(6, 6, 2), draw(2, 6, 3, 6)
     variance, error = draw(2, 6, 3, 6, low=0.1)
-    belief = Belief(mean.copy(), variance.copy())
-    options = {"measured": np.array([1]), "ridge": 0, "inertia": 1e-6}
+    result = Gaussian(mean.copy(), variance.copy())
+    options = {"measured": np.array([1]), "ridge": 0, "shrinkage": 1e-6}
     one_cell = groups.by_place(6, 6)
     regression.correct(
-        belief, Belief(target, error), np.ones((6, 6), "f4"), features, one_cell, **options
+        result, Gaussian(target, error), np.ones((6, 6), "f4"), features, one_cell, **options
     )
 
     design = np.dstack([np.ones((6, 6)), features])
-    tallied = np.indices((6, 6)).sum(axis=0) % 2 == 0
-    root = (variance + error)[:, 0][tallied] ** -0.5
-    fit = np.linalg.lstsq(design[tallied] * root[:, None], (target - mean)[:, 0][tallied] * root)[0]
-    np.testing.assert_allclose(belief.mean[:, 0], mean[:, 0] + design @ fit, atol=1e-3)
-    np.testing.assert_array_equal(belief.mean[:, 1], mean[:, 1])
+    used = np.indices((6, 6)).sum(axis=0) % 2 == 0
+    root = (variance + error)[:, 0][used] ** -0.5
+    fit = np.linalg.lstsq(design[used] * root[:, None], (target - mean)[:, 0][used] * root)[0]
+    np.testing.assert_allclose(result.mean[:, 0], mean[:, 0] + design @ fit, atol=1e-3)
+    np.testing.assert_array_equal(result.mean[:, 1], mean[:, 1])
 
 
 def test_fusing_is_the_gaussian_posterior(draw):
     (mean, target), (variance, error) = draw(2, 2, 5, 130), draw(2, 2, 5, 130, low=0.01)
-    loadings, belief = 0.6 * draw(5, 2, low=-1), Belief(mean.copy(), variance.copy())
-    posterior.fuse(belief, Belief(target, error), loadings, std=True)
+    loadings, result = 0.6 * draw(5, 2, low=-1), Gaussian(mean.copy(), variance.copy())
+    gaussian.fuse(result, Gaussian(target, error), loadings, std=True)
 
     correlation = loadings @ loadings.T
     np.fill_diagonal(correlation, 1)
     for at in (np.s_[0, :, 0], np.s_[1, :, 129]):
         prior = correlation * np.sqrt(np.outer(variance[at], variance[at]))
         gain = prior @ np.linalg.inv(prior + np.diag(error[at]))
-        np.testing.assert_allclose(belief.mean[at], mean[at] + gain @ (target - mean)[at], 1e-4)
-        np.testing.assert_allclose(belief.variance[at], np.diag(prior - gain @ prior), 1e-4)
+        np.testing.assert_allclose(result.mean[at], mean[at] + gain @ (target - mean)[at], 1e-4)
+        np.testing.assert_allclose(result.variance[at], np.diag(prior - gain @ prior), 1e-4)

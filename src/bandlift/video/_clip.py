@@ -17,7 +17,7 @@ from bandlift.video.schedule import all_wavelengths
 MAX_READ_AHEAD = 1000
 """The most frames that are read to find a clip's bands."""
 
-_REPEATS = 3
+_REPEATS = 3  # times that each band must come before the clip's bands are taken as known
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,10 @@ class Layout:
                 f"{self.shape[1]} x {self.shape[0]}. Remove it, or crop all frames to one size."
             )
         distances = np.abs(cube.wavelengths[:, None] - self.wavelengths)
-        strangers = cube.wavelengths[distances.min(axis=1) >= TOLERANCE]
-        if strangers.size:
+        unknown = cube.wavelengths[distances.min(axis=1) >= TOLERANCE]
+        if unknown.size:
             raise InputError(
-                f"{name} has a band at {strangers[0]:g} nm, which is not among the clip's "
+                f"{name} has a band at {unknown[0]:g} nm, which is not among the clip's "
                 f"{len(self.wavelengths)} bands. List every band in wavelengths=."
             )
         data = np.array(cube.data, dtype=np.float32, order="C")

@@ -1,6 +1,5 @@
 """The table of video methods, and what each must offer."""
 
-import inspect
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -16,7 +15,9 @@ METHODS = {
 
 
 class Restorer(Protocol):
-    """A method at work on one clip. It is built as ``Class(layout, **settings)``.
+    """A method at work on one clip. It is built as ``Class(layout, settings)``.
+
+    Its class attribute ``Settings`` is a `CheckedSettings`, as for a photo method.
 
     Frames are asked for in ascending order, starting anywhere. A restorer may cache, but each
     result must depend on its window alone, so that a split run equals a plain one bit for bit.
@@ -42,10 +43,4 @@ def make_restorer(method: str, layout: Layout, settings: Mapping[str, Any]) -> R
         raise InputError(f"There is no video method {method!r}. Choose {' or '.join(METHODS)}.")
     module, name = METHODS[method].split(":")
     restorer = getattr(import_module(module), name)
-    known = list(inspect.signature(restorer).parameters)[1:]
-    for setting in settings:
-        if setting not in known:
-            raise InputError(
-                f"The method {method} has no setting {setting!r}. It has: {', '.join(known)}."
-            )
-    return cast(Restorer, restorer(layout, **settings))
+    return cast(Restorer, restorer(layout, restorer.Settings.of(method, settings)))

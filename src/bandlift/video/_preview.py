@@ -16,7 +16,7 @@ from bandlift.sensors._illuminant import standard_illuminant
 MOST_FRAMES = 240
 WIDEST = 480
 
-_LEAST_VISIBLE = 0.5
+_LEAST_VISIBLE = 0.5  # bands that cover less of the visible range are shown in false colour
 
 
 def write_preview(

@@ -44,6 +44,16 @@ def restore(
 
     Raises:
         InputError: If the clip is empty, or on reaching a frame that does not belong to it.
+
+    References:
+        Mian and Hartley (2012), Hyperspectral video restoration using optical flow and sparse
+        coding, Optics Express 20(10), for the problem and the method ``"sparse"``.
+
+    Example:
+        >>> grey = np.full((48, 48, 1), 0.5)
+        >>> frames = [Cube(grey, [nm]) for nm in (450, 550, 650) * 2]
+        >>> next(restore(frames)).shape
+        (48, 48, 3)
     """
     if isinstance(frames, Cube | str | PathLike):
         raise InputError(
@@ -67,6 +77,11 @@ def plan_restoration(
     """Read the first frames of a clip, and return a `Plan` that can restore any part of it.
 
     The arguments are those of `restore`.
+
+    Example:
+        >>> frames = [Cube(np.ones((48, 48, 1)), [nm]) for nm in (450, 550) * 9]
+        >>> plan_restoration(frames).needs(10, 11, len(frames))
+        range(4, 15)
     """
     return _plan(iter(frames), method, std, wavelengths, times, settings)[0]
 

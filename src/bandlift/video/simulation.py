@@ -34,6 +34,9 @@ def thin(
         schedule: The bands that each frame keeps.
         noise: The standard deviation of Gaussian noise to add, in the frames' own units.
         seed: With a frame's index, fixes that frame's noise.
+
+    Returns:
+        One float32 cube for each frame, with the bands that the schedule gives it.
     """
     if not 0 <= noise < math.inf:
         raise InputError("The noise must be zero or a positive number, in the cubes' own units.")
@@ -178,6 +181,15 @@ def compose(
         turn: The object's rotation in degrees per frame.
         pan: The background's step in pixels per frame.
         seed: Fixes the starting point and the steps.
+
+    Returns:
+        The clip, which draws its dense frames on request.
+
+    Example:
+        >>> still = Cube(np.random.default_rng(0).random((32, 32, 2)), [500, 600])
+        >>> clip = compose(still, still, count=3)
+        >>> [frame.wavelengths.tolist() for frame in thin(clip, Schedule.parse("500/600"))]
+        [[500.0], [600.0], [500.0]]
     """
     size = size or background.shape[:2]
     check_size("The clip", *size, background.shape[2])

@@ -1,4 +1,4 @@
-"""Images that look alike from frame to frame, although each frame has other bands."""
+"""Guide images for optical flow, which look alike from frame to frame whatever the bands."""
 
 from dataclasses import dataclass, field
 
@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift.video._fusion.views import View
+from bandlift.video._fusion.scaling import ScaledFrame
 
-_SPACING = 4  # of the points that motions are fitted to
+_SPACING = 4  # pixels between the points that motions are fitted to
 _CONTRAST_WINDOW = (31, 31)
-_FEW_BANDS = 3
-_NARROWEST = 32
+_FEW_BANDS = 3  # with fewer, consecutive frames may look quite unlike each other
+_NARROWEST = 32  # pixels: in a narrower frame, no motion is measured
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,44 +19,52 @@ class Guide:
     """What matching needs of a frame.
 
     Attributes:
-        tones: Its bands with highlights compressed, (bands, rows, columns).
+        compressed: Its bands with highlights compressed, (bands, rows, columns).
         grey: Their smoothed mean, (rows, columns).
-        slopes: The gradient of `grey` in x and y, (2, rows, columns).
-        steepness: The length of that gradient.
-        grain: The steepness that noise alone would give.
-        textured: The (x, y) of those points of a lattice that have more than noise to match.
+        gradient: The gradient of `grey` in x and y, (2, rows, columns).
+        edge_strength: The length of that gradient.
+        edge_noise: The edge strength that noise alone would give.
+        textured: The (x, y) of the grid points that have texture above the noise.
         is_tiny: Whether the frame is too narrow for its motion to be measured.
     """
 
-    tones: Floats
+    compressed: Floats
     grey: Floats
-    slopes: Array
-    steepness: Floats
-    grain: float
+    gradient: Array
+    edge_strength: Floats
+    edge_noise: float
     textured: Array
     is_tiny: bool
     _pictures: dict[bool, Bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, view: View) -> "Guide":
-        """Prepare a frame."""
-        tones = view.tones()
-        grey = np.asarray(cv2.GaussianBlur(tones.mean(axis=0), (5, 5), 0.8), np.float32)
-        slopes = np.stack([cv2.Sobel(grey, -1, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0)])
-        steepness = np.sqrt(slopes[0] ** 2 + slopes[1] ** 2)
-        floor = view.noise[:, 0]
-        variances = floor / (16 * np.sqrt(floor) + 0.6)  # of a dark pixel's tone
-        grain = float(0.25 * np.sqrt(variances.sum()) / len(floor)) + 5e-4
-        height, width = view.frame.flags.shape  # the padding is a mirror, and moves the wrong way
+    def of(cls, scaled: ScaledFrame) -> "Guide":
+        """Make the guide images of a frame."""
+        compressed = scaled.compressed()
+        grey = np.asarray(cv2.GaussianBlur(compressed.mean(axis=0), (5, 5), 0.8), np.float32)
+        gradient = np.stack([cv2.Sobel(grey, -1, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0)])
+        edge_strength = np.sqrt(gradient[0] ** 2 + gradient[1] ** 2)
+        floor = scaled.noise[:, 0]
+        variances = floor / (16 * np.sqrt(floor) + 0.6)  # of a dark pixel, once compressed
+        edge_noise = float(0.25 * np.sqrt(variances.sum()) / len(floor)) + 5e-4
+        height, width = scaled.frame.flags.shape  # the padding is a mirror, and moves the wrong way
         lattice = np.s_[_SPACING // 2 : height : _SPACING, _SPACING // 2 : width : _SPACING]
-        rows, columns = np.nonzero(cv2.blur(steepness, (5, 5))[lattice] > 2 * grain)
+        rows, columns = np.nonzero(cv2.blur(edge_strength, (5, 5))[lattice] > 2 * edge_noise)
         textured = np.column_stack([columns, rows]) * _SPACING + _SPACING // 2
-        return cls(tones, grey, slopes, steepness, grain, textured, min(height, width) < _NARROWEST)
+        return cls(
+            compressed,
+            grey,
+            gradient,
+            edge_strength,
+            edge_noise,
+            textured,
+            min(height, width) < _NARROWEST,
+        )
 
     @property
     def has_few_bands(self) -> bool:
         """Whether the next frame may look quite unlike this one, as behind a filter wheel."""
-        return len(self.tones) < _FEW_BANDS
+        return len(self.compressed) < _FEW_BANDS
 
     def picture(self, *, edges: bool) -> Bytes:
         """Return `grey` or its edges, with the local contrast evened out for optical flow.
@@ -65,13 +73,15 @@ class Guide:
         """
         if edges not in self._pictures:
             image, floor = (
-                (self.steepness, 2 * self.grain) if edges else (self.grey, 8 * self.grain)
+                (self.edge_strength, 2 * self.edge_noise)
+                if edges
+                else (self.grey, 8 * self.edge_noise)
             )
             broad = np.asarray(cv2.blur(image, _CONTRAST_WINDOW), np.float32)
             detail = image - broad
             energy = np.maximum(cv2.blur(detail * detail, _CONTRAST_WINDOW), 0)
             evened = 128.5 + 45 * detail / np.sqrt(energy + floor**2)
-            # Broad shapes are all that the pyramid's top sees, and it finds the fast objects.
+            # Keep some broad shapes: the coarsest pyramid level finds fast objects by them.
             evened += (broad - broad.mean()) * (35 / (broad.std() + floor))
             self._pictures[edges] = np.clip(evened, 0, 255).astype(np.uint8)
         return self._pictures[edges]
@@ -84,13 +94,13 @@ def shared_features(guides: tuple[Guide, Guide], points: Array, targets: Floats)
     typically differ by 1. Two are the direction of the local edge. Each is (rows, columns, 4).
     """
     places = (points.T, np.rint(targets.T).astype(int))
-    matched = [guide.tones[:, y, x].T for guide, (x, y) in zip(guides, places, strict=True)]
+    matched = [guide.compressed[:, y, x].T for guide, (x, y) in zip(guides, places, strict=True)]
     mixes = _common_colours(matched[0].astype(float), matched[1].astype(float))
 
     def describe(side: int) -> Floats:
         guide, mix = guides[side], mixes[side].astype(np.float32)
-        colours = np.einsum("bc,byx->cyx", mix[:-1], guide.tones) + mix[-1, :, None, None]
-        directions = guide.slopes / np.sqrt(guide.steepness**2 + (4 * guide.grain) ** 2)
+        colours = np.einsum("bc,byx->cyx", mix[:-1], guide.compressed) + mix[-1, :, None, None]
+        directions = guide.gradient / np.sqrt(guide.edge_strength**2 + (4 * guide.edge_noise) ** 2)
         return np.asarray(cv2.merge([*colours, *directions]), np.float32)
 
     return [describe(0), describe(1)]

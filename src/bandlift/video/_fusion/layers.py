@@ -14,7 +14,7 @@ _MOST_LAYERS = 4
 FEWEST_POINTS = 24
 _MOST_POINTS = 1500
 _MOST_PATCHES = 300
-_STEPS = 4
+_STEPS = 4  # of Gauss-Newton
 _PATCH = np.mgrid[-4:5, -4:5].reshape(2, -1)[::-1]  # (x, y) offsets
 
 
@@ -53,7 +53,7 @@ def refine(motion: Floats, first: Guide, second: Guide, points: Array) -> Floats
     points = points[evenly(len(points), _MOST_PATCHES)]
     x = np.clip(points[:, :1] + _PATCH[0], 0, columns - 1)
     y = np.clip(points[:, 1:] + _PATCH[1], 0, rows - 1)
-    template, slopes = _centred(first.grey[y, x]), _centred(first.slopes[:, y, x])
+    template, gradient = _centred(first.grey[y, x]), _centred(first.gradient[:, y, x])
     centre = points.mean(axis=0)
     basis = np.column_stack([points - centre, np.ones(len(points))])
     for _ in range(_STEPS):
@@ -62,15 +62,17 @@ def refine(motion: Floats, first: Guide, second: Guide, points: Array) -> Floats
             cv2.remap(second.grey, to_x, to_y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
         )
         seen /= np.sqrt((seen * seen).sum(axis=-1, keepdims=True)) + 1e-9
-        misfit, free = (a - seen * (a * seen).sum(-1, keepdims=True) for a in (template, slopes))
+        misfit, free = (a - seen * (a * seen).sum(-1, keepdims=True) for a in (template, gradient))
         unexplained = (misfit * misfit).mean(axis=-1)
-        likeness = 1 - unexplained / ((template * template).mean(axis=-1) + 1e-12)
-        weights = likeness**4 / (unexplained + first.grain**2)
-        stiffness = np.einsum("inp,jnp->nij", free, free) * weights[:, None, None]
-        pull = np.einsum("inp,np->ni", free, misfit) * weights[:, None]
+        explained = 1 - unexplained / ((template * template).mean(axis=-1) + 1e-12)
+        weights = explained**4 / (unexplained + first.edge_noise**2)
+        hessians = np.einsum("inp,jnp->nij", free, free) * weights[:, None, None]
+        gradients = np.einsum("inp,np->ni", free, misfit) * weights[:, None]
         outer = basis[:, :, None] * basis[:, None]
-        normal = np.einsum("nij,nab->iajb", stiffness, outer).reshape(6, 6) + 10 * np.eye(6)
-        step = np.linalg.solve(normal, np.einsum("ni,na->ia", pull, basis).ravel()).reshape(2, 3)
+        normal = np.einsum("nij,nab->iajb", hessians, outer).reshape(6, 6) + 10 * np.eye(6)
+        step = np.linalg.solve(normal, np.einsum("ni,na->ia", gradients, basis).ravel()).reshape(
+            2, 3
+        )
         step[:, 2] -= step[:, :2] @ centre
         better = motion + motion[:, :2] @ step
         if not _is_plausible(better):

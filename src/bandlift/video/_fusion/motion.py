@@ -10,23 +10,23 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import in_parallel
+from bandlift._compiled import concurrently, in_parallel
 from bandlift.video._fusion.guides import Guide, shared_features
 from bandlift.video._fusion.labelling import choose, mismatch
-from bandlift.video._fusion.large_displacements import leaping_matches
+from bandlift.video._fusion.large_displacements import distant_matches
 from bandlift.video._fusion.layers import FEWEST_POINTS, evenly, find_layers, refine
-from bandlift.video._fusion.together import together
 
-_DENSE_HANDICAP = 0.05  # dense flow fits noise too, so a layer wins a near tie
-_LAYER_HANDICAP = 0.015  # in flat areas, the earlier and larger layer wins
-_STILL_BONUS = 0.1
-_LABEL_CHANGE = 3.0
+# Costs are in units of `mismatch`. All were chosen by hand on clips composed from CAVE scenes.
+_DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie
+_LAYER_PENALTY = 0.015  # in flat areas, the earlier and larger layer wins
+_STILL_BONUS = 0.1  # for standing still, where nothing has changed for a cycle
+_LABEL_CHANGE = 3.0  # between neighbouring pixels in a flat area; less on an edge
 _MUCH_BENDING = 0.15  # if dense flow wins this share of the points, it is worth refining
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
-    """Two frames' pixels in each other.
+class Motion:
+    """The correspondence between two frames, in both directions.
 
     Attributes:
         forward: Where each pixel of the first is in the second, (rows, columns, 2) in x and y.
@@ -40,7 +40,7 @@ class Link:
     agreement: float | None
 
 
-def link(first: Guide, second: Guide, still: Mask) -> Link:
+def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     """Return the motion between two frames.
 
     `still` marks pixels that have not changed for a whole cycle. Lenses shift some bands against
@@ -49,29 +49,29 @@ def link(first: Guide, second: Guide, still: Mask) -> Link:
     guides = (first, second)
     grid = pixel_grid(first.grey.shape)
     if first.is_tiny or min(len(first.textured), len(second.textured)) < FEWEST_POINTS:
-        return Link(grid, grid, None)
+        return Motion(grid, grid, None)
 
     dense = [_dense_flows(guides, grid, edges=False)]
-    matches = [_round_trips(first.textured, *dense[0])]
+    matches = [_consistent_matches(first.textured, *dense[0])]
     if first.has_few_bands or second.has_few_bands or len(matches[0][0]) < len(first.textured) / 2:
         dense.append(_dense_flows(guides, grid, edges=True))
-        matches.append(_round_trips(first.textured, *dense[1]))
-    matches += leaping_matches(first, second, dense[0][0])
+        matches.append(_consistent_matches(first.textured, *dense[1]))
+    matches += distant_matches(first, second, dense[0][0])
     points, targets = (np.vstack(part) for part in zip(*matches, strict=True))
 
     distances = np.linalg.norm(targets - points, axis=1)
     at_rest = still[points[:, 1], points[:, 0]]
     slow = distances < 1.5
-    is_anchored = (at_rest & slow).sum() > max(0.15 * slow.sum(), FEWEST_POINTS)
-    moving = ~(is_anchored & (at_rest | (distances < 0.5)))
-    known: list[Floats] = [np.eye(2, 3)] if is_anchored else []
+    has_still_layer = (at_rest & slow).sum() > max(0.15 * slow.sum(), FEWEST_POINTS)
+    moving = ~(has_still_layer & (at_rest | (distances < 0.5)))
+    known: list[Floats] = [np.eye(2, 3)] if has_still_layer else []
     few = evenly(len(points), 2000)
-    layers, features = together(
+    layers, features = concurrently(
         lambda: find_layers(first, second, points[moving], targets[moving], known),
         lambda: shared_features(guides, points[few], targets[few]),
     )
     layers = layers or [np.eye(2, 3)]
-    bonus = (still & is_anchored) * np.float32(_STILL_BONUS)
+    bonus = (still & has_still_layer) * np.float32(_STILL_BONUS)
 
     def assign(side: int, _: int) -> tuple[Bytes, Floats]:
         candidates = [*_directed(layers, side), *(maps[side] for maps in dense)]
@@ -80,13 +80,13 @@ def link(first: Guide, second: Guide, still: Mask) -> Link:
     labels, costs = zip(*in_parallel(assign, 2), strict=True)
     followed = _interior(labels[0])[first.textured[:, 1], first.textured[:, 0]]
 
-    def polished(number: int, _: int) -> Floats:
+    def refined(number: int, _: int) -> Floats:
         members = first.textured[followed == number]
         if number < len(known) or len(members) < FEWEST_POINTS // 2:
             return layers[number]
         return refine(layers[number], first, second, members)
 
-    layers = in_parallel(polished, len(layers))
+    layers = in_parallel(refined, len(layers))
     if np.mean(followed == len(layers)) > _MUCH_BENDING:
         dense[0] = _dense_flows(guides, grid, edges=False, start=dense[0])
 
@@ -99,7 +99,7 @@ def link(first: Guide, second: Guide, still: Mask) -> Link:
 
     maps = in_parallel(composite, 2)
     shares = [_agreement(guides[s], costs[s], maps[s], maps[1 - s]) for s in range(2)]
-    return Link(maps[0], maps[1], max(shares))
+    return Motion(maps[0], maps[1], max(shares))
 
 
 def pixel_grid(shape: tuple[int, ...]) -> Floats:
@@ -112,7 +112,7 @@ def pixel_grid(shape: tuple[int, ...]) -> Floats:
 def _dense_flows(
     guides: tuple[Guide, Guide], grid: Floats, *, edges: bool, start: list[Floats] | None = None
 ) -> list[Floats]:
-    """Return DIS flow both ways, as places: at half resolution, or at full from a `start`."""
+    """Return where DIS flow takes each pixel, both ways: at half size, or at full from `start`."""
     pictures = in_parallel(lambda side, _: guides[side].picture(edges=edges), 2)
 
     def flow(side: int, _: int) -> Floats:
@@ -130,8 +130,8 @@ def _dense_flows(
     return in_parallel(flow, 2)
 
 
-def _round_trips(points: Array, forward: Floats, backward: Floats) -> tuple[Array, Floats]:
-    """Return the points that come back to where they began, and where they went."""
+def _consistent_matches(points: Array, forward: Floats, backward: Floats) -> tuple[Array, Floats]:
+    """Return the points that pass the forward-backward check, and where they went."""
     targets = forward[points[:, 1], points[:, 0]]
     nearest = np.clip(np.rint(targets), 0, np.array(forward.shape[1::-1]) - 1).astype(int)
     returned = backward[nearest[:, 1], nearest[:, 0]] + targets - nearest
@@ -157,11 +157,11 @@ def _assign(
             seen = cv2.warpAffine(other, candidate, own.shape[1::-1], None, flags, border)
         else:
             seen = cv2.remap(other, candidate, None, cv2.INTER_LINEAR, None, border)
-        handicap = _LAYER_HANDICAP * number if candidate.ndim == 2 else _DENSE_HANDICAP
-        np.add(mismatch(own, np.asarray(seen, np.float32), colour_weight), handicap, costs[number])
+        penalty = _LAYER_PENALTY * number if candidate.ndim == 2 else _DENSE_PENALTY
+        np.add(mismatch(own, np.asarray(seen, np.float32), colour_weight), penalty, costs[number])
     lowest = costs.min(axis=0)
     costs[0] -= bonus
-    flatness = 1 / (1 + (guide.steepness / (10 * guide.grain)) ** 2)
+    flatness = 1 / (1 + (guide.edge_strength / (10 * guide.edge_noise)) ** 2)
     return choose(costs, _LABEL_CHANGE * (0.3 + 0.7 * flatness)), lowest
 
 
@@ -173,5 +173,5 @@ def _interior(labels: Bytes) -> Array:
 
 def _agreement(guide: Guide, costs: Floats, outward: Floats, inward: Floats) -> float:
     points = guide.textured[evenly(len(guide.textured), 2000)]
-    x, y = _round_trips(points, outward, inward)[0].T
+    x, y = _consistent_matches(points, outward, inward)[0].T
     return float(np.sum(cv2.blur(costs, (5, 5))[y, x] < 0.6) / len(points))

@@ -1,31 +1,31 @@
-"""Correcting a prediction by a weighted linear regression of its misses, group by group.
+"""Correcting a prediction by a weighted linear regression of its residuals, group by group.
 
-Each band has its own weights, so a pixel teaches whichever bands were seen there. A tally holds,
-for each band, the lower triangle of the normal equations with the right-hand side after each row,
-and then the weighted sums of the predicted variance, the samples' variance and the squared miss.
+Each band has its own weights, so a pixel informs whichever bands were seen there. A bin's `sums`
+hold, for each band, the lower triangle of the normal equations with the right-hand side after each
+row, then weighted sums of the predicted variance, the samples' variance and the squared residual.
 """
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, kernel
-from bandlift.video._fusion.belief import STRIP, Belief
+from bandlift.video._fusion.gaussian import STRIP, Gaussian, solve_ldl
 from bandlift.video._fusion.groups import Groups
 
-_LEAST_SHARE = 0.15  # of the misses, this much is always put down to the prediction
-_LANES = 32  # tallies are padded to a multiple of this many bands, to fill whole vectors
+_LEAST_SHARE = 0.15  # of the residual variance is blamed on the prediction, however noisy
+_LANES = 32  # sums are padded to a multiple of this many bands, to fill whole vectors
 
 
 def correct(
-    prediction: Belief,
-    evidence: Belief,
+    prediction: Gaussian,
+    evidence: Gaussian,
     tolerance: Floats,
     features: Floats,
     groups: Groups,
     *,
     measured: Array,
     ridge: float,
-    inertia: float,
+    shrinkage: float,
     borrowed: float = 0,
 ) -> None:
     """Move a prediction towards the evidence in place, and rescale its variance by what is left.
@@ -38,28 +38,32 @@ def correct(
         groups: Which pixels share a fit.
         measured: Bands to leave as they are.
         ridge: The penalty on slopes, in pixels' worth of evidence.
-        inertia: With this many good pixels, a group takes half of its correction.
+        shrinkage: A group with this many good pixels takes half of its correction.
         borrowed: Each group also learns from the whole frame, as if from this many pixels.
     """
     rows, bands, _ = prediction.mean.shape
     terms = features.shape[2] + 1
     lanes = -(-bands // _LANES) * _LANES
-    tallies = np.zeros((groups.bin_count, terms * (terms + 3) // 2 + 3, lanes), np.float32)
+    sums = np.zeros((groups.bin_count, terms * (terms + 3) // 2 + 3, lanes), np.float32)
 
-    def tally(top: int, bottom: int) -> None:
-        beliefs = (*prediction.strip(top, bottom), *evidence.strip(top, bottom))
+    def accumulate(top: int, bottom: int) -> None:
+        moments = (*prediction.strip(top, bottom), *evidence.strip(top, bottom))
         here = slice(top, bottom)
-        _tally(features[here], *beliefs, tolerance[here], groups.bins[here], groups.stride, tallies)
+        _accumulate(
+            features[here], *moments, tolerance[here], groups.bins[here], groups.stride, sums
+        )
 
-    in_parallel(tally, rows, groups.strip)
-    common = np.zeros_like(tallies[0])
+    in_parallel(accumulate, rows, groups.strip)
+    common = np.zeros_like(sums[0])
     if borrowed:
-        common += tallies.sum(axis=0) * (borrowed / tolerance.size)
+        common += sums.sum(axis=0) * (borrowed / tolerance.size)
     fits = np.empty((len(groups.members), terms + 1, lanes), np.float32)
-    penalty, drag = np.array([ridge, inertia], np.float32) / (2 * groups.stride)
+    penalty, half_weight = np.array([ridge, shrinkage], np.float32) / (2 * groups.stride)
 
     def solve(a: int, b: int) -> None:
-        _solve(tallies, groups.members[a:b], groups.shares[a:b], common, penalty, drag, fits[a:b])
+        _solve(
+            sums, groups.members[a:b], groups.shares[a:b], common, penalty, half_weight, fits[a:b]
+        )
 
     in_parallel(solve, len(fits), 512)
     fits[:, :-1, measured], fits[:, -1, measured] = 0, 1
@@ -73,7 +77,7 @@ def correct(
 
 
 @kernel
-def _tally(
+def _accumulate(
     features: Array,
     means: Array,
     variances: Array,
@@ -82,13 +86,13 @@ def _tally(
     tolerance: Array,
     bins: Array,
     stride: int,
-    tallies: Array,
+    sums: Array,
 ) -> None:
     rows, bands, columns = means.shape
-    terms, last = features.shape[2] + 1, tallies.shape[1] - 1
-    lanes = tallies.shape[2]
+    terms, last = features.shape[2] + 1, sums.shape[1] - 1
+    lanes = sums.shape[2]
     weight, term = np.zeros(lanes, np.float32), np.ones(terms, np.float32)
-    turned = np.ones((3, (columns + 1) // 2, lanes), np.float32)
+    by_pixel = np.ones((3, (columns + 1) // 2, lanes), np.float32)
     for row in range(0, rows, stride):
         first = row // stride % 2
         count = (columns - first + 1) // 2
@@ -96,13 +100,13 @@ def _tally(
             mean, target = means[row, band, first:], targets[row, band, first:]
             spread, noise = variances[row, band, first:], errors[row, band, first:]
             for x in range(count):
-                turned[0, x, band] = target[2 * x] - mean[2 * x]
-                turned[1, x, band] = spread[2 * x]
-                turned[2, x, band] = noise[2 * x]
+                by_pixel[0, x, band] = target[2 * x] - mean[2 * x]
+                by_pixel[1, x, band] = spread[2 * x]
+                by_pixel[2, x, band] = noise[2 * x]
         for x in range(count):
             column = first + 2 * x
-            miss, variance, error = turned[0, x], turned[1, x], turned[2, x]
-            into, good = tallies[bins[row, column]], tolerance[row, column]
+            miss, variance, error = by_pixel[0, x], by_pixel[1, x], by_pixel[2, x]
+            into, good = sums[bins[row, column]], tolerance[row, column]
             for i in range(1, terms):
                 term[i] = features[row, column, i - 1]
             for lane in range(lanes):
@@ -128,12 +132,12 @@ def _tally(
 
 @kernel
 def _solve(
-    tallies: Array,
+    sums: Array,
     members: Array,
     shares: Array,
     common: Array,
     ridge: np.float32,
-    inertia: np.float32,
+    shrinkage: np.float32,
     fits: Array,
 ) -> None:
     """Fill in each group's intercept, slopes and factor on the variance, for every band."""
@@ -146,7 +150,7 @@ def _solve(
         for x in range(len(flat_total)):
             flat_total[x] = flat_common[x]
         for k in range(members.shape[1]):
-            share, member = shares[group, k], tallies[members[group, k]].ravel()
+            share, member = shares[group, k], sums[members[group, k]].ravel()
             for x in range(len(flat_total)):
                 flat_total[x] += share * member[x]
         fit, support, noise, left = fits[group], total[-3], total[-2], total[-1]
@@ -162,27 +166,15 @@ def _solve(
                 per_pixel = total[0, band] / (support[band] + noise[band] + tiny)
                 system[i, i, band] *= np.float32(1.00001)  # outweighs the rounding of the sums
                 system[i, i, band] += penalty * per_pixel + tiny
-        for i in range(terms):
-            for j in range(i + 1, terms):
-                for band in range(bands):
-                    system[j, i, band] = system[i, j, band] / system[i, i, band]
-                for k in range(j, terms + 1):
-                    for band in range(bands):
-                        system[j, k, band] -= system[j, i, band] * system[i, k, band]
-            for band in range(bands):
-                fit[i, band] = system[i, terms, band] / system[i, i, band]
-                left[band] -= fit[i, band] * system[i, terms, band]
-        for i in range(terms - 1, -1, -1):
-            for j in range(i + 1, terms):
-                for band in range(bands):
-                    fit[i, band] -= system[j, i, band] * fit[j, band]
+        solve_ldl(system, fit, bands)
         for i in range(terms):
             for band in range(bands):
-                fit[i, band] *= support[band] / (support[band] + inertia)
+                left[band] -= system[i, terms, band] ** 2 * system[i, i, band]
+                fit[i, band] *= support[band] / (support[band] + shrinkage)
         for band in range(bands):
             least = max(np.float32(_LEAST_SHARE) * left[band], np.float32(0))
             excess = max(left[band] - noise[band], least)
-            fit[terms, band] = (excess + inertia) / (support[band] + inertia)
+            fit[terms, band] = (excess + shrinkage) / (support[band] + shrinkage)
 
 
 @kernel

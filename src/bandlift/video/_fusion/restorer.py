@@ -6,15 +6,16 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._compiled import in_parallel
+from bandlift._settings import CheckedSettings
 from bandlift.cube import Cube, Flag
 from bandlift.video._clip import Frame, Layout
-from bandlift.video._fusion.belief import STRIP
-from bandlift.video._fusion.estimate import estimate, widen
-from bandlift.video._fusion.light import even_out
+from bandlift.video._fusion.estimate import estimate, widen_variance
+from bandlift.video._fusion.flicker import remove_flicker
+from bandlift.video._fusion.gaussian import STRIP
+from bandlift.video._fusion.sample_errors import SampleErrors
 from bandlift.video._fusion.samples import choose_sources, gather
+from bandlift.video._fusion.scaling import ScaledFrame
 from bandlift.video._fusion.shots import Shots
-from bandlift.video._fusion.trust import Trust
-from bandlift.video._fusion.views import View
 
 _UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the brightest level
 
@@ -22,7 +23,9 @@ _UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the 
 class FusionRestorer:
     """Restores each frame from its neighbours alone, so any part of a clip can be done apart."""
 
-    def __init__(self, layout: Layout) -> None:
+    Settings = CheckedSettings  # none: noise and gains are measured from the frames
+
+    def __init__(self, layout: Layout, settings: CheckedSettings) -> None:
         self._layout = layout
         self._shots = Shots(layout.cycle)
 
@@ -34,23 +37,23 @@ class FusionRestorer:
         """Return every band of a frame."""
         wavelengths, (rows, columns) = self._layout.wavelengths, self._layout.shape
         self._shots.slide(index, window)
-        view = self._shots.view(index)
+        scaled = self._shots.scaled(index)
         walks = [self._shots.walk(index, direction) for direction in (-1, 1)]
         sides, picks = choose_sources(walks, len(wavelengths))
-        shot = [view, *(step.view for side in sides for step in side)]
+        shot = [scaled, *(step.scaled for side in sides for step in side)]
         levels, unknown = self._levels(shot, window)
 
-        samples = gather(view, sides, picks, levels)
-        flicker = even_out(view, samples)
-        trust = Trust(view, samples, self._layout.interval)
-        belief = estimate(view, trust, wavelengths, std=std)
-        data = self._unpacked(belief.mean, levels)
-        errors = None
+        samples = gather(scaled, sides, picks, levels)
+        flicker = remove_flicker(scaled, samples)
+        errors = SampleErrors(scaled, samples, self._layout.interval)
+        result = estimate(scaled, errors, wavelengths, std=std)
+        data = self._unpacked(result.mean, levels)
+        spread = None
         if std:
-            widen(belief, view, trust, unknown, flicker)
-            errors = self._unpacked(np.sqrt(belief.variance, out=belief.variance), levels)
+            widen_variance(result, scaled, errors, unknown, flicker)
+            spread = self._unpacked(np.sqrt(result.variance, out=result.variance), levels)
         return Cube(
-            data, wavelengths, errors, trust.unseen[:rows, :columns] * np.uint8(Flag.UNSEEN)
+            data, wavelengths, spread, errors.unseen[:rows, :columns] * np.uint8(Flag.UNSEEN)
         )
 
     def _unpacked(self, values: Floats, levels: Floats) -> Floats:
@@ -64,17 +67,19 @@ class FusionRestorer:
         in_parallel(work, rows, STRIP)
         return data
 
-    def _levels(self, shot: Sequence[View], window: Mapping[int, Frame]) -> tuple[Floats, Floats]:
+    def _levels(
+        self, shot: Sequence[ScaledFrame], window: Mapping[int, Frame]
+    ) -> tuple[Floats, Floats]:
         """Return each band's level, and its variance in that unit if the shot never measured it."""
         wavelengths, centre = self._layout.wavelengths, shot[0].frame.index
         levels = np.full(len(wavelengths), np.nan)
-        for view in sorted(shot, key=lambda view: -abs(view.frame.index - centre)):
-            levels[view.frame.bands] = view.levels
+        for scaled in sorted(shot, key=lambda scaled: -abs(scaled.frame.index - centre)):
+            levels[scaled.frame.bands] = scaled.levels
         is_known = np.isfinite(levels)
         brightest = np.nanmax(levels)
         if not is_known.all() or not brightest:
             near = (at for at in window if abs(at - centre) <= 2 * self._layout.cycle)
-            brightest = max(self._shots.view(at).levels.max() for at in near) or 1
+            brightest = max(self._shots.scaled(at).levels.max() for at in near) or 1
         levels = np.interp(wavelengths, wavelengths[is_known], levels[is_known])
         levels = np.where(levels > 0, levels, brightest)
         unknown = ~is_known * np.minimum(_UNKNOWN * brightest / levels, 1e15) ** 2

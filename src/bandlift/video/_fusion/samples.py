@@ -9,10 +9,10 @@ import numpy as np
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, kernel
 from bandlift.video._fusion.motion import pixel_grid
+from bandlift.video._fusion.scaling import ScaledFrame
 from bandlift.video._fusion.shots import Step
-from bandlift.video._fusion.views import View
 
-_LOST = 1e6
+_LOST = 1e6  # the forward-backward error of a pixel that left the frame
 _STRIP = 60
 
 
@@ -23,17 +23,17 @@ class Samples:
     Attributes:
         values: (2, rows, bands, columns).
         sources: (2, bands): the neighbour that each came from, or -1 for none.
-        noise: (2, bands, 2), as `View.noise`.
+        noise: (2, bands, 2), as `ScaledFrame.noise`.
         delays: For each neighbour, how much later it was taken, in the frames' own time.
-        doubt: (neighbours, rows, columns): the squared distance in pixels by which the way back
-            misses its start, summed over the steps. It is huge where the pixel left the frame.
+        fb_error: (neighbours, rows, columns): the squared forward-backward error in pixels, summed
+            over the steps to that neighbour. It is huge where the pixel left the frame.
     """
 
     values: Floats
     sources: Array
     noise: Floats
     delays: Floats
-    doubt: Floats
+    fb_error: Floats
 
 
 def choose_sources(walks: Sequence[Iterator[Step]], bands: int) -> tuple[list[list[Step]], Array]:
@@ -51,8 +51,8 @@ def choose_sources(walks: Sequence[Iterator[Step]], bands: int) -> tuple[list[li
             if (step := next(walks[side], None)) is None:
                 return
             sides[side].append(step)
-            for band in step.view.frame.bands:
-                found[side][band].append(step.view.frame.index)
+            for band in step.scaled.frame.bands:
+                found[side][band].append(step.scaled.frame.index)
 
     for side in range(2):
         extend(side, [1] * bands)
@@ -65,49 +65,51 @@ def choose_sources(walks: Sequence[Iterator[Step]], bands: int) -> tuple[list[li
     return sides, picks
 
 
-def gather(view: View, sides: Sequence[Sequence[Step]], picks: Array, levels: Floats) -> Samples:
+def gather(
+    scaled: ScaledFrame, sides: Sequence[Sequence[Step]], picks: Array, levels: Floats
+) -> Samples:
     """Follow each pixel through the frames on each side, and sample the picked bands on the way."""
-    rows, columns = view.flags.shape
-    views = {step.view.frame.index: step.view for side in sides for step in side}
+    rows, columns = scaled.flags.shape
+    frames = {step.scaled.frame.index: step.scaled for side in sides for step in side}
     indices = np.unique(picks[picks >= 0]).tolist()
     values = np.zeros((2, rows, len(levels), columns), np.float32)
     noise = np.ones((2, len(levels), 2), np.float32)
-    doubt = np.empty((len(indices), rows, columns), np.float32)
+    fb_error = np.empty((len(indices), rows, columns), np.float32)
 
     jobs: dict[int, list[tuple[Floats, float, Floats]]] = {index: [] for index in indices}
     for slot, band in np.argwhere(picks >= 0):
-        source = views[picks[slot, band]]
+        source = frames[picks[slot, band]]
         own = np.searchsorted(source.frame.bands, band)
         gain = float(source.levels[own] / levels[band])
         noise[slot, band] = source.noise[own] * [gain**2, gain] + [1e-9, 0]
         jobs[source.frame.index].append((source.planes[own], gain, values[slot, :, band]))
-    spoilt = {i: mask for i in indices if (mask := views[i].unusable()).any()}
+    unusable = {i: mask for i in indices if (mask := frames[i].unusable()).any()}
     grid = pixel_grid((rows, columns))
 
     def follow(top: int, bottom: int) -> None:
         for side in sides:
             x, y = (grid[top:bottom, :, axis].copy() for axis in range(2))
-            missed = np.zeros_like(x)
+            errors = np.zeros_like(x)
             for step in side:
-                _advance(x, y, missed, step.outward, step.inward)
-                if (index := step.view.frame.index) not in jobs:
+                _advance(x, y, errors, step.outward, step.inward)
+                if (index := step.scaled.frame.index) not in jobs:
                     continue
-                here = doubt[indices.index(index), top:bottom]
-                here[:] = missed
-                if index in spoilt:
-                    here[cv2.remap(spoilt[index], x, y, cv2.INTER_NEAREST) > 0] = _LOST
+                here = fb_error[indices.index(index), top:bottom]
+                here[:] = errors
+                if index in unusable:
+                    here[cv2.remap(unusable[index], x, y, cv2.INTER_NEAREST) > 0] = _LOST
                 for plane, gain, into in jobs[index]:
                     seen = cv2.remap(plane, x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
                     np.multiply(seen, gain, out=into[top:bottom])
 
     in_parallel(follow, rows, _STRIP)
     sources = np.where(picks >= 0, np.searchsorted(indices, picks), -1)
-    delays = np.array([views[index].frame.time - view.frame.time for index in indices])
-    return Samples(values, sources, noise, delays, doubt)
+    delays = np.array([frames[index].frame.time - scaled.frame.time for index in indices])
+    return Samples(values, sources, noise, delays, fb_error)
 
 
 @kernel
-def _advance(xs: Array, ys: Array, missed: Array, outward: Array, inward: Array) -> None:
+def _advance(xs: Array, ys: Array, errors: Array, outward: Array, inward: Array) -> None:
     """Move each place one frame on. The nearest pixel's motion is used, to keep outlines sharp."""
     zero, half = np.float32(0), np.float32(0.5)
     bottom, right = np.float32(outward.shape[0] - 1), np.float32(outward.shape[1] - 1)
@@ -123,4 +125,4 @@ def _advance(xs: Array, ys: Array, missed: Array, outward: Array, inward: Array)
             i, j = np.uint32(v), np.uint32(u)
             dx, dy = dx + inward[i, j, 0] - u, dy + inward[i, j, 1] - v
             is_outside = max(abs(x - u), abs(y - v)) > half
-            missed[row, column] += np.float32(_LOST) if is_outside else dx * dx + dy * dy
+            errors[row, column] += np.float32(_LOST) if is_outside else dx * dx + dy * dy

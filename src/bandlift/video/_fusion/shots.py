@@ -7,99 +7,101 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Floats, Mask
+from bandlift._compiled import concurrently
 from bandlift.video._clip import Frame
 from bandlift.video._fusion.guides import Guide
-from bandlift.video._fusion.motion import Link, link
-from bandlift.video._fusion.together import together
-from bandlift.video._fusion.views import View
+from bandlift.video._fusion.motion import Motion, estimate_motion
+from bandlift.video._fusion.scaling import ScaledFrame
 
-_LEAST_AGREEMENT = 0.65
+_LEAST_AGREEMENT = 0.65  # below this `Motion.agreement`, two frames may lie across a cut
 _STEADY, _ABRUPT = 0.05, 0.25  # relative changes of a band's level over a cycle
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A neighbouring frame, with the motion to it from the one before on the way out, and back."""
+    """One step away from the restored frame: the frame reached, and the motion out and back."""
 
-    view: View
+    scaled: ScaledFrame
     outward: Floats
     inward: Floats
 
 
 class Shots:
-    """Works out views and links as they are needed, and keeps them while the window holds them.
+    """Scales frames and estimates motion on demand, and caches both while they are in the window.
 
-    A frame's twin is the one with the same bands a cycle earlier or, at the start, a cycle later.
+    A frame's repeat is the frame with the same bands a cycle earlier or, at the start, a cycle on.
     """
 
     def __init__(self, cycle: int) -> None:
         self._cycle = cycle
         self._window: Mapping[int, Frame] = {}
-        self._views: dict[int, View] = {}
+        self._scaled: dict[int, ScaledFrame] = {}
         self._guides: dict[int, tuple[Guide, Mask]] = {}
-        self._links: dict[int, Link | None] = {}
+        self._motions: dict[int, Motion | None] = {}
 
     def reach(self, index: int) -> range:
-        """Return the frames that a walk from one frame may visit, and their twins."""
+        """Return the frames that a walk from one frame may visit, and their repeats."""
         return range(index - 3 * self._cycle, index + 2 * self._cycle + 1)
 
     def slide(self, index: int, window: Mapping[int, Frame]) -> None:
         """Move to the window around a frame."""
         self._window = window
-        _forget(self._views, index - 2 * self._cycle)
-        _forget(self._links, index - 2 * self._cycle)
+        _forget(self._scaled, index - 2 * self._cycle)
+        _forget(self._motions, index - 2 * self._cycle)
 
-    def view(self, index: int) -> View:
-        """Return a frame of the window, measured."""
-        if index not in self._views:
-            self._views[index] = View.of(self._window[index])
-        return self._views[index]
+    def scaled(self, index: int) -> ScaledFrame:
+        """Return a frame of the window, scaled."""
+        if index not in self._scaled:
+            self._scaled[index] = ScaledFrame.of(self._window[index])
+        return self._scaled[index]
 
     def walk(self, index: int, direction: int) -> Iterator[Step]:
         """Yield the frames after (1) or before (-1) one, up to a cut or for two cycles."""
         for other in range(index + direction, index + direction * (2 * self._cycle + 1), direction):
-            joined = self._link(other - (direction > 0)) if other in self._window else None
-            if joined is None:
+            motion = self._motion(other - (direction > 0)) if other in self._window else None
+            if motion is None:
                 return
-            maps = (joined.forward, joined.backward)[::direction]
-            yield Step(self.view(other), *maps)
+            maps = (motion.forward, motion.backward)[::direction]
+            yield Step(self.scaled(other), *maps)
 
-    def _link(self, index: int) -> Link | None:
+    def _motion(self, index: int) -> Motion | None:
         """Return the motion from a frame to the next, or None across a cut."""
-        if index not in self._links:
+        if index not in self._motions:
             pair = (index, index + 1)
             self._guides = {at: self._guides.get(at) or self._guide(at) for at in pair}
             (first, first_still), (second, second_still) = self._guides.values()
-            joined = link(first, second, first_still & second_still)
-            is_cut = self._is_cut(index, joined.agreement)
-            self._links[index] = None if is_cut else joined
-        return self._links[index]
+            motion = estimate_motion(first, second, first_still & second_still)
+            is_cut = self._is_cut(index, motion.agreement)
+            self._motions[index] = None if is_cut else motion
+        return self._motions[index]
 
     def _guide(self, index: int) -> tuple[Guide, Mask]:
-        view, twin = self.view(index), self._twin(index)
-        unknown = np.zeros(view.flags.shape, bool)
-        return together(lambda: Guide.of(view), lambda: view.unchanged(twin) if twin else unknown)
+        scaled, repeat = self.scaled(index), self._repeat(index)
+        unknown = np.zeros(scaled.flags.shape, bool)
+        return concurrently(
+            lambda: Guide.of(scaled), lambda: scaled.unchanged(repeat) if repeat else unknown
+        )
 
-    def _twin(self, index: int) -> View | None:
+    def _repeat(self, index: int) -> ScaledFrame | None:
         direction = -1 if index >= self._cycle else 1
-        for distance in range(self._cycle, 0, -1):  # dropped frames bring a twin nearer
+        for distance in range(self._cycle, 0, -1):  # dropped frames bring a repeat nearer
             other = self._window.get(index + direction * distance)
             if other is not None and np.array_equal(other.bands, self._window[index].bands):
-                return self.view(other.index)
+                return self.scaled(other.index)
         return None
 
     def _is_cut(self, index: int, agreement: float | None) -> bool:
-        views = [self.view(index), self.view(index + 1)]
-        twins = [self._twin(index), self._twin(index + 1)]
-        if not any(view.levels.any() for view in views):
+        frames = [self.scaled(index), self.scaled(index + 1)]
+        repeats = [self._repeat(index), self._repeat(index + 1)]
+        if not any(scaled.levels.any() for scaled in frames):
             return True  # black frames say nothing of each other's bands
-        changes = [v.level_change(t) if t else None for v, t in zip(views, twins, strict=True)]
+        changes = [v.level_change(t) if t else None for v, t in zip(frames, repeats, strict=True)]
         before, after = changes
         if before is not None and after is not None and self._is_relit(index, before, after):
             return True
         if agreement is not None and agreement >= _LEAST_AGREEMENT:
             return False
-        # Frames that do not match may still belong together, if each is like its own twin.
+        # Frames that do not match may still belong together, if each is like its own repeat.
         guides = self._guides.values()
         if before is None and after is None:
             if agreement is not None or any(len(guide.textured) for guide, _ in guides):
@@ -113,27 +115,35 @@ class Shots:
         return any(share.sum() < len(share) / 2 for share in shares)
 
     def _changes_across(self, index: int) -> list[float | None]:
-        """Return the change between each pair of twins that lie on both sides of a link."""
+        """Return the change between each pair of repeats that span a frame and the next."""
         later = (at for at in range(index + 1, index + self._cycle + 1) if at in self._window)
-        twins = ((self.view(at), self._twin(at)) for at in later if at < 2 * self._cycle)
-        return [v.level_change(t) for v, t in twins if t and t.frame.index <= index]
+        repeats = ((self.scaled(at), self._repeat(at)) for at in later if at < 2 * self._cycle)
+        return [v.level_change(t) for v, t in repeats if t and t.frame.index <= index]
 
     def _is_relit(self, index: int, before: float, after: float) -> bool:
-        """Whether levels jump between two frames, given how each differs from its twin.
+        """Whether levels jump between two frames, given how each differs from its repeat.
 
         The shapes may then be the same, but the light or the colours are not.
         """
-        twins = [twin for at in (index, index + 1) if (twin := self._twin(at))]
-        if index + 1 == self._cycle:  # each twin lies beyond the other frame
+        repeats = [repeat for at in (index, index + 1) if (repeat := self._repeat(at))]
+        if index + 1 == self._cycle:  # each repeat lies beyond the other frame
             return min(before, after) > _ABRUPT
         if index < self._cycle:
-            return after < _STEADY and before > _ABRUPT and not _is_dark(twins[0], self.view(index))
-        return before < _STEADY and after > _ABRUPT and not _is_dark(twins[1], self.view(index + 1))
+            return (
+                after < _STEADY
+                and before > _ABRUPT
+                and not _is_dark(repeats[0], self.scaled(index))
+            )
+        return (
+            before < _STEADY
+            and after > _ABRUPT
+            and not _is_dark(repeats[1], self.scaled(index + 1))
+        )
 
 
-def _is_dark(twin: View, view: View) -> bool:
-    """Whether a twin is black by comparison, so that the jump was its own."""
-    return bool(twin.levels.max() < 0.1 * view.levels.max())
+def _is_dark(repeat: ScaledFrame, scaled: ScaledFrame) -> bool:
+    """Whether the repeat is nearly black, so that it, and not the light, explains a jump."""
+    return bool(repeat.levels.max() < 0.1 * scaled.levels.max())
 
 
 def _forget(cache: dict[int, Any], first_kept: int) -> None:

@@ -1,4 +1,4 @@
-"""The flows between a clip's frames, each found once, and whether they can be believed."""
+"""The flows between a clip's frames, each found once, with tests of their reliability."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -19,13 +19,13 @@ from bandlift.video.sparse._flow import (
 )
 
 LOST = 1.0
-"""A pixel is lost if the flow there and back misses its start by more than this, in pixels."""
+"""A pixel is lost if its forward-backward error exceeds this, in pixels."""
 
 CHANGE = 4
 """A pixel has changed if its squared difference is this many times the median."""
 
-_CUT_SHARE = 0.12  # between unrelated real scenes, under 5% of pixels come back to their start
-_LEAST_LIKENESS = 0.5
+_CUT_SHARE = 0.12  # between unrelated real scenes, under 5% of pixels are not lost
+_LEAST_CORRELATION = 0.5  # of two aligned frames that show one scene
 _MISMATCH = 0.7  # pixels: a flow can be wrong the same way in both directions
 _STILL = 0.3  # pixels a frame
 _EXPLAINED = 3  # times less difference in detail once aligned
@@ -33,26 +33,26 @@ _EXPLAINED = 3  # times less difference in detail once aligned
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """The way from one frame to another.
+    """The flow from one frame to another, and what it shows.
 
     Attributes:
         flow: The step in x and y of each pixel, (rows, columns, 2).
-        miss: How far the flow there and back ends from its start. It is more where the
-            aligned frames disagree, and infinite if the flow leaves the frame.
+        fb_error: The forward-backward error in pixels. It is raised where the aligned frames
+            disagree, and infinite if the flow leaves the frame.
         moved: Pixels with a flow whose values changed too, as noise gives flat areas a flow.
         certain: Those whose change the flow explains, if it explains most of the frame's too.
         tolerance: The `local_difference` that counts as a change.
         cut: The frames seem to show different scenes.
-        sound: The frames correlate once aligned. Frames without texture never do.
+        reliable: The frames correlate once aligned. Frames without texture never do.
     """
 
     flow: Floats
-    miss: Floats
+    fb_error: Floats
     moved: Mask
     certain: Mask
     tolerance: float
     cut: bool
-    sound: bool
+    reliable: bool
 
 
 @dataclass
@@ -66,9 +66,9 @@ class Links:
         """Return the link from the first frame to the second."""
         if indices not in self._known:
             pairs = (frames, frames[::-1])
-            there, back = in_parallel(lambda way, _: self.estimate(*pairs[way]), 2)
-            self._known[indices] = _link(*frames, there, back)
-            self._known[indices[1], indices[0]] = _link(frames[1], frames[0], back, there)
+            forward, backward = in_parallel(lambda way, _: self.estimate(*pairs[way]), 2)
+            self._known[indices] = _link(*frames, forward, backward)
+            self._known[indices[1], indices[0]] = _link(frames[1], frames[0], backward, forward)
         return self._known[indices]
 
     def keep(self, indices: Container[int]) -> None:
@@ -78,27 +78,27 @@ class Links:
         }
 
 
-def _link(first: Cube, second: Cube, there: Floats, back: Floats) -> Link:
-    miss = np.linalg.norm(there + warp(back, there), axis=-1)
-    x, y = landing_places(there)
-    rows, columns = miss.shape
-    miss[(x < -0.5) | (x > columns - 0.5) | (y < -0.5) | (y > rows - 0.5)] = np.inf
+def _link(first: Cube, second: Cube, forward: Floats, backward: Floats) -> Link:
+    fb_error = np.linalg.norm(forward + warp(backward, forward), axis=-1)
+    x, y = landing_places(forward)
+    rows, columns = fb_error.shape
+    fb_error[(x < -0.5) | (x > columns - 0.5) | (y < -0.5) | (y > rows - 0.5)] = np.inf
     ours, theirs = comparable_bands(first, second)
-    aligned = warp(theirs, there)
+    aligned = warp(theirs, forward)
     before, after = local_difference(ours, theirs), local_difference(ours, aligned)
     tolerance = CHANGE * float(np.median(after))
-    has_flow = np.hypot(there[..., 0], there[..., 1]) > _STILL
+    has_flow = np.hypot(forward[..., 0], forward[..., 1]) > _STILL
     detail_before, detail_after = _detail(ours - theirs), _detail(ours - aligned)
-    tracked = has_flow & (detail_before > _EXPLAINED * detail_after + 1e-6) & (miss < LOST)
+    tracked = has_flow & (detail_before > _EXPLAINED * detail_after + 1e-6) & (fb_error < LOST)
     mismatched = ~tracked & (detail_after > 2 * CHANGE * np.median(detail_after))
 
-    alike = bool(np.mean(ours * aligned) > _LEAST_LIKENESS)
-    few_return = bool(np.mean(miss < LOST) < _CUT_SHARE)
-    cut = few_return or (not alike and (_has_texture(ours) or _has_texture(theirs)))
+    alike = bool(np.mean(ours * aligned) > _LEAST_CORRELATION)
+    mostly_lost = bool(np.mean(fb_error < LOST) < _CUT_SHARE)
+    cut = mostly_lost or (not alike and (_has_texture(ours) or _has_texture(theirs)))
     moved = tracked | (has_flow & (before > tolerance))
     certain = tracked & (detail_before.mean() > _EXPLAINED * detail_after.mean())
-    miss[mismatched] += _MISMATCH
-    return Link(there, miss, moved, certain, tolerance, cut, alike and not cut)
+    fb_error[mismatched] += _MISMATCH
+    return Link(forward, fb_error, moved, certain, tolerance, cut, alike and not cut)
 
 
 def local_difference(first: Floats, second: Floats) -> Floats:

@@ -1,17 +1,14 @@
 """The paper's stages in order, as the method ``sparse`` of `bandlift.restore`."""
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
-from numbers import Integral, Real
-from typing import Literal
 
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._settings import CheckedSettings, one_of, within
 from bandlift.cube import Cube, Flag
-from bandlift.errors import InputError
 from bandlift.video._clip import Frame, Layout
 from bandlift.video.sparse._links import Links
 from bandlift.video.sparse._uncertainty import estimate_std
@@ -21,12 +18,11 @@ from bandlift.video.sparse.spatial import ATOMS, learn_patches, restore_bands
 from bandlift.video.sparse.spectral import band_weights, learn_spectra, restore_spectra
 
 
-@dataclass
-class SparseRestorer:
-    """Registers a frame, then restores its moving pixels with dictionaries learnt from it alone.
+@dataclass(frozen=True, kw_only=True)
+class SparseSettings(CheckedSettings):
+    """The settings of ``method="sparse"``, with the paper's symbols and values.
 
     Attributes:
-        layout: What the clip's frames share.
         patch_size: p of the spatial stage, 3 or 5.
         iterations: How many times to run the two stages. At 0 the frame is only registered.
         spatial: Whether the spatial stage follows the spectral one.
@@ -39,36 +35,25 @@ class SparseRestorer:
         seed: Fixes the training samples.
     """
 
-    layout: Layout
-    patch_size: int = 3
-    iterations: int = 1
+    patch_size: int = one_of(*ATOMS)
+    iterations: int = within(1, 0, 100)
     spatial: bool = True
-    atoms: int = 100
-    spectral_penalty: float = 0.15
-    median_mix: float = 0.3
-    spatial_penalty: float = 0.15
-    learn_from: Literal["tracked", "static"] = "tracked"
-    seed: int = 0
-    _links: Links = field(default_factory=Links, init=False, repr=False)
+    atoms: int = within(100, 1, 4096)
+    spectral_penalty: float = within(0.15, 0.001, 0.9)
+    median_mix: float = within(0.3, 0, 1)
+    spatial_penalty: float = within(0.15, 0.001, 0.9)
+    learn_from: str = one_of("tracked", "static")
+    seed: int = within(0, 0)
 
-    def __post_init__(self) -> None:
-        for name, kind, low, high in (
-            ("patch_size", Integral, 3, 5),
-            ("iterations", Integral, 0, 100),
-            ("atoms", Integral, 1, 4096),
-            ("seed", Integral, 0, math.inf),
-            ("spectral_penalty", Real, 0.001, 0.9),
-            ("spatial_penalty", Real, 0.001, 0.9),
-            ("median_mix", Real, 0, 1),
-        ):
-            value = getattr(self, name)
-            if not (isinstance(value, kind) and low <= float(value) <= high):
-                number = "a whole number" if kind is Integral else "a number"
-                raise InputError(f"{name} must be {number} from {low} to {high}, not {value!r}.")
-        if self.patch_size not in ATOMS:
-            raise InputError(f"patch_size must be 3 or 5, not {self.patch_size}.")
-        if self.learn_from not in ("tracked", "static"):
-            raise InputError(f"learn_from must be 'tracked' or 'static', not {self.learn_from!r}.")
+
+class SparseRestorer:
+    """Registers a frame, then restores its moving pixels with dictionaries learnt from it alone."""
+
+    Settings = SparseSettings
+
+    def __init__(self, layout: Layout, settings: SparseSettings) -> None:
+        self.layout, self.settings = layout, settings
+        self._links = Links()
 
     def needs(self, index: int) -> range:
         """Return two cycles either side: the frames that lend their bands, and their repeats."""
@@ -81,7 +66,7 @@ class SparseRestorer:
         frames = {number: Cube(frame.data, grid[frame.bands]) for number, frame in window.items()}
         self._links.keep(frames)
         registration = register(frames, index, grid, self._links)
-        data = next(islice(self.iterate(registration), self.iterations, None))
+        data = next(islice(self.iterate(registration), self.settings.iterations, None))
         spread = estimate_std(registration, data, frames.values()) if std else None
         return Cube(data, grid, spread, registration.unseen * np.uint8(Flag.UNSEEN))
 
@@ -91,20 +76,26 @@ class SparseRestorer:
         yield data
         while not moving.any():
             yield data
-        training = training_pixels(moving, registration.drift, tracked=self.learn_from == "tracked")
+        settings = self.settings
+        tracked = settings.learn_from == "tracked"
+        training = training_pixels(moving, registration.drift, tracked=tracked)
         weights = band_weights(registration.steps)
         spectra = learn_spectra(
-            data, training, size=self.atoms, penalty=self.spectral_penalty, seed=self.seed
+            data,
+            training,
+            size=settings.atoms,
+            penalty=settings.spectral_penalty,
+            seed=settings.seed,
         )
         patches = None
-        if self.spatial:
+        if settings.spatial:
             patches = learn_patches(
                 data,
                 measured,
                 training,
-                patch_size=self.patch_size,
-                penalty=self.spatial_penalty,
-                seed=self.seed,
+                patch_size=settings.patch_size,
+                penalty=settings.spatial_penalty,
+                seed=settings.seed,
             )
         while True:
             data = restore_spectra(
@@ -113,9 +104,9 @@ class SparseRestorer:
                 weights,
                 moving,
                 keep=measured,
-                penalty=self.spectral_penalty,
-                median_mix=self.median_mix,
+                penalty=settings.spectral_penalty,
+                median_mix=settings.median_mix,
             )
             if patches:
-                data = restore_bands(data, patches, moving, penalty=self.spatial_penalty)
+                data = restore_bands(data, patches, moving, penalty=settings.spatial_penalty)
             yield data

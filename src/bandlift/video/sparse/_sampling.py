@@ -21,14 +21,14 @@ def band_scales(data: Floats) -> Floats:
 def draw_pixels(energy: Floats, allowed: Mask, count: int, seed: int) -> Array:
     """Return the flat indices of allowed pixels, drawn about in proportion to their energy.
 
-    Drawn evenly, a dark background would take every atom. Each draw is a race between its own few
+    Drawn evenly, a dark background would take every atom. Each draw picks among its own few
     candidates, so a pixel that rounding moves across a mask's edge changes no other draw.
     """
     weights = np.where(allowed, energy + np.finfo(np.float32).tiny, 0).astype(np.float64).ravel()
     rng = np.random.default_rng(seed)
     candidates = rng.integers(weights.size, size=(count, _CANDIDATES))
-    paces = weights[candidates] / rng.standard_exponential(candidates.shape)
-    winners = candidates[np.arange(count), paces.argmax(axis=1)]
+    keys = weights[candidates] / rng.standard_exponential(candidates.shape)
+    winners = candidates[np.arange(count), keys.argmax(axis=1)]
     missed = weights[winners] == 0
     if allowed.any():
         winners[missed] = rng.choice(np.flatnonzero(allowed), np.count_nonzero(missed))

@@ -9,7 +9,7 @@ from bandlift.cube import Cube
 from bandlift.video.sparse._flow import box_mean
 from bandlift.video.sparse.registration import Registration
 
-# Fitted so that 90% intervals hold on composed clips: see docs/sparse-video.md.
+# Shares, set by hand so that 90% intervals hold on three clips composed from CAVE scenes.
 _OWN_CHANGE = 0.3
 _SHARED_CHANGE = 0.1
 _TEXTURE = 0.3
@@ -24,25 +24,25 @@ def estimate_std(registration: Registration, restored: Floats, clip: Iterable[Cu
 
     Every value has its band's noise. A moving pixel adds a share of how far restoration had to
     move it, as a pixel whose flow was wrong rests on the dictionary alone, and a share of its
-    texture and brightness. A band that came over a link that is not sound,
-    or from no frame at all, is little better than a guess.
+    texture and brightness. A band that came over an unreliable link, or from no frame at all,
+    is little better than a guess.
     """
     change = box_mean(np.square(restored - registration.data), 3)
     measured = restored[..., registration.measured]
     texture = np.mean(np.square(measured - box_mean(measured, 3)), axis=2, keepdims=True)
     brightness = np.mean(np.square(restored), axis=2, keepdims=True)
-    doubt = (
+    excess = (
         _OWN_CHANGE**2 * change
         + _SHARED_CHANGE**2 * change.mean(axis=2, keepdims=True)
         + _TEXTURE**2 * box_mean(texture, 3)
         + _BRIGHTNESS**2 * brightness
     )
-    variance = doubt * (registration.moving[..., None] & (registration.steps > 0))
+    variance = excess * (registration.moving[..., None] & (registration.steps > 0))
     variance += _noise(registration) ** 2
-    if not registration.sound.all():
+    if not registration.reliable.all():
         # The clip's level, as a black frame has none of its own.
         level = max(float(np.mean(np.square(frame.data))) for frame in clip) or 1.0
-        variance[..., ~registration.sound] += _GUESS**2 * np.maximum(brightness, level)
+        variance[..., ~registration.reliable] += _GUESS**2 * np.maximum(brightness, level)
     return np.asarray(np.sqrt(variance), np.float32)
 
 

@@ -12,8 +12,7 @@ from bandlift._wavelengths import interpolation_matrix
 from bandlift.cube import Cube
 from bandlift.video.sparse._flow import warp
 from bandlift.video.sparse._links import LOST, Link, Links
-from bandlift.video.sparse._repeats import in_one_scene
-from bandlift.video.sparse.masks import moving_pixels
+from bandlift.video.sparse.masks import in_one_scene, moving_pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +24,16 @@ class Registration:
         wavelengths: The bands, in nm.
         steps: For each band, how many frames away it was measured: 0 in this one. Infinite if no
             frame of this scene has it, and it was interpolated between the bands either side.
-        sound: For each band, whether every link on the way to it was.
+        reliable: For each band, whether every flow on the way to it was `Link.reliable`.
         moving: Pixels where motion was detected, with a margin. These are restored.
-        drift: The largest sum of `Link.miss` on the way to any band, in pixels.
+        drift: The largest sum of `Link.fb_error` on the way to any band, in pixels.
         unseen: Pixels that neither neighbouring frame shows.
     """
 
     data: Floats
     wavelengths: Floats
     steps: Floats
-    sound: Mask
+    reliable: Mask
     moving: Mask
     drift: Floats
     unseen: Mask
@@ -55,8 +54,8 @@ class _Route(NamedTuple):
     links: tuple[Link, ...] = ()
 
     @property
-    def sound(self) -> bool:
-        return all(link.sound for link in self.links)
+    def reliable(self) -> bool:
+        return all(link.reliable for link in self.links)
 
 
 def register(
@@ -69,6 +68,9 @@ def register(
         index: The frame to complete.
         wavelengths: Every band of the clip, in nm, ascending.
         links: Finds the flows. Pass the same one for each frame of a clip to find each once.
+
+    Returns:
+        The completed frame, with its masks.
     """
     links = links or Links()
     here = frames[index]
@@ -81,49 +83,49 @@ def register(
     for route in merge(*chains, key=lambda route: route.steps) if unseen.any() else ():
         unseen &= route.drift >= LOST
         for band in _bands(route.frame, wavelengths).tolist():
-            if band not in sources or route.sound > sources[band].sound:
+            if band not in sources or route.reliable > sources[band].reliable:
                 sources[band] = route
-        if sum(source.sound for source in sources.values()) == len(wavelengths):
+        if sum(source.reliable for source in sources.values()) == len(wavelengths):
             break
 
     routes = {id(route): route for route in sources.values()}.values()
     moving = moving_pixels([(route.frame, route.links) for route in routes], frames.values())
     drift = np.max([route.drift for route in routes], axis=0) * moving
     data = np.empty((*size, len(wavelengths)), np.float32)
-    steps, sound = np.full(len(wavelengths), np.inf), np.zeros(len(wavelengths), bool)
+    steps, reliable = np.full(len(wavelengths), np.inf), np.zeros(len(wavelengths), bool)
     for route in routes:
         bands = _bands(route.frame, wavelengths)
         wanted = [sources[band] is route for band in bands.tolist()]
         flow = route.flow * moving[..., None]
         data[..., bands[wanted]] = warp(route.frame.data[..., wanted], flow)
-        steps[bands[wanted]], sound[bands[wanted]] = route.steps, route.sound
+        steps[bands[wanted]], reliable[bands[wanted]] = route.steps, route.reliable
     _interpolate(data, wavelengths, np.isfinite(steps))
 
     if np.isfinite(steps[steps > 0]).any():
         unseen &= moving
-    return Registration(data, wavelengths, steps, sound, moving, drift, unseen)
+    return Registration(data, wavelengths, steps, reliable, moving, drift, unseen)
 
 
 def _routes(
     frames: Mapping[int, Cube], index: int, direction: int, route: _Route, links: Links
 ) -> Iterator[_Route]:
-    """Yield the routes to later or earlier frames, stepping over a spoilt one, up to a cut."""
+    """Yield the routes to later or earlier frames, stepping over a corrupt one, up to a cut."""
     while index + direction in frames:
         stride = 1
         link = links.between((index, index + direction), (route.frame, frames[index + direction]))
-        if not link.sound and in_one_scene(frames, index, index + direction):
+        if not link.reliable and in_one_scene(frames, index, index + direction):
             # The bands are too unlike to tell what moved, which leaves that to the repeats.
             anywhere = np.ones_like(link.moved)
-            link = replace(link, moved=anywhere, certain=~anywhere, cut=False, sound=True)
-        if not link.sound and (beyond := index + 2 * direction) in frames:
-            leap = links.between((index, beyond), (route.frame, frames[beyond]))
-            if leap.sound:
-                stride, link = 2, leap
+            link = replace(link, moved=anywhere, certain=~anywhere, cut=False, reliable=True)
+        if not link.reliable and (beyond := index + 2 * direction) in frames:
+            skipping = links.between((index, beyond), (route.frame, frames[beyond]))
+            if skipping.reliable:
+                stride, link = 2, skipping
         if link.cut:
             return
         index += stride * direction
         # Kept finite, as interpolating an infinity gives NaN.
-        onward = warp(np.dstack([link.flow, np.minimum(link.miss, 1e3)]), route.flow)
+        onward = warp(np.dstack([link.flow, np.minimum(link.fb_error, 1e3)]), route.flow)
         flow, drift = route.flow + onward[..., :2], route.drift + onward[..., 2]
         route = _Route(route.steps + stride, frames[index], flow, drift, (*route.links, link))
         yield route

@@ -17,9 +17,10 @@ from bandlift.video.sparse._sampling import band_scales, draw_pixels, unit_lengt
 ATOMS = {3: 256, 5: 700}
 """The paper's dictionary size M_s for each patch size p."""
 
-_SAMPLES = 4096
+# The paper leaves these open. They were chosen by hand on clips composed from CAVE scenes.
+_SAMPLES = 4096  # training patches
 _CENTRING = 0.5  # the share of each band's own mean that is set aside; the rest is coded
-_CODING_LENGTH = 2.0
+_CODING_LENGTH = 2.0  # patches are scaled to this length, which sets what the penalty means
 _FAINT = 0.2  # a patch shorter than this, where highlights are 1, is mostly noise
 _MOST_ATOMS = 12  # a patch that wants more is, as a rule, fitting its artefact
 _STRIP_ROWS = 40
@@ -61,6 +62,9 @@ def learn_patches(
         patch_size: p, 3 or 5.
         penalty: gamma_3.
         seed: Fixes the patches drawn and the starting atoms.
+
+    Returns:
+        The dictionaries, for `restore_bands`.
     """
     scales = band_scales(data)
     windows = _windows(data, scales, patch_size)
@@ -90,6 +94,9 @@ def restore_bands(
         dictionaries: From `learn_patches`.
         where: The pixels to restore, (rows, columns). Others, and measured bands, are copied.
         penalty: gamma_3.
+
+    Returns:
+        A float32 copy of `data` with those pixels restored (Equation 12).
     """
     size = dictionaries.patch_size
     radius = size // 2

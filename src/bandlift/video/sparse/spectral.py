@@ -7,14 +7,15 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import in_parallel
+from bandlift.sparse._coding import prepare
 from bandlift.sparse.ksvd import ksvd
-from bandlift.sparse.lars import lasso
+from bandlift.sparse.lars import Lasso
 from bandlift.sparse.online import learn_dictionary
 from bandlift.video.sparse._sampling import band_scales, draw_pixels, unit_length
 
 _CODING_SCALE = 255  # the paper's penalty is for 8-bit values
-_NEIGHBOUR_WEIGHT = 0.15
-_SAMPLES = 8192
+_NEIGHBOUR_WEIGHT = 0.15  # W of a band from the next frame; chosen by hand on composed CAVE clips
+_SAMPLES = 8192  # training spectra
 _NEIGHBOURS = np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]).T
 
 
@@ -49,6 +50,9 @@ def learn_spectra(
         penalty: gamma_1. K-SVD does not use it, and takes up to three atoms a code.
         learner: Mairal's online algorithm, which the paper chose, or K-SVD, which it also tried.
         seed: Fixes the pixels drawn and the starting atoms.
+
+    Returns:
+        The dictionary, for `restore_spectra`.
     """
     scales = band_scales(data)
     scaled = data / scales
@@ -94,16 +98,22 @@ def restore_spectra(
         keep: The indices of bands to copy too, as a rule the measured ones.
         penalty: gamma_1, for values scaled to about 0-255.
         median_mix: gamma_2, the share of the eight neighbours' median in s.
+
+    Returns:
+        A float32 copy of `data` with those pixels restored.
     """
     restored = np.array(data, np.float32)
     rows, columns = np.nonzero(where)
     unit = dictionary.scales / _CODING_SCALE
-    weighted_atoms = dictionary.atoms * weights
+    weighted_atoms = prepare(dictionary.atoms * weights)
+    problem = Lasso(penalty, positive=True)
 
     def work(start: int, stop: int) -> None:
         pixels = rows[start:stop], columns[start:stop]
         spectra = (1 - median_mix) * data[pixels] + median_mix * neighbour_median(data, *pixels)
-        codes = lasso(spectra / unit * weights, weighted_atoms, penalty=penalty, positive=True)
+        codes = problem.solve(spectra / unit * weights, weighted_atoms).to_sparse(
+            len(dictionary.atoms)
+        )
         restored[pixels] = codes @ dictionary.atoms * unit
 
     in_parallel(work, len(rows), 4096)

@@ -1,23 +1,48 @@
-"""Fusing a prediction with the pooled samples, pixel by pixel.
+"""Gaussian estimates of every band, and the posterior that joins a prediction with samples.
 
-The prediction's errors are correlated between bands, as a few factors shared by the whole frame
-plus a part of each band's own. So a sample of one band corrects the others, and noise averages out.
+The prediction's errors are correlated between bands, which a factor model describes: a few
+factors that the whole frame shares, and an independent part for each band. So a sample of one band
+corrects the others, and noise averages out.
 """
+
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import in_parallel, kernel
-from bandlift.video._fusion.belief import STRIP, Belief
+from bandlift._compiled import in_parallel, inlined, kernel
+
+STRIP = 30
+"""The rows that one thread takes at a time. It is even, so that alternate rows stay alternate."""
 
 _MOST_FACTORS = 8
-_MOST_SHARED = 0.93
-_SAMPLES = 5000
-_CHUNK = 128
+_MOST_SHARED = 0.93  # of a band's error variance, so that its own sample always counts
+_SAMPLES = 5000  # pixels that the factors are estimated from
+_CHUNK = 128  # pixels that are solved side by side
 
 
-def error_factors(prediction: Belief, evidence: Belief, tolerance: Floats) -> Floats:
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """Means and variances in units of each band's level, float32 (rows, bands, columns).
+
+    In this order a row's bands lie together in the cache, and loops along a row are vectorised.
+    """
+
+    mean: Floats
+    variance: Floats
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Gaussian":
+        """Return uninitialised arrays of this shape."""
+        return cls(np.empty(shape, np.float32), np.empty(shape, np.float32))
+
+    def strip(self, top: int, bottom: int) -> tuple[Floats, Floats]:
+        """Return the mean and the variance of some rows, without copying."""
+        return self.mean[top:bottom], self.variance[top:bottom]
+
+
+def error_factors(prediction: Gaussian, evidence: Gaussian, tolerance: Floats) -> Floats:
     """Return loadings L, (bands, factors): off the diagonal, L L' is the errors' correlation."""
     rows, bands, columns = prediction.mean.shape
     step = max(round(np.sqrt(rows * columns / _SAMPLES)), 1)
@@ -50,7 +75,7 @@ def error_factors(prediction: Belief, evidence: Belief, tolerance: Floats) -> Fl
     return np.asarray(loadings * np.sqrt(np.minimum(1, _MOST_SHARED / (shared + 1e-9))), "f4", "C")
 
 
-def fuse(prediction: Belief, evidence: Belief, loadings: Floats, *, std: bool) -> None:
+def fuse(prediction: Gaussian, evidence: Gaussian, loadings: Floats, *, std: bool) -> None:
     """Update a prediction's mean by the evidence in place, and with `std` its variance too."""
     own = 1 - (loadings**2).sum(axis=1)
 
@@ -58,6 +83,34 @@ def fuse(prediction: Belief, evidence: Belief, loadings: Floats, *, std: bool) -
         _fuse(*prediction.strip(top, bottom), *evidence.strip(top, bottom), loadings, own, std)
 
     in_parallel(work, len(prediction.mean), STRIP)
+
+
+@inlined
+def solve_ldl(system: Array, solution: Array, count: int) -> None:
+    """Solve `count` symmetric systems side by side, by LDL' decomposition in place.
+
+    Args:
+        system: (n, n + 1, lanes): upper triangles, with the right-hand side as the last column.
+            It is left with L below the diagonal, 1 / D on it, and L^-1 b in the last column.
+        solution: Its first n rows receive the solutions, (n, lanes).
+        count: The lanes in use.
+    """
+    size = len(system)
+    for i in range(size):
+        for x in range(count):
+            system[i, i, x] = np.float32(1) / system[i, i, x]
+        for j in range(i + 1, size):
+            for x in range(count):
+                system[j, i, x] = system[i, j, x] * system[i, i, x]
+            for k in range(j, size + 1):
+                for x in range(count):
+                    system[j, k, x] -= system[j, i, x] * system[i, k, x]
+    for i in range(size - 1, -1, -1):
+        for x in range(count):
+            solution[i, x] = system[i, size, x] * system[i, i, x]
+        for j in range(i + 1, size):
+            for x in range(count):
+                solution[i, x] -= system[j, i, x] * solution[j, x]
 
 
 @kernel
@@ -70,13 +123,13 @@ def _fuse(
     own: Array,
     std: bool,
 ) -> None:
-    """Solve for each pixel's factors by an LDL' decomposition, a chunk of pixels at a time."""
+    """Solve for each pixel's factors, and from them for its bands, a chunk of pixels at a time."""
     rows, bands, columns = means.shape
     rank = loadings.shape[1]
     system = np.empty((rank, rank + 1, _CHUNK), np.float32)
     weight, miss = np.empty((bands, _CHUNK), np.float32), np.empty((bands, _CHUNK), np.float32)
     solved, factors = np.empty((rank, _CHUNK), np.float32), np.empty((rank, _CHUNK), np.float32)
-    shared, doubt = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
+    shared, factor_variance = np.empty(_CHUNK, np.float32), np.empty(_CHUNK, np.float32)
     one = np.float32(1)
     for row in range(rows):
         for start in range(0, columns, _CHUNK):
@@ -99,24 +152,13 @@ def _fuse(
                         system[i, rank, x] += loading * weight[band, x] * miss[band, x]
             for i in range(rank):
                 for x in range(count):
-                    system[i, i, x] = one / (system[i, i, x] + one)
-                for j in range(i + 1, rank):
-                    for x in range(count):
-                        system[j, i, x] = system[i, j, x] * system[i, i, x]
-                    for k in range(j, rank + 1):
-                        for x in range(count):
-                            system[j, k, x] -= system[j, i, x] * system[i, k, x]
-            for i in range(rank - 1, -1, -1):
-                for x in range(count):
-                    factors[i, x] = system[i, rank, x] * system[i, i, x]
-                for j in range(i + 1, rank):
-                    for x in range(count):
-                        factors[i, x] -= system[j, i, x] * factors[j, x]
+                    system[i, i, x] += one
+            solve_ldl(system, factors, count)
             for band in range(bands):
                 mean, variance = means[row, band, start:], variances[row, band, start:]
                 alone = own[band]
                 for x in range(count):
-                    shared[x], doubt[x] = 0, 0
+                    shared[x], factor_variance[x] = 0, 0
                 for i in range(rank):
                     loading = loadings[band, i]
                     for x in range(count):
@@ -134,7 +176,7 @@ def _fuse(
                         for x in range(count):
                             solved[i, x] -= system[i, j, x] * solved[j, x]
                     for x in range(count):
-                        doubt[x] += solved[i, x] * solved[i, x] * system[i, i, x]
+                        factor_variance[x] += solved[i, x] * solved[i, x] * system[i, i, x]
                 for x in range(count):
                     kept = max(one - alone * weight[band, x], np.float32(1e-7))
-                    variance[x] *= kept * (alone + kept * doubt[x])
+                    variance[x] *= kept * (alone + kept * factor_variance[x])

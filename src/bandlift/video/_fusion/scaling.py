@@ -11,12 +11,13 @@ from bandlift.video._clip import Frame
 
 _SMALLEST_SIDE = 48  # smaller frames are padded to this, which optical flow needs
 _QUIETEST = 2e-3  # noise as a share of a band's level: no alignment is better than this
-_UNLIT = 0.9
-_BLOCK = 8
+_UNLIT = 0.9  # a band that loses this share of its level was not lit at all
+_BLOCK = 8  # pixels on a side of the blocks that noise is measured in
+_UNCHANGED = 1.5  # times the squared difference that noise alone gives
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class ScaledFrame:
     """A frame on a scale at which neither the bands' gains nor the bit depth matter.
 
     Attributes:
@@ -34,8 +35,8 @@ class View:
     flags: Bytes
 
     @classmethod
-    def of(cls, frame: Frame) -> "View":
-        """Measure a frame."""
+    def of(cls, frame: Frame) -> "ScaledFrame":
+        """Scale a frame, and measure its noise."""
         flags = _padded(frame.flags)
         planes = np.empty((len(frame.bands), *flags.shape), np.float32)
 
@@ -64,29 +65,29 @@ class View:
         mask[:rows, :columns] = cv2.dilate(self.frame.flags, np.ones((3, 3), np.uint8))
         return mask
 
-    def tones(self) -> Floats:
+    def compressed(self) -> Floats:
         """Return `planes` with highlights compressed, so that dark objects count as well."""
         toe = 4 * np.sqrt(self.noise[:, :1, None]) + np.float32(0.05)
-        tones = self.planes + toe
-        return np.asarray(np.sqrt(np.maximum(tones, toe / 2, out=tones), out=tones))
+        compressed = self.planes + toe
+        return np.asarray(np.sqrt(np.maximum(compressed, toe / 2, out=compressed), out=compressed))
 
-    def unchanged(self, twin: "View") -> Mask:
+    def unchanged(self, repeat: "ScaledFrame") -> Mask:
         """Return where another frame of the same bands differs by no more than noise."""
         change = np.zeros(self.flags.shape, np.float32)
-        gains = (twin.levels / np.where(self.levels > 0, self.levels, 1)).clip(max=1e6).tolist()
+        gains = (repeat.levels / np.where(self.levels > 0, self.levels, 1)).clip(max=1e6).tolist()
         for own, other, gain, variance in zip(
-            self.planes, twin.planes, gains, self.variances(), strict=True
+            self.planes, repeat.planes, gains, self.variances(), strict=True
         ):
             change += (own - gain * other) ** 2 / variance
-        return np.asarray(cv2.blur(change, (7, 7)) < 1.5 * 2 * len(gains))
+        return np.asarray(cv2.blur(change, (7, 7)) < _UNCHANGED * 2 * len(gains))
 
-    def level_change(self, twin: "View") -> float:
+    def level_change(self, repeat: "ScaledFrame") -> float:
         """Return the largest relative change of brightness from another frame of the same bands.
 
         A band that is black in one of them while the rest are lit is a lamp that failed to fire.
         """
-        brighter = np.maximum(self.levels, twin.levels)
-        changes = np.abs(self.levels - twin.levels) / np.where(brighter, brighter, 1)
+        brighter = np.maximum(self.levels, repeat.levels)
+        changes = np.abs(self.levels - repeat.levels) / np.where(brighter, brighter, 1)
         return float(max(changes[changes < _UNLIT], default=1))
 
 

@@ -1,4 +1,4 @@
-"""How far to trust each aligned sample.
+"""The error variance of each aligned sample.
 
 A sample's variance is its noise plus an excess that all the bands of its frame share. The excess
 comes first from geometry, and then also from how badly the sample fits the prediction.
@@ -10,68 +10,70 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
-from bandlift._compiled import in_parallel, kernel
-from bandlift.video._fusion.belief import STRIP, Belief
+from bandlift._compiled import concurrently, in_parallel, kernel
+from bandlift.video._fusion.gaussian import STRIP, Gaussian
 from bandlift.video._fusion.samples import Samples
-from bandlift.video._fusion.together import together
-from bandlift.video._fusion.views import View
+from bandlift.video._fusion.scaling import ScaledFrame
 
-_HIDDEN = 2.0  # a doubt past this, in squared pixels, means that the neighbour saw something else
+# Chosen by hand on clips composed from CAVE scenes.
+_OCCLUDED = 2.0  # a larger squared forward-backward error means that the neighbour did not see it
 _MISALIGNMENT = 3e-3  # in squared pixels, for each frame travelled
-_INTERPOLATED_NOISE = 0.9
-_GROSS = 3.0  # a miss of this many tolerances is no slight misalignment
+_INTERPOLATED_NOISE = 0.9  # the share of noise variance that cubic interpolation keeps
+_GROSS = 3.0  # a residual of this many tolerances is more than slight misalignment
 _AREA = (9, 9)  # wider than an outline
-_DISCORD = 6.0  # the squared gap between two samples, in variances, that chance may cause
-_SURPRISE = 2.5  # the squared misfit, in variances, past which a sample loses weight
-_SURPRISE_BY_OUTLINES = 4.0
+_DISAGREEMENT = 6.0  # the squared gap between two samples, in variances, that chance may cause
+_OUTLIER = 2.5  # the squared misfit, in variances, past which a sample loses weight
+_OUTLIER_BY_OUTLINES = 4.0  # the same near an occlusion, where the prediction is poor too
 
 
-class _Closure(NamedTuple):
-    """A neighbour that measured this frame's own bands, and so tests the whole way out to it."""
+class _LoopClosure(NamedTuple):
+    """A neighbour with this frame's own bands. Comparing them tests the flow chained out to it."""
 
     delay: float
-    miss: Floats  # its mean squared difference from this frame
-    void: Floats  # large where it did not see the pixel
+    residual: Floats  # its mean squared difference from this frame
+    occlusion: Floats  # large where it did not see the pixel
 
 
-class Trust:
-    """The weights of one frame's samples.
+class SampleErrors:
+    """The error variances of one frame's samples, which weigh them.
 
     Attributes:
-        slope: The squared gradient of the measured bands, less its noise, (rows, columns).
+        texture: The squared gradient of the measured bands, less its noise, (rows, columns).
         noise: The mean variance of their noise, likewise.
         tolerance: The variance up to which a sample is good enough to learn from, likewise.
         unseen: Where no neighbour saw the pixel.
     """
 
-    def __init__(self, view: View, samples: Samples, interval: float) -> None:
-        self._view, self._samples = view, samples
-        self.noise, gradient = together(
-            lambda: view.variances().mean(axis=0), lambda: squared_gradient(view.planes)
+    def __init__(self, scaled: ScaledFrame, samples: Samples, interval: float) -> None:
+        self._scaled, self._samples = scaled, samples
+        self.noise, gradient = concurrently(
+            lambda: scaled.variances().mean(axis=0), lambda: squared_gradient(scaled.planes)
         )
-        self.slope: Floats = np.maximum(gradient - self.noise, 0)
-        brightness = view.planes.mean(axis=0)
-        self._margin = 2 * self.noise + 4e-4 * brightness**2 + 0.01 * self.slope
-        self.tolerance: Floats = np.where(view.flags, np.float32(0), self._margin)
-        self._hidden = samples.doubt > _HIDDEN
-        self.unseen: Mask = np.asarray(self._hidden.all(axis=0))
+        self.texture: Floats = np.maximum(gradient - self.noise, 0)
+        brightness = scaled.planes.mean(axis=0)
+        self._margin = 2 * self.noise + 4e-4 * brightness**2 + 0.01 * self.texture
+        self.tolerance: Floats = np.where(scaled.flags, np.float32(0), self._margin)
+        self._occluded = samples.fb_error > _OCCLUDED
+        self.unseen: Mask = np.asarray(self._occluded.all(axis=0))
         self._closures = self._find_closures()
-        self._by_outline = np.empty_like(self._hidden)
-        self._excess = np.empty_like(samples.doubt)
+        self._by_outline = np.empty_like(self._occluded)
+        self._excess = np.empty_like(samples.fb_error)
 
         def from_geometry(source: int, _: int) -> None:
-            doubt, hidden = samples.doubt[source], self._hidden[source]
-            near = cv2.dilate(hidden.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+            fb_error, occluded = samples.fb_error[source], self._occluded[source]
+            near = cv2.dilate(occluded.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
             travelled = min(abs(float(samples.delays[source])) / interval, 100)
-            shift = _MISALIGNMENT * travelled + 2 * np.minimum(doubt, _HIDDEN)
+            shift = _MISALIGNMENT * travelled + 2 * np.minimum(fb_error, _OCCLUDED)
             self._by_outline[source] = near
             self._excess[source] = (
-                self.slope * shift + hidden * (0.2 + 0.01 * doubt) + near * (0.5 * self._margin)
+                self.texture * shift
+                + occluded * (0.2 + 0.01 * fb_error)
+                + near * (0.5 * self._margin)
             )
 
-        in_parallel(from_geometry, len(samples.doubt))
+        in_parallel(from_geometry, len(samples.fb_error))
 
-    def pool(self, into: Belief, stride: int = 1) -> None:
+    def pool(self, into: Gaussian, stride: int = 1) -> None:
         """Fill one row in `stride` with each band's weighted mean sample, and its variance."""
         samples = self._samples
         noise = samples.noise * np.float32(_INTERPOLATED_NOISE)
@@ -82,10 +84,10 @@ class Trust:
 
         in_parallel(work, len(into.mean), STRIP)
 
-    def doubt_misfits(self, prediction: Belief) -> None:
-        """Lower the weight of samples that a prediction finds surprising."""
+    def penalise_outliers(self, prediction: Gaussian) -> None:
+        """Raise the variance of samples that lie far from a prediction."""
         samples = self._samples
-        squares, ratios = np.zeros((2, *samples.doubt.shape), np.float32)
+        squares, ratios = np.zeros((2, *samples.fb_error.shape), np.float32)
         counts = np.bincount(samples.sources[samples.sources >= 0])
         known = (samples.values, samples.sources, samples.noise, (1 / counts).astype(np.float32))
 
@@ -96,64 +98,71 @@ class Trust:
         bounds = [
             (
                 closure.delay,
-                5 * np.maximum(_spread(closure.miss) - 4 * self.noise, 0) + closure.void,
+                5 * np.maximum(_pooled_3x3(closure.residual) - 4 * self.noise, 0)
+                + closure.occlusion,
             )
             for closure in self._closures
         ]
-        # One band says little of the others, so a surprise is then no sign of a bad sample.
-        surprise = np.float32(_SURPRISE * (1 + 4 / len(self._view.planes) ** 2))
+        # One band says little of the others, so a misfit is then no sign of a bad sample.
+        outlier_limit = np.float32(_OUTLIER * (1 + 4 / len(self._scaled.planes) ** 2))
 
         def penalise(source: int, _: int) -> None:
-            limit = np.where(self._by_outline[source], np.float32(_SURPRISE_BY_OUTLINES), surprise)
-            unexplained = np.maximum(1 - limit / (_spread(ratios[source]) + 1e-9), 0)
-            excess = 6 * _spread(squares[source]) * unexplained
-            for delay, bound in bounds:  # a way out that ends well is sound, however odd
+            limit = np.where(
+                self._by_outline[source], np.float32(_OUTLIER_BY_OUTLINES), outlier_limit
+            )
+            unexplained = np.maximum(1 - limit / (_pooled_3x3(ratios[source]) + 1e-9), 0)
+            excess = 6 * _pooled_3x3(squares[source]) * unexplained
+            for delay, bound in bounds:  # a good loop closure vouches for the frames on the way
                 if 0 < samples.delays[source] / delay <= 1:
                     np.minimum(excess, bound, out=excess)
             self._excess[source] += excess
 
         in_parallel(penalise, len(counts))
 
-    def drift(self) -> Floats:
+    def alignment_variance(self) -> Floats:
         """Return the variance that alignment and interpolation are seen to add, (rows, columns)."""
-        misses = [cv2.blur(np.minimum(c.miss, 20 * self._margin), (5, 5)) for c in self._closures]
+        misses = [
+            cv2.blur(np.minimum(c.residual, 20 * self._margin), (5, 5)) for c in self._closures
+        ]
         if not misses:
             return np.zeros(self.noise.shape, np.float32)
         return np.asarray(np.maximum(np.min(misses, axis=0) - 2 * self.noise, 0))
 
-    def lost(self) -> Floats:
-        """Return the variance of areas whose every way out ends on something else, (rows, columns).
+    def mismatch_variance(self) -> Floats:
+        """Return the variance of areas where every loop closure fails, (rows, columns).
 
-        The prediction mends stray pixels and outlines. A whole area has taught it the wrong thing.
+        The prediction repairs stray pixels and outlines, but it learns a wrong area's error.
         """
         if not self._closures:
             return np.zeros(self.noise.shape, np.float32)
-        least = np.min([closure.miss for closure in self._closures], axis=0)
+        least = np.min([closure.residual for closure in self._closures], axis=0)
         is_gross = least > _GROSS * self._margin
         if len({closure.delay > 0 for closure in self._closures}) < 2:
             # Seen from one side only, a pixel may simply be covered up later.
-            is_gross &= np.min([closure.void for closure in self._closures], axis=0) == 0
+            is_gross &= np.min([closure.occlusion for closure in self._closures], axis=0) == 0
         share = np.asarray(cv2.blur(is_gross.astype(np.float32), _AREA), np.float32)
         miss = cv2.blur(np.minimum(least, 1) * is_gross, _AREA)
         return np.asarray(np.maximum(miss, 0) * np.clip(2 * share - 1, 0, 1))
 
-    def _find_closures(self) -> list[_Closure]:
-        samples, own = self._samples, self._view.frame.bands
+    def _find_closures(self) -> list[_LoopClosure]:
+        samples, own = self._samples, self._scaled.frame.bands
 
-        def compare(source: int, _: int) -> _Closure | None:
+        def compare(source: int, _: int) -> _LoopClosure | None:
             slots, bands = np.nonzero(samples.sources == source)
             if not np.isin(bands, own).all():
                 return None
             miss = np.zeros_like(self.noise)
             for slot, band, place in zip(slots, bands, np.searchsorted(own, bands), strict=True):
-                cv2.accumulateSquare(samples.values[slot, :, band] - self._view.planes[place], miss)
-            void = np.float32(10) * self._hidden[source]
-            return _Closure(samples.delays[source], miss / len(bands), void)
+                cv2.accumulateSquare(
+                    samples.values[slot, :, band] - self._scaled.planes[place], miss
+                )
+            occlusion = np.float32(10) * self._occluded[source]
+            return _LoopClosure(samples.delays[source], miss / len(bands), occlusion)
 
         return list(filter(None, in_parallel(compare, len(samples.delays))))
 
 
-def _spread(image: Floats) -> Floats:
+def _pooled_3x3(image: Floats) -> Floats:
     """Pool evidence over 3 x 3 pixels, without hiding one bad pixel."""
     return np.asarray(np.maximum(cv2.blur(image, (3, 3)), image))
 
@@ -198,9 +207,9 @@ def _pool(
                 error_b = floor_b + shot_b * max(b[x], zero) + extra_b[x]
                 scale, gap = one / (error_a + error_b), b[x] - a[x]
                 # Two samples that contradict each other are not both as good as they claim.
-                discord = max(gap * gap * scale - np.float32(_DISCORD), zero)
+                excess_gap = max(gap * gap * scale - np.float32(_DISAGREEMENT), zero)
                 mean[x] = a[x] + gap * (error_a * scale)
-                variance[x] = (one + discord) * error_a * (error_b * scale)
+                variance[x] = (one + excess_gap) * error_a * (error_b * scale)
 
 
 @kernel

@@ -7,17 +7,17 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.video._fusion.samples import Samples
-from bandlift.video._fusion.views import View
+from bandlift.video._fusion.scaling import ScaledFrame
 
 _POINTS = 3000
 _FEWEST_POINTS = 16
-_WELL_ALIGNED = 0.5  # a doubt, in squared pixels
+_WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
 _STEADY = 0.004  # a relative change that resampling alone may cause
 _UNLIT = 1.6  # the relative change between a value and a ninth of it
 _USELESS_NOISE = (1e4, 0)
 
 
-def even_out(view: View, samples: Samples) -> Floats:
+def remove_flicker(scaled: ScaledFrame, samples: Samples) -> Floats:
     """Bring samples to the frame's own light, in place, as far as that can be known.
 
     Returns:
@@ -26,8 +26,8 @@ def even_out(view: View, samples: Samples) -> Floats:
     _, rows, bands, columns = samples.values.shape
     step = max(round(np.sqrt(rows * columns / _POINTS)), 1)
     values = samples.values[:, ::step, :, ::step]
-    is_good = samples.doubt[:, ::step, ::step] < _WELL_ALIGNED
-    own = dict(zip(view.frame.bands.tolist(), view.planes[:, ::step, ::step], strict=True))
+    is_good = samples.fb_error[:, ::step, ::step] < _WELL_ALIGNED
+    own = dict(zip(scaled.frame.bands.tolist(), scaled.planes[:, ::step, ::step], strict=True))
     changes: list[float] = []
     squares = np.zeros(bands)
     for band, sources in enumerate(samples.sources.T):
@@ -52,7 +52,7 @@ def even_out(view: View, samples: Samples) -> Floats:
             squares[band] = change**2
     lit = [change**2 for change in changes if abs(change) <= _UNLIT]
     variances = 0.75 * np.fmax(np.mean(lit or [0]), squares / 2)
-    variances[view.frame.bands] = 0
+    variances[scaled.frame.bands] = 0
     return variances.astype(np.float32)
 
 
