@@ -2,9 +2,11 @@ from ._version import __version__ as __version__
 from .analysis._regions import Spectrum as Spectrum
 from .analysis._regions import label_spectra as label_spectra
 from .analysis._regions import region_spectrum as region_spectrum
+from .batch._photo_file import recover_file as recover_file
 from .batch._photos import recover_files as recover_files
 from .batch._summary import Summary as Summary
 from .batch._video import restore_files as restore_files
+from .calibration._capture import Capture as Capture
 from .calibration._profile import Profile as Profile
 from .calibration._profile_file import load_profile as load_profile
 from .cube import Cube as Cube
@@ -35,6 +37,7 @@ from .photo._forward import render as render
 from .photo._forward import simulate as simulate
 from .photo._metamers import metamers as metamers
 from .photo._recovery import recover as recover
+from .photo._saving import Report as Report
 from .reduction import Reduction as Reduction
 from .sensors._camera import Camera as Camera
 from .sensors._illuminant import Illuminant as Illuminant

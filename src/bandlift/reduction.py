@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array
+from bandlift._aliases import Array, Floats
 from bandlift._georeference import moved_georeference
 from bandlift._strips import regrouped
 from bandlift.cube import Cube, nearest_band
@@ -67,6 +67,10 @@ class Reduction:
         """Return the height of the result."""
         rows, _ = self.area(shape)
         return int(rows.stop - rows.start) // self.binning
+
+    def wavelengths(self, grid: Floats) -> Floats:
+        """Return the bands of the result, given the cube's, or refuse bands that it lacks."""
+        return self._on_new_bands(Cube(np.zeros((1, 1, len(grid))), grid)).wavelengths
 
     def apply(self, cube: Cube) -> Cube:
         """Return a whole cube, reduced."""

@@ -16,10 +16,8 @@ import bandlift
 from bandlift import InputError, Reduction
 from bandlift.batch import _cluster as cluster
 from bandlift.batch import _photo_tasks as photo_tasks
-from bandlift.batch._photos import recover_files, recover_on_workers
+from bandlift.batch._photos import recover_files
 from bandlift.batch._video import restore_files
-from bandlift.photo._options import PhotoOptions
-from bandlift.photo._saving import recover_to_file
 
 
 @pytest.fixture(scope="module")
@@ -118,10 +116,9 @@ def test_video_with_a_worker_killed(client, doomed, clip, tmp_path, run, content
 @pytest.mark.parametrize(("kind", "storage"), [("hdr", "float32"), ("tif", "uint16")])
 def test_reduced_strips(client, tall, parts, tmp_path, contents, kind, storage):
     saving = {"reduction": Reduction((3, 5, 400, 601), 3, [450, 600]), "storage": storage}
-    options = PhotoOptions(std=True)
-    alone = recover_to_file(tall, options, tmp_path / "alone" / f"tall.{kind}", **saving)
+    alone = bandlift.recover_file(tall, tmp_path / "alone" / f"tall.{kind}", **saving)
     out = tmp_path / "shared" / f"tall.{kind}"
-    assert recover_on_workers(tall, options, out, scheduler=client, **saving) == alone
+    assert bandlift.recover_file(tall, out, scheduler=client, **saving) == alone
     recover_files(tall, tmp_path / "batch", format=kind, scheduler=client, **saving)
     assert len(parts) == 4
     assert contents(out.parent) == contents(tmp_path / "alone") == contents(tmp_path / "batch")
@@ -139,10 +136,8 @@ def test_the_sparse_method_in_blocks(client, frames, tmp_path, contents):
 def test_a_lazy_result_on_workers(client):
     import dask.array as da
 
-    from bandlift.photo._lazy import recover_lazily
-
     pixels = np.random.default_rng(0).integers(0, 256, (30, 20, 3), dtype=np.uint8)
-    lazy = recover_lazily(da.from_array(pixels, chunks=8), PhotoOptions())
+    lazy = bandlift.recover(da.from_array(pixels, chunks=8))
     assert np.array_equal(lazy["data"].compute(scheduler=client), bandlift.recover(pixels).data)
 
 

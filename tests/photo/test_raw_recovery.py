@@ -9,9 +9,9 @@ from made_up import smooth_cube
 
 import bandlift
 from bandlift import Camera, InputError
+from bandlift.calibration._measurement import measure
 from bandlift.calibration._raw import MATRIX_ERROR
-from bandlift.photo._measurement import measure
-from bandlift.photo._options import PhotoOptions
+from bandlift.photo._options import resolve_options
 
 GREY = {"white": (5, 200, 9, 9), "white_reflectance": 0.2}
 EACH_ALONE = Camera(CAMERA.wavelengths, CAMERA.curves / CAMERA.curves.max(axis=1, keepdims=True))
@@ -23,8 +23,13 @@ def shot(folder, lamp, camera=CAMERA, **tags):
     return write_raw(folder / "shot.dng", 0.5 * scene(matrix, None), **tags)
 
 
+def measured(path, **keywords):
+    options = resolve_options(**keywords)
+    return measure(path, options.setup, options.model)
+
+
 def grey_and_kelvin(path, **options):
-    measurement = measure(path, PhotoOptions(**options))
+    measurement = measured(path, **options)
     grey = measurement.photo.read(slice(200, 201)).pixels[0, 50]
     name = measurement.illuminant.name
     return grey / grey[1], 6500 if name == "D65" else float(name.removesuffix("K"))
@@ -97,7 +102,7 @@ def test_exif_picks_a_measured_camera(tmp_path, data):
 )
 def test_a_white_that_may_be_wrong_is_remarked_on(tmp_path, white, options, words):
     path = shot(tmp_path, "2900K", white=white)
-    assert re.search(words, " ".join(measure(path, PhotoOptions(camera=CAMERA, **options)).remarks))
+    assert re.search(words, " ".join(measured(path, camera=CAMERA, **options).remarks))
 
 
 def test_radiance_from_a_raw_file_keeps_the_colour_of_its_lamp(tmp_path):

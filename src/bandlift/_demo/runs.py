@@ -6,15 +6,14 @@ import numpy as np
 
 from bandlift._aliases import Floats, Progress, no_progress
 from bandlift._demo import figures, scenes
+from bandlift.batch._photo_file import recover_file
 from bandlift.cube import Cube
 from bandlift.evaluation import _metrics as metrics
 from bandlift.formats._output import check_distinct, check_vacant
 from bandlift.formats._pictures import write_figure, write_picture
 from bandlift.formats.cubes import check_output, open_cube, read_cube, write_cube
 from bandlift.photo._forward import render
-from bandlift.photo._options import PhotoOptions
 from bandlift.photo._recovery import recover
-from bandlift.photo._saving import recover_to_file
 from bandlift.video.restoration import restore
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import compose, thin
@@ -60,8 +59,8 @@ def own_photo(
     photo: Path, folder: Path, overwrite: bool, progress: Progress = no_progress
 ) -> tuple[Lines, tuple[str, ...]]:
     """Recover the user's photo. With no truth, give the expected error, and any remarks."""
-    path, options = folder / "photo.hdr", PhotoOptions(std=True)
-    report = recover_to_file(photo, options, path, overwrite=overwrite, progress=progress)
+    path = folder / "photo.hdr"
+    report = recover_file(photo, path, overwrite=overwrite, progress=progress)
     with open_cube(path) as cube:
         rows, columns, bands = cube.shape
         step = max(1, max(rows, columns) // 64)

@@ -1,63 +1,115 @@
-"""Making photos' cubes: each in one task, or in strips when there are workers to spare."""
+"""Making photos' cubes: each in one task, or in parts when there are workers to spare."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
 
-from bandlift._aliases import Progress
-from bandlift._strips import regrouped
+import numpy as np
+
+from bandlift._aliases import PathLike, Progress
+from bandlift._strips import regrouped, row_spans
 from bandlift.batch._fingerprints import Content, content_of
-from bandlift.batch._photo_job import PhotoJob
 from bandlift.batch._results import Halt, new_draft, writing
 from bandlift.batch._runner import Runner
+from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube
+from bandlift.formats._photos import Photo, Strip
+from bandlift.formats._staging import claimed_staging
 from bandlift.formats.cubes import RowWriter, staged_cube
-from bandlift.photo._plan import plan_recovery
-from bandlift.photo._saving import Report, reduced_strips, storage_error, write_plan
+from bandlift.photo._options import Options, paths_among
+from bandlift.photo._plan import Plan, open_plan
+from bandlift.photo._saving import Report, reduced_strips, write_plan
+from bandlift.reduction import Reduction
 
 LEAST_PART = 1_000_000
-"""Pixels. Each part of a photo decodes all of it, so smaller parts would gain nothing."""
+"""Pixels. Each part prepares its own estimator, so smaller parts would gain nothing."""
 
 
-class Made(NamedTuple):
-    """A cube that has been written, and what its photo held when it was read."""
+@dataclass(frozen=True)
+class PhotoJob:
+    """The settings of a run. Workers get the camera, illuminant and model, not their files."""
 
-    path: Path
-    content: Content
-    report: Report
+    options: Options
+    reduction: Reduction
+    storage: str
+
+    @property
+    def files(self) -> list[str]:
+        """The files besides the photos that workers must read."""
+        return [
+            str(value) for value in vars(self.options.setup).values() if isinstance(value, Path)
+        ]
 
 
-class Whole(NamedTuple):
-    """A photo, the place that its cube is meant for, and where to build it meanwhile."""
+class PhotoTask(NamedTuple):
+    """A capture, what messages call its cube, and a folder of drafts that workers share."""
 
-    photo: str
+    capture: Capture
     target: Path
     drafts: Path
 
 
-def make_whole(job: PhotoJob, task: Whole) -> Iterator[Made]:
+class Made(NamedTuple):
+    """A cube that has been written, and what its photo's file held when it was read."""
+
+    path: Path
+    inputs: dict[str, Content]
+    report: Report
+
+
+def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     """Write a photo's cube as a draft."""
-    content = content_of(task.photo)
-    plan = plan_recovery(task.photo, job.options)
+    inputs, plan = _contents(task.capture), open_plan(task.capture, job.options)
     draft = new_draft(task.drafts, task.target.name)
     with writing(task.target, draft):
         report = write_plan(plan, draft, job.reduction, job.storage)
-    yield Made(draft, content, report)
+    yield Made(draft, inputs, report)
 
 
-class _Survey(NamedTuple):
-    content: Content
-    report: Report
+def _contents(capture: Capture) -> dict[str, Content]:
+    return {path: content_of(path) for path in map(os.fspath, paths_among(capture.photo))}
+
+
+def make_on_workers(
+    runner: Runner,
+    job: PhotoJob,
+    capture: Capture,
+    out: PathLike,
+    *,
+    overwrite: bool,
+    progress: Progress,
+) -> Report:
+    """Write one photo's cube, with its strips shared among the workers."""
+    target = Path(out)
+    photo = capture.photo
+    photo = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else photo
+    capture = Capture(photo, **vars(job.options.setup.of(capture)))  # loaded here, for all workers
+    with ExitStack() as held:
+        with writing(target):
+            scratch = held.enter_context(claimed_staging(target.with_name(f"{target.name}.pixels")))
+            drafts = new_draft(scratch, target.name).parent
+        runner.check_paths([*map(str, paths_among(capture.photo)), *job.files], drafts)
+        jobs = [(PhotoTask(capture, target, drafts), target)]
+        ((_, made),) = make_in_parts(runner, job, jobs, overwrite=overwrite, progress=progress)
+    if isinstance(made, Exception):
+        raise made
+    return made.report
+
+
+class _Opened(NamedTuple):
+    inputs: dict[str, Content]
+    plan: Plan
     first_row: Cube
-    rows: int
-    pixels: int
 
 
 class _Part(NamedTuple):
-    photo: str
+    photo: int
     target: Path
+    plan: Plan
     writer: RowWriter
     rows: range
 
@@ -65,70 +117,67 @@ class _Part(NamedTuple):
 def make_in_parts(
     runner: Runner,
     job: PhotoJob,
-    paths: Mapping[str, Path],
-    targets: Mapping[str, Path],
+    cubes: Sequence[tuple[PhotoTask, Path]],
     *,
     overwrite: bool = False,
     progress: Progress,
-) -> Iterator[tuple[str, Made | Exception]]:
+) -> Iterator[tuple[PhotoTask, Made | Exception]]:
     """Write a few photos' cubes at once, sharing the workers among them.
 
     Args:
         runner: The workers.
         job: The settings.
-        paths: Where to write each photo's cube.
-        targets: What messages call each cube.
-        overwrite: Whether a cube at one of the paths may be replaced.
+        cubes: Each photo's task, and where to write its cube.
+        overwrite: Whether a cube at one of those paths may be replaced.
         progress: Told of each part.
     """
-    faults: dict[str, Exception] = {}
-    staged: dict[str, tuple[_Survey, ExitStack]] = {}
+    faults: dict[int, Exception] = {}
+    staged: dict[int, tuple[Made, RowWriter, ExitStack]] = {}
     parts: list[_Part] = []
-    share = max(1, runner.slots // len(paths))
+    share = max(1, runner.slots // len(cubes))
     with ExitStack() as everything:
-        for photo, survey in runner.run(_survey, job, paths):
+        for (photo, task), opened in runner.run(_open, job, enumerate(task for task, _ in cubes)):
+            path = cubes[photo][1].absolute()
             try:
-                if isinstance(survey, Exception):
-                    raise survey
+                if isinstance(opened, Exception):
+                    raise opened
+                rows = job.reduction.output_rows(opened.plan.shape)
                 stack = everything.enter_context(ExitStack())
                 cube = staged_cube(
-                    survey.first_row,
-                    paths[photo].absolute(),
-                    rows=survey.rows,
-                    overwrite=overwrite,
-                    storage=job.storage,
+                    opened.first_row, path, rows=rows, overwrite=overwrite, storage=job.storage
                 )
-                with writing(targets[photo], paths[photo].absolute()):
+                with writing(task.target, path):
                     writer = stack.enter_context(cube)
             except Exception as error:
-                yield photo, error
+                yield task, error
                 continue
-            staged[photo] = survey, stack
-            count = max(1, min(share, survey.pixels // LEAST_PART))
-            spans = whole_chunks(survey.rows, writer.chunk_rows, count)
-            parts += [_Part(photo, targets[photo], writer, span) for span in spans]
+            staged[photo] = Made(path, opened.inputs, Report.of(opened.plan)), writer, stack
+            pixels = rows * opened.first_row.shape[1] * job.reduction.binning**2
+            spans = whole_chunks(rows, writer.chunk_rows, max(1, min(share, pixels // LEAST_PART)))
+            parts += [_Part(photo, task.target, opened.plan, writer, span) for span in spans]
 
-        for done, (part, report) in enumerate(runner.run(_write_part, job, parts), 1):
-            if isinstance(report, Halt):
-                raise report
-            if isinstance(report, Exception):
-                faults[part.photo] = report
+        for done, (part, counted) in enumerate(runner.run(_write_part, job, parts), 1):
+            if isinstance(counted, Halt):
+                raise counted
+            if isinstance(counted, Exception):
+                faults[part.photo] = counted
             else:
-                total = staged[part.photo][0].report
-                total.pixels += report.pixels
-                total.flagged += report.flagged
+                report = staged[part.photo][0].report
+                report.pixels += counted.pixels
+                report.flagged += counted.flagged
             progress(done, len(parts))
 
-        for photo, (survey, stack) in staged.items():
+        for photo, (made, writer, stack) in staged.items():
+            task, _ = cubes[photo]
             try:
-                with writing(targets[photo], paths[photo].absolute()), stack:
+                with writing(task.target, made.path), stack:
                     if photo in faults:
                         raise faults[photo]
-                survey.report.storage_error = storage_error(paths[photo], job.storage)
             except Exception as error:
-                yield photo, error
+                yield task, error
             else:
-                yield photo, Made(paths[photo], survey.content, survey.report)
+                made.report.storage_error = writer.storage_error
+                yield task, made
 
 
 def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
@@ -137,21 +186,53 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
     return [range(top, min(top + height, rows)) for top in range(0, rows, height)]
 
 
-def _survey(job: PhotoJob, photo: str) -> Iterator[_Survey]:
-    content = content_of(photo)
-    plan = plan_recovery(photo, job.options)
+def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[_Opened]:
+    """Decode and calibrate a photo once, and leave its pixels where every part can read them."""
+    _, task = numbered
+    inputs, plan = _contents(task.capture), open_plan(task.capture, job.options)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
-    rows = job.reduction.output_rows(plan.shape)
-    pixels = rows * first_row.shape[1] * job.reduction.binning**2
-    yield _Survey(content, Report.of(plan), first_row, rows, pixels)
+    with writing(task.target):
+        photo = _spooled(plan.measurement.photo, new_draft(task.drafts, "pixels"))
+    measurement = replace(plan.measurement, photo=photo)
+    yield _Opened(inputs, replace(plan, measurement=measurement), first_row)
 
 
 def _write_part(job: PhotoJob, part: _Part) -> Iterator[Report]:
-    plan = plan_recovery(part.photo, job.options)
-    report, top = Report.of(plan), part.rows.start
-    strips = report.counting(reduced_strips(plan, job.reduction, part.rows))
+    report, top = Report.of(part.plan), part.rows.start
+    strips = report.counting(reduced_strips(part.plan, job.reduction, part.rows))
     for strip in regrouped(strips, part.writer.chunk_rows):
         with writing(part.target):
             part.writer.write_rows(top, strip)
         top += strip.shape[0]
     yield report
+
+
+@dataclass(frozen=True)
+class _Spool:
+    """A photo's linear pixels and flags in a plain file, one record for each row."""
+
+    path: Path
+    shape: tuple[int, int, int]
+
+    @property
+    def record(self) -> np.dtype[np.void]:
+        return np.dtype([("pixels", "f4", self.shape[1:]), ("flags", "u1", self.shape[1:2])])
+
+    def __call__(self, rows: slice) -> Strip:
+        start, stop, _ = rows.indices(self.shape[0])
+        found = np.fromfile(
+            self.path, self.record, stop - start, offset=start * self.record.itemsize
+        )
+        return Strip(found["pixels"].copy(), found["flags"].copy())
+
+
+def _spooled(photo: Photo, path: Path) -> Photo:
+    """Return the same photo, read from a file that this writes. It can then be pickled."""
+    spool = _Spool(path, photo.shape)
+    with path.open("wb") as file:
+        for rows in row_spans(photo.shape[0], photo.shape[1] * photo.shape[2]):
+            pixels, flags = photo.read(rows)
+            records = np.empty(len(pixels), spool.record)
+            records["pixels"], records["flags"] = pixels, 0 if flags is None else flags
+            file.write(records.tobytes())
+    return replace(photo, read=spool)

@@ -5,25 +5,24 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._manifest import Entry
 from bandlift.batch._names import name_cubes
-from bandlift.batch._photo_job import PhotoJob, photo_job
-from bandlift.batch._photo_tasks import Made, Whole, make_in_parts, make_whole
-from bandlift.batch._results import Halt, Results, new_draft, open_results, writing
+from bandlift.batch._photo_tasks import Made, PhotoJob, PhotoTask, make_in_parts, make_whole
+from bandlift.batch._results import Halt, Results, new_draft, open_results
 from bandlift.batch._runner import Runner, open_runner, spread
 from bandlift.batch._settings import checked_suffix, recorded
 from bandlift.batch._summary import Summary
+from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import find_photos
 from bandlift.formats._documents import digest
-from bandlift.formats._staging import claimed_staging
-from bandlift.formats.cubes import check_output
-from bandlift.photo._options import PhotoOptions
-from bandlift.photo._saving import Report, input_files
+from bandlift.formats._photos.opener import RAW_SUFFIXES
+from bandlift.photo._options import Keywords, resolve_options
+from bandlift.photo._saving import Report
 from bandlift.reduction import Reduction
 
 _MOST_REMARKS = 20
@@ -34,7 +33,6 @@ def recover_files(
     folder: PathLike,
     *,
     format: str = "hdr",
-    std: bool = True,
     reduction: Reduction | None = None,
     storage: str = "float32",
     overwrite: bool = False,
@@ -42,7 +40,7 @@ def recover_files(
     scheduler: Any = None,
     progress: Progress = no_progress,
     warn: Callable[[str], None] | None = None,
-    **options: Any,
+    **options: Unpack[Keywords],
 ) -> Summary:
     """Recover photos to a folder of cubes, making only those that are missing or out of date.
 
@@ -54,7 +52,6 @@ def recover_files(
         folder: Where the cubes go.
         format: ``"hdr"`` (ENVI), ``"npz"``, ``"npy"``, ``"mat"``, ``"tif"``, ``"exr"`` or
             ``"zarr"``.
-        std: Whether to keep error bars.
         reduction: A crop, binning or choice of bands to apply to each cube.
         storage: As for `write_cube`.
         overwrite: Whether to replace files that the manifest does not list, or that were changed.
@@ -62,12 +59,16 @@ def recover_files(
         scheduler: The address of a Dask scheduler whose workers share the disks, or its `Client`.
         progress: Called with the photos done, and the photos that needed doing.
         warn: Called at once with each failure or caution, such as a disk that looks too small.
-        **options: How the photos were taken, as for `recover`.
+        **options: As for `recover`, but that `std` is on by default.
+
+    Returns:
+        Which cubes were written or kept, and why any photo failed.
 
     Raises:
         InputError: For a fault that is no one photo's, such as a wrong camera or a full disk.
     """
-    given = PhotoOptions(std=std, **options)
+    options.setdefault("std", True)
+    resolved = resolve_options(**options)
     sources = [photos] if isinstance(photos, str | os.PathLike) else photos
     found = find_photos(sources, folder)
     if not found.photos:
@@ -76,9 +77,11 @@ def recover_files(
             or f"There are no photos to recover: {found.passed_over:,} other files were passed "
             "over. Give JPEG, PNG, TIFF, WebP, HEIC, EXR, NPY or raw files, or folders of them."
         )
-    job = photo_job(given, reduction, storage, found.photos)
+    resolved.check_ahead(has_raw=any(Path(p).suffix.lower() in RAW_SUFFIXES for p in found.photos))
+    job = PhotoJob(resolved, reduction or Reduction(), storage)
+    job.reduction.wavelengths(resolved.model.wavelengths)
     suffix = checked_suffix(Path(folder), format, storage)
-    others = {Path(name).resolve() for name in input_files([], given)}
+    others = {Path(name).resolve() for name in resolved.inputs}
 
     def is_input(path: Path) -> bool:
         return path.resolve() in others or found.holds(path)
@@ -99,34 +102,6 @@ def recover_files(
     return run.summary
 
 
-def recover_on_workers(
-    photo: PathLike,
-    options: PhotoOptions,
-    out: PathLike,
-    *,
-    reduction: Reduction | None = None,
-    storage: str = "float32",
-    overwrite: bool = False,
-    workers: int | None = None,
-    scheduler: Any = None,
-    progress: Progress = no_progress,
-) -> Report:
-    """Do as `recover_to_file` does, with the photo's strips shared among Dask workers."""
-    check_output(out, overwrite=overwrite, storage=storage, inputs=input_files(photo, options))
-    source, target = str(Path(photo).absolute()), Path(out)
-    job = photo_job(options, reduction, storage, [source])
-    with open_runner(workers, scheduler) as runner:
-        with writing(target), claimed_staging(target) as scratch:
-            runner.check_paths([source, *job.files], new_draft(scratch, target.name).parent)
-        paths = {source: target}
-        ((_, made),) = make_in_parts(
-            runner, job, paths, paths, overwrite=overwrite, progress=progress
-        )
-    if isinstance(made, Exception):
-        raise made
-    return made.report
-
-
 @dataclass
 class _Run:
     job: PhotoJob
@@ -138,7 +113,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.summary = Summary(self.results.folder)
-        chosen = vars(self.job.options) | vars(self.job.reduction)
+        chosen = self.job.options.settings() | vars(self.job.reduction)
         self._settings = recorded(**chosen, storage=self.job.storage)
         self._settings_digest = digest(self._settings)
         self._bytes_written, self._has_warned = 0, False
@@ -164,7 +139,9 @@ class _Run:
             try:
                 if isinstance(made, Exception):
                     raise made
-                entry = replace(self._entry(photo, made.content), message=made.report.describe())
+                entry = replace(
+                    self._entry(photo, made.inputs[photo]), message=made.report.describe()
+                )
                 entry = self.results.publish(entry, made.path)
             except Exception as error:
                 self._fail(photo, error)
@@ -178,15 +155,15 @@ class _Run:
         self, photos: list[str], runner: Runner, progress: Progress
     ) -> Iterator[tuple[str, Made | Exception]]:
         folder, drafts = self.results.folder, self.results.drafts
-        tasks = (Whole(photo, folder / self._output(photo), drafts) for photo in photos)
+        tasks = (PhotoTask(Capture(p), folder / self._output(p), drafts) for p in photos)
         if photos and 2 * len(photos) <= runner.slots:
-            targets = {task.photo: task.target for task in tasks}
-            paths = {photo: new_draft(drafts, target.name) for photo, target in targets.items()}
-            yield from make_in_parts(runner, self.job, paths, targets, progress=progress)
+            cubes = [(task, new_draft(drafts, task.target.name)) for task in tasks]
+            for task, made in make_in_parts(runner, self.job, cubes, progress=progress):
+                yield str(task.capture.photo), made
             return
         progress(0, len(photos))
         for done, (task, made) in enumerate(runner.run(make_whole, self.job, tasks), 1):
-            yield task.photo, made
+            yield str(task.capture.photo), made
             progress(done, len(photos))
 
     def _output(self, photo: str) -> str:

@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
 from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.batch._frame_entries import FrameEntries, clip_home, frame_output
@@ -25,7 +23,6 @@ from bandlift.formats._output import check_free_space, check_vacant
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.cubes import write_cube
 from bandlift.formats.frames import FrameSource, open_frames
-from bandlift.photo._saving import storage_error
 from bandlift.reduction import Reduction
 from bandlift.video.restoration import Plan, plan_restoration
 
@@ -155,10 +152,7 @@ class _ClipJob:
         grid, reduction = self.plan.layout.wavelengths, self.reduction
         rows, columns = reduction.area(self.plan.layout.shape)
         pixels = (rows.stop - rows.start) * (columns.stop - columns.start) // reduction.binning**2
-        pixel = Cube(np.zeros((1, 1, len(grid))), grid)
-        values = replace(reduction, crop=None, binning=1).apply(pixel).shape[2] * (
-            1 + self.plan.std
-        )
+        values = len(reduction.wavelengths(grid)) * (1 + self.plan.std)
         width = {"float32": 4, "float64": 8, "uint16": 2}.get(self.storage, 0)
         return int(pixels * values * width)
 
@@ -180,10 +174,10 @@ def _restore_block(job: _ClipJob, block: _Block) -> Iterator[_Restored]:
         target = job.target(index)
         draft = new_draft(block.drafts, target.name)
         with writing(target, draft):
-            write_cube(
+            error = write_cube(
                 job.reduction.apply(_described(cube, job.source)), draft, storage=job.storage
             )
-        yield _Restored(index, draft, storage_error(draft, job.storage))
+        yield _Restored(index, draft, error)
 
 
 def _described(cube: Cube, source: FrameSource) -> Cube:

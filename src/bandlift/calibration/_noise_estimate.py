@@ -1,40 +1,21 @@
-"""What a sample of a photo's pixels says of the whole: its exposure and its noise."""
+"""The noise on a photo of many channels, from a sample of its pixels."""
 
 import numpy as np
 
 from bandlift._aliases import Floats, Mask
-from bandlift.formats._photos import Photo
-from bandlift.models._base import WHITE_QUANTILE
 from bandlift.models._mixture.prior import smooth_kernel
+from bandlift.sensors._sensor import Sensor
 
-_ROWS, _PIXELS = 96, 2**15
-_ODDEST = 5
-
-
-def sample_rows(photo: Photo) -> Floats:
-    """Return evenly spaced rows, (rows, columns, channels)."""
-    rows, columns, _ = photo.shape
-    if rows * columns <= _PIXELS or rows <= _ROWS:
-        return photo.read(slice(0, rows)).pixels
-    chosen = (np.arange(_ROWS) + 0.5) * rows / _ROWS
-    return np.concatenate([photo.read(slice(row, row + 1)).pixels for row in chosen.astype(int)])
+_ODDEST = 5  # times the 95th percentile of roughness, beyond which a pixel is hot or dead
 
 
-def exposure_white(sample: Floats) -> float:
-    """Return the level that stands in for white when there is no reference."""
-    stride = max(1, sample.shape[0] * sample.shape[1] // _PIXELS)
-    peaks = np.moveaxis(sample[:, ::stride], -1, 0).copy().max(axis=0)
-    lit = peaks[np.isfinite(peaks) & (peaks > 1e-20)]
-    return float(np.quantile(lit, WHITE_QUANTILE)) if lit.size else 1.0
-
-
-def estimate_noise(sample: Floats, matrix: Floats, wavelengths: Floats) -> float:
+def estimate_noise(sample: Floats, sensor: Sensor) -> float:
     """Return the standard deviation of the noise on a photo of many channels.
 
     Smooth spectra leave some combinations of the channels nearly empty, so those show the noise.
     Three estimates each count some signal as noise, and the least is kept.
     """
-    channels = len(matrix)
+    channels = sensor.channels
     stride = max(1, sample.shape[0] * sample.shape[1] // 4096)
     pixels = sample[:, ::stride].astype(np.float64)
     beside = np.roll(sample, 1, axis=1)[:, ::stride]
@@ -42,7 +23,7 @@ def estimate_noise(sample: Floats, matrix: Floats, wavelengths: Floats) -> float
     pixels, beside = pixels[usable], beside[usable]
     if not len(pixels):
         return 0.0
-    strengths, smooth_axes = _smooth_axes(matrix, wavelengths)
+    strengths, smooth_axes = _smooth_axes(sensor.matrix, sensor.wavelengths)
     usual = _usual(pixels, smooth_axes) & _usual(beside, smooth_axes)
     pixels, beside = pixels[usual], beside[usual]
     estimates = [_likeliest_noise(pixels, strengths, smooth_axes)]

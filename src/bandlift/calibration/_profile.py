@@ -1,13 +1,18 @@
 """What a photo of a colour chart says of one camera under one lamp."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
+from bandlift._version import __version__
+from bandlift.formats._documents import write_json
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
+
+FORMAT, FORMAT_VERSION = "bandlift profile", 1
 
 TONE_KNOTS = np.linspace(0, 1, 33)
 """Where a tone curve is tabulated: at these square roots of the photo's linear value."""
@@ -134,9 +139,15 @@ class Profile:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the profile as a JSON file that `load_profile` opens."""
-        from bandlift.calibration._profile_file import save_profile
-
-        save_profile(self, path, overwrite=overwrite)
+        document = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "mean_errors": self.mean_errors(),
+            **asdict(self),
+        }
+        plain = json.loads(json.dumps(document, default=np.ndarray.tolist))
+        write_json(plain, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
         return f"<profile of {self.camera_name} under {self.illuminant.name}, from {self.source}>"

@@ -1,41 +1,37 @@
-"""Profiles as JSON files."""
+"""Reading a saved profile, and checking every number in it."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
-from bandlift._version import __version__
-from bandlift.calibration._profile import TONE_KNOTS, PatchError, Profile, Response
+from bandlift.calibration._profile import (
+    FORMAT,
+    FORMAT_VERSION,
+    TONE_KNOTS,
+    PatchError,
+    Profile,
+    Response,
+)
 from bandlift.errors import InputError
-from bandlift.formats._documents import write_json
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
 
-FORMAT, FORMAT_VERSION = "bandlift profile", 1
 _MOST_BYTES = 2**26
 
 
-def save_profile(profile: Profile, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a profile, whole or not at all. It holds its own curves and lamp."""
-    document = {
-        "format": FORMAT,
-        "format_version": FORMAT_VERSION,
-        "written_by": __version__,
-        "mean_errors": profile.mean_errors(),
-        **asdict(profile),
-    }
-    write_json(
-        json.loads(json.dumps(document, default=np.ndarray.tolist)), path, overwrite=overwrite
-    )
-
-
 def load_profile(source: PathLike | Profile) -> Profile:
-    """Return the profile that `calibrate` saved at a path."""
+    """Return the profile that `calibrate` saved.
+
+    Args:
+        source: The profile's JSON file, or a profile, which is returned as it is.
+
+    Returns:
+        A profile for ``recover(photo, profile=profile)``.
+    """
     if isinstance(source, Profile):
         return source
     path = Path(source)

@@ -101,10 +101,10 @@ def _unlike_lamp(
     misfit = np.log(predicted_white(camera, lamp, ir_cut).clip(1e-6) / white).std()
     if misfit <= _UNLIKE_A_LAMP or lamp.name == "E":
         return []
+    nearest, _ = illuminant_for_white(camera, white, ir_cut)
     return [
         f"The white reference does not look lit by {lamp.name}: the nearest temperature is "
-        f"{illuminant_for_white(camera, white, ir_cut)[0].name}. Check the lamp, and that the reference "
-        "is neutral."
+        f"{nearest.name}. Check the illuminant, and that the reference is neutral."
     ]
 
 

@@ -1,14 +1,33 @@
-"""A small copy of a photo of any size, made a strip at a time."""
+"""Small samples of a photo of any size: a few rows, or the means of blocks."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
+from bandlift._strips import row_spans
 from bandlift.cube import Flag
 from bandlift.formats._photos import Photo
+from bandlift.models._base import WHITE_QUANTILE
 
-_STRIP_VALUES = 2**22
+_ROWS, _PIXELS = 96, 2**15
+
+
+def sample_rows(photo: Photo) -> Floats:
+    """Return evenly spaced rows, (rows, columns, channels)."""
+    rows, columns, _ = photo.shape
+    if rows * columns <= _PIXELS or rows <= _ROWS:
+        return photo.read(slice(0, rows)).pixels
+    chosen = (np.arange(_ROWS) + 0.5) * rows / _ROWS
+    return np.concatenate([photo.read(slice(row, row + 1)).pixels for row in chosen.astype(int)])
+
+
+def exposure_white(sample: Floats) -> float:
+    """Return the level that stands in for white when there is no reference."""
+    stride = max(1, sample.shape[0] * sample.shape[1] // _PIXELS)
+    peaks = np.moveaxis(sample[:, ::stride], -1, 0).copy().max(axis=0)
+    lit = peaks[np.isfinite(peaks) & (peaks > 1e-20)]
+    return float(np.quantile(lit, WHITE_QUANTILE)) if lit.size else 1.0
 
 
 class Shrunk(NamedTuple):
@@ -45,11 +64,9 @@ def shrink(
         lines = area.reshape(-1, block, *area.shape[1:]).sum(axis=1, dtype=np.float32)
         return np.asarray(sum(lines[:, offset::block] for offset in range(block)) / block**2)
 
-    step = max(1, _STRIP_VALUES // (block * photo.shape[1] * photo.shape[2]))
-    for start in range(0, height, step):
-        stop = min(start + step, height)
-        strip = photo.read(slice(top + start * block, top + stop * block))
-        pixels[start:stop] = means(np.where(np.isinf(strip.pixels), np.nan, strip.pixels))
+    for span in row_spans(height, block * photo.shape[1] * photo.shape[2]):
+        strip = photo.read(slice(top + span.start * block, top + span.stop * block))
+        pixels[span] = means(np.where(np.isinf(strip.pixels), np.nan, strip.pixels))
         if strip.flags is not None:
-            clipped[start:stop] = means(strip.flags & np.uint8(Flag.CLIPPED))
+            clipped[span] = means(strip.flags & np.uint8(Flag.CLIPPED))
     return Shrunk(pixels, clipped, (left, top), block)

@@ -12,7 +12,7 @@ _CORNERS_KEY = "bandlift.chart_corners"
 camera_option = click.option(
     "--camera",
     metavar="NAME|FILE",
-    help="A measured camera's name, or a table of curves, for raw or linear data.",
+    help="A measured camera's name, or a table of spectral sensitivities, for raw or linear data.",
 )
 illuminant_option = click.option(
     "--illuminant",
@@ -23,7 +23,7 @@ ir_cut_option = click.option(
     "--ir-cut",
     type=float,
     metavar="NM",
-    help="The cut-off of the camera's infrared filter, if its curves leave that out.",
+    help="The cut-off of the camera's infrared filter, if its sensitivities omit it.",
 )
 white_card_option = click.option(
     "--white-card",
@@ -56,7 +56,7 @@ def level_options(command: Command) -> Command:
 
 
 def photo_options(command: Command) -> Command:
-    """Add an option for each field of `PhotoOptions`."""
+    """Add an option for each keyword of `recover`."""
     options = (
         camera_option,
         illuminant_option,

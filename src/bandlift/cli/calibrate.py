@@ -45,8 +45,8 @@ def command(
       bandlift calibrate chart.nef -o studio.json
       bandlift recover leaf.nef -o leaf.hdr --profile studio.json
     """
+    from bandlift import calibrate
     from bandlift.formats._output import check_distinct, check_vacant
-    from bandlift.photo._calibrate import calibrate
 
     if output is not None:
         given = (photo, *options.values())

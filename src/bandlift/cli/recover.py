@@ -64,19 +64,10 @@ def command(
     if kind is not None and output.suffix.lower() != f".{kind}":
         raise InputError(f"{output} does not end in .{kind}. Rename it, or leave out --format.")
 
-    from bandlift.photo._options import PhotoOptions
-    from bandlift.photo._saving import recover_to_file
+    from bandlift import recover_file
 
-    photo, taken = photos[0], PhotoOptions(**options)
-    with progress_bar(f"Recovering {photo.name}") as progress:
-        if workers is None and scheduler is None:
-            report = recover_to_file(photo, taken, output, progress=progress, **saving)
-        else:
-            from bandlift.batch._photos import recover_on_workers
-
-            report = recover_on_workers(
-                photo, taken, output, progress=progress, **saving, **cluster
-            )
+    with progress_bar(f"Recovering {photos[0].name}") as progress:
+        report = recover_file(photos[0], output, progress=progress, **saving, **cluster, **options)
     say(f"Wrote {output}: {report.describe()}")
 
 
@@ -96,8 +87,8 @@ def _is_folder(output: Path, is_one_photo: bool) -> bool:
 def _recover_many(photos: list[Path], listed: Path | None, output: Path, **options: Any) -> None:
     from itertools import chain
 
+    from bandlift import recover_files
     from bandlift.batch._manifest import MANIFEST
-    from bandlift.batch._photos import recover_files
     from bandlift.formats._collection import read_photo_list
 
     sources = chain(map(str, photos), () if listed is None else read_photo_list(listed))

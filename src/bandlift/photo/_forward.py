@@ -8,32 +8,19 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, PathLike
 from bandlift._levels import CubeSource, finite, white_level
+from bandlift._strips import row_spans
 from bandlift._wavelengths import fill_gaps
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats.cubes import CubeReader, open_cube
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._colorimetry import encode_srgb, observer, srgb_matrix, visible_share
-from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._colorimetry import encode_srgb, srgb_matrix, visible_share
 from bandlift.sensors._illuminant_record import own_illuminant
-from bandlift.sensors._matrix import camera_matrix, check_coverage, illuminant_in_bands
-from bandlift.sensors._noise import Noise
+from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.sensors._sensor import NoiseLevels, Sensor, refuse_filter_on_srgb
 
-_STRIP_VALUES = 2**23
-_LEAST_VISIBLE_SHARE = 0.2
-
-
-def sensor_matrix(
-    camera: Camera | None, illuminant: Illuminant, wavelengths: Floats, ir_cut: float | None = None
-) -> Floats:
-    """Return T for a camera or, given none, for a developed sRGB photo."""
-    if camera is not None:
-        return camera_matrix(camera, illuminant, wavelengths, ir_cut)
-    _refuse_filter(ir_cut)
-    check_coverage(observer(), illuminant, wavelengths)
-    return srgb_matrix(illuminant, wavelengths)
+_LEAST_VISIBLE_SHARE = 0.2  # of the eye's response; a cube with less has no colour to show
 
 
 def cube_matrix(
@@ -63,10 +50,10 @@ def cube_matrix(
             "Leave out the illuminant, or use a cube of reflectance."
         )
     if is_picture and curves is None and visible_share(grid) > _LEAST_VISIBLE_SHARE:
-        _refuse_filter(ir_cut)
+        refuse_filter_on_srgb(ir_cut)
         matrix = srgb_matrix(lamp, grid)
     else:
-        matrix = sensor_matrix(curves, lamp, grid, ir_cut)
+        matrix = Sensor.of(curves, lamp, grid, ir_cut=ir_cut).matrix
     if is_radiance:  # the lamp is in the values, so it must not count twice
         light = illuminant_in_bands(lamp, grid)
         matrix = np.divide(matrix, light, out=np.zeros_like(matrix), where=light > 1e-6)
@@ -75,33 +62,45 @@ def cube_matrix(
 
 def simulate(
     cube: Cube | CubeReader | PathLike,
-    camera: CameraSource | None = None,
+    camera: CameraSource | Sensor | None = None,
     illuminant: IlluminantSource | None = None,
     *,
-    noise: float | Noise = 0.0,
+    noise: NoiseLevels | None = None,
     ir_cut: float | None = None,
     seed: int = 0,
 ) -> Floats:
-    """Return the linear, white-balanced photo ``T x`` of a cube: float32 (rows, columns, channels).
+    """Return the linear, white-balanced photo ``T x`` of a cube.
 
     Args:
         cube: A cube, or its file, which may be larger than memory.
-        camera: As for `recover`. By default the photo is linear sRGB, unclipped.
+        camera: As for `recover`, so also a `Sensor`. By default the photo is linear sRGB, unclipped.
         illuminant: As for `recover`. By default the cube's own lamp, or else D65.
-        noise: The standard deviation of Gaussian noise to add, where white is 1.
+        noise: The standard deviation of Gaussian noise to add, where white is 1. By default
+            none, or a `Sensor`'s own.
         ir_cut: The cut-off of an infrared filter, in nm.
         seed: Of the noise.
+
+    Returns:
+        float32, (rows, columns, channels).
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import Cube, simulate
+        >>> grey = Cube(np.full((1, 1, 31), 0.5), np.arange(400, 701, 10))
+        >>> simulate(grey, illuminant="A").round(3)
+        array([[[0.5, 0.5, 0.5]]], dtype=float32)
     """
-    noise = noise if isinstance(noise, Noise) else Noise(noise)
     with _opened(cube) as source:
-        matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=False)
-        # A band that the camera cannot see may be empty, as in a water absorption gap.
-        seen = slice(None) if matrix.any(axis=0).all() else matrix.any(axis=0)
-        photo = _by_strips(source, len(matrix), lambda data: data[..., seen] @ matrix[:, seen].T)
-    if noise != Noise():
+        if not isinstance(camera, Sensor):
+            matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=False)
+            sensor = Sensor(matrix, source.wavelengths)
+        elif illuminant is None and ir_cut is None:
+            sensor = camera.resampled(source.wavelengths)
+        else:
+            raise InputError("A Sensor already holds its illuminant and filter. Leave them out.")
+        sensor = sensor if noise is None else sensor.with_noise(noise)
         rng = np.random.default_rng(seed)
-        photo += np.sqrt(noise.variance(photo)) * rng.standard_normal(photo.shape, np.float32)
-    return photo
+        return _by_strips(source, sensor.channels, lambda data: sensor.simulate(data, rng))
 
 
 def render(
@@ -111,7 +110,7 @@ def render(
     *,
     ir_cut: float | None = None,
 ) -> Floats:
-    """Return an sRGB picture of a cube: gamma-encoded floats in 0-1, (rows, columns, 3).
+    """Return an sRGB picture of a cube.
 
     The eye is taken to have adapted to the lamp, so white stays white. Counts and per cent are
     scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
@@ -121,18 +120,14 @@ def render(
         illuminant: The lamp. By default the cube's own, or else D65.
         camera: Show this three-channel camera's own R, G and B, with no colour correction.
         ir_cut: The cut-off of that camera's infrared filter, in nm.
+
+    Returns:
+        Gamma-encoded floats in 0-1, (rows, columns, 3).
     """
     with _opened(cube) as source:
         matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=True)
         matrix /= max(white_level(source), 1)
         return _by_strips(source, 3, lambda data: encode_srgb(fill_gaps(finite(data)) @ matrix.T))
-
-
-def _refuse_filter(ir_cut: float | None) -> None:
-    if ir_cut is not None:
-        raise InputError(
-            "ir_cut applies to a camera's curves, and sRGB has none. Give camera, or no ir_cut."
-        )
 
 
 def _opened(cube: Cube | CubeReader | PathLike) -> AbstractContextManager[CubeSource]:
@@ -150,8 +145,6 @@ def _opened(cube: Cube | CubeReader | PathLike) -> AbstractContextManager[CubeSo
 def _by_strips(cube: CubeSource, channels: int, colours: Callable[[Array], Array]) -> Floats:
     rows, columns, bands = cube.shape
     photo = np.empty((rows, columns, channels), np.float32)
-    height = max(1, _STRIP_VALUES // (columns * bands))
-    for top in range(0, rows, height):
-        strip = slice(top, top + height)
+    for strip in row_spans(rows, columns * bands):
         photo[strip] = colours(cube.window(strip).data)
     return photo

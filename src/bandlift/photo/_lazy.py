@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array
 from bandlift._compiled import threads
 from bandlift._limits import check_size
+from bandlift._strips import row_spans
+from bandlift.calibration._capture import Capture
+from bandlift.calibration._measurement import camera_name, check_channels, nominal_sensor
 from bandlift.cube import Cube
 from bandlift.errors import InputError, require
-from bandlift.photo._options import PhotoOptions, PhotoSource
-from bandlift.photo._plan import Plan, plan_recovery
+from bandlift.photo._options import Options
+from bandlift.photo._plan import Plan, common_metadata, open_plan
 
 _BLOCK_VALUES = 2**23
 _CHANNEL_NAMES = ("channel", "channels", "band", "bands", "c", "rgb", "colour", "color", "s")
-# The rest of a cube's metadata depends on the pixels, which have not been read.
-_KNOWN_AHEAD = ("quantity", "scale", "camera", "illuminant", "method", "model_checksum", "version")
 
 
 def is_lazy(photo: object) -> bool:
@@ -41,7 +42,7 @@ def channels_last(photo: Any) -> Any:
     return photo.transpose(..., *(plane if channels and len(plane) == 2 else ()), *channels)
 
 
-def recover_lazily(photo: PhotoSource, options: PhotoOptions) -> Any:
+def recover_lazily(capture: Capture, options: Options) -> Any:
     """Return an `xarray.Dataset` as from `Cube.to_xarray`, whose layers are Dask arrays.
 
     Nothing is read until they are computed, and they then equal an ordinary recovery exactly.
@@ -50,7 +51,7 @@ def recover_lazily(photo: PhotoSource, options: PhotoOptions) -> Any:
     """
     xarray = require("xarray", extra="xarray", purpose="A lazy result")
     dask_array = require("dask.array", extra="cluster", purpose="A lazy result")
-    image = channels_last(photo)
+    image: Any = capture.photo
     is_labelled = isinstance(image, xarray.DataArray)
     values = dask_array.asarray(image.data if is_labelled else image)
     if values.ndim < 2 or not np.isfinite(values.shape).all():
@@ -64,10 +65,11 @@ def recover_lazily(photo: PhotoSource, options: PhotoOptions) -> Any:
     else:
         axes = (*(f"dim_{n}" for n in range(values.ndim - 3)), "y", "x")
 
-    from bandlift.photo._preloading import preloaded
-
-    options = preloaded(options)
-    wavelengths, known = _rehearsal(values, options)
+    known = _known_ahead(capture, options, values.shape[-1])
+    options, wavelengths = (
+        replace(options, setup=options.setup_of(capture)),
+        options.model.wavelengths,
+    )
     layers = _layers(values, options, len(wavelengths))
     kept = image.coords.items() if is_labelled else ()
     coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
@@ -78,20 +80,26 @@ def recover_lazily(photo: PhotoSource, options: PhotoOptions) -> Any:
     )
 
 
-def _rehearsal(values: Any, options: PhotoOptions) -> tuple[Floats, dict[str, Any]]:
-    """Plan for a grey image, to refuse bad options now. Return the bands and what else is known."""
-    grey = np.array(0.5 if values.dtype.kind == "f" else 100, values.dtype)
-    plain = replace(options, white=None, white_reflectance=1.0, chart=False, white_card=None)
-    plan = plan_recovery(np.broadcast_to(grey, (1, 1, values.shape[-1])), plain)
-    known = {key: plan.metadata[key] for key in _KNOWN_AHEAD}
-    if (options.white is not None or options.chart) and known["quantity"] == "reflectance":
-        known["scale"] = "absolute"
-    if options.chart:  # which may fit both
-        del known["camera"], known["illuminant"]
-    return plan.wavelengths, known
+def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str, Any]:
+    """Refuse bad options now, and return the metadata that does not depend on the pixels."""
+    setup = options.setup_of(capture)
+    known = common_metadata(options, absolute=setup.white is not None or bool(setup.chart))
+    if setup.chart:  # which may fit both the camera and the illuminant
+        return known
+    named = setup.profile or setup
+    if channels not in (
+        1,
+        2,
+        setup.channels or 3,
+        (setup.channels or 3) + 1,
+    ):  # grey, or with alpha
+        check_channels("the photo", channels, named.camera)
+    nominal_sensor(setup, options.model.wavelengths)
+    illuminant = "D65" if named.illuminant is None else named.illuminant.name
+    return known | {"camera": camera_name(named.camera), "illuminant": illuminant}
 
 
-def _layers(values: Any, options: PhotoOptions, bands: int) -> dict[str, Any]:
+def _layers(values: Any, options: Options, bands: int) -> dict[str, Any]:
     import dask
     import dask.array as da
 
@@ -101,11 +109,10 @@ def _layers(values: Any, options: PhotoOptions, bands: int) -> dict[str, Any]:
 
     rows, columns, _ = values.shape
     source = dask.delayed(_Source(options).holding, name=f"photo-{os.urandom(12).hex()}")(values)
-    height = max(1, _BLOCK_VALUES // (columns * bands))
     blocks: dict[str, list[Any]] = {name: [] for name in ("data", "std", "flags")}
-    for top in range(0, rows, height):
-        count = min(height, rows - top)
-        cube = dask.delayed(_rows)(source, top, top + count)
+    for span in row_spans(rows, columns * bands, values=_BLOCK_VALUES):
+        count = span.stop - span.start
+        cube = dask.delayed(_rows)(source, span.start, span.stop)
         for name, layer in blocks.items():
             shape = (count, columns) if name == "flags" else (count, columns, bands)
             dtype = np.uint8 if name == "flags" else np.float32
@@ -120,7 +127,7 @@ def _layers(values: Any, options: PhotoOptions, bands: int) -> dict[str, Any]:
 class _Source:
     """A photo and its options. It travels without its plan, which each process makes once."""
 
-    def __init__(self, options: PhotoOptions, pixels: Array | None = None) -> None:
+    def __init__(self, options: Options, pixels: Array | None = None) -> None:
         self._options, self._pixels = options, pixels
 
     def holding(self, pixels: Array) -> "_Source":
@@ -129,7 +136,7 @@ class _Source:
     @cached_property
     def plan(self) -> Plan:
         assert self._pixels is not None
-        return plan_recovery(self._pixels, self._options)
+        return open_plan(Capture(self._pixels), self._options)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return _Source, (self._options, self._pixels)

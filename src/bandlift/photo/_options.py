@@ -1,74 +1,121 @@
-"""Everything that a user can say about a photo and its recovery."""
+"""The keywords of `recover`, resolved once for any number of photos."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+import os
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Corners, PathLike, Rectangle
+from bandlift._aliases import PathLike, Rectangle
+from bandlift.calibration._capture import Capture, PhotoSource, ProfileSource, Setup
+from bandlift.calibration._measurement import nominal_sensor
 from bandlift.cube import check_quantity
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.models._base import Model
-from bandlift.sensors._noise import Noise
-
-if TYPE_CHECKING:
-    from bandlift.calibration._profile import Profile
-
-PhotoSource: TypeAlias = PathLike | ArrayLike
-ProfileSource: TypeAlias = "PathLike | Profile"
+from bandlift.models._storage import load_model
+from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 
-def chart_choice(chart: ArrayLike | None) -> bool | Corners:
-    """Return what a user says of a chart as whether to search for one, or as its four corners."""
-    if chart is None or isinstance(chart, bool | np.bool_):
-        return bool(chart)
-    try:
-        corners = np.array(chart, float)
-    except (TypeError, ValueError):
-        corners = np.empty(0)
-    if corners.shape not in ((4, 2), (4, 1, 2), (8,)) or not np.isfinite(corners).all():
-        raise InputError("chart must be True, to search for it, or its four (x, y) corners.")
-    return tuple((x, y) for x, y in corners.reshape(4, 2).tolist())
+class Keywords(TypedDict, total=False):
+    """The keywords that every way of recovering a photo takes. `recover` describes them."""
+
+    camera: CameraSource | Sensor | None
+    illuminant: IlluminantSource | None
+    model: PathLike | Model | None
+    white: Rectangle | None
+    white_reflectance: float
+    chart: bool | ArrayLike
+    profile: "ProfileSource | None"
+    white_card: PhotoSource | None
+    noise: NoiseLevels | None
+    encoding: str | None
+    black_level: ArrayLike | None
+    white_level: ArrayLike | None
+    ir_cut: float | None
+    quantity: str | None
+    std: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PhotoOptions:
-    """The keywords of `recover`, which describes them."""
+class Options:
+    """What a recovery is told, with every name and file loaded.
 
-    camera: CameraSource | None = None
-    illuminant: IlluminantSource | None = None
-    model: PathLike | Model | None = None
-    white: Rectangle | None = None
-    white_reflectance: float = 1.0
-    chart: bool | Corners = False
-    profile: "ProfileSource | None" = None
-    white_card: PhotoSource | None = None
-    noise: float | Noise | None = None
-    encoding: str | None = None
-    black_level: ArrayLike | None = None
-    white_level: ArrayLike | None = None
-    ir_cut: float | None = None
-    quantity: str | None = None
-    std: bool = False
+    Attributes:
+        setup: How the photos were taken, where a capture does not say.
+        model: Which spectra are likely.
+        quantity: What to return, ``"reflectance"`` or ``"radiance"``.
+        std: Whether to give error bars.
+        inputs: The paths and names that were given, which no output may replace.
+    """
 
-    def __post_init__(self) -> None:
-        check_quantity(self.quantity)
-        if not 0 < self.white_reflectance <= 1.2:
-            raise InputError(
-                f"white_reflectance is {self.white_reflectance:g}. Give a fraction, such as 0.91."
-            )
-        card_is_white = self.white_card is not None and not self.chart and self.profile is None
-        if self.white is None and self.white_reflectance != 1 and not card_is_white:
-            raise InputError("white_reflectance needs the reference's place: give white (--white).")
-        if self.chart and self.white is not None:
-            raise InputError("A chart sets the white itself. Give chart or white, not both.")
-        if self.profile is not None:
-            for name in ("chart", "camera", "illuminant", "ir_cut"):
-                if (value := getattr(self, name)) is not None and value is not False:
-                    raise InputError(
-                        "A profile already holds its chart's camera and lamp. "
-                        f"Give profile or {name}, not both."
-                    )
+    setup: Setup
+    model: Model
+    quantity: str
+    std: bool
+    inputs: tuple[PathLike, ...]
+
+    def setup_of(self, capture: Capture | None = None) -> Setup:
+        """Return how a capture was taken or, given none, any plain photo."""
+        setup = self.setup if capture is None else self.setup.of(capture)
+        setup.check()
+        return _for_radiance(setup) if self.model.quantity == "radiance" else setup
+
+    def check_ahead(self, *, has_raw: bool = False) -> None:
+        """Refuse now what would fail on every photo. Raw files bring their own cameras."""
+        setup = self.setup_of()
+        if setup.white_card is not None and setup.profile is None:
+            setup.open(setup.white_card)
+        if setup.camera is not None or setup.profile is not None or not has_raw:
+            nominal_sensor(setup, self.model.wavelengths).with_noise(setup.noise or 0.0)
+
+    def settings(self) -> dict[str, Any]:
+        """Return everything that affects a result, by its keyword."""
+        quantity = None if self.quantity == self.model.quantity else self.quantity
+        return vars(self.setup) | {"model": self.model, "quantity": quantity, "std": self.std}
+
+
+def resolve_options(**keywords: Unpack[Keywords]) -> Options:
+    """Load the model, and each camera, illuminant and profile that is named."""
+    given: dict[str, Any] = dict(keywords)
+    inputs = paths_among(*given.values())
+    quantity, std = given.pop("quantity", None), given.pop("std", False)
+    check_quantity(quantity)
+    model = load_model(given.pop("model", None))
+    if (model.quantity, quantity) == ("radiance", "reflectance"):
+        raise InputError(_ONLY_RADIANCE)
+    setup = Setup().updated(**given)
+    return Options(
+        setup=setup, model=model, quantity=quantity or model.quantity, std=std, inputs=inputs
+    )
+
+
+def as_capture(photo: PhotoSource | Capture) -> Capture:
+    """Return a capture, or a photo as a capture of which nothing is known."""
+    return photo if isinstance(photo, Capture) else Capture(photo)
+
+
+def paths_among(*values: object) -> tuple[PathLike, ...]:
+    """Return those values that may name files."""
+    return tuple(value for value in values if isinstance(value, str | os.PathLike))
+
+
+_ONLY_RADIANCE = (
+    "This model was trained on radiance, so it returns radiance and takes no illuminant. "
+    "Leave out illuminant and quantity, or use a model of reflectance."
+)
+
+
+def _for_radiance(setup: Setup) -> Setup:
+    """The light is part of what is recovered, so a raw file is balanced for the flat E."""
+    if setup.profile is not None or setup.chart:
+        name = "chart" if setup.chart else "profile"
+        raise InputError(
+            f"A {name} calibrates reflectance, but this model was trained on radiance. "
+            f"Leave out the {name}, or use a model of reflectance."
+        )
+    if setup.illuminant is not None and setup.illuminant.name != "E":
+        raise InputError(_ONLY_RADIANCE)
+    return replace(setup, illuminant=standard_illuminant("E"))

@@ -1,59 +1,65 @@
 """A recovery with everything global settled, so that any strip can be done alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats, Progress, no_progress
+from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
-from bandlift.calibration import _noise_estimate as survey
+from bandlift.calibration._capture import Capture
+from bandlift.calibration._measurement import Measurement, measure
+from bandlift.calibration._noise_estimate import estimate_noise
+from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube, Flag
-from bandlift.errors import InputError
-from bandlift.formats._illuminants import load_illuminant
 from bandlift.models._base import Conditions, Estimator, Model
-from bandlift.models._storage import load_model
-from bandlift.photo._forward import sensor_matrix
-from bandlift.photo._measurement import Measurement, measure
-from bandlift.photo._options import PhotoOptions, PhotoSource
+from bandlift.photo._options import Options
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
 
-_STRIP_VALUES = 2**22
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
-_WHITE_MARGIN = 1.05
+_WHITE_MARGIN = 1.05  # a reference's own pixels scatter about this far above 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """Recovers any rows of one photo, with the same result however they are cut.
 
     Attributes:
         measurement: The photo and its sensor.
-        estimator: The model, prepared for that sensor.
-        wavelengths: The model's bands.
+        model: Which spectra are likely.
+        conditions: How the photo was measured, in the model's units.
         units: What the photo is divided by, to meet the model's scale.
-        lamp: What each band is multiplied by to give radiance, or None.
+        radiance_gains: What each band is multiplied by to give radiance, or None.
         std: Whether to give error bars.
         metadata: For every cube.
     """
 
     measurement: Measurement
-    estimator: Estimator
-    wavelengths: Floats
+    model: Model
+    conditions: Conditions
     units: float
-    lamp: Floats | None
+    radiance_gains: Floats | None
     std: bool
     metadata: dict[str, Any]
+
+    @cached_property
+    def estimator(self) -> Estimator:
+        """The model, prepared for this photo. Each process makes its own."""
+        return self.model.estimator(self.conditions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """The whole cube's (rows, columns, bands)."""
-        return (*self.measurement.photo.shape[:2], len(self.wavelengths))
+        return (*self.measurement.photo.shape[:2], len(self.model.wavelengths))
 
     def describe(self) -> str:
         """Return what the cube is and what it assumes, as a phrase for the user."""
@@ -65,42 +71,41 @@ class Plan:
         """Return rows [start, stop) of the cube."""
         stop = min(stop, self.shape[0])
         data, std, flags = self._blank(stop - start)
-        for top, bottom in self._spans(start, stop, _IN_MEMORY_VALUES):
-            part = slice(top - start, bottom - start)
-            self._fill(top, bottom, data[part], None if std is None else std[part], flags[part])
-            progress(bottom - start, stop - start)
-        return Cube(data, self.wavelengths, std, flags, self.metadata)
+        for span in self._spans(start, stop, _IN_MEMORY_VALUES):
+            part = slice(span.start - start, span.stop - start)
+            self._fill(span, data[part], None if std is None else std[part], flags[part])
+            progress(part.stop, stop - start)
+        return Cube(data, self.model.wavelengths, std, flags, self.metadata)
 
-    def strips(
-        self, start: int = 0, stop: int | None = None, progress: Progress = no_progress
-    ) -> Iterator[Cube]:
+    def strips(self, start: int, stop: int, progress: Progress = no_progress) -> Iterator[Cube]:
         """Yield rows [start, stop) from the top, a few megabytes at a time."""
-        stop = self.shape[0] if stop is None else stop
-        for top, bottom in self._spans(start, stop, _STRIP_VALUES):
-            strip = self.rows(top, bottom)
-            progress(bottom - start, stop - start)
+        for span in self._spans(start, stop, STRIP_VALUES):
+            strip = self.rows(span.start, span.stop)
+            progress(span.stop - start, stop - start)
             yield strip
 
-    def _spans(self, start: int, stop: int, values: int) -> list[tuple[int, int]]:
-        height = max(1, 4 * self.estimator.halo, values // (self.shape[1] * self.shape[2]))
-        return [(top, min(top + height, stop)) for top in range(start, stop, height)]
+    def _spans(self, start: int, stop: int, values: int) -> list[slice]:
+        row_values = self.shape[1] * self.shape[2]
+        # A halo is computed twice, so a strip should be several times as high.
+        values = max(values, 4 * self.estimator.halo * row_values)
+        return row_spans(range(start, stop), row_values, values=values)
 
     def _blank(self, rows: int) -> tuple[Floats, Floats | None, Bytes]:
         shape = (rows, *self.shape[1:])
         std = np.empty(shape, np.float32) if self.std else None
         return np.empty(shape, np.float32), std, np.zeros(shape[:2], np.uint8)
 
-    def _fill(self, top: int, bottom: int, data: Floats, std: Floats | None, flags: Bytes) -> None:
-        first = max(top - self.estimator.halo, 0)
-        last = min(bottom + self.estimator.halo, self.shape[0])
-        wanted = slice(top - first, bottom - first)
+    def _fill(self, span: slice, data: Floats, std: Floats | None, flags: Bytes) -> None:
+        first = max(span.start - self.estimator.halo, 0)
+        last = min(span.stop + self.estimator.halo, self.shape[0])
+        wanted = slice(span.start - first, span.stop - first)
         pixels, clipped = self.measurement.photo.read(slice(first, last))
         scaled = pixels if self.units == 1 else pixels / np.float32(self.units)
-        if (first, last) == (top, bottom):
-            self.estimator.estimate(scaled, data, std, flags)
+        if slice(first, last) == span:
+            self.estimator.estimate(scaled, data, std, flags, first)
         else:
             padded = self._blank(last - first)
-            self.estimator.estimate(scaled, *padded)
+            self.estimator.estimate(scaled, *padded, first)
             for kept, whole in zip((data, std, flags), padded, strict=True):
                 if kept is not None and whole is not None:
                     kept[:] = whole[wanted]
@@ -113,85 +118,65 @@ class Plan:
             flags[is_brighter] |= np.uint8(Flag.BRIGHTER_THAN_WHITE)
         if std is not None and self.measurement.camera_error:
             np.sqrt(std**2 + (np.float32(self.measurement.camera_error) * data) ** 2, out=std)
-        if self.units != 1 or self.lamp is not None:
-            gains = np.asarray(self.units * (1 if self.lamp is None else self.lamp), np.float32)
+        if self.units != 1 or self.radiance_gains is not None:
+            gains = self.units * (1 if self.radiance_gains is None else self.radiance_gains)
             for layer in (data, std):
                 if layer is not None:
-                    layer *= gains
+                    layer *= np.asarray(gains, np.float32)
 
 
-def plan_recovery(source: PhotoSource, options: PhotoOptions) -> Plan:
+def open_plan(capture: Capture, options: Options) -> Plan:
     """Open a photo and settle its sensor, white, noise and exposure."""
-    model = load_model(options.model)
-    if model.quantity == "radiance":
-        measurement = _measure_radiance(source, options)
-    else:
-        measurement = measure(source, options)
-    photo, camera, illuminant = measurement.photo, measurement.camera, measurement.illuminant
-    matrix = sensor_matrix(camera, illuminant, model.wavelengths, options.ir_cut)
+    model = options.model
+    measurement = measure(capture.photo, options.setup_of(capture), model)
+    photo, sensor, illuminant = measurement.photo, measurement.sensor, measurement.illuminant
 
-    sample = survey.sample_rows(photo)
-    white = 1.0 if measurement.absolute else survey.exposure_white(sample)
-    noise = _given_noise(options.noise) or photo.noise or Noise()
-    if options.noise is None and len(matrix) > 3:
-        floor = survey.estimate_noise(sample, matrix, model.wavelengths)
-        noise = Noise(max(floor, noise.floor), noise.shot)
+    sample = sample_rows(photo)
+    white = 1.0 if measurement.absolute else exposure_white(sample)
+    if sensor.channels > 3 and not measurement.noise_is_given:
+        floor = estimate_noise(sample, sensor)
+        sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])
     units = _units(model, white)
-    # Three channels amplify noise little, so by default every colour stays the photo's own.
-    denoise = options.noise is not None or len(matrix) > 3
-    quantity = options.quantity or model.quantity
+    conditions = Conditions(
+        sensor.with_noise([noise.scaled(1 / units) for noise in sensor.noise]),
+        white=white / units,
+        # Three channels amplify noise little, so by default every colour stays the photo's own.
+        denoise=measurement.noise_is_given or sensor.channels > 3,
+        shape=photo.shape[:2],
+    )
     metadata = {
-        "quantity": quantity,
-        "scale": "absolute" if measurement.absolute and quantity == "reflectance" else "relative",
-        "camera": "sRGB" if camera is None else camera.name,
+        **common_metadata(options, absolute=measurement.absolute),
+        "camera": measurement.camera_name,
         **illuminant_record(illuminant),
         **measurement.notes,
-        "method": model.method,
-        "model_checksum": model.checksum,
-        "version": __version__,
         "source": Path(photo.name).name,
-        "noise": {"floor": noise.floor, "shot": noise.shot},
+        "noise": vars(sensor.mean_noise).copy(),
         "white": white,
-        "matrix": matrix.tolist(),
+        "matrix": sensor.matrix.tolist(),
     }
+    is_converted = options.quantity != model.quantity
     return Plan(
-        measurement,
-        model.estimator(
-            Conditions(
-                Sensor(matrix, model.wavelengths, noise.scaled(1 / units)), white / units, denoise
-            )
-        ),
-        model.wavelengths,
-        units,
-        illuminant_in_bands(illuminant, model.wavelengths) if quantity != model.quantity else None,
-        options.std,
-        metadata,
+        measurement=measurement,
+        model=model,
+        conditions=conditions,
+        units=units,
+        radiance_gains=illuminant_in_bands(illuminant, model.wavelengths) if is_converted else None,
+        std=options.std,
+        metadata=metadata,
     )
 
 
-def _given_noise(noise: float | Noise | None) -> Noise | None:
-    return noise if noise is None or isinstance(noise, Noise) else Noise(float(noise))
+def common_metadata(options: Options, *, absolute: bool) -> dict[str, Any]:
+    """Return the part of a cube's metadata that does not depend on the photo's pixels."""
+    return {
+        "quantity": options.quantity,
+        "scale": "absolute" if absolute and options.quantity == "reflectance" else "relative",
+        "method": options.model.method,
+        "model_checksum": options.model.checksum,
+        "version": __version__,
+    }
 
 
 def _units(model: Model, white: float) -> float:
     """Tell a photo in 0-1 from one in the units of the training data, such as counts."""
     return model.scale if abs(np.log(white / model.scale)) < abs(np.log(white)) else 1.0
-
-
-def _measure_radiance(source: PhotoSource, options: PhotoOptions) -> Measurement:
-    """The lamp is part of what is recovered, so a raw file is balanced for the flat lamp E."""
-    if options.profile is not None:
-        raise InputError(
-            "A profile calibrates reflectance, but this model was trained on radiance. "
-            "Leave out the profile, or use a model of reflectance."
-        )
-    lamp = options.illuminant
-    if options.quantity == "reflectance" or (
-        lamp is not None and load_illuminant(lamp).name != "E"
-    ):
-        raise InputError(
-            "This model was trained on radiance, so it returns radiance and takes no lamp. "
-            "Leave out illuminant and quantity, or use a model of reflectance."
-        )
-    measurement = measure(source, replace(options, illuminant="E"))
-    return replace(measurement, notes=measurement.notes | {"illuminant_from": "model"})

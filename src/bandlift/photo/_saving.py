@@ -1,6 +1,5 @@
 """Recovering a photo straight to disk."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube, Flag
-from bandlift.formats.cubes import check_output, open_cube, write_strips
-from bandlift.photo._lazy import channels_last
-from bandlift.photo._options import PhotoOptions, PhotoSource
-from bandlift.photo._plan import Plan, plan_recovery
+from bandlift.formats.cubes import check_output, write_strips
+from bandlift.photo._options import Options, paths_among
+from bandlift.photo._plan import Plan
 from bandlift.reduction import Reduction
 
 _FLAGS = {
@@ -72,20 +71,6 @@ def _percent(share: float) -> str:
     return "under 0.1%" if share < 0.001 else f"{share:.1%}"
 
 
-def storage_error(path: PathLike, storage: str) -> float | None:
-    """Return the largest error that a written cube's storage added, if it has 16 bits."""
-    if not storage.startswith("uint16"):
-        return None
-    with open_cube(path) as reader:
-        return reader.metadata.get("storage_error")
-
-
-def input_files(photo: PhotoSource, options: PhotoOptions) -> list[PathLike]:
-    """Return everything that a recovery is given as a path or a name."""
-    given = (photo, *vars(options).values())
-    return [item for item in given if isinstance(item, str | os.PathLike)]
-
-
 def reduced_strips(
     plan: Plan, reduction: Reduction, rows: range | None = None, progress: Progress = no_progress
 ) -> Iterator[Cube]:
@@ -96,34 +81,27 @@ def reduced_strips(
     return reduction.stream(plan.strips(start, stop, progress), plan.shape, start)
 
 
+def check_destination(
+    out: PathLike, capture: Capture, options: Options, *, overwrite: bool, storage: str = "float32"
+) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    inputs = [*paths_among(*vars(capture).values()), *options.inputs]
+    check_output(out, overwrite=overwrite, storage=storage, inputs=inputs)
+
+
 def write_plan(
     plan: Plan,
     out: PathLike,
-    reduction: Reduction,
-    storage: str,
-    overwrite: bool = False,
-    progress: Progress = no_progress,
-) -> Report:
-    """Write a planned cube strip by strip."""
-    report = Report.of(plan)
-    strips = report.counting(reduced_strips(plan, reduction, None, progress))
-    height = reduction.output_rows(plan.shape)
-    write_strips(strips, out, rows=height, overwrite=overwrite, storage=storage)
-    report.storage_error = storage_error(out, storage)
-    return report
-
-
-def recover_to_file(
-    photo: PhotoSource,
-    options: PhotoOptions,
-    out: PathLike,
-    *,
     reduction: Reduction | None = None,
     storage: str = "float32",
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> Report:
-    """Write a photo's cube strip by strip."""
-    check_output(out, overwrite=overwrite, storage=storage, inputs=input_files(photo, options))
-    plan = plan_recovery(channels_last(photo), options)
-    return write_plan(plan, out, reduction or Reduction(), storage, overwrite, progress)
+    """Write a planned cube strip by strip."""
+    report, reduction = Report.of(plan), reduction or Reduction()
+    strips = report.counting(reduced_strips(plan, reduction, None, progress))
+    rows = reduction.output_rows(plan.shape)
+    report.storage_error = write_strips(
+        strips, out, rows=rows, overwrite=overwrite, storage=storage
+    )
+    return report

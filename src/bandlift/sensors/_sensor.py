@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
-from bandlift._wavelengths import describe_grid, same_grid, sorted_grid
+from bandlift._wavelengths import describe_grid, interpolation_matrix, same_grid, sorted_grid
 from bandlift.errors import InputError
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._colorimetry import observer, srgb_matrix
-from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import camera_matrix, check_coverage
 from bandlift.sensors._noise import Noise
 
@@ -111,6 +111,34 @@ class Sensor:
             return self.noise[0]
         floors, shots = np.array([(noise.floor, noise.shot) for noise in self.noise]).T
         return Noise(float(np.sqrt(np.mean(floors**2))), float(shots.mean()))
+
+    @property
+    def white(self) -> Floats:
+        """What each channel reads of a perfect white."""
+        return np.asarray(self.matrix.sum(axis=1))
+
+    def balanced(self) -> "Sensor":
+        """Return it with each channel, and its noise, scaled so that a perfect white reads 1."""
+        if not np.all(self.white > 0):
+            raise InputError("A channel of the sensor reads nothing of white. Check its matrix.")
+        noise = [level.scaled(1 / w) for level, w in zip(self.noise, self.white, strict=True)]
+        return Sensor(self.matrix / self.white[:, None], self.wavelengths, noise)
+
+    def resampled(self, wavelengths: ArrayLike) -> "Sensor":
+        """Return it for spectra on other bands, taken as linear between them and flat beyond.
+
+        Raises:
+            InputError: If much of a channel's response lies outside the wavelengths.
+        """
+        grid, _ = sorted_grid(wavelengths, "the sensor")
+        if same_grid(grid, self.wavelengths):
+            return self
+        check_coverage(self.as_camera(), standard_illuminant("E"), grid)
+        return Sensor(self.matrix @ interpolation_matrix(grid, self.wavelengths), grid, self.noise)
+
+    def as_camera(self) -> Camera:
+        """Return the camera that has this T under the flat illuminant E."""
+        return Camera(self.wavelengths, self.matrix, "the given sensor")
 
     def with_noise(self, noise: NoiseLevels) -> "Sensor":
         """Return the same T with other noise."""

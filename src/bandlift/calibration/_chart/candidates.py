@@ -37,7 +37,7 @@ class Candidates:
     Attributes:
         lamps: The lamps.
         odds: Their prior odds, (lamps,).
-        readings: The mean sensor's readings of the 24 patches, then of a perfect white, which is
+        readings: The mean sensor's readings of the patches, then of a perfect white, which is
             1: (lamps, 25, channels).
         variations: What one of each amount adds to them, (lamps, 25, channels, K).
         whites: The mean sensor's white before it was balanced, (lamps, channels).

@@ -3,14 +3,14 @@
 import numpy as np
 
 from bandlift._aliases import Corners, Floats, Mask
-from bandlift.calibration import _noise_estimate as survey
 from bandlift.calibration._chart.fit import Fit
 from bandlift.calibration._chart.grid import Patches
-from bandlift.calibration._chart.target import PATCH_NAMES
+from bandlift.calibration._chart.target import COLORCHECKER
+from bandlift.calibration._sampling import sample_rows
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 
-_NEUTRAL = np.arange(24) >= PATCH_NAMES.index("white")
+_NEUTRAL = np.arange(len(COLORCHECKER)) >= COLORCHECKER.names.index("white")
 _MOST_CLIPPED, _MOST_ODD = 4, 2
 _ODD = np.log(1.25)
 _UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(1.6)
@@ -25,7 +25,7 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
     if (absent := np.isnan(patches.values.sum(axis=1))).any():
         raise InputError(
             f"{chart} is partly missing: there is no data for {_listed(absent)}. "
-            "Keep all 24 patches in the frame."
+            f"Keep all {len(absent)} patches in the frame."
         )
     white = patches.values[_NEUTRAL][0]
     least = 0 if photo.noise is None else _LEAST_WHITE_OVER_NOISE * photo.noise.floor
@@ -69,7 +69,7 @@ def shadow_warnings(calibrated: Photo, corners: Corners, *, was_found: bool) -> 
 
     A window behind the chart looks just the same, so a user who gives its corners is only warned.
     """
-    share = np.mean(survey.sample_rows(calibrated).mean(axis=2) > _BRIGHTER)
+    share = np.mean(sample_rows(calibrated).mean(axis=2) > _BRIGHTER)
     cause = (
         f"{share:.0%} of {calibrated.name} is far brighter than the chart's white, so the chart "
         "is in shadow or lit from behind."
@@ -91,5 +91,5 @@ def _plateau(values: Floats) -> Mask:
 
 
 def _listed(patches: Mask) -> str:
-    names = [PATCH_NAMES[index] for index in np.flatnonzero(patches)]
+    names = [COLORCHECKER.names[index] for index in np.flatnonzero(patches)]
     return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

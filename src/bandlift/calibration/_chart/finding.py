@@ -48,7 +48,7 @@ def find_chart(photo: Photo, camera: Camera | None) -> Patches:
             return max(plausible, key=lambda patches: patches.likeness)
     raise InputError(
         f"Found no ColorChecker chart in {photo.name}: it is missing, small, partly hidden, "
-        "clipped or in deep shadow. If all 24 patches show, give the chart's four corners "
+        "clipped or in deep shadow. If all its patches show, give the chart's four corners "
         "(--chart-corners)."
     )
 
@@ -66,14 +66,14 @@ def chart_at(photo: Photo, camera: Camera | None, corners: ArrayLike) -> Patches
     if not _is_quadrilateral(outline):
         raise InputError(
             f"The corners given for {photo.name} do not enclose a chart whose patches are at "
-            f"least {_LEAST_PITCH} pixels wide. Give the four outer corners of the 24 patches."
+            f"least {_LEAST_PITCH} pixels wide. Give the four outer corners of its patches."
         )
     patches = read_patches(photo, outline, _reference(photo, camera))
     if patches.likeness < _PLAUSIBLE and not patches.clipped.any():
         raise InputError(
             f"The colours inside the corners given for {photo.name} are not a ColorChecker's: the "
             "chart is missing there, cut off or partly in deep shadow. Give the outer corners of "
-            "the 24 patches, as x, y from the top left of the upright photo."
+            "its patches, as x, y from the top left of the upright photo."
         )
     return patches
 

@@ -1,4 +1,4 @@
-"""Fitting a sensor, a lamp and a response to the readings of a chart's 24 patches.
+"""Fitting a sensor, a lamp and a response to the readings of a chart's patches.
 
 For patch i and channel c, with the sensor's reading s linear in Gaussian amounts:
 
@@ -17,13 +17,12 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.calibration._chart.candidates import Candidates
+from bandlift.calibration._chart.target import COLORCHECKER
 from bandlift.calibration._profile import TONE_KNOTS, Response
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
 
-PLACES = np.stack(np.meshgrid(np.linspace(-0.5, 0.5, 6), np.linspace(-0.3, 0.3, 4)), -1).reshape(
-    24, 2
-)
+PLACES = (COLORCHECKER.cells - COLORCHECKER.cells.mean(axis=0)) / (COLORCHECKER.columns - 1)
 """The patches' centres, where the chart's first and last columns are 1 apart."""
 
 # Standard deviations. Patches differ from the reference more in lightness than in colour.
@@ -32,7 +31,7 @@ _SLOPE, _FLARE, _FLARE_TINT, _EXPOSURE = 0.1, 0.01, 0.004, 5.0
 _TONE, _TONE_LENGTH, _TONE_TERMS = 0.5, 0.6, 8
 _PEDESTAL = 0.03  # added before a log, as a dark value's error is not in proportion to it
 _DEGREES = 4.0
-_SURVEY_STEPS, _FINALISTS, _FINAL_STEPS = 3, 4, 6
+_SCREENING_STEPS, _FINALISTS, _FINAL_STEPS = 3, 4, 6
 _LEAST_SLOPE = 0.2
 _CRUSHED = 0.002
 _DARKEST = 0.02  # the chart says nothing of reflectances below this
@@ -43,7 +42,7 @@ class Readings:
     """A chart as a photo shows it.
 
     Attributes:
-        values: Each patch's mean, (24, channels).
+        values: Each patch's mean, (patches, channels).
         light: A white card's values at the same places, or ones.
         developed: Whether the values went through a tone curve.
     """
@@ -61,8 +60,8 @@ class Fit:
         camera: None for sRGB.
         illuminant: The lamp.
         response: From the readings, each divided by the card's, to that camera's values.
-        shading: The log of each patch's light over the light at the centre, as a plane, (24,).
-        excess: The log of each patch's brightness over what the fit predicts, (24,).
+        shading: The log of each patch's light over the light at the centre, as a plane, (patches,).
+        excess: The log of each patch's brightness over what the fit predicts, (patches,).
         evidence: The log of the posterior odds, comparable between fits to the same patches.
     """
 
@@ -110,7 +109,7 @@ class _Problem:
         self.family, self.used, self.developed = family, used, readings.developed
         values = readings.values / readings.light
         channels = values.shape[1]
-        self.level = values[used].mean(axis=0) / family.readings[0, :24][used].mean(axis=0)
+        self.level = values[used].mean(axis=0) / family.readings[0, :-1][used].mean(axis=0)
         self.values = values / self.level
         self.tone = _tone_terms(readings.values) - _tone_terms(readings.light)
         self.tone = self.tone if self.developed else self.tone[..., :0]
@@ -133,17 +132,17 @@ class _Problem:
         lamps = np.arange(len(self.family.lamps))
         unknowns = np.zeros((len(lamps), self.size))
         unknowns[:, 1 : self.cuts[0]] = -self.tints / self.family.tint
-        unknowns, evidence = self._descend(lamps, unknowns, _SURVEY_STEPS)
+        unknowns, evidence = self._descend(lamps, unknowns, _SCREENING_STEPS)
         lamps = np.argsort(-evidence, kind="stable")[:_FINALISTS]
         unknowns, evidence = self._descend(lamps, unknowns[lamps], _FINAL_STEPS)
         best = int(evidence.argmax())
         return self._fit(int(lamps[best]), unknowns[best], float(evidence[best]))
 
     def _misfit(self, lamps: Array, unknowns: Floats) -> tuple[Floats, Floats]:
-        """Return the residuals (lamps, 24, channels), and how each unknown lowers them."""
+        """Return the residuals (lamps, patches, channels), and how each unknown lowers them."""
         gain, slope, flare, amounts, tone = np.split(unknowns, self.cuts, axis=1)
-        variations = self.family.variations[lamps, :24]
-        signal = self.family.readings[lamps, :24] + np.einsum("lpck,lk->lpc", variations, amounts)
+        variations = self.family.variations[lamps, :-1]
+        signal = self.family.readings[lamps, :-1] + np.einsum("lpck,lk->lpc", variations, amounts)
         signal += (flare @ self.flare.T)[:, None]
         light = (self.tints[lamps] + gain @ self.gain.T)[:, None]
         light = light + (_SLOPE * slope @ PLACES.T)[..., None]
@@ -190,7 +189,7 @@ class _Problem:
     def _fit(self, lamp: int, unknowns: Floats, evidence: float) -> Fit:
         gain, slope, flare, amounts, tone = np.split(unknowns, self.cuts)
         camera, mixing = self.family.sensor(amounts)
-        white = 1 + self.family.variations[lamp, 24] @ amounts
+        white = 1 + self.family.variations[lamp, -1] @ amounts
         flare = self.flare @ flare / white
         response = Response(
             tone=_rising(np.exp(_tone_basis() @ tone)) if self.developed else None,

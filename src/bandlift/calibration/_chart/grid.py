@@ -1,4 +1,4 @@
-"""Laying the chart's grid of 6 x 4 patches over a photo, from four rough corners.
+"""Laying the chart's grid of patches over a photo, from four rough corners.
 
 A grid is the (x, y) of the centres of dark skin, bluish green, black and white. A pixel's top left
 corner has whole coordinates.
@@ -11,12 +11,13 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
+from bandlift.calibration._chart.target import COLORCHECKER
 from bandlift.calibration._sampling import Shrunk, shrink
 from bandlift.formats._photos import Photo
 
-_CORNER_CELLS = np.array([[0.0, 0], [5, 0], [5, 3], [0, 3]])
+_CELLS = COLORCHECKER.cells
+_CORNER_CELLS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * _CELLS[-1]
 _OUTWARD = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
-_CELLS = np.stack(np.meshgrid(np.arange(6.0), np.arange(4.0)), axis=-1).reshape(24, 2)
 _MARGINS = (0.5, 0.0, 0.85, 1.25, 1.7)
 """From a given corner to its patch's centre, in patches: people click on any of several corners."""
 _WORKING_PITCH = 24
@@ -25,12 +26,12 @@ _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """The 24 patches as read from a photo.
+    """The patches as read from a photo.
 
     Attributes:
         grid: Where they are, (4, 2).
-        values: (24, channels), NaN for a patch that is outside the photo or has no data.
-        clipped: Whether each is clipped, (24,).
+        values: (patches, channels), NaN for a patch that is outside the photo or has no data.
+        clipped: Whether each is clipped, (patches,).
         likeness: How well they correlate with the reference colours: 1 at best.
     """
 
@@ -41,7 +42,7 @@ class Patches:
 
     @property
     def centres(self) -> Floats:
-        """Every patch's (x, y), (24, 2)."""
+        """Every patch's (x, y), (patches, 2)."""
         return _project(self.grid, _CELLS)
 
     @property
@@ -52,13 +53,13 @@ class Patches:
 
 def pitch(outline: Floats) -> float:
     """Return roughly how many pixels lie between patches, given the corners around them all."""
-    return float(np.sqrt(cv2.contourArea(outline.astype(np.float32)) / 24))
+    return float(np.sqrt(cv2.contourArea(outline.astype(np.float32)) / len(_CELLS)))
 
 
 def read_patches(photo: Photo, outline: Floats, reference: Floats) -> Patches:
     """Find the patches near a convex outline (4, 2), which may start anywhere and run either way.
 
-    `reference` is roughly what the patches should read, (24, channels).
+    `reference` is roughly what the patches should read, (patches, channels).
     """
     spacing = pitch(outline)
     first = np.maximum(outline.min(axis=0) - 1.5 * spacing, 0).astype(int)
@@ -114,7 +115,7 @@ def _project(corners: Floats, cells: Floats, corner_cells: Floats = _CORNER_CELL
 
 
 def _samples(area: Shrunk, grid: Floats, window: float, count: int) -> tuple[Array, Array, Mask]:
-    """Return the row and column of points in each patch, and which are inside: (24, count**2)."""
+    """Return the row and column of points in each patch, and which are inside the area."""
     steps = (np.indices((count, count)).reshape(2, -1).T / (count - 1) - 0.5) * window
     points = np.floor((_project(grid, _CELLS[:, None] + steps) - area.origin) / area.block)
     held = points.clip(0, np.array(area.clipped.shape[::-1]) - 1).astype(int)

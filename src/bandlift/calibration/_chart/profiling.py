@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bandlift.calibration import _white_reference as balance
+from bandlift.calibration._capture import Setup
 from bandlift.calibration._chart import candidates, faults
 from bandlift.calibration._chart.finding import chart_at, find_chart
 from bandlift.calibration._chart.fit import Readings, fit_chart
@@ -16,45 +17,32 @@ from bandlift.calibration._white_card import Lighting
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
-from bandlift.models._storage import load_model
-from bandlift.photo._options import PhotoOptions
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import MOST_UNKNOWN, band_responses, check_coverage
+from bandlift.sensors._sensor import Sensor
 
 _FLAT = standard_illuminant("E")
 
 
-def fit_profile(
-    photo: Photo,
-    camera: Camera | None,
-    lamp: Illuminant | None,
-    lighting: Lighting | None,
-    options: PhotoOptions,
-) -> Profile:
+def fit_profile(photo: Photo, setup: Setup, lighting: Lighting | None, model: Model) -> Profile:
     """Find and read the chart, fit whatever is not given, and score that on left-out patches."""
-    model = load_model(options.model)
-    if model.quantity != "reflectance":
-        raise InputError(
-            "A chart calibrates reflectance, but this model was trained on radiance. "
-            "Leave out the chart, or use a model of reflectance."
-        )
+    camera, lamp = setup.camera, setup.illuminant
+    assert not isinstance(camera, Sensor)
     if camera is not None:
-        camera = _behind_filter(camera, lamp, model, options.ir_cut)
-    elif options.ir_cut is not None:
+        camera = _behind_filter(camera, lamp, model, setup.ir_cut)
+    elif setup.ir_cut is not None:
         raise InputError("ir_cut applies to a camera's given curves. Give camera, or no ir_cut.")
-    if isinstance(options.chart, bool):
+    if isinstance(setup.chart, bool):
         patches = find_chart(photo, camera)
     else:
-        patches = chart_at(photo, camera, options.chart)
+        patches = chart_at(photo, camera, setup.chart)
     used, clipping = faults.usable_patches(photo, patches)
 
     light_at = (lighting or Lighting(np.ones((1, 1, photo.shape[2])), 1)).at
     light = light_at(patches.centres)
-    is_encoded = options.encoding == "srgb" or (
-        options.encoding is None and photo.noise is not None
-    )
+    is_encoded = setup.encoding == "srgb" or (setup.encoding is None and photo.noise is not None)
     readings = Readings(patches.values, light, developed=photo.space == "srgb" and is_encoded)
     families = _families(photo, camera, lamp, model)
     used, shading = faults.evenly_lit(photo, fit_chart(readings, families, used), used)

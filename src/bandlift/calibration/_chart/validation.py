@@ -4,15 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Mask
 from bandlift.calibration._chart.candidates import Candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.target import PATCH_NAMES, chart_spectra
+from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.calibration._profile import PatchError
-from bandlift.models._base import Conditions, Estimator, Model
-from bandlift.models._mixture.model import MixtureModel
-from bandlift.models._mixture.posterior import Posterior
-from bandlift.photo._forward import sensor_matrix
+from bandlift.models._base import Conditions, Model
 from bandlift.sensors._camera_prior import GRID
 from bandlift.sensors._colorimetry import colour_difference, spectra_to_lab
 from bandlift.sensors._sensor import Sensor
@@ -32,17 +29,18 @@ def left_out_errors(
     for patch, truth in zip(
         np.flatnonzero(used), chart_spectra(model.wavelengths)[used], strict=True
     ):
-        fit = fit_chart(readings, families, used & (np.arange(24) != patch))
+        fit = fit_chart(readings, families, used & (np.arange(len(used)) != patch))
         value, light = map(fit.response.linearised, (readings.values[patch], readings.light[patch]))
-        matrix = sensor_matrix(fit.camera, fit.illuminant, model.wavelengths)
-        colours = np.array([fit.response.corrected(value / light), matrix @ truth])
-        found, ideal = _recovered(model, matrix, colours)
+        sensor = Sensor.of(fit.camera, fit.illuminant, model.wavelengths)
+        colours = np.array([fit.response.corrected(value / light), sensor.simulate(truth)])
+        spectra, _ = model.recover_colours(colours, Conditions(sensor, denoise=False))
+        found, ideal = spectra.astype(np.float64)
         labs = spectra_to_lab(np.array([found, truth]), model.wavelengths, fit.illuminant)
         found, ideal, truth = found[known], ideal[known], truth[known]
         cosine = found @ truth / (np.linalg.norm(found) * np.linalg.norm(truth) + 1e-20)
         errors.append(
             PatchError(
-                PATCH_NAMES[patch],
+                COLORCHECKER.names[patch],
                 sam=float(np.degrees(np.arccos(min(cosine, 1)))),
                 rmse=float(np.sqrt(np.mean((found - truth) ** 2))),
                 ciede2000=float(colour_difference(*labs)),
@@ -50,16 +48,3 @@ def left_out_errors(
         )
         shares.append(np.sum((found - ideal) ** 2) / np.sum(ideal**2))
     return tuple(errors), float(np.sqrt(np.mean(shares)))
-
-
-def _recovered(model: Model, matrix: Floats, colours: Floats) -> Floats:
-    conditions = Conditions(Sensor(matrix, model.wavelengths), denoise=False)
-    estimator: Estimator
-    if isinstance(model, MixtureModel):  # its look-up table would not repay two colours
-        estimator = Posterior.of(model, conditions)
-    else:
-        estimator = model.estimator(conditions)
-    spectra = np.empty((len(colours), 1, 1, matrix.shape[1]), np.float32)
-    for colour, spectrum in zip(colours.astype(np.float32), spectra, strict=True):
-        estimator.estimate(colour[None, None], spectrum, None, np.zeros((1, 1), np.uint8))
-    return spectra[:, 0, 0].astype(np.float64)

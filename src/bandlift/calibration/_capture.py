@@ -1,0 +1,191 @@
+"""A capture: one photo, with what is known of how it was taken."""
+
+import os
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Corners, PathLike, Rectangle
+from bandlift.errors import InputError
+from bandlift.formats._cameras import CameraSource, load_camera
+from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._opening import first_bytes
+from bandlift.formats._photos import Photo, open_photo
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._sensor import NoiseLevels, Sensor
+
+if TYPE_CHECKING:
+    from bandlift.calibration._profile import Profile
+
+PhotoSource: TypeAlias = PathLike | ArrayLike
+ProfileSource: TypeAlias = "PathLike | Profile"
+
+_BRIGHTEST_REFERENCE = 1.2  # paper with optical brighteners reads above 1
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Capture:
+    """One photo, with what is known of how it was taken.
+
+    A keyword of `recover` applies to each capture that does not set it.
+
+    Attributes:
+        photo: A file, or an array (rows, columns, channels). Floats are linear and white-balanced.
+        camera: A measured camera's name, a table of spectral sensitivities or a `Camera`, for raw
+            or linear data. A `Sensor` stands for both the camera and the illuminant. By default a
+            raw file names its own camera, and anything else is sRGB.
+        illuminant: A CIE name, a temperature such as ``"2900K"``, a table or an `Illuminant`. By
+            default D65, or for a raw file the temperature that fits its white.
+        white: (x, y, width, height) of a neutral reference, which makes the scale absolute.
+        white_reflectance: That reference's reflectance, or the white card's. By default 1.
+        chart: True to find a ColorChecker in the photo, or its four (x, y) corners. It gives the
+            absolute scale, the tone curve, and the illuminant and camera where those are unknown.
+        profile: What `calibrate` returned or saved for this camera and illuminant. The scale is
+            relative to the exposure of the chart's photo, unless `white` is given too.
+        white_card: A photo of a plain card that fills the frame, to even out the light.
+        noise: The standard deviation of the noise, where white is 1: one for all channels, or one
+            for each. By default it comes from the file; for floats it is zero with up to three
+            channels, and estimated with more. Giving it also denoises three channels, which
+            otherwise keep their colours exactly.
+        encoding: ``"srgb"`` or ``"linear"``, where the file does not say or is wrong.
+        black_level: The stored count for no light, in linear data.
+        white_level: The stored count at which the sensor saturates.
+        ir_cut: The cut-off of the camera's infrared filter in nm, if its sensitivities omit it.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import Capture, recover
+        >>> capture = Capture(np.full((4, 6, 3), 0.5), illuminant="A")
+        >>> recover(capture).metadata["illuminant"]
+        'A'
+    """
+
+    photo: PhotoSource = field(kw_only=False, repr=False)
+    camera: CameraSource | Sensor | None = None
+    illuminant: IlluminantSource | None = None
+    white: Rectangle | None = None
+    white_reflectance: float | None = None
+    chart: bool | ArrayLike | None = None
+    profile: "ProfileSource | None" = None
+    white_card: PhotoSource | None = None
+    noise: NoiseLevels | None = None
+    encoding: str | None = None
+    black_level: ArrayLike | None = None
+    white_level: ArrayLike | None = None
+    ir_cut: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Setup:
+    """How a photo was taken: the keywords of a `Capture`, with every name and table loaded.
+
+    It serves many photos, and other processes, without reading those tables again.
+    """
+
+    camera: Camera | Sensor | None = None
+    illuminant: Illuminant | None = None
+    white: Rectangle | None = None
+    white_reflectance: float = 1.0
+    chart: bool | Corners = False
+    profile: "Profile | None" = None
+    white_card: PhotoSource | None = None
+    noise: NoiseLevels | None = None
+    encoding: str | None = None
+    black_level: ArrayLike | None = None
+    white_level: ArrayLike | None = None
+    ir_cut: float | None = None
+
+    def updated(self, **keywords: Any) -> Self:
+        """Return it with those keywords of a `Capture` that are not None."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name, load in _LOADERS.items():
+            if name in given:
+                given[name] = load(given[name])
+        return replace(self, **given)
+
+    def of(self, capture: Capture) -> Self:
+        """Return it with whatever a capture sets for itself."""
+        return self.updated(**{item.name: getattr(capture, item.name) for item in fields(self)})
+
+    def check(self) -> None:
+        """Refuse keywords that contradict each other."""
+        if not 0 < self.white_reflectance <= _BRIGHTEST_REFERENCE:
+            raise InputError(
+                f"white_reflectance is {self.white_reflectance:g}. Give a fraction, such as 0.91."
+            )
+        card_is_white = self.white_card is not None and not self.chart and self.profile is None
+        if self.white is None and self.white_reflectance != 1 and not card_is_white:
+            raise InputError("white_reflectance needs the reference's place: give white (--white).")
+        if self.chart and self.white is not None:
+            raise InputError("A chart sets the white itself. Give chart or white, not both.")
+        if isinstance(self.camera, Sensor) and self.ir_cut is not None:
+            raise InputError("A Sensor already holds its filter. Give ir_cut to Sensor.of instead.")
+        if self.profile is not None:
+            for name in ("chart", "camera", "illuminant", "ir_cut"):
+                if (value := getattr(self, name)) is not None and value is not False:
+                    raise InputError(
+                        "A profile already holds its chart's camera and illuminant. "
+                        f"Give profile or {name}, not both."
+                    )
+
+    @property
+    def channels(self) -> int | None:
+        """How many channels the named camera has, if there is one."""
+        if isinstance(self.camera, Sensor):
+            return self.camera.channels
+        if self.profile is None:
+            return None if self.camera is None else len(self.camera.curves)
+        # Without this hint a photo of the wrong kind still opens, and gets the better refusal.
+        count = len(self.profile.response.white)
+        needs_hint = count != 3 or self.encoding == "linear"
+        return count if needs_hint and self.profile.camera is not None else None
+
+    def open(self, source: PhotoSource) -> Photo:
+        """Open a photo, or its white card, as linear values."""
+        return open_photo(
+            source,
+            encoding=self.encoding,
+            camera_channels=self.channels,
+            black_level=self.black_level,
+            white_level=self.white_level,
+        )
+
+
+def _chart_choice(chart: ArrayLike) -> bool | Corners:
+    """Return what a user says of a chart as whether to search for one, or as its four corners."""
+    if isinstance(chart, bool | np.bool_):
+        return bool(chart)
+    try:
+        corners = np.array(chart, float)
+    except (TypeError, ValueError):
+        corners = np.empty(0)
+    if corners.shape not in ((4, 2), (4, 1, 2), (8,)) or not np.isfinite(corners).all():
+        raise InputError("chart must be True, to search for it, or its four (x, y) corners.")
+    return tuple((x, y) for x, y in corners.reshape(4, 2).tolist())
+
+
+def _load_profile(source: ProfileSource) -> "Profile":
+    from bandlift.calibration._profile_file import load_profile
+
+    return load_profile(source)
+
+
+def _located(photo: PhotoSource) -> PhotoSource:
+    """Return a photo's file as a path that a worker in another folder can open."""
+    if not isinstance(photo, str | os.PathLike):
+        return photo
+    first_bytes(Path(photo))
+    return Path(photo).absolute()
+
+
+_LOADERS: dict[str, Any] = {
+    "camera": lambda camera: camera if isinstance(camera, Sensor) else load_camera(camera),
+    "illuminant": load_illuminant,
+    "chart": _chart_choice,
+    "profile": _load_profile,
+    "white_card": _located,
+}
