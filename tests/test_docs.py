@@ -1,5 +1,7 @@
 """The manual's examples run, and its commands exist."""
 
+import doctest
+import importlib
 import re
 import shlex
 import webbrowser
@@ -14,6 +16,11 @@ from bandlift.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "src").rglob("*.py"))
+    if ">>> " in path.read_text()
+]
 
 
 def blocks(page, language):
@@ -38,6 +45,15 @@ def test_commands_parse(page):
             while isinstance(command, click.Group):
                 command = command.get_command(None, words.pop(0))
             command.make_context(line, words)
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_docstring_examples_run(name, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    failed, attempted = doctest.testmod(importlib.import_module(name), optionflags=flags)
+    assert attempted and not failed
 
 
 def test_every_public_name_loads_and_is_documented():

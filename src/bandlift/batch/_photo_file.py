@@ -43,8 +43,8 @@ def recover_file(
     Example:
         >>> import numpy as np
         >>> from bandlift import Reduction, recover_file
-        >>> report = recover_file(np.full((8, 8, 3), 0.5), "grey.hdr", reduction=Reduction(binning=2))
-        >>> report.pixels
+        >>> grey = np.full((8, 8, 3), 0.5)
+        >>> recover_file(grey, "grey.hdr", reduction=Reduction(binning=2)).pixels
         16
     """
     options.setdefault("std", True)

@@ -73,7 +73,7 @@ def simulate(
 
     Args:
         cube: A cube, or its file, which may be larger than memory.
-        camera: As for `recover`, so also a `Sensor`. By default the photo is linear sRGB, unclipped.
+        camera: As for `recover`, so also a `Sensor`. By default unclipped linear sRGB.
         illuminant: As for `recover`. By default the cube's own lamp, or else D65.
         noise: The standard deviation of Gaussian noise to add, where white is 1. By default
             none, or a `Sensor`'s own.

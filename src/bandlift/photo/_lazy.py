@@ -66,10 +66,8 @@ def recover_lazily(capture: Capture, options: Options) -> Any:
         axes = (*(f"dim_{n}" for n in range(values.ndim - 3)), "y", "x")
 
     known = _known_ahead(capture, options, values.shape[-1])
-    options, wavelengths = (
-        replace(options, setup=options.setup_of(capture)),
-        options.model.wavelengths,
-    )
+    options = replace(options, setup=options.setup_of(capture))
+    wavelengths = options.model.wavelengths
     layers = _layers(values, options, len(wavelengths))
     kept = image.coords.items() if is_labelled else ()
     coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
