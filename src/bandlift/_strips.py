@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bandlift._aliases import Array
 from bandlift.cube import Cube
 
 STRIP_VALUES = 2**22
@@ -59,3 +60,18 @@ def regrouped(strips: Iterable[Cube], multiple: int) -> Iterator[Cube]:
             held += rows - stop
     if waiting:
         yield stacked(waiting)
+
+
+def combine_blocks(values: Array, side: int, operation: np.ufunc, dtype: Any = None) -> Array:
+    """Reduce each square block of the first two axes. Blocks at the edges may be smaller.
+
+    The order of operations is fixed, which NumPy's own reductions do not promise, so rounding does
+    not depend on where a strip ends.
+    """
+    for _ in range(2):
+        result = values[::side].astype(dtype or values.dtype)
+        for offset in range(1, side):
+            part = values[offset::side]
+            operation(result[: len(part)], part, out=result[: len(part)])
+        values = result.swapaxes(0, 1)
+    return values

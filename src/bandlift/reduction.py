@@ -9,7 +9,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._georeference import moved_georeference
-from bandlift._strips import regrouped
+from bandlift._strips import combine_blocks, regrouped
 from bandlift.cube import Cube, nearest_band
 from bandlift.errors import InputError
 
@@ -134,18 +134,9 @@ class Reduction:
         if self.binning > 1:
             data = self._mean(data)
             std = None if std is None else self._mean(std)
-            flags = None if flags is None else self._combined(flags, np.bitwise_or, np.uint8)
+            flags = None if flags is None else combine_blocks(flags, self.binning, np.bitwise_or)
         return Cube(data, cube.wavelengths, std, flags, metadata)
 
     def _mean(self, values: Array) -> Array:
-        total = self._combined(values, np.add, np.float64)
+        total = combine_blocks(values, self.binning, np.add, np.float64)
         return np.asarray(total / self.binning**2, np.result_type(values.dtype, np.float32))
-
-    def _combined(self, values: Array, operation: np.ufunc, dtype: Any) -> Array:
-        """Fold each square in a fixed order, which NumPy's reductions do not promise."""
-        for _ in range(2):
-            folded = values[:: self.binning].astype(dtype)
-            for offset in range(1, self.binning):
-                operation(folded, values[offset :: self.binning], out=folded)
-            values = folded.swapaxes(0, 1)
-        return values

@@ -131,10 +131,10 @@ def test_lamps_and_bands_match_python(show, chart):
         ("White LED (LED-B3)", "LED-B3"),
         ("Daylight (D65)", "D65"),
     ]:
-        reader.page.select_option("#lamp", caption)
+        reader.page.select_option("#illuminant", caption)
         difference = reader.pixels()[..., :3] - 255 * bandlift.render(chart, lamp)
         assert np.abs(difference).mean() < 0.5
-    reader.page.select_option("#lamp", "Tungsten (A)")
+    reader.page.select_option("#illuminant", "Tungsten (A)")
     reader.page.uncheck("#balanced")
     red, _, blue, _ = reader.pixels()[35, 5]
     assert red > blue + 60
@@ -253,20 +253,20 @@ def test_a_phone_taps_pinches_and_never_scrolls_sideways(show, chart):
 def test_infrared_is_labelled_false_colour(show, chart):
     reader = show(Cube(chart.data, chart.wavelengths + 600))
     assert "R 1250 nm, G 1150 nm, B 1050 nm" in reader.text("#fixed-light")
-    assert not reader.page.is_visible("#lamp")
+    assert not reader.page.is_visible("#illuminant")
     wanted = 255 * encode_srgb(chart.data[..., [25, 15, 5]])
     assert reader.pixels()[..., :3] == pytest.approx(wanted, abs=3)
 
 
 def test_names_and_metadata_stay_text(show, chart, tmp_path):
-    words = "</script></title><!--<img src=x onerror=alert(1)> $scene ${title} é\u2028"
+    words = "</script></title><!--<img src=x onerror=alert(1)> $contents ${title} é\u2028"
     metadata = {"source": words, words: [words], "illuminant": words}
     metadata |= {"illuminant_wavelengths": [400, 700], "illuminant_power": [1, 1]}
     reader = show(Cube(chart.data, chart.wavelengths, metadata=metadata), chart, names=[words, "b"])
     assert reader.page.text_content("figcaption") == words
     assert words in reader.page.text_content("#facts")
     assert "<img" not in (tmp_path / "0.html").read_text(encoding="utf-8")
-    assert "<" not in reader.page.text_content("#scene")
+    assert "<" not in reader.page.text_content("#contents")
 
 
 def test_a_notebook_shows_the_same_page(visit, chart, tmp_path):

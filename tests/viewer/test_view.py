@@ -9,15 +9,15 @@ import numpy as np
 import pytest
 
 import bandlift
-from bandlift import Cube, InputError
+from bandlift import Cube, InputError, _strips
 from bandlift._wavelengths import fill_gaps
 from bandlift.reduction import Reduction
-from bandlift.viewer import _sources as sources
 from bandlift.viewer._page import build_page
-from bandlift.viewer._provenance import caveat
+from bandlift.viewer._provenance import limitation
+from bandlift.viewer._sources import binned
 
 
-def scene_of(page):
+def contents_of(page):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', page.html)[1])
 
 
@@ -36,7 +36,7 @@ def test_a_long_video_is_thinned_and_binned_to_fit():
     frame = Cube(np.random.default_rng(0).random((40, 40, 8)), np.arange(400, 701, 40))
     page = build_page([[frame] * 200], megabytes=0.6)
     assert len(page.html.encode()) <= 0.6e6
-    assert scene_of(page)["frameNumbers"] == list(range(0, 200, 4))
+    assert contents_of(page)["frameNumbers"] == list(range(0, 200, 4))
     assert "Binned" in page.notes[0]
     assert "50 of 200 frames" in page.notes[1]
 
@@ -45,7 +45,7 @@ def test_a_file_is_never_held_whole(chart, tmp_path, monkeypatch):
     cube = Cube(np.tile(chart.data, (40, 4, 1)), chart.wavelengths)
     bandlift.write_cube(cube, tmp_path / "tall.hdr")
     build_page([chart])  # imports are not the cube's memory
-    monkeypatch.setattr(sources, "STRIP_VALUES", 2**16)
+    monkeypatch.setattr(_strips, "STRIP_VALUES", 2**16)
     tracemalloc.start()
     build_page([tmp_path / "tall.hdr"], megabytes=1)
     _, peak = tracemalloc.get_traced_memory()
@@ -55,7 +55,7 @@ def test_a_file_is_never_held_whole(chart, tmp_path, monkeypatch):
 
 def test_binning_averages_finite_values_and_keeps_the_edges():
     values = np.array([[1, 3, 5], [np.nan, np.inf, 7], [np.nan, np.nan, 9]])
-    np.testing.assert_array_equal(sources.binned(values, 2), [[2, 6], [np.nan, 9]])
+    np.testing.assert_array_equal(binned(values, 2), [[2, 6], [np.nan, 9]])
 
 
 def test_gaps_are_bridged_along_the_spectrum():
@@ -103,5 +103,5 @@ def test_cubes_that_cannot_be_compared_are_refused(chart):
 )
 def test_the_caveat_counts_the_channels_only_if_it_knows_them(chart, rows, words):
     chart.metadata["matrix"] = [[0] * 31] * rows
-    assert words in caveat(chart)
-    assert "a few channels" in caveat(Reduction(bands=[450, 550]).apply(chart))
+    assert words in limitation(chart)
+    assert "a few channels" in limitation(Reduction(bands=[450, 550]).apply(chart))

@@ -19,9 +19,12 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
 
     Args:
         source: The name of a measured camera, such as ``"Nikon D700"``, ``"rebel t3i"`` or
-            ``"a7 III"``; or a CSV, TXT, XLSX, MAT or JSON file of curves against wavelength.
+            ``"a7 III"``; or a CSV, TXT, XLSX, MAT or JSON file of sensitivity against wavelength.
         folder: Holds the measured cameras' files, so that none is downloaded. By default they
             are looked for in BANDLIFT_DATA, and then downloaded once.
+
+    Returns:
+        The camera, with three channels in the order R, G, B.
     """
     if isinstance(source, Camera):
         return source
@@ -34,7 +37,7 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
     hint = f" The nearest names are {', '.join(similar)}." if similar else ""
     raise InputError(
         f"There is no measured camera or file called {text!r}.{hint} "
-        "Run `bandlift cameras` for the list, or give a table of your camera's curves."
+        "Run `bandlift cameras` for the list, or give a table of your camera's sensitivities."
     )
 
 

@@ -10,7 +10,7 @@ from bandlift._aliases import PathLike
 from bandlift.errors import InputError
 from bandlift.formats._opening import file_text, first_bytes
 from bandlift.formats._photos import is_photo
-from bandlift.formats.cubes import open_cube
+from bandlift.formats.cubes._listing import is_part_of_cube
 
 _MAY_BE_CUBES = (".tif", ".tiff", ".exr", ".npy")
 _SYSTEM_FOLDERS = ("@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information")
@@ -93,21 +93,10 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def _is_wanted(name: str) -> bool:
-    if not name.lower().endswith(_MAY_BE_CUBES):
-        return is_photo(name)
-    path = Path(name)
-    owner, _, layer = path.stem.rpartition(".")
-    is_companion = layer in ("std", "flags") and _has_bands(path.with_name(owner + path.suffix))
-    return not is_companion and not _has_bands(path)
-
-
-def _has_bands(path: Path) -> bool:
-    """Whether a file records wavelengths. A bare stack of channels is taken for a photo."""
-    try:
-        with open_cube(path):
-            return True
-    except InputError:
-        return False
+    """A bare stack of channels, with no wavelengths, is taken for a photo."""
+    return (
+        not is_part_of_cube(Path(name)) if name.lower().endswith(_MAY_BE_CUBES) else is_photo(name)
+    )
 
 
 def _identity(path: PathLike) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Bytes, PathLike
 from bandlift._limits import check_size
+from bandlift._strips import row_spans
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
@@ -17,7 +18,6 @@ from bandlift.formats._suffixes import ANIMATIONS
 
 _DEPTHS = {".png": (8, 16), ".jpg": (8,), ".jpeg": (8,), ".tif": (8, 16, 32), ".tiff": (8, 16, 32)}
 _FIGURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".eps")
-_ROWS_AT_ONCE = 256
 
 
 def write_picture(
@@ -29,7 +29,7 @@ def write_picture(
     linear: bool = False,
     quality: int = 95,
 ) -> None:
-    """Write a PNG, JPEG or TIFF. No curve is applied to the values.
+    """Write a PNG, JPEG or TIFF. No transfer function is applied to the values.
 
     Args:
         values: 0-1, (rows, columns) or (rows, columns, channels). Only TIFF holds other counts
@@ -62,8 +62,7 @@ def write_picture(
 
 def _quantised(values: Array, bits: int) -> Array:
     samples = np.empty(values.shape, f"u{bits // 8}")
-    for top in range(0, len(values), _ROWS_AT_ONCE):
-        rows = slice(top, top + _ROWS_AT_ONCE)
+    for rows in row_spans(len(values), values[0].size):
         fractions = np.nan_to_num(values[rows].astype(np.float32)).clip(0, 1)
         samples[rows] = np.rint(fractions * (2**bits - 1))
     return samples
@@ -104,7 +103,7 @@ def page_count(path: PathLike) -> int:
 
 
 def read_counts(path: PathLike, page: int = 0) -> Array:
-    """Return a grey or label image as stored, (rows, columns), with no curve, scale or turn.
+    """Return a grey or label image as stored, (rows, columns), neither decoded, scaled nor rotated.
 
     A palette image gives its indices, and grey saved as RGB or with alpha gives the grey.
     """

@@ -60,6 +60,6 @@ def _cached(name: str, file: str) -> Path:
         except OSError as error:
             cause = error.strerror or f"the request failed with {type(error).__name__}"
     raise InputError(
-        f"Cannot download the curves of the {name}: {cause}. To work offline, save {ADDRESS}{file} "
+        f"Cannot download the {name}: {cause}. To work offline, save {ADDRESS}{file} "
         "in a folder and set BANDLIFT_DATA to that folder, or give the file's path as the camera."
     )

@@ -1,4 +1,4 @@
-"""A camera's curves from a table, in the order of a photo's channels."""
+"""A camera's spectral sensitivities from a table, in the order of a photo's channels."""
 
 import re
 from collections.abc import Sequence
@@ -21,28 +21,33 @@ _LAST_VISIBLE = 700
 def read_camera(path: Path, name: str | None = None) -> Camera:
     """Return the camera in a CSV, TXT, XLSX, MAT or JSON file.
 
-    Three curves are put in the order R, G, B: by their names or, failing that, by descending peak
+    Three channels are put in the order R, G, B: by their names or, failing that, by descending peak
     wavelength. A Bayer sensor's two greens are averaged. Other counts keep the file's order.
     """
     from bandlift.formats._tables import read_table
 
     table = read_table(path)
     _check_none_is_missing(table.labels, table.unfilled, path)
-    curves = table.complete_values(str(path))
+    sensitivities = table.complete_values(str(path))
     channels = [label or str(number) for number, label in enumerate(table.labels, 1)]
-    for channel, curve in zip(channels, curves, strict=True):
-        if curve.max() <= 0:
+    for channel, sensitivity in zip(channels, sensitivities, strict=True):
+        if sensitivity.max() <= 0:
             raise InputError(
-                f"Curve {channel} of {path} is never above zero. Give linear sensitivities, "
-                "not logarithms, and remove curves that are empty."
+                f"Channel {channel} of {path} is never above zero. Give linear sensitivities, "
+                "not logarithms, and remove channels that are empty."
             )
     colours = _colours(table.labels)
     if sorted(colours) in (list("BGR"), list("BGGR")):
-        curves = np.array([curves[[c == colour for c in colours]].mean(axis=0) for colour in "RGB"])
+        sensitivities = np.array(
+            [sensitivities[[c == colour for c in colours]].mean(axis=0) for colour in "RGB"]
+        )
         channels = list("RGB")
-    elif len(curves) == 3:
-        curves, channels = _by_descending_peak(table.wavelengths, curves, path), list("RGB")
-    return Camera(table.wavelengths, curves, name or path.name, channels)
+    elif len(sensitivities) == 3:
+        sensitivities, channels = (
+            _by_descending_peak(table.wavelengths, sensitivities, path),
+            list("RGB"),
+        )
+    return Camera(table.wavelengths, sensitivities, name or path.name, channels)
 
 
 def _check_none_is_missing(labels: Sequence[str], unfilled: Sequence[str], path: Path) -> None:
@@ -52,7 +57,7 @@ def _check_none_is_missing(labels: Sequence[str], unfilled: Sequence[str], path:
         *present, colour = _colours([*labels, name])
         if (colour and colour not in present) or re.sub(r"[\d.]+", "#", name) in patterns:
             raise InputError(
-                f"Curve {name} of {path} has no numbers. Fill it in, with values in place of any "
+                f"Channel {name} of {path} has no numbers. Fill it in, with values in place of any "
                 "formulas, or remove its heading."
             )
 
@@ -68,14 +73,14 @@ def _colours(labels: Sequence[str]) -> list[str]:
     return [colours[0] if len(colours) == 1 else "" for colours in found]
 
 
-def _by_descending_peak(wavelengths: Floats, curves: Floats, path: Path) -> Floats:
+def _by_descending_peak(wavelengths: Floats, sensitivities: Floats, path: Path) -> Floats:
     # The dyes of a bare sensor all turn clear in the infrared, so a visible peak counts first.
-    visible = np.where(wavelengths <= _LAST_VISIBLE, curves, 0)
-    sees_light = visible.max(axis=1) > 0.3 * curves.max(axis=1)
-    peaks = wavelengths[np.where(sees_light, visible.argmax(axis=1), curves.argmax(axis=1))]
+    visible = np.where(wavelengths <= _LAST_VISIBLE, sensitivities, 0)
+    sees_light = visible.max(axis=1) > 0.3 * sensitivities.max(axis=1)
+    peaks = wavelengths[np.where(sees_light, visible.argmax(axis=1), sensitivities.argmax(axis=1))]
     if len(set(peaks)) < 3:
         raise InputError(
-            f"Two curves of {path} peak at the same wavelength, so their order is unclear. "
+            f"Two channels of {path} peak at the same wavelength, so their order is unclear. "
             "Head them R, G and B."
         )
-    return curves[np.argsort(-peaks)]
+    return sensitivities[np.argsort(-peaks)]

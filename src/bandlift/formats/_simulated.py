@@ -34,7 +34,7 @@ def write_simulated(
             scratch.write_bytes(encoded.getbuffer())
         return 0.0
     bits = bits or _USUAL_BITS.get(suffix, 8)
-    curved = is_srgb and bits < 32
-    values = encode_srgb(photo) if curved else photo
-    write_picture(values, path, overwrite=overwrite, bits=bits, linear=not curved)
+    is_encoded = is_srgb and bits < 32
+    values = encode_srgb(photo) if is_encoded else photo
+    write_picture(values, path, overwrite=overwrite, bits=bits, linear=not is_encoded)
     return 0.0 if bits == 32 else float(np.any((photo < 0) | (photo > 1), axis=2).mean())

@@ -29,7 +29,7 @@ _PER_CENT = re.compile(r"%|per ?cent", re.IGNORECASE)
 
 
 def is_table(path: PathLike) -> bool:
-    """Whether a file is a table of curves, and not a cube or a photo."""
+    """Whether a file is a table of spectra, and not a cube or a photo."""
     path = Path(path)
     if path.suffix.lower() == ".dat":  # also the data of an ENVI pair
         return not (path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists())
@@ -61,11 +61,20 @@ def read_spectra(path: PathLike, wavelengths: ArrayLike | None = None) -> Cube:
     """Read a table of spectra as a cube shaped (count, 1, bands).
 
     Reflectance in per cent becomes 0-1, and an empty cell becomes NaN. The NUS data set's radiance
-    is divided by its lamp. The spectra's names, if any, are in ``metadata["labels"]``.
+    is divided by its illuminant.
 
     Args:
         path: A CSV, TXT, XLSX, MAT or JSON file, with a spectrum in each column or each row.
         wavelengths: In nm, for a table that records none.
+
+    Returns:
+        One spectrum to a row. Their names, if any, are in ``metadata["labels"]``.
+
+    Example:
+        >>> _ = Path("paints.csv").write_text("nm,red,blue\\n450,5,60\\n550,10,20\\n650,70,5")
+        >>> paints = read_spectra("paints.csv")
+        >>> paints.shape, paints.metadata["labels"]
+        ((2, 1, 3), ['red', 'blue'])
     """
     if wavelengths is not None:
         sorted_grid(wavelengths, str(path))

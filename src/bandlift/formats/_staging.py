@@ -1,7 +1,7 @@
 """The hidden folder beside an output, in which it is built and from which it is published.
 
-Its name follows from the output's, so the next run finds what a killed one left without listing
-the folder. A lock inside it, which dies with its process, tells a killed run from a live one.
+Its name is a hash of the output's name, so the next run finds a killed run's leftovers directly.
+The system releases its lock when the process dies, which tells a killed run from a live one.
 """
 
 import hashlib
@@ -39,7 +39,7 @@ def claimed_staging(target: Path) -> Iterator[Path]:
     try:
         staging.mkdir(exist_ok=True)
         lock.acquire()
-    except (Timeout, FileNotFoundError, FileExistsError) as error:  # The last two: it just ended.
+    except (Timeout, FileNotFoundError, FileExistsError) as error:  # It may have just ended.
         raise InputError(
             f"Another run is writing {target}. Wait for it to end, or choose another name."
         ) from error
@@ -49,7 +49,7 @@ def claimed_staging(target: Path) -> Iterator[Path]:
     finally:
         try:
             _clear(staging)
-            with suppress(OSError):  # Unlinking first stops a rival from locking a doomed file.
+            with suppress(OSError):  # Unlink first, or another run could lock a deleted file.
                 (staging / _LOCK).unlink()
         finally:
             lock.release()

@@ -20,9 +20,9 @@ from bandlift.sensors._colorimetry import (
 )
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._illuminant_record import own_illuminant
-from bandlift.viewer._sources import binned, row_spans
+from bandlift.viewer._sources import binned, strip_spans
 
-LAMPS = {
+ILLUMINANTS = {
     "D65": "Daylight (D65)",
     "D50": "Warm daylight (D50)",
     "A": "Tungsten (A)",
@@ -83,18 +83,18 @@ def picture(
         linear = spectra[..., _false_bands(cube)] if matrix is None else spectra @ matrix.T
         return encode_srgb(linear)
 
-    return np.concatenate([colours(rows) for rows in row_spans(cube, binning)])
+    return np.concatenate([colours(rows) for rows in strip_spans(cube, binning)])
 
 
-def lamp_choices(cube: CubeSource) -> dict[str, Illuminant]:
-    """Return the page's lamps by their captions, starting with the cube's own."""
+def illuminant_choices(cube: CubeSource) -> dict[str, Illuminant]:
+    """Return the page's illuminants by their captions, starting with the cube's own."""
     own = own_illuminant(cube.metadata)
-    standard = {caption: standard_illuminant(name) for name, caption in LAMPS.items()}
-    return {LAMPS.get(own.name, f"As photographed ({own.name})"): own} | standard
+    standard = {caption: standard_illuminant(name) for name, caption in ILLUMINANTS.items()}
+    return {ILLUMINANTS.get(own.name, f"As photographed ({own.name})"): own} | standard
 
 
-def lighting_matrices(cube: CubeSource, lamps: dict[str, Illuminant]) -> dict[str, Any]:
-    """Return the page's (3, bands) matrices to linear sRGB: `fixed`, or a pair for each lamp."""
+def lighting_matrices(cube: CubeSource, illuminants: dict[str, Illuminant]) -> dict[str, Any]:
+    """Return (3, bands) matrices to linear sRGB: `fixed`, or a pair for each illuminant."""
     grid = cube.wavelengths
     if not has_true_colour(cube):
         chosen = np.arange(len(grid)) == np.array(_false_bands(cube))[:, None]
@@ -103,18 +103,18 @@ def lighting_matrices(cube: CubeSource, lamps: dict[str, Illuminant]) -> dict[st
         matrix = cube_matrix(cube, is_picture=True).astype(float)
         return {"fixed": _rounded(matrix), "label": "Radiance, under the scene's own light"}
     return {
-        "lamps": {
+        "illuminants": {
             caption: {
-                "balanced": _rounded(srgb_matrix(lamp, grid)),
-                "cast": _rounded(_with_cast(lamp, grid)),
+                "balanced": _rounded(srgb_matrix(illuminant, grid)),
+                "cast": _rounded(_with_cast(illuminant, grid)),
             }
-            for caption, lamp in lamps.items()
+            for caption, illuminant in illuminants.items()
         }
     }
 
 
-def _with_cast(lamp: Illuminant, wavelengths: Floats) -> Floats:
-    matrix = XYZ_TO_SRGB @ xyz_matrix(lamp, wavelengths)
+def _with_cast(illuminant: Illuminant, wavelengths: Floats) -> Floats:
+    matrix = XYZ_TO_SRGB @ xyz_matrix(illuminant, wavelengths)
     return np.asarray(matrix / matrix.sum(axis=1).max())
 
 

@@ -47,6 +47,15 @@ def plot_spectrum(
         colour: Any Matplotlib colour. By default, the axis's next.
         truth: A cube whose spectrum in the same region is drawn dashed.
         metamers: Alternative spectra (count, bands) from `bandlift.metamers`, drawn faintly.
+
+    Returns:
+        The axis.
+
+    Example:
+        >>> from bandlift import Cube
+        >>> cube = Cube(np.full((4, 6, 31), 0.5), range(400, 701, 10))
+        >>> plot_spectrum(cube, (2, 1)).get_xlabel()
+        'Wavelength (nm)'
     """
     spectrum = region if isinstance(region, Spectrum) else region_spectrum(cube, region)
     ax = _axis(ax)
@@ -92,9 +101,19 @@ def plot_picture(
     camera: CameraSource | None = None,
     ir_cut: float | None = None,
 ) -> "Axes":
-    """Draw the cube in colour, under any lamp or through any camera.
+    """Draw the cube in colour, under any illuminant or through any camera.
 
     A cube outside the visible range is drawn in false colour, and the title says which bands.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        ax: The axis to draw on. By default, a new one.
+        illuminant: As for `load_illuminant`. By default, the cube's own.
+        camera: As for `load_camera`. By default, the CIE 1931 observer.
+        ir_cut: The wavelength in nm beyond which that camera is blind.
+
+    Returns:
+        The axis.
     """
     ax = _axis(ax)
     values = picture(
@@ -110,7 +129,17 @@ def plot_picture(
 def plot_band(
     cube: CubeSource, wavelength: float, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":
-    """Draw the band nearest to a wavelength in nm, in grey from 0 to `limit`, with a colour bar."""
+    """Draw one band in grey, with a colour bar.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        wavelength: In nm. The nearest band is drawn.
+        ax: The axis to draw on. By default, a new one.
+        limit: The top of the colour bar. By default, the 99.9th percentile.
+
+    Returns:
+        The axis.
+    """
     values = band_maps(cube, [wavelength], binning_for(cube, FIGURE_PIXELS))[..., 0]
     ax = _draw_map(_axis(ax), values, _extent(cube), "gray", quantity_name(cube), limit)
     ax.set_title(f"{cube.wavelengths[nearest_band(cube.wavelengths, wavelength)]:g} nm")
@@ -124,7 +153,17 @@ def plot_bands(
     wavelengths: Sequence[float] | None = None,
     limit: float | None = None,
 ) -> "Axes":
-    """Draw a contact sheet of bands on one grey scale. By default up to 36, evenly spread."""
+    """Draw a contact sheet of bands on one grey scale.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        ax: The axis to draw on. By default, a new one.
+        wavelengths: In nm. By default up to 36 bands, evenly spread.
+        limit: The top of the colour bar. By default, the 99.9th percentile.
+
+    Returns:
+        The axis.
+    """
     grid = cube.wavelengths
     if wavelengths is None:
         wavelengths = grid[:: math.ceil(len(grid) / SHEET_BANDS)].tolist()
@@ -161,7 +200,16 @@ def plot_bands(
 def plot_uncertainty(
     cube: CubeSource, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":
-    """Map each pixel's `std`, as a root mean square over the bands, from 0 to `limit`."""
+    """Map each pixel's `std`, as a root mean square over the bands.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        ax: The axis to draw on. By default, a new one.
+        limit: The top of the colour bar. By default, the 99.9th percentile.
+
+    Returns:
+        The axis.
+    """
     values = uncertainty_map(cube, binning_for(cube, FIGURE_PIXELS))
     label = "Uncertainty (RMS of std)"
     return _draw_map(_axis(ax), values, _extent(cube), UNCERTAINTY_COLOURS, label, limit)
@@ -170,7 +218,17 @@ def plot_uncertainty(
 def plot_error(
     cube: CubeSource, truth: CubeSource, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":
-    """Map each pixel's RMSE against the truth, in the cube's units, from 0 to `limit`."""
+    """Map each pixel's RMSE against measured spectra, in the cube's units.
+
+    Args:
+        cube: A `Cube`, or a reader from `open_cube`.
+        truth: The reference, of the same size. It is resampled to the cube's bands.
+        ax: The axis to draw on. By default, a new one.
+        limit: The top of the colour bar. By default, the 99.9th percentile.
+
+    Returns:
+        The axis.
+    """
     values = error_map(cube, truth, binning_for(cube, FIGURE_PIXELS))
     label = "Error (RMSE)"
     return _draw_map(_axis(ax), values, _extent(cube), ERROR_COLOURS, label, limit)

@@ -7,6 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Bytes, Floats
 from bandlift._levels import SAMPLE_VALUES, CubeSource, sample_spans, upper_level
+from bandlift._strips import combine_blocks
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.viewer._maps import root_mean_square
@@ -18,12 +19,12 @@ from bandlift.viewer._packing import (
     pack,
     pack_map,
 )
-from bandlift.viewer._sources import binned, combine_blocks, row_spans
+from bandlift.viewer._sources import binned, strip_spans
 
 _MAP_BYTES = 1.1  # of text for each pixel, as maps compress little
 
 
-def forecast(frame: CubeSource, white: float, binning: int) -> Floats:
+def estimate_sizes(frame: CubeSource, white: float, binning: int) -> Floats:
     """Return the (page bytes, unpacked bytes) that each of `PRECISIONS` is likely to need."""
     pixels = math.prod(math.ceil(side / binning) for side in frame.shape[:2])
     sizes = np.zeros((len(PRECISIONS), 2))
@@ -46,7 +47,7 @@ def pack_frame(frame: CubeSource, white: float, binning: int, precision: float) 
     }
     flags, uncertainty = [], []
     flag_counts = dict.fromkeys(Flag, 0)
-    for rows in row_spans(frame, binning):
+    for rows in strip_spans(frame, binning):
         strip = frame.window(rows)
         for name, spectra in _layers(strip, binning).items():
             packers[name].add(spectra)

@@ -33,28 +33,28 @@ def uncertainty_map(cube: CubeSource, binning: int = 1) -> Floats:
     return pixel_map(cube, measure, binning)
 
 
-def error_map(cube: CubeSource, truth: CubeSource, binning: int = 1) -> Floats:
-    """Return each pixel's RMSE against the truth, over the cube's bands that the truth covers."""
-    check_same_size(cube, truth)
-    shared = shared_bands(cube, truth)
+def error_map(cube: CubeSource, reference: CubeSource, binning: int = 1) -> Floats:
+    """Return each pixel's RMSE against a reference, over the cube's bands that it covers."""
+    check_same_size(cube, reference)
+    shared = shared_bands(cube, reference)
 
     def measure(rows: slice) -> Floats:
         wanted = resample(
-            finite(truth.window(rows).data), truth.wavelengths, cube.wavelengths[shared]
+            finite(reference.window(rows).data), reference.wavelengths, cube.wavelengths[shared]
         )
         return root_mean_square(finite(cube.window(rows).data[..., shared]) - wanted)
 
     return pixel_map(cube, measure, binning)
 
 
-def shared_bands(cube: CubeSource, truth: CubeSource) -> slice:
-    """Return the cube's bands that lie within the truth's range."""
-    low, high = truth.wavelengths[0] - TOLERANCE, truth.wavelengths[-1] + TOLERANCE
+def shared_bands(cube: CubeSource, reference: CubeSource) -> slice:
+    """Return the cube's bands that lie within the reference's range."""
+    low, high = reference.wavelengths[0] - TOLERANCE, reference.wavelengths[-1] + TOLERANCE
     first, stop = np.searchsorted(cube.wavelengths, [low, high])
     if first == stop:
         raise InputError(
             f"One cube covers {describe_grid(cube.wavelengths)} and the other "
-            f"{describe_grid(truth.wavelengths)}. Compare cubes that share some wavelengths."
+            f"{describe_grid(reference.wavelengths)}. Compare cubes that share some wavelengths."
         )
     return slice(int(first), int(stop))
 

@@ -20,7 +20,7 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._documents import write_text
 from bandlift.formats._output import check_vacant
-from bandlift.viewer._scene import build_scene
+from bandlift.viewer._contents import pack_contents
 from bandlift.viewer._tracks import Viewable, choose_frames, find_tracks
 
 MEGABYTES = 25
@@ -55,7 +55,7 @@ def view(
     megabytes: float = MEGABYTES,
     wavelengths: ArrayLike | None = None,
 ) -> Path:
-    """Make a self-contained page for exploring cubes, and return its path.
+    """Make a self-contained page for exploring cubes.
 
     Args:
         cubes: Each is a `Cube` or its path, or a video: a list of those, or the path of their
@@ -67,6 +67,15 @@ def view(
         frames: Which frames of a video to show. More than 60 are thinned evenly.
         megabytes: The page's largest size. Pixels are binned until it fits, and the page says so.
         wavelengths: In nm, for files that record none.
+
+    Returns:
+        The page's path.
+
+    Example:
+        >>> import numpy as np
+        >>> cube = Cube(np.full((4, 6, 31), 0.5), range(400, 701, 10))
+        >>> view(cube, out="grey.html").name
+        'grey.html'
     """
     check_destination(out, overwrite=overwrite)
     page = build_page(cubes, truth, names, frames, megabytes, wavelengths)
@@ -111,24 +120,24 @@ def build_page(
         tracks = find_tracks(open_files, cubes, truth, names, wavelengths)
         title = ", ".join(track.name for track in tracks[: len(cubes)])
         shell_size = len(_document(title, "").encode(errors="replace"))
-        scene = build_scene(
+        contents = pack_contents(
             tracks,
             choose_frames(len(tracks[0].frames), frames),
             has_truth=truth is not None,
             size_limit=int(megabytes * 1e6 - 1.1 * shell_size),  # Windows lengthens line ends
             progress=progress,
         )
-    return Page(_document(title, scene.text), scene.notes)
+    return Page(_document(title, contents.text), contents.notes)
 
 
-def _document(title: str, scene: str) -> str:
+def _document(title: str, contents: str) -> str:
     script = _library() + _bundled("main.js", set())
     return Template(_asset("page.html")).substitute(
         title=html.escape(title),
         style=_asset("vendor/uPlot.min.css") + "".join(_asset(f"style/{n}.css") for n in _STYLES),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        scene=scene,
+        contents=contents,
     )
 
 
@@ -141,7 +150,7 @@ def _library() -> str:
 
 
 def _bundled(name: str, included: set[str]) -> str:
-    """Return a module after those that it imports, as one. They then share top-level names."""
+    """Return a script with its imports inlined before it. They then share top-level names."""
     if name in included:
         return ""
     included.add(name)

@@ -6,12 +6,12 @@ from bandlift._levels import CubeSource
 from bandlift._wavelengths import describe_grid
 
 _HEADINGS = {
-    "source": "CubeSource",
+    "source": "Source",
     "quantity": "Quantity",
     "scale": "Scale",
     "camera": "Camera",
-    "illuminant": "Lamp",
-    "illuminant_from": "Lamp taken from",
+    "illuminant": "Illuminant",
+    "illuminant_from": "Illuminant taken from",
     "method": "Method",
     "model_checksum": "Model checksum",
     "version": "bandlift version",
@@ -56,7 +56,7 @@ def facts(cube: CubeSource) -> list[tuple[str, str]]:
     ]
 
 
-def caveat(cube: CubeSource) -> str:
+def limitation(cube: CubeSource) -> str:
     """Return a plain statement of what the cube's spectra cannot show."""
     if "measured_wavelengths" in cube.metadata:
         return (

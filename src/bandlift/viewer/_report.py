@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PLOTTED = 50
-_EVERYDAY_LAMPS = ("D65", "A", "FL11", "LED-B3")
+_EVERYDAY_ILLUMINANTS = ("D65", "A", "FL11", "LED-B3")
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def make_entry(
 
 
 def lamp_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illuminant | None:
-    """Return the chosen lamp or else the cube's own, or None if the cube has no CIELAB."""
+    """Return the chosen illuminant or else the cube's own, or None if the cube has no CIELAB."""
     is_reflectance = cube.metadata.get("quantity") != "radiance" and white_level(cube) <= 2
     if illuminant is None:
         has_lab = is_reflectance and has_true_colour(cube)
@@ -67,9 +67,9 @@ def lamp_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illum
     return load_illuminant(illuminant)
 
 
-def lab_of(spectra: Floats, wavelengths: Floats, lamp: Illuminant) -> Floats:
+def lab_of(spectra: Floats, wavelengths: Floats, illuminant: Illuminant) -> Floats:
     """Return CIELAB for spectra (count, bands), bridging gaps. It is NaN where there is no data."""
-    lab = spectra_to_lab(fill_gaps(spectra), wavelengths, lamp)
+    lab = spectra_to_lab(fill_gaps(spectra), wavelengths, illuminant)
     return np.where(np.isnan(spectra).all(axis=-1, keepdims=True), np.nan, lab)
 
 
@@ -78,21 +78,23 @@ def flag_names(spectrum: Spectrum) -> str:
     return "; ".join(str(flag.name).lower().replace("_", " ") for flag in spectrum.flags)
 
 
-def spectrum_rows(entries: Sequence[Entry], lamp: Illuminant | None) -> list[list[object]]:
+def spectrum_rows(entries: Sequence[Entry], illuminant: Illuminant | None) -> list[list[object]]:
     """Return a heading, then rows for each region's mean, std, spread and metamers."""
     wavelengths = entries[0].spectrum.wavelengths
     has_metamers = any(entry.metamers is not None for entry in entries)
-    colour_heading = [] if lamp is None else ["lamp", "L*", "a*", "b*"] + ["dE00"] * has_metamers
+    colour_heading = (
+        [] if illuminant is None else ["lamp", "L*", "a*", "b*"] + ["dE00"] * has_metamers
+    )
     heading = ["label", "statistic", "x", "y", "width", "height", "pixels", "flags"]
     table: list[list[object]] = [[*heading, *colour_heading, *(f"{w:.10g}" for w in wavelengths)]]
     for entry in entries:
         spectrum = entry.spectrum
         colours = entry.colours
         cells: list[list[object]] = [[] for _ in colours]
-        if lamp is not None:
-            lab = lab_of(colours, wavelengths, lamp)
+        if illuminant is not None:
+            lab = lab_of(colours, wavelengths, illuminant)
             numbers = np.c_[lab, colour_difference(lab[0], lab)][:, : len(colour_heading) - 1]
-            cells = [[lamp.name, *_cells(row.round(2) + 0)] for row in numbers]
+            cells = [[illuminant.name, *_cells(row.round(2) + 0)] for row in numbers]
         blank: list[object] = [""] * len(colour_heading)
         statistics = [
             ("mean", cells[0], spectrum.mean),
@@ -109,23 +111,31 @@ def spectrum_rows(entries: Sequence[Entry], lamp: Illuminant | None) -> list[lis
     return table
 
 
-def summary_rows(entries: Sequence[Entry], lamp: Illuminant | None) -> list[list[object]]:
+def summary_rows(entries: Sequence[Entry], illuminant: Illuminant | None) -> list[list[object]]:
     """Return a heading, then each region's size, colour and flags."""
-    colour_heading = [] if lamp is None else [f"L* ({lamp.name})", "a*", "b*"]
+    colour_heading = [] if illuminant is None else [f"L* ({illuminant.name})", "a*", "b*"]
     table: list[list[object]] = [["region", "pixels", *colour_heading, "flags"]]
     for spectrum in (entry.spectrum for entry in entries):
-        lab = [] if lamp is None else lab_of(spectrum.mean[None], spectrum.wavelengths, lamp)[0]
+        lab = (
+            []
+            if illuminant is None
+            else lab_of(spectrum.mean[None], spectrum.wavelengths, illuminant)[0]
+        )
         colour = [f"{value:z.1f}" if spectrum.pixels else "-" for value in lab]
         table.append([spectrum.label, spectrum.pixels, *colour, flag_names(spectrum) or "-"])
     return table
 
 
-def shift_rows(entries: Sequence[Entry], lamp: Illuminant) -> list[list[object]]:
-    """Return how far each region's metamers part from it, under this lamp and everyday ones."""
-    lamps = {lamp.name: lamp} | {name: standard_illuminant(name) for name in _EVERYDAY_LAMPS}
-    table: list[list[object]] = [["region", *lamps]]
+def shift_rows(entries: Sequence[Entry], illuminant: Illuminant) -> list[list[object]]:
+    """Return each region's CIEDE2000 from its metamers, under this and everyday illuminants."""
+    illuminants = {illuminant.name: illuminant} | {
+        name: standard_illuminant(name) for name in _EVERYDAY_ILLUMINANTS
+    }
+    table: list[list[object]] = [["region", *illuminants]]
     for entry in entries:
-        labs = [lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in lamps.values()]
+        labs = [
+            lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in illuminants.values()
+        ]
         shifts = [colour_difference(lab[0], lab[1:]) for lab in labs]
         table.append(
             [entry.spectrum.label, *(f"{np.median(s):.1f} / {s.max():.1f}" for s in shifts)]

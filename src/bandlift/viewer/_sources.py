@@ -1,22 +1,19 @@
 """Walking over a cube in strips, so that one on disk may be larger than memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._levels import CubeSource, finite
+from bandlift._strips import combine_blocks, row_spans
 
-STRIP_VALUES = 2**22
 
-
-def row_spans(source: CubeSource, multiple: int = 1) -> Iterator[slice]:
-    """Yield the rows of each strip from top to bottom. Strips are a multiple of this high."""
+def strip_spans(source: CubeSource, binning: int = 1) -> list[slice]:
+    """Return the rows of each strip from top to bottom, so that no bin is split."""
     rows, columns, bands = source.shape
-    height = max(1, STRIP_VALUES // (columns * bands * multiple)) * multiple
-    for start in range(0, rows, height):
-        yield slice(start, min(start + height, rows))
+    return row_spans(rows, columns * bands, multiple=binning)
 
 
 def binning_for(source: CubeSource, pixels: int) -> int:
@@ -26,17 +23,6 @@ def binning_for(source: CubeSource, pixels: int) -> int:
     while math.ceil(rows / binning) * math.ceil(columns / binning) > pixels:
         binning += 1
     return binning
-
-
-def combine_blocks(values: Array, binning: int, operation: np.ufunc) -> Array:
-    """Reduce each square block of the first two axes. Blocks at the edges may be smaller."""
-    for _ in range(2):
-        result = values[::binning].copy(order="K")
-        for offset in range(1, binning):
-            part = values[offset::binning]
-            operation(result[: len(part)], part, out=result[: len(part)])
-        values = result.swapaxes(0, 1)
-    return values
 
 
 def binned(values: Array, binning: int) -> Floats:
@@ -56,7 +42,7 @@ def binned(values: Array, binning: int) -> Floats:
 
 def pixel_map(source: CubeSource, measure: Callable[[slice], Array], binning: int = 1) -> Floats:
     """Return `measure` of every strip's rows, binned and joined into one image."""
-    return np.concatenate([binned(measure(rows), binning) for rows in row_spans(source, binning)])
+    return np.concatenate([binned(measure(rows), binning) for rows in strip_spans(source, binning)])
 
 
 def quantity_name(source: CubeSource) -> str:

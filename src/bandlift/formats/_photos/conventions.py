@@ -103,7 +103,7 @@ def _split_alpha(stored: Stored, request: Request) -> tuple[Array, Array | None]
 
 
 def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
-    """Decide whether a curve must be undone, and refuse a camera for developed colours."""
+    """Whether a transfer function must be undone. A camera is refused for developed colours."""
     name, dtype, space = request.name, stored.samples.dtype, stored.space
     is_picture = channels == 3 or stored.samples.shape[2] == 1
     if request.encoding:
@@ -124,7 +124,8 @@ def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
     if request.has_camera and (encoded or has_primaries):
         raise InputError(
             f"{name} is a developed photo, whose colours are no longer its camera's own, and a "
-            "camera's curves apply only to raw or linear data. Name no camera, or use the raw "
+            "camera's sensitivities apply only to raw or linear data. Name no camera, or use "
+            "the raw "
             'file. If it does hold linear camera values, give encoding="linear" '
             "(--encoding linear)."
         )

@@ -7,7 +7,7 @@ from natsort import natsorted
 
 from bandlift._limits import check_size
 from bandlift.errors import InputError
-from bandlift.formats._openexr import read_header, read_planes
+from bandlift.formats._libraries import read_exr_header, read_exr_planes
 from bandlift.formats._opening import decoding
 from bandlift.formats._photos import spaces
 from bandlift.formats._photos.stored import Stored
@@ -16,10 +16,10 @@ from bandlift.formats._photos.stored import Stored
 def read(path: Path) -> Stored:
     """Return R, G and B if the file has them, and else all its channels in order of name."""
     with decoding(path, "an OpenEXR file"):
-        header, names, size = read_header(path)
+        header, names, size = read_exr_header(path)
         check_size(str(path), *size, len(names))
         colours, alpha = _choose(names, path)
-        planes = read_planes(path)
+        planes = read_exr_planes(path)
         samples = np.dstack([planes[name] for name in colours + alpha])
         space = None
         if "chromaticities" in header and colours[0].endswith("R") and len(colours) == 3:

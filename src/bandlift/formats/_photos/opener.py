@@ -56,11 +56,14 @@ def open_photo(
         source: A file, or an array shaped (rows, columns) or (rows, columns, channels).
         encoding: ``"srgb"`` or ``"linear"``. By default floats, counts with levels and stacks
             without three channels are linear, and other integers are encoded.
-        has_camera: Whether a camera's curves will be applied. A developed photo is then refused.
-        camera_channels: How many curves that camera has. It tells a fourth channel from alpha,
+        has_camera: Whether a camera's sensitivities will be used. A developed photo is refused.
+        camera_channels: How many channels that camera has. It tells a fourth channel from alpha,
             and a monochrome sensor from a grey picture.
         black_level: The stored value for no light: one number, or one for each channel.
         white_level: The stored value that becomes 1, from which a pixel is flagged as clipped.
+
+    Returns:
+        The photo, whose `read` gives any of its rows as linear float32.
     """
     request = Request(
         name=os.fspath(source) if isinstance(source, str | os.PathLike) else "the photo",

@@ -11,10 +11,10 @@ import tifffile
 from bandlift._aliases import Array
 from bandlift._limits import check_size
 from bandlift.errors import InputError
+from bandlift.formats._libraries import needs_codecs, require_codecs
 from bandlift.formats._opening import decoding
 from bandlift.formats._photos import icc, spaces, vips
 from bandlift.formats._photos.stored import Stored, upright
-from bandlift.formats._tiff_codecs import needs_codecs, require_codecs
 
 _LINEAR_NOTE = "bandlift: linear values"
 _GREY, _RGB, _PALETTE, _LAB = 1, 2, 3, 8

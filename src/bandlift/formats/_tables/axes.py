@@ -49,7 +49,7 @@ class Axis:
         return surely_named, self.in_nm, self.named, not numbers_samples, even, count
 
     def is_twin(self, other: "Axis") -> bool:
-        """Whether another column is as surely wavelengths, and not a curve of rising counts."""
+        """Whether another column is as surely wavelengths, and not a spectrum of rising counts."""
         if other is self or other.turned != self.turned or other.named != self.named:
             return other is self
         if other.heading.split()[-1:] == self.heading.split()[-1:]:

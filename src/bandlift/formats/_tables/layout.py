@@ -1,4 +1,4 @@
-"""Finding the curves and their names among a sheet's cells."""
+"""Finding the spectra and their names among a sheet's cells."""
 
 import re
 from dataclasses import replace
@@ -26,7 +26,7 @@ _PIXELS = re.compile(r"\b[xy]_?(px|pixels?)\b", re.IGNORECASE)
 
 
 def find_table(rows: Rows, name: str, wavelengths: Floats | None = None) -> Table | None:
-    """Return the curves in a sheet, or None if nothing in it can be their wavelengths.
+    """Return the spectra in a sheet, or None if nothing in it can be their wavelengths.
 
     Args:
         rows: The sheet's cells.
@@ -50,8 +50,8 @@ def find_table(rows: Rows, name: str, wavelengths: Floats | None = None) -> Tabl
     axis = max(axes, key=lambda axis: axis.merit)
     if not axis.named and _PIXELS.search(remarks):
         raise InputError(
-            f"{name} holds a plot's coordinates in pixels, not curves against wavelength. "
-            "Convert them to nm and to values, with a column for each curve."
+            f"{name} holds a plot's coordinates in pixels, not spectra against wavelength. "
+            "Convert them to nm and to values, with a column for each spectrum."
         )
     twins = [other for other in axes if axis.is_twin(other)]
     table = _paired_table(twins, name) if len(twins) > 1 else _table(axis, name)
@@ -88,8 +88,8 @@ def _value_columns(axis: Axis) -> list[int]:
     for column, cells in enumerate(zip(*(axis.rows[line] for line in axis.lines), strict=True)):
         numbers = [cell for cell in cells if isinstance(cell, float)]
         texts = sum(map(is_text, cells))
-        is_curve = len(numbers) >= (max(2, texts / 3) if texts else 1)
-        if is_curve and column != axis.column and not _is_count(axis, column, numbers):
+        is_spectrum = len(numbers) >= (max(2, texts / 3) if texts else 1)
+        if is_spectrum and column != axis.column and not _is_count(axis, column, numbers):
             columns.append(column)
     return columns
 
@@ -107,7 +107,7 @@ def _is_count(axis: Axis, column: int, numbers: list[float]) -> bool:
 
 
 def _values(axis: Axis, columns: list[int], name: str) -> Floats:
-    """Return (curves, wavelengths), or refuse a cell that should be a number."""
+    """Return (spectra, wavelengths), or refuse a cell that should be a number."""
     values = np.full((len(axis.lines), len(columns)), np.nan)
     for index, line in enumerate(axis.lines):
         cells = [axis.rows[line][column] for column in columns]
@@ -129,7 +129,7 @@ def _check_no_row_is_lost(axis: Axis, columns: list[int], name: str) -> None:
         numbers = [c for column in columns if isinstance(c := axis.rows[line][column], float)]
         if not numbers or isinstance(cell, float):
             continue
-        # Elsewhere these would be a header of numbered curves, or another measure of each sample.
+        # Elsewhere these would be a header of numbered spectra, or another measure of each sample.
         adjoins = line <= last + 1 and not all(number.is_integer() for number in numbers)
         under_header = axis.named and not axis.turned and not names_wavelength(cell)
         unexplained = not is_text(cell) or (under_header and not _SUMMARY.search(cell))
@@ -165,7 +165,7 @@ def _check_header_spans(header: list[Cell], axis: Axis, columns: list[int], name
     named = sum(header[column] != "" for column in columns)
     if is_text(header[columns[0]]) and all(header[column] == "" for column in columns[named:]):
         raise InputError(
-            f"{name} names {named} curves but has numbers in {len(columns)} columns beside its "
+            f"{name} names {named} spectra but has numbers in {len(columns)} columns beside its "
             "wavelengths. Name each, and if it has decimal commas, separate cells with semicolons."
         )
 
@@ -177,7 +177,7 @@ def _label(cell: Cell) -> str:
 def _table(axis: Axis, name: str) -> Table:
     columns = _value_columns(axis)
     if not columns:
-        raise InputError(f"{name} has wavelengths but no values. Put each curve beside them.")
+        raise InputError(f"{name} has wavelengths but no values. Put each spectrum beside them.")
     _check_no_row_is_lost(axis, columns, name)
     values = _values(axis, columns, name)
     if len(columns) == 1 and len(np.unique(axis.wavelengths)) <= len(axis.lines) / 2:
@@ -196,7 +196,7 @@ def _table(axis: Axis, name: str) -> Table:
 
 
 def _long_table(wavelengths: Floats, values: Floats, keys: Floats, name: str) -> Table:
-    """Return the curves of a table with one value to a row, and a column that names its curve."""
+    """Return a table that has one value to a row, and a column that says of which spectrum."""
     return _merged(
         [
             make_table(name, wavelengths[keys == key], values[None, keys == key], [key])
@@ -207,7 +207,7 @@ def _long_table(wavelengths: Floats, values: Floats, keys: Floats, name: str) ->
 
 
 def _paired_table(axes: list[Axis], name: str) -> Table:
-    """Return curves that each have their own wavelengths, as plot digitisers save them."""
+    """Return spectra that each have their own wavelengths, as plot digitisers save them."""
     tables = []
     for axis, end in zip(axes, [*(a.column for a in axes[1:]), len(axes[0].rows[0])], strict=True):
         columns = [column for column in _value_columns(axis) if axis.column < column < end]
@@ -235,11 +235,11 @@ def _merged(tables: list[Table], name: str) -> Table:
 
 
 def _bare_table(rows: Rows, name: str, wavelengths: Floats, caption: str) -> Table:
-    """Return a sheet of values alone, one curve to each row or each column."""
+    """Return a sheet of values alone, one spectrum to each row or each column."""
     numbers = [[cell for cell in row if isinstance(cell, float)] for row in rows]
     lines = [line for line, row in enumerate(numbers) if row]
     if len({len(numbers[line]) for line in lines}) != 1:
-        raise InputError(f"The rows of {name} differ in length. Give every curve every value.")
+        raise InputError(f"The rows of {name} differ in length. Give every spectrum every value.")
     values = oriented(np.array([numbers[line] for line in lines]), len(wavelengths), name)
     labels = [""] * len(values)
     if len(values) == len(lines):
@@ -250,10 +250,10 @@ def _bare_table(rows: Rows, name: str, wavelengths: Floats, caption: str) -> Tab
 
 
 def oriented(values: Floats, bands: int, name: str) -> Floats:
-    """Return a matrix as (curves, bands), by which of its sides has that length."""
+    """Return a matrix as (spectra, bands), by which of its sides has that length."""
     if values.shape.count(bands) != 1:
         raise InputError(
             f"{name} has {values.shape[0]} x {values.shape[1]} values for {bands} wavelengths, so "
-            "it is unclear which way its curves run. Save a table with a column of wavelengths."
+            "it is unclear which way its spectra run. Save a table with a column of wavelengths."
         )
     return values if values.shape[1] == bands else values.T

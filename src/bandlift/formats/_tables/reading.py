@@ -1,14 +1,14 @@
-"""One reader for every file of curves: cameras, lamps and spectra."""
+"""One reader for every table against wavelength: sensitivities, illuminants and spectra."""
 
 import re
 from pathlib import Path
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Floats, PathLike
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
-from bandlift.formats._tables.cells import read_sheets, read_text, text_rows
+from bandlift.formats._tables.cells import read_rows, read_sheets, read_text, text_rows
 from bandlift.formats._tables.layout import find_table
 from bandlift.formats._tables.table import Table, make_table
 from bandlift.formats._tables.variables import (
@@ -22,7 +22,7 @@ _SFU_HEADER = re.compile(r"^#!.*\bn=(\d+) +o=([\d.]+) +s=([\d.]+)", re.MULTILINE
 
 
 def read_table(path: Path, wavelengths: Floats | None = None) -> Table:
-    """Return the curves in a CSV, TXT, XLSX, MAT or JSON file.
+    """Return the spectra in a CSV, TXT, XLSX, MAT or JSON file.
 
     Args:
         path: The file. Its kind is told from its contents.
@@ -44,9 +44,20 @@ def read_table(path: Path, wavelengths: Floats | None = None) -> Table:
     if table is None:
         raise InputError(
             f"{path} has no values against wavelengths. It needs a column or a row of "
-            "wavelengths in nm or µm, best headed 'wavelength', with each curve beside it."
+            "wavelengths in nm or µm, best headed 'wavelength', with each spectrum beside it."
         )
     return table
+
+
+def read_wavelengths(path: PathLike) -> list[float]:
+    """Return the numbers of a single row or column, after any heading."""
+    rows = [[cell for cell in row if cell != ""] for row in read_rows(path)]
+    cells = [cell for row in rows for cell in row]
+    numbers = [cell for cell in cells if isinstance(cell, float)]
+    widths = [count for row in rows if (count := sum(isinstance(cell, float) for cell in row))]
+    if not numbers or (len(widths) > 1 and max(widths) > 1) or cells[-len(numbers) :] != numbers:
+        raise InputError(f"{path} must hold only wavelengths in nm, in one row or one column.")
+    return numbers
 
 
 def _workbook_table(path: Path, wavelengths: Floats | None) -> Table | None:
@@ -58,7 +69,7 @@ def _workbook_table(path: Path, wavelengths: Floats | None) -> Table | None:
     }
     if len(tables) > 1:
         raise InputError(
-            f"{path} has curves on several sheets ({', '.join(tables)}). "
+            f"{path} has spectra on several sheets ({', '.join(tables)}). "
             "Save the one you mean as a file of its own."
         )
     return next(iter(tables.values()), None)

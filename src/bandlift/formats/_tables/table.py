@@ -1,4 +1,4 @@
-"""Curves against wavelength, and how to tell which numbers are the wavelengths."""
+"""Spectra against wavelength, and how to tell which numbers are the wavelengths."""
 
 import re
 from dataclasses import dataclass
@@ -30,15 +30,15 @@ _NO_DATA = (-999, -9999, -32768, -1e30)
 
 @dataclass(frozen=True)
 class Table:
-    """Curves as a file gives them.
+    """Spectra as a file gives them.
 
     Attributes:
         wavelengths: Ascending, in nm.
-        values: (curves, wavelengths), NaN where a cell is empty.
-        labels: Each curve's name, or ``""``.
+        values: (spectra, wavelengths), NaN where a cell is empty.
+        labels: Each spectrum's name, or ``""``.
         caption: The titles, headings and comments, which may state a quantity or a unit.
-        own_ranges: Whether each curve came with its own wavelengths, and is NaN beyond them.
-        unfilled: The names that the file has beside its curves' with no numbers for them.
+        own_ranges: Whether each spectrum came with its own wavelengths, and is NaN beyond them.
+        unfilled: The headings that have no numbers under them.
     """
 
     wavelengths: Floats
@@ -49,13 +49,14 @@ class Table:
     unfilled: tuple[str, ...] = ()
 
     def complete_values(self, name: str) -> Floats:
-        """Return the values, zero beyond a curve's own range, or refuse a gap by its place."""
+        """Return the values, zero beyond a spectrum's own range, or refuse a gap by its place."""
         if self.own_ranges:
             return np.nan_to_num(self.values)
-        for curve, band in np.argwhere(~np.isfinite(self.values))[:1]:
+        for index, band in np.argwhere(~np.isfinite(self.values))[:1]:
             raise InputError(
-                f"{name} has no value at {self.wavelengths[band]:g} nm for curve "
-                f"{self.labels[curve] or curve + 1}. Fill the gap, with 0 if there is no response."
+                f"{name} has no value at {self.wavelengths[band]:g} nm for "
+                f"{self.labels[index] or f'spectrum {index + 1}'}. "
+                "Fill the gap, with 0 if there is no response."
             )
         return self.values
 
@@ -63,10 +64,10 @@ class Table:
 def make_table(
     name: str, wavelengths: Floats, values: Floats, labels: list[str], caption: str = ""
 ) -> Table:
-    """Return a `Table` in ascending order, of curves alone, without empty or repeated rows."""
+    """Return a `Table` in ascending order, of spectra alone, without empty or repeated rows."""
     values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
-    if curves := _curves_among(wavelengths, values, labels):
-        values, labels = values[curves], [labels[index] for index in curves]
+    if spectra := _spectra_among(wavelengths, values, labels):
+        values, labels = values[spectra], [labels[index] for index in spectra]
     kept = ~np.isnan(values).all(axis=0)
     if np.count_nonzero(kept) < 2:
         raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
@@ -81,7 +82,7 @@ def make_table(
     return Table(sorted_grid(grid[new], name)[0], values[:, new], tuple(labels), caption)
 
 
-def _curves_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:
+def _spectra_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:
     """Pass over a final total, error bars, and the wavelengths given again in any unit."""
     peaks = np.fmax.reduce(values, axis=1)
     names = [re.sub(r"[\W_]|mean|average", "", _SPREAD.sub("", name).lower()) for name in labels]
@@ -91,12 +92,12 @@ def _curves_among(wavelengths: Floats, values: Floats, labels: list[str]) -> lis
         subjects = peaks[[names[index] in ("", name) for name in names]]
         return bool(peaks[index] < np.fmax.reduce(subjects) / 2)
 
-    def is_curve(index: int, label: str) -> bool:
+    def is_spectrum(index: int, label: str) -> bool:
         is_total = 1 < index == len(labels) - 1 and label.lower().strip(" :") in _TOTALS
         is_axis = _OTHER_AXIS.search(label) or np.array_equal(values[index], wavelengths)
         return not (is_total or is_axis or (_SPREAD.search(label) and is_spread(index)))
 
-    return [index for index, label in enumerate(labels) if is_curve(index, label)]
+    return [index for index, label in enumerate(labels) if is_spectrum(index, label)]
 
 
 def names_wavelength(heading: str) -> bool:

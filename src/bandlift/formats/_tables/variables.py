@@ -1,4 +1,4 @@
-"""Curves in files of named variables: MATLAB and JSON."""
+"""Spectra in files of named variables: MATLAB and JSON."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift.errors import InputError, require
+from bandlift.errors import InputError
+from bandlift.formats._libraries import hdf5_datasets, is_hdf5, matlab_values, open_hdf5
 from bandlift.formats._opening import decoding
 from bandlift.formats._tables.cells import Rows, as_cell, check_table_size, is_text
 from bandlift.formats._tables.layout import find_table, oriented
@@ -31,47 +32,26 @@ _USUAL_NAMES = ("data", "values", "spectra", "reflectance", "reflectances")
 
 def matlab_shapes(path: Path) -> list[tuple[int, ...]]:
     """Return the shape of each variable in a MATLAB file, without loading it."""
-    from scipy.io import matlab
+    from scipy.io import whosmat
 
     with decoding(path, "a MATLAB file"), path.open("rb") as file:
-        if matlab.matfile_version(file)[0] == 2:
-            with _hdf5(path) as root:
-                return [dataset.shape for _, dataset in _datasets(root)]
-        return [shape for _, shape, _ in matlab.whosmat(file)]
+        if not is_hdf5(path):
+            return [shape for _, shape, _ in whosmat(file)]
+        with open_hdf5(path) as root:
+            return [dataset.shape for dataset in hdf5_datasets(root).values()]
 
 
 def matlab_variables(path: Path) -> Variables:
     """Return the arrays in a MATLAB file of any version. A struct's are named ``outer.inner``."""
-    from scipy.io import matlab
+    from scipy.io import loadmat
 
     check_table_size(path, 8 * sum(map(prod, matlab_shapes(path))))
     with decoding(path, "a MATLAB file"), path.open("rb") as file:
-        if matlab.matfile_version(file)[0] == 2:
-            with _hdf5(path) as root:
-                return {name: _from_hdf5(root, dataset) for name, dataset in _datasets(root)}
-        loaded = matlab.loadmat(file, simplify_cells=True)
-        return dict(_flattened({k: v for k, v in loaded.items() if not k.startswith("__")}))
-
-
-def _hdf5(path: Path) -> Any:
-    return require("h5py", extra="hdf5", purpose=f"Reading {path}").File(path, "r")
-
-
-def _datasets(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, item in group.items():
-        if hasattr(item, "shape"):
-            yield prefix + name, item
-        elif not name.startswith("#"):
-            yield from _datasets(item, f"{prefix}{name}.")
-
-
-def _from_hdf5(root: Any, dataset: Any) -> Array:
-    values = np.asarray(dataset).T
-    if dataset.attrs.get("MATLAB_class") == b"char":
-        return np.array(["".join(map(chr, row)).strip() for row in np.atleast_2d(values)]).squeeze()
-    if dataset.attrs.get("MATLAB_class") == b"cell":
-        return np.array([str(_from_hdf5(root, root[item])) for item in values.ravel()])
-    return values.squeeze()
+        if not is_hdf5(path):
+            loaded = loadmat(file, simplify_cells=True)
+            return dict(_flattened({k: v for k, v in loaded.items() if not k.startswith("__")}))
+        with open_hdf5(path) as root:
+            return {k.replace("/", "."): matlab_values(v) for k, v in hdf5_datasets(root).items()}
 
 
 def json_variables(text: str, path: Path) -> Variables:
@@ -115,19 +95,19 @@ def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
 def table_from_variables(
     variables: Variables, name: str, wavelengths: Floats | None = None
 ) -> Table | None:
-    """Return the curves among named arrays, or None if nothing can be their wavelengths."""
+    """Return the spectra among named arrays, or None if nothing can be their wavelengths."""
     caption = " ".join(f"{k} {v if v.ndim == 0 else ''}" for k, v in variables.items())
     arrays = {key: value for key, value in variables.items() if value.size > 1}
     if any(value.ndim > 2 for value in arrays.values()):
-        raise InputError(f"{name} holds a cube, not a table of curves. Read it as a cube.")
+        raise InputError(f"{name} holds a cube, not a table of spectra. Read it as a cube.")
     numbers = {key: v.astype(float) for key, v in arrays.items() if v.dtype.kind in "fiu"}
     words = [
         [str(word) for word in v] for k, v in arrays.items() if k not in numbers and v.ndim == 1
     ]
     if {"tensor", "illumination"} == set(numbers) and numbers["illumination"].shape == (31,):
         radiance = oriented(np.atleast_2d(numbers["tensor"]), 31, name)
-        lamp = np.where(numbers["illumination"] > 0, numbers["illumination"], np.nan)
-        return make_table(name, _NUS_GRID, radiance / lamp, [""] * len(radiance), "relative")
+        illuminant = np.where(numbers["illumination"] > 0, numbers["illumination"], np.nan)
+        return make_table(name, _NUS_GRID, radiance / illuminant, [""] * len(radiance), "relative")
     grids = _wavelength_variables(numbers)
     if not grids:
         sheets = [key for key, value in arrays.items() if value.ndim == 2]
@@ -148,8 +128,8 @@ def table_from_variables(
     for key, value in arrays.items():
         if key not in numbers and 0 < sum(map(is_text, value.flat)) < value.size / 2:
             raise InputError(f"{key} in {name} has text among its numbers. Correct it.")
-    curves = {key: value for key, value in numbers.items() if key not in grids}
-    values, labels = _curves(curves, words, len(grid), name)
+    spectra = {key: value for key, value in numbers.items() if key not in grids}
+    values, labels = _spectra(spectra, words, len(grid), name)
     unfilled = [key for key, v in variables.items() if key not in numbers and v.size != 1]
     return replace(make_table(name, grid, values, labels, caption), unfilled=tuple(unfilled))
 
@@ -172,14 +152,14 @@ def _wavelength_variables(numbers: Variables) -> dict[str, Floats]:
     return named or likely
 
 
-def _curves(
+def _spectra(
     arrays: Variables, words: list[list[str]], bands: int, name: str
 ) -> tuple[Floats, list[str]]:
     """Return the one matrix, or all the vectors, that have a value for each wavelength."""
     arrays = {k: v for k, v in arrays.items() if not (v.ndim == 1 and counts_rows(v))}
     fitting = {key: value for key, value in arrays.items() if bands in value.shape}
     if not fitting:
-        raise InputError(f"{name} has no curve with a value for each of its {bands} wavelengths.")
+        raise InputError(f"{name} has no array with a value for each of its {bands} wavelengths.")
     if all(value.ndim == 1 for value in fitting.values()):
         for key, value in arrays.items():
             if value.ndim == 1 and bands / 2 < len(value) != bands:
@@ -191,7 +171,7 @@ def _curves(
     usual = [key for key in fitting if key.rpartition(".")[2].lower() in _USUAL_NAMES]
     if len(fitting) > 1 and len(usual) != 1:
         raise InputError(
-            f"{name} has several arrays that could be its curves ({', '.join(fitting)}). "
+            f"{name} has several arrays that could be its spectra ({', '.join(fitting)}). "
             "Keep one, or name it data."
         )
     values = oriented(np.atleast_2d(fitting[(usual or list(fitting))[0]]), bands, name)

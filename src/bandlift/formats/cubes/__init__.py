@@ -1,4 +1,4 @@
-"""Reading and writing cubes. `table` lists the formats, and each has a module."""
+"""Reading and writing cubes. `_table` lists the formats, and each has a module."""
 
 from bandlift.formats.cubes._conversion import convert_cube
 from bandlift.formats.cubes._listing import cubes_in

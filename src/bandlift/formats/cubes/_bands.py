@@ -26,7 +26,8 @@ _NAMED = re.compile(r"(\d+(?:[.,]\d+)?)[ _-]?(nm|nanomet|[uµμ]m|micro)(?:(?<!m
 _SHORTEST = 100
 """In nm. A smaller number in a name is a bandwidth, and one with no unit is a band's number."""
 _MICROMETRES_BELOW = 30
-_NUDGE = 0.01
+_REPEAT_OFFSET = 0.01
+"""In nm: how far a repeated wavelength is moved, so that each band has its own."""
 _ASK = "with --wavelengths (wavelengths= in Python), in nm and in the file's order."
 
 
@@ -129,7 +130,7 @@ def _recorded(stored: Stored, name: str) -> Bands:
     repeated = grid[1:][np.diff(grid) < TOLERANCE]
     if repeated.size:
         # Two detectors overlap in a few bands. More repeats mean several cubes in one file.
-        grid = grid + _NUDGE * np.r_[False, np.diff(grid) < TOLERANCE]
+        grid = grid + _REPEAT_OFFSET * np.r_[False, np.diff(grid) < TOLERANCE]
         if 3 * len(repeated) > len(grid) or np.diff(grid).min() < TOLERANCE:
             raise unusable(f"lists the wavelength {repeated[0]:g} nm twice")
         noted = stored.metadata | {"repeated_wavelengths": repeated.tolist()}
@@ -143,7 +144,7 @@ def _recorded(stored: Stored, name: str) -> Bands:
 
 def _are_indices(values: Floats, unit: str) -> bool:
     counted = any(np.array_equal(values, np.arange(len(values)) + first) for first in (0, 1))
-    # A choice of bands keeps their numbers, which are not micrometres.
+    # A subset of bands often keeps its band numbers, which could pass for micrometres.
     chosen = bool(np.all(values == np.round(values))) and 0 < values.min(initial=np.inf) < _SHORTEST
     unstated = unit in ("", "unknown")
     return (

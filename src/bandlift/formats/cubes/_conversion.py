@@ -24,7 +24,22 @@ def convert_cube(
     overwrite: bool = False,
     progress: Progress = no_progress,
 ) -> float | None:
-    """Read as `read_cube` does, and write as `write_cube` does. The source is never replaced."""
+    """Copy a cube to another format, a strip at a time. The source is never replaced.
+
+    Args:
+        source: The cube to read, as for `read_cube`.
+        output: Where to write it, as for `write_cube`.
+        wavelengths: In nm and in the file's order, for a cube that records none.
+        variable: Which array to read, in a file that has several.
+        relabel: Whether `wavelengths` replace the file's own, to correct them.
+        reduction: A crop, binning or a choice of bands.
+        storage: As for `write_cube`.
+        overwrite: Whether to replace a cube that is there.
+        progress: Called with the rows done and their total.
+
+    Returns:
+        The largest error that 16-bit storage added to a value, or None for any other storage.
+    """
     reduction = reduction or Reduction()
     with open_cube(source, wavelengths, variable=variable, relabel=relabel) as reader:
         check_output(output, overwrite=overwrite, storage=storage, inputs=reader.files)

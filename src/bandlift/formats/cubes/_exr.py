@@ -10,7 +10,7 @@ import OpenEXR
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
-from bandlift.formats._openexr import read_header, read_planes
+from bandlift.formats._libraries import read_exr_header, read_exr_planes
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
 from bandlift.formats.cubes._storage import carried_as, restored
 from bandlift.formats.cubes._stored import Deferred, Layer, NotACube, Request, Stored, sliced_layer
@@ -23,7 +23,7 @@ _QUANTITIES = {"T": "reflectance", "w": "reflectance", "S0": "radiance"}
 
 def load(path: Path, request: Request) -> Stored:
     """Open the spectral channels, passing over the RGB preview and any polarisation."""
-    header, names, size = read_header(path)
+    header, names, size = read_exr_header(path)
     record = parse_record(header.get(RECORD), path)
     groups: dict[str, list[re.Match[str]]] = {}
     for match in filter(None, map(_CHANNEL.fullmatch, names)):
@@ -35,7 +35,7 @@ def load(path: Path, request: Request) -> Stored:
 
     @cache
     def channels() -> Any:
-        return read_planes(path)
+        return read_exr_planes(path)
 
     def layer(planes: list[str], dtype: str = "f4") -> Layer:
         shape = (len(planes), *size)

@@ -1,11 +1,13 @@
-"""Finding the cubes in a folder."""
+"""Finding the cubes in a folder, and telling them from their companions and from photos."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from natsort import natsorted
 
 from bandlift._aliases import PathLike
-from bandlift.formats.cubes._reader import is_cube, reading
+from bandlift.errors import InputError
+from bandlift.formats.cubes._reader import is_cube, open_cube, reading
 from bandlift.formats.cubes._table import ENVI, format_to_read
 
 
@@ -20,8 +22,20 @@ def cubes_in(folder: PathLike) -> list[Path]:
     def is_main(path: Path) -> bool:
         if format_to_read(path) is ENVI and path.suffix.lower() != ".hdr":
             return False
-        owner, _, layer = path.stem.rpartition(".")
-        is_companion = layer in ("std", "flags") and path.parent / (owner + path.suffix) in paths
-        return not is_companion and is_cube(path)
+        return _main_file(path) not in paths and is_cube(path)
 
     return natsorted(filter(is_main, paths))
+
+
+def is_part_of_cube(path: Path) -> bool:
+    """Whether a file records wavelengths, or is the `std` or `flags` of one that does."""
+    for candidate in filter(None, (_main_file(path), path)):
+        with suppress(InputError), open_cube(candidate):
+            return True
+    return False
+
+
+def _main_file(path: Path) -> Path | None:
+    """Return NAME.hdr for a companion such as NAME.std.hdr, and None for any other name."""
+    stem, _, layer = path.stem.rpartition(".")
+    return path.parent / (stem + path.suffix) if layer in ("std", "flags") else None

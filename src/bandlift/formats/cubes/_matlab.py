@@ -12,6 +12,7 @@ import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError, require
+from bandlift.formats._libraries import hdf5_datasets, is_hdf5, matlab_class, open_hdf5
 from bandlift.formats._opening import file_text
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
 from bandlift.formats.cubes._stored import EVERYTHING, Deferred, Request, Stored
@@ -20,7 +21,6 @@ from bandlift.formats.cubes._variables import Reversed, stored_from, wavelength_
 LARGEST_VERSION_5 = 256 * 2**20
 """A cube of more bytes is written as version 7.3, which need not be held in memory."""
 
-_HDF5 = b"\x89HDF\r\n\x1a\n"
 _HEADER_73 = b"MATLAB 7.3 MAT-file, Created by: bandlift, HDF5 schema 1.00 .".ljust(116)
 _CLASSES = {"double": "float64", "single": "float32", "logical": "uint8"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -30,10 +30,7 @@ _HARVARD_GRID = np.arange(420.0, 721.0, 10.0)
 
 def load(path: Path, request: Request) -> Stored:
     """Open a file of either version. Fields of a struct are named ``outer/inner``."""
-    with path.open("rb") as file:
-        start = file.read(520)
-    is_hdf5 = _HDF5 in (start[:8], start[512:])
-    arrays, text = (_version_73 if is_hdf5 else _version_5)(path, request)
+    arrays, text = (_version_73 if is_hdf5(path) else _version_5)(path, request)
     name, stored = stored_from(path, arrays, parse_record(text, path), request)
     if name == "ref" and "lbl" in arrays:
         return _harvard(path, stored, arrays["lbl"])
@@ -62,7 +59,7 @@ def _version_5(path: Path, request: Request) -> tuple[dict[str, Any], str | None
             for name, shape, kind in listing
             if kind in _CLASSES
         }
-        # A struct shows its fields only when loaded, so it is left alone if nothing is lacking.
+        # Listing a struct's fields loads it, so do that only if the cube or its bands are missing.
         is_complete = wavelength_name(arrays) and any(len(a.shape) == 3 for a in arrays.values())
         wanted = [
             n for n, _, kind in listing if n == RECORD or (kind == "struct" and not is_complete)
@@ -82,22 +79,11 @@ def _struct_fields(name: str, value: Any) -> Iterator[tuple[str, Array]]:
 
 
 def _version_73(path: Path, request: Request) -> tuple[dict[str, Any], str | None]:
-    h5py = require("h5py", extra="hdf5", purpose=f"Reading {path}")
-    root = request.resources.enter_context(h5py.File(path, "r", locking=False))
-    arrays: dict[str, Any] = {}
-    plain: dict[str, Any] = {}
-
-    def collect(name: str, item: Any) -> None:
-        kind = np.bytes_(item.attrs.get("MATLAB_class", "")).decode()
-        if isinstance(item, h5py.Dataset) and item.shape and name[0] != "#" and kind != "char":
-            arrays[name] = Reversed(item)
-            if not (kind or root.userblock_size):
-                plain[name] = item
-        elif isinstance(item, h5py.Dataset) and item.shape == ():
-            arrays[name] = item
-
-    root.visititems(collect)
+    root = request.resources.enter_context(open_hdf5(path))
+    datasets = {k: item for k, item in hdf5_datasets(root).items() if matlab_class(item) != "char"}
+    arrays = {name: Reversed(item) if item.shape else item for name, item in datasets.items()}
     # Some Python scripts write plain HDF5 under this suffix, with the bands already last.
+    plain = {k: v for k, v in datasets.items() if not (matlab_class(v) or root.userblock_size)}
     listed = wavelength_name(arrays)
     bands = math.prod(arrays[listed].shape) if listed else request.bands
     shapes = [item.shape for item in plain.values() if item.ndim == 3]
@@ -155,8 +141,8 @@ def save(path: Path, stored: Stored, compress: bool) -> None:
         savemat(file, variables, do_compression=compress)
 
 
-class _PatientFile(io.FileIO):
-    """Keeps a failure for later. HDF5 crashes the process if told that its disk is full."""
+class _DeferredFailureFile(io.FileIO):
+    """Holds back a failed write until HDF5 has closed, as a full disk would crash that library."""
 
     failure: BaseException | None = None
 
@@ -180,13 +166,13 @@ class _PatientFile(io.FileIO):
 def _save_73(path: Path, stored: Stored, compress: bool) -> None:
     h5py = require("h5py", extra="hdf5", purpose="Writing a large or version 7.3 MATLAB file")
     classes = {dtype: kind for kind, dtype in _CLASSES.items()}
-    squeeze = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compress else {}
-    with _PatientFile(path, "w+") as file, h5py.File(file, "w", userblock_size=512) as root:
+    filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compress else {}
+    with _DeferredFailureFile(path, "w+") as file, h5py.File(file, "w", userblock_size=512) as root:
         for name, layer in stored.layers.items():
             shape = layer.shape[1::-1] if name == "flags" else layer.shape[::-1]
             height = min(layer.shape[0], layer.strip_rows)
             chunks = (*shape[:-2], min(shape[-2], 256), height)
-            dataset = root.create_dataset(name, shape, layer.dtype, chunks=chunks, **squeeze)
+            dataset = root.create_dataset(name, shape, layer.dtype, chunks=chunks, **filters)
             dataset.attrs["MATLAB_class"] = np.bytes_(classes[layer.dtype.name])
             for span in layer.spans(height):
                 strip = layer.read(span, EVERYTHING).T

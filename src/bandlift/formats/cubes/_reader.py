@@ -134,10 +134,26 @@ def open_cube(
     variable: str | None = None,
     relabel: bool = False,
 ) -> CubeReader:
-    """Open a cube without reading it. The arguments are those of `read_cube`.
+    """Open a cube without reading it.
 
     ENVI, Zarr, NPY and MATLAB 7.3 are read a part at a time, so they may be larger than memory.
     Other formats are loaded whole when first indexed.
+
+    Args:
+        path: A file, either of an ENVI pair, a Zarr store or a folder of band images.
+        wavelengths: In nm and in the file's order, for a cube that records none.
+        variable: Which array to read, in a file that has several.
+        relabel: Whether `wavelengths` replace the file's own, to correct them.
+
+    Returns:
+        A reader, to close or to use in a ``with`` block.
+
+    Example:
+        >>> from bandlift import write_cube
+        >>> write_cube(Cube(np.ones((4, 6, 3)), [450, 550, 650]), "ones.hdr")
+        >>> with open_cube("ones.hdr") as reader:
+        ...     reader[0, 0].tolist()
+        [1.0, 1.0, 1.0]
     """
     if relabel and wavelengths is None:
         raise InputError(f"To relabel {path}, give its right wavelengths with --wavelengths.")
@@ -155,13 +171,16 @@ def read_cube(
     variable: str | None = None,
     relabel: bool = False,
 ) -> Cube:
-    """Read a cube, with its scale factors applied, no-data as NaN, and counts as they are.
+    """Read a whole cube.
 
     Args:
         path: A file, either of an ENVI pair, a Zarr store or a folder of band images.
         wavelengths: In nm and in the file's order, for a cube that records none.
-        variable: Which array to read, in a MATLAB, NPZ or Zarr file that has several.
+        variable: Which array to read, in a file that has several.
         relabel: Whether `wavelengths` replace the file's own, to correct them.
+
+    Returns:
+        The cube, with its scale factors applied, no-data as NaN, and integer counts as they are.
     """
     with open_cube(path, wavelengths, variable=variable, relabel=relabel) as reader:
         return reader.window()
@@ -178,7 +197,7 @@ def is_cube(path: PathLike) -> bool:
     except (NotACube, OSError):
         return False
     except InputError as error:
-        # Our own refusals are of cubes. A library's complaint could be about a photo.
+        # A fault that our readers name is in a cube. One that a library raises may be in a photo.
         return error.__cause__ is None or not format_to_read(path).is_shared
 
 

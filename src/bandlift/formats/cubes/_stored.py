@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bandlift._aliases import Array, Floats
+from bandlift._strips import row_spans
 from bandlift.errors import InputError
 
 Shape: TypeAlias = tuple[int, int, int]
@@ -80,11 +81,9 @@ class Layer:
         unit = min(self.chunk_rows, max(1, BUFFER_BYTES // 2 // row))
         return max(1, STRIP_BYTES // row // unit) * unit
 
-    def spans(self, height: int | None = None) -> Iterator[slice]:
-        """Yield the rows of each strip, from top to bottom."""
-        height = height or self.strip_rows
-        for start in range(0, self.shape[0], height):
-            yield slice(start, min(start + height, self.shape[0]))
+    def spans(self, height: int | None = None) -> list[slice]:
+        """Return the rows of each strip, from top to bottom."""
+        return row_spans(self.shape[0], 1, values=height or self.strip_rows)
 
     def planes(self) -> Iterator[Array]:
         """Yield each (rows, columns) band, gathering as many in a pass as fit the buffer."""
@@ -98,7 +97,7 @@ class Layer:
             yield from group
 
     def buffered(self) -> "Layer":
-        """Return the layer keeping its last strip, so that thin reads decode each chunk once."""
+        """Return the layer with its last strip cached, so that small reads decode a chunk once."""
         if self.chunk_rows == 1:
             return self
         height = self.strip_rows

@@ -12,7 +12,7 @@ import tifffile
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
-from bandlift.formats._tiff_codecs import require_codecs
+from bandlift.formats._libraries import require_codecs
 from bandlift.formats.cubes._bands import wavelengths_in
 from bandlift.formats.cubes._gdal_tags import GdalTags, gdal_tags, geotiff_metadata
 from bandlift.formats.cubes._raw import RawArray

@@ -42,6 +42,11 @@ def write_cube(
 
     Returns:
         The largest error that 16-bit storage added to a value, or None for any other storage.
+
+    Example:
+        >>> cube = Cube(np.full((4, 6, 3), 0.25), [450, 550, 650])
+        >>> write_cube(cube, "grey.tif", storage="uint16") < 1e-5
+        True
     """
     output = _Output.at(path, overwrite, storage)
     plan = output.plan(cube, cube.shape[0])
@@ -126,12 +131,12 @@ class RowWriter:
             raise ValueError(f"The strip at row {start} of {self._target} is unlike the first.")
         arrays = {name: cast(arrays[name], layers[name].dtype, self._target) for name in layers}
         self._format.module.write_rows(self._scratch, self._plan, start, arrays)
-        with self._tally.open("r+b") as tally:
-            tally.seek(start)
-            tally.write(b"\1" * (stop - start))
+        with self._written_rows.open("r+b") as marks:
+            marks.seek(start)
+            marks.write(b"\1" * (stop - start))
 
     @property
-    def _tally(self) -> Path:
+    def _written_rows(self) -> Path:
         """A byte for each row, set once it is written."""
         return self._scratch.with_name(".bandlift-rows")
 
@@ -139,16 +144,21 @@ class RowWriter:
 def staged_cube(
     like: Cube, path: PathLike, *, rows: int, overwrite: bool = False, storage: str = "float32"
 ) -> AbstractContextManager[RowWriter]:
-    """Create a cube out of sight, yield its `RowWriter`, and publish it when the block ends.
+    """Create a cube in a hidden folder, for any processes to fill, and then move it into place.
 
-    It is published only if the block succeeds and every row was written. ENVI and Zarr are written
+    It is moved only if the block succeeds and every row was written. ENVI and Zarr are written
     in place. Other formats, and 16-bit storage, whose scale depends on every value, go through a
     scratch ENVI file that this process converts at the end.
 
     Args:
         like: Any strip of the cube, even of no rows. It gives the layout and metadata.
-        path: As for `write_cube`, like `overwrite` and `storage`.
+        path: As for `write_cube`.
         rows: The height of the whole cube.
+        overwrite: Whether to replace a cube that is there.
+        storage: As for `write_cube`.
+
+    Returns:
+        A context manager that yields the writer.
     """
     return _by_rows(_Output.at(path, overwrite, storage), like, rows, is_shared=True)
 
@@ -164,9 +174,9 @@ def _by_rows(output: "_Output", like: Cube, rows: int, *, is_shared: bool) -> It
         first = scratch if is_direct else scratch.with_name(".bandlift-strips.hdr")
         chunk_rows = kind.module.create(first, plan, is_direct and output.storage.is_compressed)
         writer = RowWriter(chunk_rows, output.path, first, kind, plan)
-        writer._tally.write_bytes(bytes(rows))
+        writer._written_rows.write_bytes(bytes(rows))
         yield writer
-        if (missing := writer._tally.read_bytes().find(0)) >= 0:
+        if (missing := writer._written_rows.read_bytes().find(0)) >= 0:
             raise ValueError(f"Row {missing} of the {rows} of {path} was never written.")
         kind.module.finish(first, plan)
         if not is_direct:

@@ -19,12 +19,12 @@ from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.cubes import cube_files, read_cube
 from bandlift.formats.frames import _listing as listing
 from bandlift.formats.frames import _matching as matching
+from bandlift.formats.frames._corrections import Reference, read_reference, uncovered, unshifted
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._references import Reference, read_reference
 from bandlift.formats.frames._schedule_table import SHORTEST_NM, Band, Step, read_schedule
-from bandlift.formats.frames._shifts import uncovered, unshifted
 
 _DARKEST_WHITE = 1e-3  # of the white frame's median: below this a pixel is dead
+_MEDIAN_ROWS = 32  # enough for that median, which is taken for every band of every frame
 
 
 def open_frames(
@@ -50,6 +50,9 @@ def open_frames(
         exposures: The exposure of each wavelength, in any unit.
         shifts: How far right and down a wavelength's image lies, in pixels.
         bits: The sensor's depth, if less than the files', as for 12 bits saved in 16.
+
+    Returns:
+        A sequence of cubes, one for each frame, that `restore` takes.
     """
     clip = Path(path).absolute()
     if not clip.exists():
@@ -200,7 +203,7 @@ class FrameSource(Sequence[Cube]):
         plane -= black
         if white:
             unit = white.plane(band.wavelength, image, self.bits) - black
-            if not (typical := np.nanmedian(unit)) > 0:
+            if not (typical := np.nanmedian(unit[:: 1 + len(unit) // _MEDIAN_ROWS])) > 0:
                 raise InputError(
                     f"{white.path} is no brighter than the dark level at {band.wavelength:g} nm. "
                     "Check that the dark and white frames are not swapped."

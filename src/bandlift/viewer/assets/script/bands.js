@@ -1,7 +1,8 @@
 // The slider through the bands. For video it marks those that the frame measured.
+
+import { grid } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { clamp, nanometres } from "./numbers.js";
-import { grid } from "./scene.js";
 import { state, update, watch } from "./state.js";
 
 // A guide for the eye, not colorimetry: [nm, red, green, blue]. Unseen light is grey.

@@ -1,9 +1,9 @@
 // The spectra of the cursor and the pins, drawn by uPlot.
 import { showBand } from "./bands.js";
+import { allWavelengths, contents, grid, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief, nearestIndex, roundUp } from "./numbers.js";
 import { cursorProbe, pinAt, readingsOf } from "./pins.js";
-import { allWavelengths, grid, scene, tracks } from "./scene.js";
 import { state, watch } from "./state.js";
 import { DASHES, strokeSample } from "./strokes.js";
 
@@ -41,9 +41,9 @@ function chartData() {
   const series = [...state.pins, cursor].flatMap((probe) =>
     readingsOf(probe).flatMap(({ mean, std }, index) => {
       if (probe === cursor && pinAt(cursor.box)) return [0, 1, 2].map(() => aligned([], index));
-      const high = std?.map((value, band) => mean[band] + scene.z90 * value) ?? [];
+      const high = std?.map((value, band) => mean[band] + contents.z90 * value) ?? [];
       const low = std?.map((value, band) => {
-        const bound = mean[band] - scene.z90 * value;
+        const bound = mean[band] - contents.z90 * value;
         return Math.max(bound, mean[band] < -tracks[index].white / 100 ? bound : 0);
       });
       return [mean, high, low ?? []].map((values) => aligned(values, index));

@@ -1,18 +1,19 @@
-// The toolbar, the lamp, and the colour bar of whatever the picture shows.
+// The toolbar, the illuminant, and the colour bar of whatever the picture shows.
+
+import { contents, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief } from "./numbers.js";
 import { mapLimit } from "./paint.js";
-import { scene, tracks } from "./scene.js";
 import { state, update, watch } from "./state.js";
 import { maxZoom, ZOOM_STEP, zoomBy, zoomToFit } from "./view.js";
 
 export function startControls() {
   bindChoices("mode");
   bindChoices("tool");
-  for (const mode of Object.keys(scene.palettes)) {
+  for (const mode of Object.keys(contents.palettes)) {
     const label = document.querySelector(`[value=${mode}]`).parentElement;
-    label.hidden = !scene.frames[0].some((frame) => frame[mode]);
-    if (mode === "error" && !scene.hasTruth) label.lastChild.textContent = "Difference";
+    label.hidden = !contents.frames[0].some((frame) => frame[mode]);
+    if (mode === "error" && !contents.hasTruth) label.lastChild.textContent = "Difference";
   }
   bindZoom();
   bindLamp();
@@ -46,14 +47,17 @@ function bindZoom() {
 }
 
 function bindLamp() {
-  byId("lamp").append(...scene.lamps.map((value) => element("option", { value }, value)));
-  bindField("lamp", "value");
+  byId("illuminant").append(
+    ...contents.illuminants.map((value) => element("option", { value }, value)),
+  );
+  bindField("illuminant", "value");
   bindField("balanced", "checked");
   const labels = [...new Set(tracks.flatMap(({ lighting }) => lighting.label ?? []))];
   byId("fixed-light").append(element("span", {}, "Colour"), element("span", {}, labels.join("; ")));
   watch(["mode"], () => {
     const isColour = state.mode === "colour";
-    byId("lamp-row").hidden = !isColour || !tracks.some(({ lighting }) => lighting.lamps);
+    byId("illuminant-row").hidden =
+      !isColour || !tracks.some(({ lighting }) => lighting.illuminants);
     byId("fixed-light").hidden = !isColour || !labels.length;
   });
 }
@@ -67,7 +71,7 @@ function showScale() {
     const { white } = tracks[0];
     drawScale("Scale", tracks[0].quantity, ["#000", "#fff"], 0.214 * white, white);
   } else if (mode !== "colour") {
-    const colours = scene.palettes[mode].filter((_, n) => n % 15 === 0).map((c) => `rgb(${c})`);
+    const colours = contents.palettes[mode].filter((_, n) => n % 15 === 0).map((c) => `rgb(${c})`);
     const [name, meaning] =
       mode === "error"
         ? ["RMSE", "Root mean square difference over the bands"]

@@ -1,8 +1,9 @@
 // The pins as a table, laid out like that of `bandlift spectrum`: a row for each statistic.
+
+import { allWavelengths, contents, pixelBox, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief } from "./numbers.js";
 import { cursorProbe, readingsOf } from "./pins.js";
-import { allWavelengths, pixelBox, scene, tracks } from "./scene.js";
 import { state } from "./state.js";
 
 export function startDownload() {
@@ -27,7 +28,7 @@ function csvText() {
 
 function csvRows(probe, track, reading) {
   const { x, y, width, height } = pixelBox(probe.box);
-  const place = [track.name, scene.frameNumbers[state.frame], x, y, width, height];
+  const place = [track.name, contents.frameNumbers[state.frame], x, y, width, height];
   return Object.entries(reading)
     .filter(([, values]) => values)
     .map(([statistic, values]) => {

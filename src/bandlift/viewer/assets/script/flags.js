@@ -1,7 +1,8 @@
 // The flags of bandlift.Flag, and their switches, which are also their legend.
+
+import { contents } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { percentage } from "./numbers.js";
-import { scene } from "./scene.js";
 import { state, update, watch } from "./state.js";
 
 export const FLAGS = [
@@ -13,7 +14,7 @@ export const FLAGS = [
 ].map(([bit, name, colour, meaning]) => ({ bit, name, colour, meaning }));
 
 export function startFlags() {
-  const everyFrame = scene.frames.flat();
+  const everyFrame = contents.frames.flat();
   const present = FLAGS.filter(({ bit }) => everyFrame.some((frame) => frame.flagShares[bit]));
   byId("flag-row").hidden = !present.length;
   byId("flags").append(...present.map(flagSwitch));

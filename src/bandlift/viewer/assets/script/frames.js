@@ -1,8 +1,9 @@
 // Only the frame on show is unpacked, so a long video needs no more memory than a short one.
+
+import { contents, isVideo } from "./contents.js";
 import { byId } from "./dom.js";
 import { unpackLayer } from "./layer.js";
 import { clamp } from "./numbers.js";
-import { isVideo, scene } from "./scene.js";
 import { state, update, watch } from "./state.js";
 import { unpack } from "./unpack.js";
 
@@ -13,12 +14,12 @@ let playback = null;
 
 export async function showFrame(frame) {
   wantedFrame = frame;
-  const layers = await Promise.all(scene.frames[frame].map(unpackTrack));
+  const layers = await Promise.all(contents.frames[frame].map(unpackTrack));
   if (frame === wantedFrame) update({ frame, layers });
 }
 
 export function stepFrame(step) {
-  if (isVideo) showFrame(clamp(wantedFrame + step, 0, scene.frames.length - 1));
+  if (isVideo) showFrame(clamp(wantedFrame + step, 0, contents.frames.length - 1));
 }
 
 async function unpackTrack(packed) {
@@ -45,7 +46,7 @@ function setPlaying(isPlaying) {
 async function play(run) {
   while (playback === run) {
     const pause = new Promise((resolve) => setTimeout(resolve, FRAME_MILLISECONDS));
-    await Promise.all([pause, showFrame((wantedFrame + 1) % scene.frames.length)]);
+    await Promise.all([pause, showFrame((wantedFrame + 1) % contents.frames.length)]);
   }
 }
 
@@ -53,7 +54,7 @@ export function startFrames() {
   const slider = byId("frame");
   byId("frame-row").hidden = !isVideo;
   for (const node of document.querySelectorAll(".for-video")) node.hidden = !isVideo;
-  slider.max = scene.frames.length - 1;
+  slider.max = contents.frames.length - 1;
   slider.oninput = () => {
     setPlaying(false);
     showFrame(slider.valueAsNumber);
@@ -61,7 +62,8 @@ export function startFrames() {
   byId("play").onclick = () => setPlaying(!playback);
   watch(["frame"], () => {
     slider.value = state.frame;
-    slider.ariaValueText = `frame ${scene.frameNumbers[state.frame]}`;
-    byId("frame-value").value = `${scene.frameNumbers[state.frame]} / ${scene.frameNumbers.at(-1)}`;
+    slider.ariaValueText = `frame ${contents.frameNumbers[state.frame]}`;
+    byId("frame-value").value =
+      `${contents.frameNumbers[state.frame]} / ${contents.frameNumbers.at(-1)}`;
   });
 }

@@ -1,6 +1,6 @@
 // A spectrum for every cell, as viewer/packing.py stores it: a mean plus weighted components,
 // and corrections to single values, in order of cell. A dead band is NaN unless it is corrected.
-import { binning, cellCount, columns, scene } from "./scene.js";
+import { binning, cellCount, columns, contents } from "./contents.js";
 import { unpack } from "./unpack.js";
 
 const ARRAY_TYPES = {
@@ -111,8 +111,8 @@ function pieces(array, length) {
 
 /** Cells at the right and bottom edges may hold fewer pixels than the rest. */
 function cellArea(x, y) {
-  const width = Math.min(binning, scene.width - x * binning);
-  return width * Math.min(binning, scene.height - y * binning);
+  const width = Math.min(binning, contents.width - x * binning);
+  return width * Math.min(binning, contents.height - y * binning);
 }
 
 function dot(first, second) {

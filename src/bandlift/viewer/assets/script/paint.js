@@ -1,7 +1,8 @@
 // The pixels of one track's picture. Writing to an ImageData clamps, and turns NaN into 0.
+
+import { bandOf, cellCount, columns, contents, rows } from "./contents.js";
 import { FLAGS } from "./flags.js";
 import { roundUp } from "./numbers.js";
-import { bandOf, cellCount, columns, rows, scene } from "./scene.js";
 import { state } from "./state.js";
 
 const LEVELS = 8191;
@@ -15,18 +16,19 @@ const colourCache = new WeakMap();
 
 export function paint(track, layer) {
   const pixels = state.mode === "band" ? bandPixels(track, layer) : colourPixels(track, layer);
-  if (state.mode in scene.palettes && layer[state.mode]) overlayMap(pixels, track, layer);
+  if (state.mode in contents.palettes && layer[state.mode]) overlayMap(pixels, track, layer);
   for (const flag of FLAGS) if (state.flags & flag.bit) overlayFlag(pixels, layer.flags, flag);
   return new ImageData(pixels, columns, rows);
 }
 
 /** Where a map's colour bar ends: one value for all tracks and frames, so that they compare. */
 export function mapLimit(mode) {
-  return roundUp(Math.max(...scene.frames.flat().map((frame) => frame[mode]?.limit ?? 0)));
+  return roundUp(Math.max(...contents.frames.flat().map((frame) => frame[mode]?.limit ?? 0)));
 }
 
 function colourPixels({ lighting, white }, layer) {
-  const matrix = lighting.fixed ?? lighting.lamps[state.lamp][state.balanced ? "balanced" : "cast"];
+  const matrix =
+    lighting.fixed ?? lighting.illuminants[state.illuminant][state.balanced ? "balanced" : "cast"];
   if (colourCache.get(layer)?.matrix !== matrix) {
     const channels = matrix.map((gains) => layer.data.project(gains));
     colourCache.set(layer, { matrix, pixels: encode(channels, white) });
@@ -55,9 +57,9 @@ function encode([red, green, blue], white) {
 }
 
 function overlayMap(pixels, track, layer) {
-  const { perOctave, white, missing } = scene.mapCodes;
+  const { perOctave, white, missing } = contents.mapCodes;
   const [palette, codes, limit] = [
-    scene.palettes[state.mode],
+    contents.palettes[state.mode],
     layer[state.mode],
     mapLimit(state.mode),
   ];

@@ -1,10 +1,11 @@
 // One picture for each track, with markers for the cursor and the pins.
+
+import { columns, isVideo, rows, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { followKeys } from "./keyboard.js";
 import { paint } from "./paint.js";
 import { cursorProbe } from "./pins.js";
 import { followPointer } from "./pointer.js";
-import { columns, isVideo, rows, tracks } from "./scene.js";
 import { state, watch } from "./state.js";
 import { resizePanels, toPanel, viewScale } from "./view.js";
 
@@ -43,7 +44,7 @@ function panel(track, index) {
 
   const repaint = () =>
     canvas.getContext("2d").putImageData(paint(track, state.layers[index]), 0, 0);
-  watch(["layers", "mode", "band", "lamp", "balanced", "opacity", "flags"], repaint);
+  watch(["layers", "mode", "band", "illuminant", "balanced", "opacity", "flags"], repaint);
   watch(["view"], () => {
     const { x, y } = toPanel({ x: 0, y: 0 });
     canvas.style.transform = `translate(${x}px, ${y}px) scale(${viewScale()})`;

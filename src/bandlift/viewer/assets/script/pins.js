@@ -1,7 +1,8 @@
 // The cursor and the pins: boxes of cells, and their spectra.
+
+import { boxBetween, columns, pixelBox } from "./contents.js";
 import { announce } from "./dom.js";
 import { FLAGS } from "./flags.js";
-import { boxBetween, columns, pixelBox } from "./scene.js";
 import { state, update } from "./state.js";
 
 // Told apart with the common kinds of colour blindness, and readable on light and dark.

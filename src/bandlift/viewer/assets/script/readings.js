@@ -1,8 +1,9 @@
 // The list under the chart: the cursor and each pin, with its value in the chosen band.
+
+import { bandOf, contents, grid, tracks } from "./contents.js";
 import { byId, element, iconButton } from "./dom.js";
 import { measurement, nanometres } from "./numbers.js";
 import { cursorProbe, describePlace, pinCursor, readingsOf, removePin } from "./pins.js";
-import { bandOf, grid, scene, tracks } from "./scene.js";
 import { state, watch } from "./state.js";
 import { strokeSample } from "./strokes.js";
 
@@ -75,6 +76,6 @@ function valuesOf(probe) {
     if (!Number.isFinite(mean[band])) return "no data";
     const value = measurement(mean[band], white);
     if (!Number.isFinite(std?.[band])) return value;
-    return `${value} ± ${measurement(scene.z90 * std[band], white)}`;
+    return `${value} ± ${measurement(contents.z90 * std[band], white)}`;
   });
 }

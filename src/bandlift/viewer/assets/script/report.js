@@ -1,16 +1,17 @@
 // The page's words: the summary, the caveat, the scores and the provenance.
+
+import { binning, contents, grid, isVideo, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief, nanometres } from "./numbers.js";
-import { binning, grid, isVideo, scene, tracks } from "./scene.js";
 import { state, watch } from "./state.js";
 
 const ACCURACY = `The page is compressed. No value is off by more than 1% of white, which is ${brief(tracks[0].white)}.`;
 
 export function startReport() {
   showSummary();
-  byId("caveat").textContent = scene.caveat;
+  byId("caveat").textContent = contents.limitation;
   byId("facts").append(...tracks.map(factList));
-  byId("notes").append(...[...scene.notes, ACCURACY].map((note) => element("li", {}, note)));
+  byId("notes").append(...[...contents.notes, ACCURACY].map((note) => element("li", {}, note)));
   byId("scores").hidden = tracks.length === 1;
   if (tracks.length > 1) watch(["layers"], showScores);
 }
@@ -18,13 +19,13 @@ export function startReport() {
 function showSummary() {
   const range = `${Number.parseFloat(nanometres(grid[0]))}–${nanometres(grid.at(-1))}`;
   const bands = grid.length > 1 ? [`${grid.length} bands`, range] : [nanometres(grid[0])];
-  const words = [`${scene.width} × ${scene.height}`, ...bands];
-  if (isVideo) words.push(`${scene.frames.length} frames`);
+  const words = [`${contents.width} × ${contents.height}`, ...bands];
+  if (isVideo) words.push(`${contents.frames.length} frames`);
   const badge = (text, title) => [" ", element("span", { class: "badge", title }, text)];
   const { label } = tracks[0].lighting;
   byId("summary").replaceChildren(
     words.join(" · "),
-    ...(binning > 1 ? badge(`Binned ${binning} × ${binning}`, scene.notes[0]) : []),
+    ...(binning > 1 ? badge(`Binned ${binning} × ${binning}`, contents.notes[0]) : []),
     ...(label?.startsWith("False") ? badge("False colour", label) : []),
   );
 }
@@ -41,10 +42,10 @@ function factList({ name, facts }) {
 
 function showScores() {
   const reference = tracks.find((track) => track.isReference);
-  const subject = scene.hasTruth
+  const subject = contents.hasTruth
     ? "Scores against the truth"
     : `Differences from ${reference.name}`;
-  const frame = isVideo ? `, frame ${scene.frameNumbers[state.frame]}` : "";
+  const frame = isVideo ? `, frame ${contents.frameNumbers[state.frame]}` : "";
   byId("scores-heading").textContent = subject + frame;
   const blocks = state.layers.flatMap(({ scores, scoreNotes }, index) => {
     if (!scores) return [];

@@ -1,13 +1,14 @@
 // The one copy of what the reader has chosen. Each part of the page watches the keys that it shows.
+
+import { columns, contents, grid, rows } from "./contents.js";
 import { nearestIndex } from "./numbers.js";
-import { columns, grid, rows, scene } from "./scene.js";
 
 export const state = {
   frame: 0,
   layers: [], // the unpacked frame of each track
   mode: "colour",
   band: grid[0] < 550 && grid.at(-1) > 550 ? nearestIndex(grid, 550) : grid.length >> 1,
-  lamp: scene.lamps[0],
+  illuminant: contents.illuminants[0],
   balanced: true,
   opacity: 1,
   flags: 0, // the bits that are overlaid

@@ -1,6 +1,7 @@
 // Zoom and pan. Every panel is one size and shares one view. A point is in a panel's CSS pixels.
+
+import { columns, rows } from "./contents.js";
 import { clamp } from "./numbers.js";
-import { columns, rows } from "./scene.js";
 import { state, update } from "./state.js";
 
 export const ZOOM_STEP = 1.6;

@@ -1,11 +1,11 @@
-"""Dark and white frames."""
+"""Correcting a band's image: dark and white frames, and a fixed shift."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._wavelengths import TOLERANCE
 from bandlift.errors import InputError
 from bandlift.formats._pictures import read_counts
@@ -77,3 +77,22 @@ def read_reference(path: Path, order: list[float]) -> Reference:
     if len(planes) > count:
         planes = planes.reshape(-1, count, *planes.shape[1:]).mean(axis=0, dtype=np.float32)
     return Reference(path, planes, wavelengths, full_scale)
+
+
+def unshifted(plane: Floats, shift: tuple[float, float]) -> Floats:
+    """Move an image back by (x, y) pixels, repeating its edge where that leaves a gap."""
+    if not any(shift):
+        return plane
+
+    import cv2
+
+    motion = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], np.float64)
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    moved = cv2.warpAffine(plane, motion, plane.shape[::-1], None, flags, cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32)
+
+
+def uncovered(shape: tuple[int, ...], shift: tuple[float, float]) -> Mask:
+    """Return the pixels that `unshifted` has to fill from the edge."""
+    y, x = np.arange(shape[0]) + shift[1], np.arange(shape[1]) + shift[0]
+    return np.logical_or.outer((y < -0.5) | (y > shape[0] - 0.5), (x < -0.5) | (x > shape[1] - 0.5))

@@ -12,11 +12,11 @@ from bandlift._aliases import Progress, no_progress
 from bandlift.cube import Z_90
 from bandlift.errors import InputError
 from bandlift.formats._figure_style import ERROR_COLOURS, UNCERTAINTY_COLOURS
-from bandlift.viewer._colours import lamp_choices, lighting_matrices
-from bandlift.viewer._frames import describe_map, forecast, pack_frame
+from bandlift.viewer._colours import illuminant_choices, lighting_matrices
+from bandlift.viewer._frames import describe_map, estimate_sizes, pack_frame
 from bandlift.viewer._maps import error_map
 from bandlift.viewer._packing import MAP_CODES, PRECISIONS
-from bandlift.viewer._provenance import caveat, facts, score_cells
+from bandlift.viewer._provenance import facts, limitation, score_cells
 from bandlift.viewer._sources import binning_for, quantity_name
 from bandlift.viewer._tracks import Track
 
@@ -27,8 +27,8 @@ MAX_CANVAS_SIDE = 16_384
 
 
 @dataclass(frozen=True)
-class Scene:
-    """A page's contents.
+class Contents:
+    """The data of a page, which assets/script/contents.js reads.
 
     Attributes:
         text: JSON in which every ``<`` is escaped, so that it can stand inside a script element.
@@ -39,14 +39,14 @@ class Scene:
     notes: list[str]
 
 
-def build_scene(
+def pack_contents(
     tracks: Sequence[Track],
     frames: range,
     *,
     has_truth: bool,
     size_limit: int,
     progress: Progress = no_progress,
-) -> Scene:
+) -> Contents:
     """Pack these frames of the tracks with the least binning that fits in so many bytes."""
     reference = None if len(tracks) == 1 else tracks[-1 if has_truth else 0]
     overview = _overview(tracks, frames, reference) | {"hasTruth": has_truth}
@@ -60,8 +60,8 @@ def build_scene(
                 with track.open(index) as frame:
                     layers = pack_frame(frame, track.white, binning, precision)
                     if reference is not None and track is not reference:
-                        with reference.open(index) as truth:
-                            errors = error_map(frame, truth, binning)
+                        with reference.open(index) as other:
+                            errors = error_map(frame, other, binning)
                         if (index, number) not in scores:
                             has_values = bool(np.isfinite(errors).any())
                             scores[index, number] = _scores(track, reference, index, has_values)
@@ -72,7 +72,7 @@ def build_scene(
         notes = _notes(tracks[0], frames, binning)
         text = _as_json(overview | {"binning": binning, "notes": notes, "frames": packed})
         if len(text) <= size_limit:
-            return Scene(text, notes)
+            return Contents(text, notes)
     raise InputError(
         f"{tracks[0].name} does not fit in a page of that size, however it is binned. "
         "Allow more megabytes, or choose fewer frames."
@@ -89,7 +89,7 @@ def _likely_fits(tracks: Sequence[Track], frames: range, room: int) -> Iterator[
         for track in tracks:
             for index in samples:
                 with track.open(index) as frame:
-                    sizes += forecast(frame, track.white, binning) / len(samples)
+                    sizes += estimate_sizes(frame, track.white, binning) / len(samples)
         for precision, (size, unpacked) in zip(PRECISIONS, sizes, strict=True):
             if size * len(frames) <= room and unpacked <= MAX_UNPACKED_BYTES:
                 yield binning, precision
@@ -100,13 +100,13 @@ def _likely_fits(tracks: Sequence[Track], frames: range, room: int) -> Iterator[
 
 def _overview(tracks: Sequence[Track], frames: range, reference: Track | None) -> dict[str, Any]:
     first = tracks[0].first
-    lamps = lamp_choices(first)
+    illuminants = illuminant_choices(first)
     return {
         "height": first.shape[0],
         "width": first.shape[1],
         "frameNumbers": list(frames),
-        "lamps": list(lamps),
-        "caveat": caveat(first),
+        "illuminants": list(illuminants),
+        "limitation": limitation(first),
         "z90": Z_90,
         "mapCodes": MAP_CODES,
         "palettes": {
@@ -120,7 +120,7 @@ def _overview(tracks: Sequence[Track], frames: range, reference: Track | None) -
                 "wavelengths": track.first.wavelengths.tolist(),
                 "white": track.white,
                 "quantity": quantity_name(track.first),
-                "lighting": lighting_matrices(track.first, lamps),
+                "lighting": lighting_matrices(track.first, illuminants),
                 "facts": facts(track.first),
             }
             for track in tracks

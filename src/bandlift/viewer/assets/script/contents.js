@@ -1,13 +1,13 @@
-// What viewer/scene.py put in the page. A cell is one stored spectrum: a pixel, or a bin of them.
+// What viewer/_contents.py put in the page. A cell is one stored spectrum: a pixel, or a bin of them.
 import { byId } from "./dom.js";
 import { nearestIndex } from "./numbers.js";
 
-export const scene = JSON.parse(byId("scene").textContent);
-export const { tracks, binning } = scene;
-export const columns = Math.ceil(scene.width / binning);
-export const rows = Math.ceil(scene.height / binning);
+export const contents = JSON.parse(byId("contents").textContent);
+export const { tracks, binning } = contents;
+export const columns = Math.ceil(contents.width / binning);
+export const rows = Math.ceil(contents.height / binning);
 export const cellCount = columns * rows;
-export const isVideo = scene.frames.length > 1;
+export const isVideo = contents.frames.length > 1;
 
 /** The bands of the slider. */
 export const grid = tracks[0].wavelengths;
@@ -25,8 +25,8 @@ export function bandOf(track, band) {
 /** The cube's own pixels under a box of cells. */
 export function pixelBox(box) {
   const [x, y] = [box.x * binning, box.y * binning];
-  const width = Math.min(box.width * binning, scene.width - x);
-  return { x, y, width, height: Math.min(box.height * binning, scene.height - y) };
+  const width = Math.min(box.width * binning, contents.width - x);
+  return { x, y, width, height: Math.min(box.height * binning, contents.height - y) };
 }
 
 /** The box of cells that has these two at its corners. */
