@@ -48,7 +48,7 @@ class Wavelengths(click.ParamType[list[float]]):
         if isinstance(value, list):
             return value
         if os.path.isfile(value):  # noqa: PTH113 (a long list is too long for Path.is_file)
-            from bandlift.formats._tables.grids import read_wavelengths
+            from bandlift.formats._tables import read_wavelengths
 
             return read_wavelengths(value)
         try:
