@@ -33,17 +33,17 @@ def content_of(path: str, known: Mapping[str, Content] | None = None) -> Content
             return Content(hashlib.file_digest(file, "sha256").hexdigest(), *marks)
 
 
-def stamps(outputs: Iterable[Path]) -> dict[str, list[Any]]:
+def sizes_and_times(outputs: Iterable[Path]) -> dict[str, list[Any]]:
     """Return the size and time of each output that exists, by name. A rename keeps both.
 
     Outputs are not hashed, because that would take longer than making them again.
     """
-    return {path.name: _stamp(path) for path in outputs if os.path.lexists(path)}
+    return {path.name: _size_and_time(path) for path in outputs if os.path.lexists(path)}
 
 
-def _stamp(path: Path) -> list[Any]:
+def _size_and_time(path: Path) -> list[Any]:
     status = path.lstat()
     if path.is_symlink() or not path.is_dir():
         return [status.st_size, status.st_mtime_ns]
-    members = stamps(item for item in path.iterdir() if item.name != ".DS_Store")
-    return [sum(stamp[0] for stamp in members.values()), digest(members)]
+    members = sizes_and_times(item for item in path.iterdir() if item.name != ".DS_Store")
+    return [sum(size for size, _ in members.values()), digest(members)]

@@ -31,8 +31,8 @@ class Entry:
         settings: What it is made with.
         inputs: Each file that is its own input.
         fingerprint: A digest of everything that it depends on.
-        files: The stamp of each of its files.
-        replaces: While publishing, the stamps of the files that are giving way.
+        files: The size and time of each of its files.
+        replaces: While publishing, the sizes and times of the files that are giving way.
     """
 
     output: str

@@ -195,7 +195,7 @@ class _Run:
 
     def _look_ahead(self, entry: Entry, remaining: int) -> None:
         """Warn while the user is still watching, if the disk is likely to fill."""
-        self._bytes_written += sum(stamp[0] for stamp in entry.files.values())
+        self._bytes_written += sum(size for size, _ in entry.files.values())
         if self._has_warned or self.summary.written.bit_count() > 1:
             return
         needed = self._bytes_written / self.summary.written * remaining

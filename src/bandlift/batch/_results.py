@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bandlift._aliases import PathLike
-from bandlift.batch._fingerprints import stamps
+from bandlift.batch._fingerprints import sizes_and_times
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest
 from bandlift.errors import InputError
 from bandlift.formats._output import NoFreeSpace, check_vacant
@@ -84,7 +84,7 @@ class Results:
         known = self.manifest.get(wanted.output)
         if known is None or known.fingerprint != wanted.fingerprint:
             return False
-        if not known.files or stamps(self._settled_files(wanted.output)) != known.files:
+        if not known.files or sizes_and_times(self._settled_files(wanted.output)) != known.files:
             return False
         kept = replace(wanted, message=known.message, files=known.files)
         if kept != known:
@@ -99,7 +99,7 @@ class Results:
         self._check(output, self._settled_files(output), is_stranger)
 
     def publish(self, entry: Entry, draft: Path) -> Entry:
-        """Move a finished draft into place, and return its entry with the files' stamps."""
+        """Move a finished draft into place, and return its entry with each file's size and time."""
         target = self.folder / entry.output
         try:
             with writing(target), claimed_staging(target) as scratch:
@@ -107,8 +107,8 @@ class Results:
                 self._check(entry.output, files)
                 # A move, in case a subfolder is on another disk.
                 built = [Path(shutil.move(path, scratch)) for path in list(draft.parent.iterdir())]
-                entry = replace(entry, files=stamps(built))
-                self._record(replace(entry, status="publishing", replaces=stamps(files)))
+                entry = replace(entry, files=sizes_and_times(built))
+                self._record(replace(entry, status="publishing", replaces=sizes_and_times(files)))
                 publish(scratch, files)
         finally:
             self.discard(draft)
@@ -158,7 +158,7 @@ class Results:
             return self._files(output)
 
     def _foreign(self, output: str, files: Sequence[Path], is_stranger: bool = False) -> list[Path]:
-        if not (present := stamps(files)):
+        if not (present := sizes_and_times(files)):
             return []
         known = None if is_stranger else self.manifest.get(output)
         ours = [] if known is None else [known.files, known.replaces]

@@ -1,4 +1,4 @@
-"""What a photo of a colour chart says of one camera under one lamp."""
+"""What a photo of a colour chart says of one camera under one illuminant."""
 
 import json
 from dataclasses import asdict, dataclass, replace
@@ -58,7 +58,7 @@ class PatchError:
         patch: Its name.
         sam: The spectral angle, in degrees.
         rmse: In reflectance.
-        ciede2000: The colour difference under the lamp.
+        ciede2000: The colour difference under the illuminant.
     """
 
     patch: str
@@ -69,14 +69,14 @@ class PatchError:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Profile:
-    """One camera under one lamp, as `calibrate` measured it.
+    """One camera under one illuminant, as `calibrate` measured it.
 
     Attributes:
         source: The name of the chart's photo.
         space: That photo's kind: ``"raw"``, ``"linear"`` or ``"srgb"`` (developed).
         body: The make and model in a raw file's EXIF.
-        camera: The given or estimated curves, or None for sRGB.
-        illuminant: The given lamp, or the one that fitted best.
+        camera: The given or estimated sensitivities, or None for sRGB.
+        illuminant: The given illuminant, or the one that fitted best.
         response: From the photo's values to the camera's.
         brightness: The mean value of the chart's photo.
         camera_error: What the calibration's own error adds to `std`, as a share of the spectrum.

@@ -42,7 +42,7 @@ def load_profile(source: PathLike | Profile) -> Profile:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(
             f"{path} is not a bandlift profile. Make one from a photo of a chart with bandlift "
-            "calibrate. ICC and DCP profiles hold no spectral curves."
+            "calibrate. ICC and DCP profiles hold no spectral sensitivities."
         )
     with decoding(path, "a bandlift profile"):
         if document["format_version"] > FORMAT_VERSION:
@@ -51,7 +51,7 @@ def load_profile(source: PathLike | Profile) -> Profile:
             )
         try:
             return _unpack(document)
-        except InputError as error:  # about a camera or a lamp that the user never gave
+        except InputError as error:  # about a camera or an illuminant that the user never gave
             raise ValueError(error) from error
 
 

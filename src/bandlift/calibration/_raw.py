@@ -1,4 +1,4 @@
-"""A raw file with no chart: its camera's curves, its lamp and its white."""
+"""A raw file with no chart: its camera's sensitivities, its illuminant and its white."""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import band_responses, illuminant_in_bands
 
 MATRIX_ERROR = 0.04
-"""The error that a colour matrix adds in place of measured curves, as a share of the spectrum.
+"""The error that comes of using a colour matrix, as a share of the spectrum.
 
 `benchmarks/calibration.py` measures 0.035 over 52 cameras, with ideally fitted matrices.
 """
@@ -40,44 +40,51 @@ class RawSensor(NamedTuple):
 def raw_sensor(
     photo: Photo,
     camera: Camera | None,
-    lamp: Illuminant | None,
+    illuminant: Illuminant | None,
     reference: Floats | None,
     ir_cut: float | None,
 ) -> RawSensor:
-    """Fill in what is not given. A reference outranks a named lamp, and that the as-shot white."""
+    """Fill in what is not given.
+
+    The white comes from a reference if there is one, then from a named illuminant, and last from
+    the camera's own setting.
+    """
     notes: dict[str, Any] = {}
-    camera_error, remarks, lamp_was_guessed = 0.0, [], lamp is None
+    camera_error, remarks, was_guessed = 0.0, [], illuminant is None
     if camera is None:
         camera, camera_error = _matrix_camera_of(photo), MATRIX_ERROR
         notes["camera_from"] = "the file's colour matrix, so the error bars are wider"
         remarks.append(
-            "There are no measured curves for this camera, so they are estimated from its colour "
-            "matrix and the error bars are wider. A chart (--chart) does better."
+            "There are no measured sensitivities for this camera, so they are estimated from "
+            "its colour matrix and the error bars are wider. A chart (--chart) does better."
         )
-    # Curves that are each scaled alone cannot predict a white, but the file's matrix can.
+    # Sensitivities that are each scaled alone cannot predict a white, but the file's matrix can.
     balancer: Camera | None = camera
     if not keeps_channel_gains(camera):
         balancer = None if photo.xyz_to_camera is None else _matrix_camera_of(photo)
 
     white, as_shot = reference, _as_shot_white(photo, balancer, ir_cut)
-    if white is None and as_shot is not None and (lamp is None or balancer is None):
+    if white is None and as_shot is not None and (illuminant is None or balancer is None):
         white, notes["balance_from"] = as_shot, "as-shot white"
-    if lamp is None and white is not None and balancer is not None and len(white) > 1:
-        lamp, _ = illuminant_for_white(balancer, white, ir_cut)
+    if illuminant is None and white is not None and balancer is not None and len(white) > 1:
+        illuminant, _ = illuminant_for_white(balancer, white, ir_cut)
         notes["illuminant_from"] = "as-shot white" if reference is None else "white reference"
-    lamp = lamp or standard_illuminant("D65")
+    illuminant = illuminant or standard_illuminant("D65")
     if white is None:
         if balancer is None:
             raise InputError(
-                f"{photo.name} records no white balance, and the curves of {camera.name} are each "
-                "scaled alone. Give a white reference (--white) or a chart (--chart)."
+                f"{photo.name} records no white balance, and the sensitivities of {camera.name} "
+                "are each scaled alone. Give a white reference (--white) or a chart (--chart)."
             )
-        white, notes["balance_from"] = predicted_white(balancer, lamp, ir_cut), "camera and lamp"
-    if reference is None and (lamp_was_guessed or white is as_shot):
+        white, notes["balance_from"] = (
+            predicted_white(balancer, illuminant, ir_cut),
+            "camera and lamp",
+        )
+    if reference is None and (was_guessed or white is as_shot):
         remarks.append(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
-    elif reference is not None and balancer is not None and not lamp_was_guessed:
-        remarks += _unlike_lamp(balancer, lamp, reference, ir_cut)
-    return RawSensor(camera, lamp, white, camera_error, notes, tuple(remarks))
+    elif reference is not None and balancer is not None and not was_guessed:
+        remarks += _contradiction(balancer, illuminant, reference, ir_cut)
+    return RawSensor(camera, illuminant, white, camera_error, notes, tuple(remarks))
 
 
 def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
@@ -87,32 +94,32 @@ def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: floa
         basis = "The white balance is the camera's own setting"
         if camera is not None and illuminant_for_white(camera, as_shot, ir_cut)[1] > _UNLIKE_A_LAMP:
             basis += ", which no ordinary lamp would give"
-    lamp = "" if camera is None else "the lamp (--illuminant), "
+    either = "" if camera is None else "the illuminant (--illuminant), "
     return (
         f"{basis}. If the subject's light differed, every spectrum is tilted beyond its error bar: "
-        f"give {lamp}a neutral patch (--white) or a chart (--chart)."
+        f"give {either}a neutral patch (--white) or a chart (--chart)."
     )
 
 
-def _unlike_lamp(
-    camera: Camera, lamp: Illuminant, white: Floats, ir_cut: float | None
+def _contradiction(
+    camera: Camera, illuminant: Illuminant, white: Floats, ir_cut: float | None
 ) -> list[str]:
-    """Say if a white reference contradicts the named lamp. E is named to leave the lamp out."""
-    misfit = np.log(predicted_white(camera, lamp, ir_cut).clip(1e-6) / white).std()
-    if misfit <= _UNLIKE_A_LAMP or lamp.name == "E":
+    """Say if a white reference contradicts the named illuminant, unless that is the flat E."""
+    misfit = np.log(predicted_white(camera, illuminant, ir_cut).clip(1e-6) / white).std()
+    if misfit <= _UNLIKE_A_LAMP or illuminant.name == "E":
         return []
     nearest, _ = illuminant_for_white(camera, white, ir_cut)
     return [
-        f"The white reference does not look lit by {lamp.name}: the nearest temperature is "
+        f"The white reference does not look lit by {illuminant.name}: the nearest temperature is "
         f"{nearest.name}. Check the illuminant, and that the reference is neutral."
     ]
 
 
 def matrix_camera(xyz_to_camera: Floats, name: str, prior: CameraPrior | None = None) -> Camera:
-    """Return the likeliest curves that read everyday colours in daylight as a colour matrix says.
+    """Return the likeliest camera that agrees with a colour matrix on everyday colours.
 
-    The matrix times the observer's curves would do that too, but no real camera has such curves,
-    and they go further wrong.
+    The matrix times the observer's sensitivities would do that too, but no real camera is like the
+    eye, and the spectra would be further off.
     """
     prior, daylight = prior or bundled_camera_prior(), standard_illuminant("D65")
     surfaces = np.vstack([chart_spectra(GRID), np.ones(len(GRID))])
@@ -138,10 +145,10 @@ def illuminant_for_white(
     camera: Camera, white: Floats, ir_cut: float | None = None
 ) -> tuple[Illuminant, float]:
     """Return the temperature under which the camera reads nearest this white, and the misfit."""
-    lamps = [standard_illuminant(f"{kelvin:g}K") for kelvin in _TEMPERATURES]
-    whites = np.array([predicted_white(camera, lamp, ir_cut) for lamp in lamps])
+    candidates = [standard_illuminant(f"{kelvin:g}K") for kelvin in _TEMPERATURES]
+    whites = np.array([predicted_white(camera, each, ir_cut) for each in candidates])
     misfits = np.log(whites.clip(1e-6) / white).std(axis=1)
-    return lamps[misfits.argmin()], float(misfits.min())
+    return candidates[misfits.argmin()], float(misfits.min())
 
 
 def _matrix_camera_of(photo: Photo) -> Camera:
@@ -149,7 +156,7 @@ def _matrix_camera_of(photo: Photo) -> Camera:
     if matrix is None or not np.all(matrix @ (0.95, 1, 1.09) > 0):
         raise InputError(
             f"{photo.name} comes from an unlisted camera and holds no usable colour matrix. "
-            "Give its curves as camera (--camera), or photograph a chart (--chart)."
+            "Give its sensitivities as camera (--camera), or photograph a chart (--chart)."
         )
     return matrix_camera(matrix, f"{photo.camera_name or 'unknown camera'} (colour matrix)")
 

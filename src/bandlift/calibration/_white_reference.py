@@ -53,6 +53,6 @@ def reference_reading(photo: Photo, rectangle: Rectangle) -> Floats:
 
 
 def keeps_channel_gains(camera: Camera) -> bool:
-    """Whether the curves share one scale. Many tables scale each to its own peak or area."""
+    """Whether the sensitivities share one scale. Many tables scale each to its own peak or area."""
     sizes = camera.curves.max(axis=1), camera.curves.sum(axis=1)
     return len(camera.curves) == 1 or all(np.ptp(size) > 0.02 * size.max() for size in sizes)

@@ -16,7 +16,7 @@ camera_option = click.option(
 )
 illuminant_option = click.option(
     "--illuminant",
-    metavar="LAMP",
+    metavar="NAME|FILE",
     help="A CIE name (D65, A, FL11, LED-B3), a temperature (2900K) or a table of its spectrum.",
 )
 ir_cut_option = click.option(
@@ -76,14 +76,16 @@ def photo_options(command: Command) -> Command:
             callback=_keep_corners,
             help="Calibrate from the chart inside these four corners.",
         ),
-        click.option("--profile", type=PATH, help="From `calibrate`, for this camera and lamp."),
+        click.option(
+            "--profile", type=PATH, help="From `calibrate`, for this camera and illuminant."
+        ),
         white_card_option,
         click.option("--model", type=PATH, help="A model from `train`, in place of the bundled."),
         click.option("--std/--no-std", default=True, help="Write error bars beside the cube."),
         click.option(
             "--quantity",
             type=click.Choice(["reflectance", "radiance"]),
-            help="Radiance is the reflectance times the lamp.",
+            help="Radiance is the reflectance times the illuminant.",
         ),
         click.option(
             "--noise",

@@ -45,7 +45,7 @@ def command(
     """Take a photo of a cube.
 
     Without --camera it is sRGB. With one it is that camera's own linear, white-balanced channels.
-    `recover` reads either, given the same camera and lamp.
+    `recover` reads either, given the same camera and illuminant.
 
     \b
     Examples:

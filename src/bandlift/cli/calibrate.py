@@ -35,10 +35,10 @@ from bandlift.cli._terminal import print_json, print_table, say
 def command(
     photo: Path, output: Path | None, as_json: bool, overwrite: bool, **options: Any
 ) -> None:
-    """Profile a camera and lamp from a photo of a ColorChecker.
+    """Profile a camera and illuminant from a photo of a ColorChecker.
 
-    It fits the white, a JPEG's tone curve, the lamp and an unknown camera's curves. It prints the
-    error on each patch, from a fit that left that patch out.
+    It fits the white, a JPEG's tone curve, the illuminant and an unknown camera's sensitivities.
+    It prints the error on each patch, from a fit that left that patch out.
 
     \b
     Example:

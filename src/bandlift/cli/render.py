@@ -15,7 +15,7 @@ _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 @options.output_option("A .png, .jpg, .tif, .svg or .pdf file.")
 @click.option(
     "--illuminant",
-    metavar="LAMP",
+    metavar="NAME|FILE",
     help="A name such as A, FL11 or LED-B3, a temperature such as 2900K, or a table.",
     show_default="the cube's own",
 )
@@ -71,8 +71,8 @@ def command(
     kinds = [bool(bands or sheet), uncertainty, truth is not None]
     if sum(kinds) + wants_colour > 1:
         raise click.UsageError(
-            "One file holds one kind of picture. Choose a lamp and camera, or --band or --sheet, "
-            "or --uncertainty, or --truth."
+            "One file holds one kind of picture. Choose an illuminant and camera, or --band or "
+            "--sheet, or --uncertainty, or --truth."
         )
     if limit is not None and not any(kinds):
         raise click.UsageError("--limit is for bands and maps, which have a colour bar.")

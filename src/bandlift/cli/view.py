@@ -31,8 +31,8 @@ def command(
 ) -> None:
     """Explore cubes in a web page that works offline.
 
-    Hover for a pixel's spectrum, pin regions, slide through the bands and change the lamp. Several
-    cubes are shown side by side. For a video, give the folder that restore wrote.
+    Hover for a pixel's spectrum, pin regions, slide through the bands and change the illuminant.
+    Several cubes are shown side by side. For a video, give the folder that restore wrote.
 
     \b
     Examples:

@@ -35,27 +35,27 @@ def cube_matrix(
 
     A picture has three channels, and may guess at the ends of the visible range.
     """
-    curves = None if camera is None else load_camera(camera)
-    if is_picture and curves is not None and len(curves.curves) != 3:
+    named = None if camera is None else load_camera(camera)
+    if is_picture and named is not None and len(named.curves) != 3:
         raise InputError(
-            f"{curves.name} has {len(curves.curves)} channels, and a picture has three. "
+            f"{named.name} has {len(named.curves)} channels, and a picture has three. "
             "Use simulate to get them all."
         )
     own, grid = own_illuminant(cube.metadata), cube.wavelengths
-    lamp = own if illuminant is None else load_illuminant(illuminant)
+    lighting = own if illuminant is None else load_illuminant(illuminant)
     is_radiance = cube.metadata.get("quantity") == "radiance"
-    if is_radiance and lamp.name not in ("E", own.name):
+    if is_radiance and lighting.name not in ("E", own.name):
         raise InputError(
-            "This cube is radiance, which already holds its lamp. "
+            "This cube is radiance, which already holds its illuminant. "
             "Leave out the illuminant, or use a cube of reflectance."
         )
-    if is_picture and curves is None and visible_share(grid) > _LEAST_VISIBLE_SHARE:
+    if is_picture and named is None and visible_share(grid) > _LEAST_VISIBLE_SHARE:
         refuse_filter_on_srgb(ir_cut)
-        matrix = srgb_matrix(lamp, grid)
+        matrix = srgb_matrix(lighting, grid)
     else:
-        matrix = Sensor.of(curves, lamp, grid, ir_cut=ir_cut).matrix
-    if is_radiance:  # the lamp is in the values, so it must not count twice
-        light = illuminant_in_bands(lamp, grid)
+        matrix = Sensor.of(named, lighting, grid, ir_cut=ir_cut).matrix
+    if is_radiance:  # the illuminant is in the values, so it must not count twice
+        light = illuminant_in_bands(lighting, grid)
         matrix = np.divide(matrix, light, out=np.zeros_like(matrix), where=light > 1e-6)
     return matrix.astype(np.float32)
 
@@ -74,7 +74,7 @@ def simulate(
     Args:
         cube: A cube, or its file, which may be larger than memory.
         camera: As for `recover`, so also a `Sensor`. By default unclipped linear sRGB.
-        illuminant: As for `recover`. By default the cube's own lamp, or else D65.
+        illuminant: As for `recover`. By default the cube's own illuminant, or else D65.
         noise: The standard deviation of Gaussian noise to add, where white is 1. By default
             none, or a `Sensor`'s own.
         ir_cut: The cut-off of an infrared filter, in nm.
@@ -112,12 +112,12 @@ def render(
 ) -> Floats:
     """Return an sRGB picture of a cube.
 
-    The eye is taken to have adapted to the lamp, so white stays white. Counts and per cent are
-    scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
+    The eye is taken to have adapted to the illuminant, so white stays white. Counts and per cent
+    are scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
 
     Args:
         cube: A cube, or its file.
-        illuminant: The lamp. By default the cube's own, or else D65.
+        illuminant: The illuminant. By default the cube's own, or else D65.
         camera: Show this three-channel camera's own R, G and B, with no colour correction.
         ir_cut: The cut-off of that camera's infrared filter, in nm.
 

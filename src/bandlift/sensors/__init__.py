@@ -1,1 +1,1 @@
-"""Cameras, lamps and the matrix T that reduces a spectrum to a few numbers."""
+"""Cameras, illuminants and the matrix T that reduces a spectrum to a few numbers."""

@@ -13,7 +13,7 @@ from bandlift.errors import InputError
 
 @dataclass(frozen=True, init=False, eq=False)
 class Camera:
-    """Sensitivity curves, in the order of the photo's channels. Their scale does not matter.
+    """Spectral sensitivities, in the order of the photo's channels. Their scale does not matter.
 
     Attributes:
         wavelengths: Ascending, in nm.

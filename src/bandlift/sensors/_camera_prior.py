@@ -1,4 +1,4 @@
-"""Which curves a colour camera is likely to have, before any of it is measured."""
+"""Which sensitivities a colour camera is likely to have, before any of it is measured."""
 
 import json
 from collections.abc import Sequence
@@ -15,13 +15,15 @@ GRID = np.arange(380.0, 731.0, 5.0)
 """The wavelengths over which both cameras and the chart are known, in nm."""
 
 _COMPONENTS = 12
+# Smooth bumps let a sensitivity leave the span of the measured cameras. Their sizes were set by
+# hand, and `benchmarks/calibration.py` scores the result on cameras left out.
 _BUMP_CENTRES, _BUMP_WIDTH = np.arange(410.0, 691.0, 40.0), 25.0
 _BUMP_SHARE, _BUMP_FLOOR = 0.15, 0.015
 
 
 @dataclass(frozen=True, eq=False)
 class CameraPrior:
-    """Gaussian R, G and B curves on `GRID`, on one scale where green's peak is 1.
+    """Gaussian R, G and B sensitivities on `GRID`, on one scale where green's peak is 1.
 
     Attributes:
         mean: (3, bands).
@@ -45,7 +47,7 @@ class CameraPrior:
 
 
 def fit_camera_prior(cameras: Sequence[Camera]) -> CameraPrior:
-    """Return the statistics of those measured cameras whose curves share one scale."""
+    """Return the statistics of those measured cameras whose sensitivities share one scale."""
     curves = np.array(
         [
             [np.interp(GRID, camera.wavelengths, curve) for curve in camera.curves]

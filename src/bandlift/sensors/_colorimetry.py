@@ -48,7 +48,7 @@ def adaptation(source_white: Floats, target_white: Floats = D65_WHITE) -> Floats
 
 
 def srgb_matrix(illuminant: Illuminant, wavelengths: Floats) -> Floats:
-    """Return the T of a developed photo: reflectance to linear sRGB, adapted to the lamp."""
+    """Return the T of a developed photo: reflectance to linear sRGB, adapted to the illuminant."""
     to_xyz = xyz_matrix(illuminant, wavelengths)
     return np.asarray(XYZ_TO_SRGB @ adaptation(to_xyz.sum(axis=1)) @ to_xyz)
 
@@ -74,7 +74,7 @@ def xyz_to_lab(xyz: Floats, white: Floats = D65_WHITE) -> Floats:
 
 
 def spectra_to_lab(spectra: Floats, wavelengths: Floats, illuminant: Illuminant) -> Floats:
-    """Return the CIELAB of reflectances (..., bands) under a lamp, relative to a perfect white."""
+    """Return the CIELAB of reflectances (..., bands) under an illuminant, relative to its white."""
     to_xyz = xyz_matrix(illuminant, wavelengths)
     return xyz_to_lab(spectra @ to_xyz.T, to_xyz.sum(axis=1))
 

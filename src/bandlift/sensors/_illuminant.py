@@ -1,4 +1,4 @@
-"""Lamps: a measured spectrum, a CIE name or a colour temperature."""
+"""Illuminants: a measured spectrum, a CIE name or a colour temperature."""
 
 import re
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ _EVERYDAY_NAMES = {"DAYLIGHT": "D65", "TUNGSTEN": "A", "FLUORESCENT": "FL11", "L
 
 @dataclass(frozen=True, init=False, eq=False)
 class Illuminant:
-    """A lamp's relative spectral power. Its scale does not matter.
+    """An illuminant's relative spectral power. Its scale does not matter.
 
     Attributes:
         wavelengths: Ascending, in nm.
         power: The power at each wavelength.
-        name: What messages and metadata call the lamp.
+        name: What messages and metadata call the illuminant.
     """
 
     wavelengths: Floats
@@ -50,7 +50,7 @@ def is_standard_name(text: str) -> bool:
 
 
 def standard_illuminant(name: str) -> Illuminant:
-    """Return a CIE lamp such as ``D65``, ``A``, ``FL11`` or ``LED-B3``, or one such as ``2900K``.
+    """Return a CIE illuminant such as ``D65`` or ``LED-B3``, or a temperature such as ``2900K``.
 
     As the CIE advises, a temperature means a black body below 5000 K and daylight from there up.
     """
@@ -59,8 +59,9 @@ def standard_illuminant(name: str) -> Illuminant:
     official = _official_name(name)
     if official is None:
         raise InputError(
-            f"There is no lamp or file called {name!r}. Give a CIE name (A, E, D50, D65, FL1 to "
-            "FL12, LED-B1 to LED-B5...), a temperature such as 2900K, or a table of its spectrum."
+            f"There is no illuminant or file called {name!r}. Give a CIE name (A, E, D50, D65, "
+            "FL1 to FL12, LED-B1 to LED-B5...), a temperature such as 2900K, or a table of its "
+            "spectrum."
         )
     if official == "E":
         return Illuminant(_FORMULA_GRID[[0, -1]] * (1e-2, 1e2), [1, 1], "E")

@@ -1,4 +1,4 @@
-"""The lamp in a cube's metadata, kept so that it holds on any bands."""
+"""The illuminant in a cube's metadata, kept so that it holds on any bands."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,23 +12,23 @@ from bandlift.sensors._matrix import illuminant_in_bands
 _MOST_SAMPLES = 1000
 
 
-def illuminant_record(lamp: Illuminant) -> dict[str, Any]:
-    """Return a lamp's name and, unless that is enough to rebuild it, its own table."""
-    if _is_standard(lamp):
-        return {"illuminant": lamp.name}
-    grid, power = lamp.wavelengths, lamp.power
+def illuminant_record(illuminant: Illuminant) -> dict[str, Any]:
+    """Return an illuminant's name and, unless that is enough to rebuild it, its own table."""
+    if _is_standard(illuminant):
+        return {"illuminant": illuminant.name}
+    grid, power = illuminant.wavelengths, illuminant.power
     if len(grid) > _MOST_SAMPLES:
         grid = grid[np.linspace(0, len(grid) - 1, _MOST_SAMPLES).astype(int)]
-        power = illuminant_in_bands(lamp, grid)
+        power = illuminant_in_bands(illuminant, grid)
     return {
-        "illuminant": lamp.name,
+        "illuminant": illuminant.name,
         "illuminant_wavelengths": grid.round(4).tolist(),
         "illuminant_power": [float(f"{value:.6g}") for value in power],
     }
 
 
 def recorded_illuminant(metadata: Mapping[str, Any]) -> Illuminant | None:
-    """Return the lamp that a cube was recovered under, if it says."""
+    """Return the illuminant that a cube was recovered under, if it says."""
     name = str(metadata.get("illuminant"))
     if "illuminant_wavelengths" in metadata and "illuminant_power" in metadata:
         return Illuminant(metadata["illuminant_wavelengths"], metadata["illuminant_power"], name)
@@ -36,14 +36,14 @@ def recorded_illuminant(metadata: Mapping[str, Any]) -> Illuminant | None:
 
 
 def own_illuminant(metadata: Mapping[str, Any]) -> Illuminant:
-    """Return the recorded lamp, or else D65. Radiance of unknown light takes the flat lamp E."""
+    """Return the recorded illuminant, or else D65. Radiance with no record takes the flat E."""
     is_radiance = metadata.get("quantity") == "radiance"
     return recorded_illuminant(metadata) or standard_illuminant("E" if is_radiance else "D65")
 
 
-def _is_standard(lamp: Illuminant) -> bool:
-    """A user's own lamp may be called "LED", or "3"."""
+def _is_standard(illuminant: Illuminant) -> bool:
+    """A user's own illuminant may be called "LED", or "3"."""
     try:
-        return np.array_equal(standard_illuminant(lamp.name).power, lamp.power)
+        return np.array_equal(standard_illuminant(illuminant.name).power, illuminant.power)
     except InputError:
         return False

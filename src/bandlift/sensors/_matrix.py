@@ -19,8 +19,8 @@ def camera_matrix(
     """Return T, (channels, bands), scaled so that a perfect white reads 1 in each channel.
 
     Args:
-        camera: The sensitivity curves.
-        illuminant: The lamp.
+        camera: Its spectral sensitivities.
+        illuminant: The illuminant.
         wavelengths: The spectrum's bands, in nm.
         ir_cut: Where a filter in front of the sensor cuts off infrared, in nm.
 
@@ -35,10 +35,11 @@ def camera_matrix(
 def band_responses(
     camera: Camera, illuminant: Illuminant, wavelengths: Floats, ir_cut: float | None = None
 ) -> Floats:
-    """Return each channel's response to each band under the lamp, before white balance.
+    """Return each channel's response to each band under the illuminant, before white balance.
 
-    The spectrum is linear between its bands and flat beyond them. Curves and lamp are integrated
-    against it at their own resolution, so a narrow line between two bands still counts.
+    The spectrum is linear between its bands and flat beyond them. The sensitivities and the
+    illuminant are integrated against it at their own resolution, so that a narrow line between two
+    bands still counts.
     """
     if not same_grid(camera.wavelengths, wavelengths):
         samples, response = _fine_response(camera, illuminant, wavelengths, ir_cut)
@@ -48,13 +49,13 @@ def band_responses(
 
 
 def illuminant_in_bands(illuminant: Illuminant, wavelengths: Floats) -> Floats:
-    """Return the lamp's power in each band, with a mean of 1."""
+    """Return the illuminant's power in each band, with a mean of 1."""
     light = _mean_power(illuminant, wavelengths)
     return np.asarray(light / light.mean())
 
 
 def _mean_power(illuminant: Illuminant, wavelengths: Floats) -> Floats:
-    """Return the lamp averaged about each band, the end bands too."""
+    """Return the illuminant averaged about each band, the end bands too."""
     first, last = band_widths(wavelengths)[[0, -1]]
     padded = np.r_[wavelengths[0] - first, wavelengths, wavelengths[-1] + last]
     samples = np.unique(np.clip(np.r_[padded, illuminant.wavelengths], padded[0], padded[-1]))
@@ -66,14 +67,14 @@ def _mean_power(illuminant: Illuminant, wavelengths: Floats) -> Floats:
 def check_coverage(
     camera: Camera, illuminant: Illuminant, wavelengths: Floats, ir_cut: float | None = None
 ) -> None:
-    """Refuse a camera that responds much where the spectrum or the lamp is unknown."""
+    """Refuse a camera that responds much where the spectrum or the illuminant is unknown."""
     samples, response = _fine_response(camera, illuminant, wavelengths, ir_cut)
     response = np.maximum(response, 0)
     totals = response.sum(axis=1)
     if not np.all(totals > 0):
         raise InputError(
             f"Channel {camera.channels[totals.argmin()]} of {camera.name} sees no light from "
-            f"{illuminant.name}. Check the lamp, the curves' wavelengths and ir_cut."
+            f"{illuminant.name}. Check the illuminant, the sensitivities' wavelengths and ir_cut."
         )
 
     def worst(where: Floats, limit: float) -> str | None:
@@ -94,12 +95,12 @@ def check_coverage(
     if share := worst(off_grid, MOST_UNKNOWN):
         raise InputError(
             f"{share} outside the wavelengths {describe_grid(wavelengths)}. "
-            "Use a wider model or cube, whose wavelengths cover the curves."
+            "Use a wider model or cube, whose wavelengths cover the sensitivities."
         )
     if share := worst(_outside(samples, illuminant.wavelengths), MOST_UNKNOWN):
         raise InputError(
-            f"{share} outside the {describe_grid(illuminant.wavelengths)} for which the lamp "
-            f"{illuminant.name} is known. Give a wider table of the lamp as illuminant "
+            f"{share} outside the {describe_grid(illuminant.wavelengths)} for which the illuminant "
+            f"{illuminant.name} is known. Give a wider table of the illuminant as illuminant "
             "(--illuminant), or one that has a formula: A, E or a temperature under 5000K."
         )
 

@@ -1,4 +1,4 @@
-"""The bundled reference tables: the CIE observer and lamps, and the ColorChecker."""
+"""The bundled reference tables: the CIE observer and illuminants, and the ColorChecker."""
 
 import json
 from functools import cache
@@ -23,5 +23,5 @@ def standard_table(name: str) -> tuple[Floats, Floats]:
 
 
 def tabulated_illuminants() -> list[str]:
-    """Return the names of the CIE lamps that have a table."""
+    """Return the names of the CIE illuminants that have a table."""
     return [name.removeprefix("lamp ") for name in _tables() if name.startswith("lamp ")]
