@@ -24,11 +24,12 @@ Other = TypeVar("Other")
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 # Everything in fastmath but the promise of finite values: NaN means no data.
+# Test for it by `abs(x) < np.inf`: `isfinite(x)` is `x - x`, which reordering can turn into 0.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 
 
-def _compile(function: Function, inline: str) -> Function:
-    options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
+def _compile(function: Function, inline: str, fastmath: set[str] = _FAST_MATH) -> Function:
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy", "inline": inline}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -38,6 +39,16 @@ def _compile(function: Function, inline: str) -> Function:
 def kernel(function: Function) -> Function:
     """Compile a function on first use, and cache the machine code."""
     return _compile(function, "never")
+
+
+def ordered_kernel(function: Function) -> Function:
+    """Compile like `kernel`, but keep the arithmetic in the order in which it is written.
+
+    Use it where one loop both adds up a total and writes to an array that may be short. The
+    compiler makes a vector and a scalar version of that loop, and chooses between them by how far
+    apart the arrays lie in memory. If it may reorder the sum, the last bit depends on that choice.
+    """
+    return _compile(function, "never", {"contract"})
 
 
 def inlined(function: Function) -> Function:

@@ -1,135 +1,65 @@
-"""What every photo method promises."""
+"""Every built-in method keeps the contract, and so does one from another package."""
 
-from dataclasses import fields, replace
+import shutil
+import sys
+import tomllib
+from pathlib import Path
 
-import numpy as np
 import pytest
-from models.scenery import GRID, camera, estimate, photo, scene, train, trained
 
 import bandlift
-from bandlift._compiled import threads
-from bandlift.cube import Z_90, Flag
-from bandlift.models._base import Conditions
 from bandlift.models._methods import METHODS
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.models.testing import MethodContract
+from bandlift.models.testing._scenery import GRID, scene, trained
 
-pytestmark = pytest.mark.parametrize("method", METHODS)
-TRUTH = scene(3)
-
-
-def relative_error(data, truth=TRUTH):
-    return np.linalg.norm(data - truth) / np.linalg.norm(truth)
+PLUGIN = Path(__file__).parent / "plugin"
 
 
-@pytest.mark.parametrize("channels, noise, bar", [(1, 0, 0.7), (3, 0, 0.2), (8, 0.003, 0.1)])
-def test_recovers_new_spectra_with_honest_error_bars(method, channels, noise, bar):
-    matrix = camera(channels)
-    pixels = np.random.default_rng(0).normal(photo(TRUTH, matrix), noise)
-    data, std, _ = estimate(trained(method), pixels, matrix, noise=Noise(noise))
-    assert relative_error(data) < bar
-    assert 0.7 < np.mean(np.abs(data - TRUTH) <= Z_90 * std) < 0.995
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """Lay the plug-in out as an installer would, and return its file of entry points."""
+    project = tomllib.loads((PLUGIN / "pyproject.toml").read_text())["project"]
+    record = tmp_path / "site/bandlift_wiener-1.0.dist-info"
+    record.mkdir(parents=True)
+    shutil.copy(PLUGIN / "bandlift_wiener.py", record.parent)
+    (record / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+    ((group, entries),) = project["entry-points"].items()
+    lines = [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    (record / "entry_points.txt").write_text("\n".join(lines))
+    monkeypatch.syspath_prepend(record.parent)
+    return record / "entry_points.txt"
 
 
-def test_colours_are_reproduced_or_flagged(method):
-    pixels = photo(TRUTH, camera())
-    pixels[0, :3] = [[0, 1, 0], [1, -0.5, 0], [-1, -1, -1]]
-    data, _, flags = estimate(trained(method), pixels, camera())
-    assert (flags[0, :3] == Flag.OUT_OF_GAMUT).all()
-    assert np.mean(flags == 0) > 0.95
-    misses = np.abs(photo(data, camera()) - pixels).max(axis=2) / np.abs(pixels).max(axis=2)
-    assert misses[flags == 0].max() < 1e-3
+class TestBuiltIn(MethodContract):
+    @pytest.fixture(params=METHODS)
+    def method(self, request):
+        return request.param
 
 
-@pytest.mark.parametrize("channels", [1, 2, 3, 5, 20])
-def test_only_missing_pixels_are_not_finite(method, channels):
-    pixels = np.random.default_rng(0).normal(0.2, 0.5, (12, 14, channels))
-    pixels[0, :3] = np.array([0, 1e-30, 1e6])[:, None]
-    pixels[5, 5, 0], pixels[6, 6, -1], pixels[8:, :9] = np.nan, np.inf, np.nan
-    missing = ~np.isfinite(pixels).all(axis=2)
-    data, std, flags = estimate(trained(method), pixels, camera(channels))
-    np.testing.assert_array_equal(flags & Flag.NO_DATA > 0, missing)
-    for layer in (data, std):
-        assert np.isnan(layer[missing]).all()
-        assert np.isfinite(layer[~missing]).all() and layer[~missing].min() >= 0
-    assert data[0, 0].max() < 1e-3
+class TestPlugIn(MethodContract):
+    @pytest.fixture
+    def method(self, installed):
+        return "wiener"
 
 
-def test_a_camera_with_repeated_channels_works(method):
-    matrix = camera()[[0, 1, 1]]
-    data, _, _ = estimate(trained(method), photo(TRUTH, matrix), matrix)
-    assert relative_error(data) < 0.7
+def test_a_plug_in_trains_and_recovers_from_the_command_line(installed, run, tmp_path):
+    cube, model = bandlift.Cube(scene(1), GRID), tmp_path / "model.npz"
+    bandlift.write_cube(cube, tmp_path / "scene.hdr")
+    run("train", tmp_path / "scene.hdr", "-o", model, "--method", "wiener", "--set", "held-out=50")
+    result = bandlift.recover(bandlift.simulate(cube), model=model)
+    assert len(bandlift.load_model(model).held_out) == 50
+    assert result.metadata["method"] == "wiener" and bandlift.sam(result, cube) < 12
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 30), (30, 1), (3, 9)])
-def test_a_photo_may_be_tiny(method, shape):
-    truth = TRUTH[: shape[0], -shape[1] :]
-    data, _, _ = estimate(trained(method), photo(truth, camera()), camera())
-    assert relative_error(data, truth) < 0.35
+def test_a_model_whose_method_is_not_installed_names_its_package(installed, tmp_path):
+    trained("wiener").save(tmp_path / "model.npz")
+    sys.path.remove(str(installed.parents[1]))
+    with pytest.raises(bandlift.InputError, match=r"'wiener', .* not installed.*bandlift_wiener"):
+        bandlift.load_model(tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("channels", [3, 4])
-def test_strips_and_threads_change_nothing(method, channels):
-    model, matrix = trained(method), camera(channels)
-    pixels = photo(scene(4, 45, 400), matrix)
-    pixels[20, 7] = np.nan
-    with threads(3):
-        whole = estimate(model, pixels, matrix)
-    halo = model.estimator(Conditions(Sensor(matrix, model.wavelengths))).halo
-    for start, stop in [(0, 1), (1, 22), (22, 44), (44, 45)]:
-        top = max(start - halo, 0)
-        with threads(1):
-            strip = estimate(model, pixels[top : stop + halo], matrix)
-        for part, layer in zip(strip, whole, strict=True):
-            np.testing.assert_array_equal(part[start - top : stop - top], layer[start:stop])
-
-
-def test_the_seed_alone_fixes_the_model(method):
-    with threads(1):
-        assert train(method, scene(1), scene(2)).checksum == trained(method).checksum
-    assert train(method, scene(1), scene(2), seed=1).checksum != trained(method).checksum
-
-
-def test_a_saved_model_gives_the_same_result(method, tmp_path):
-    trained(method).save(tmp_path / "model.npz")
-    loaded = bandlift.load_model(tmp_path / "model.npz")
-    assert (loaded.method, loaded.checksum) == (method, trained(method).checksum)
-    pixels = photo(TRUTH, camera())
-    first, second = (estimate(model, pixels, camera()) for model in (loaded, trained(method)))
-    np.testing.assert_equal(first, second)
-
-
-def test_parameters_that_do_not_fit_together_are_refused(method):
-    model = trained(method)
-    model.validate()
-    with pytest.raises(ValueError):
-        replace(model, wavelengths=GRID[:-1]).validate()
-
-
-def test_masked_pixels_are_left_out(method):
-    holed = scene(1, 90, 60)
-    holed[np.random.default_rng(0).random(holed.shape[:2]) < 0.2] = np.nan
-    holed[:20], holed[20:28] = np.nan, 0
-    data, _, _ = estimate(train(method, holed), photo(TRUTH, camera()), camera())
-    assert relative_error(data) < 0.2
-
-
-def test_a_table_of_spectra_is_enough(method):
-    table = scene(1, 100, 100)[::5, ::5].reshape(-1, 1, len(GRID))
-    data, _, _ = estimate(train(method, table), photo(TRUTH, camera()), camera())
-    assert relative_error(data) < 0.2
-
-
-@pytest.mark.parametrize("value", [0, np.nan])
-def test_a_blank_cube_is_refused(method, value):
-    with pytest.raises(bandlift.InputError):
-        train(method, np.full((40, 40, len(GRID)), value))
-
-
-def test_every_setting_is_a_checked_scalar(method):
-    settings = METHODS[method].load("settings")
-    for item in fields(settings):
-        assert isinstance(item.default, int | float | str | None)
-        if not isinstance(item.default, bool):
-            with pytest.raises(bandlift.InputError, match=item.name):
-                settings(**{item.name: -1})
+@pytest.mark.parametrize("target", ["absent:METHOD", "bandlift_wiener:fit"])
+def test_a_broken_plug_in_is_named(installed, target):
+    installed.write_text(f"[bandlift.methods]\nwiener = {target}")
+    with pytest.raises(bandlift.InputError, match="package bandlift-wiener"):
+        bandlift.train(bandlift.Cube(scene(1), GRID), "wiener")

@@ -3,7 +3,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-from models.scenery import GRID, camera, estimate, photo, scene, train, trained
 from scipy.optimize import nnls
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import orthogonal_mp
@@ -12,7 +11,8 @@ import bandlift
 from bandlift.cube import Flag
 from bandlift.models._dictionary.patch_clusters import label_patches
 from bandlift.models._dictionary.patches import share_out
-from bandlift.models._draws import Reservoir
+from bandlift.models._sampling import Reservoir
+from bandlift.models.testing._scenery import GRID, camera, estimate, photo, scene, train, trained
 from bandlift.sensors._noise import Noise
 from bandlift.sparse._kmeans import kmeans, nearest
 from bandlift.sparse.lars import lasso

@@ -2,7 +2,6 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-from models.scenery import GRID, bumps, camera, estimate, photo, scene, train, trained
 from scipy.spatial.distance import cdist
 
 import bandlift
@@ -10,6 +9,16 @@ from bandlift._compiled import threads
 from bandlift.models._gp.model import infer_processes
 from bandlift.models._gp.settings import GPSettings
 from bandlift.models._gp.state import exponential_kernel
+from bandlift.models.testing._scenery import (
+    GRID,
+    bumps,
+    camera,
+    estimate,
+    photo,
+    scene,
+    train,
+    trained,
+)
 
 
 def test_the_defaults_are_the_papers():

@@ -8,18 +8,16 @@ from made_up import GRID, bell_camera, smooth_cube
 from scipy import optimize
 
 import bandlift
-from bandlift.models._base import Conditions
+from bandlift.models._base import Conditions, smooth_kernel
 from bandlift.models._mixture.bounds import confine
 from bandlift.models._mixture.gamut import CHROMA_AXES, SECTORS, corner_chromas, nearest_colour
 from bandlift.models._mixture.posterior import SHAPE_DEGREES, TEMPERING, Posterior
-from bandlift.models._mixture.prior import smooth_kernel
-from bandlift.photo._forward import sensor_matrix
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import Sensor
 
 
 def matrix_of(camera=None, lamp="E"):
-    return sensor_matrix(camera, standard_illuminant(lamp), GRID)
+    return Sensor.of(camera, standard_illuminant(lamp), GRID).matrix
 
 
 def estimate(estimator, colours):
@@ -39,7 +37,9 @@ def plain_posterior_mean(model, matrix, colour, noise):
         covariance = 1e4 * np.outer(mean, mean) + model.factors[k].T @ model.factors[k]
         covariance += np.outer(model.floors[k], model.floors[k]) * kernel
         covariance += np.diag(model.grains[k] ** 2)
-        seen = matrix @ covariance @ matrix.T + (noise / brightness) ** 2 * np.eye(len(matrix))
+        seen = matrix @ covariance @ matrix.T + (np.array(noise) / brightness) ** 2 * np.eye(
+            len(matrix)
+        )
         residual = colour / brightness - matrix @ centre
         pull = np.linalg.solve(seen, residual)
         means.append(brightness * (centre + covariance @ matrix.T @ pull))
@@ -53,7 +53,10 @@ def plain_posterior_mean(model, matrix, colour, noise):
     return np.average(means, 0, np.exp(TEMPERING * (log_weights - np.max(log_weights))))
 
 
-@pytest.mark.parametrize(("channels", "noise"), [(1, 0), (3, 0), (3, 0.02), (6, 0.005), (20, 0.01)])
+@pytest.mark.parametrize(
+    ("channels", "noise"),
+    [(1, 0), (3, 0), (3, 0.02), (6, 0.005), (20, 0.01), (4, [0.001, 0.1, 0.01, 0.003])],
+)
 def test_the_closed_form_matches_plain_numpy(channels, noise):
     model = bandlift.load_model()
     matrix = matrix_of(bell_camera(np.linspace(450, 650, channels), 25))
@@ -65,12 +68,8 @@ def test_the_closed_form_matches_plain_numpy(channels, noise):
 
 @pytest.mark.parametrize("noise", [bandlift.Noise(), bandlift.Noise(2**-7, 2**-12)])
 def test_the_table_follows_the_closed_form(noise):
-    model, conditions = (
-        bandlift.load_model(),
-        Conditions(
-            Sensor(matrix_of(lamp="D65"), bandlift.load_model().wavelengths, noise), 1.0, False
-        ),
-    )
+    model = bandlift.load_model()
+    conditions = Conditions(Sensor(matrix_of(lamp="D65"), GRID, noise), denoise=False)
     colours = smooth_cube(1, 3000).data[0] @ conditions.sensor.matrix.T
     table = estimate(model.estimator(conditions), colours)
     exact = estimate(Posterior.of(model, conditions), colours)
@@ -84,29 +83,14 @@ def test_any_colour_is_bounded_and_either_exact_or_flagged(seed):
     camera = bell_camera(rng.normal((600, 540, 460), 12), rng.uniform(10, 45)) if seed else None
     matrix = matrix_of(camera, rng.choice(["E", "A", "FL11", "LED-B3"]))
     colours = rng.uniform(-0.2, 1, (20_000, 3)) * rng.uniform(0, 1, (20_000, 1)) ** 2
-    data, std, flags = estimate(
-        bandlift.load_model().estimator(
-            Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))
-        ),
-        colours,
-    )
+    estimator = bandlift.load_model().estimator(Conditions(Sensor(matrix, GRID)))
+    data, std, flags = estimate(estimator, colours)
     assert data.min() >= 0 and data.max() < 4 and std.min() >= 0
     error = np.abs(data @ matrix.T - colours).max(axis=1) / np.abs(colours).max(axis=1)
     assert error[flags == 0].max() < 1e-3
     assert error[flags != 0].min() > 1e-5
     real = smooth_cube(1, 5000, seed=seed).data[0] @ matrix.T
-    assert (
-        np.mean(
-            estimate(
-                bandlift.load_model().estimator(
-                    Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))
-                ),
-                real,
-            )[2]
-            > 0
-        )
-        < 1e-3
-    )
+    assert np.mean(estimate(estimator, real)[2] > 0) < 1e-3
 
 
 def test_the_nearest_colour_is_the_least_squares_one():
@@ -134,17 +118,14 @@ def test_confining_solves_its_quadratic_programme():
 @pytest.mark.parametrize("bands", [4, 7, 8, 9, 40])
 def test_the_vector_blend_stays_inside_its_output(bands):
     cube = smooth_cube(5, 61, np.linspace(420, 680, bands))
-    model = bandlift.train(cube, components=4, samples=500)
-    matrix = sensor_matrix(
+    model = bandlift.train(cube, components=4, samples=500, caution=1)
+    sensor = Sensor.of(
         bell_camera(grid=cube.wavelengths), standard_illuminant("E"), model.wavelengths
     )
-    photo = (cube.data @ matrix.T).astype(np.float32)
-    room = np.full((7, 61, bands), -7, np.float32)
-    model.estimator(Conditions(Sensor(matrix, np.linspace(400, 700, matrix.shape[1])))).estimate(
-        photo, room[1:-1], None, np.zeros((5, 61), "u1")
-    )
+    photo, room = sensor.simulate(cube.data), np.full((7, 61, bands), -7, np.float32)
+    model.estimator(Conditions(sensor)).estimate(photo, room[1:-1], None, np.zeros((5, 61), "u1"))
     assert np.all(room[[0, -1]] == -7)
-    np.testing.assert_allclose(room[1:-1] @ matrix.T, photo, atol=1e-4)
+    np.testing.assert_allclose(sensor.simulate(room[1:-1]), photo, atol=1e-4)
 
 
 def test_parameters_that_do_not_fit_together_are_caught():

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from models.scenery import camera, estimate, photo, scene, train, trained
 
 from bandlift.models._regression import root_terms
+from bandlift.models.testing._scenery import camera, estimate, photo, scene, train, trained
 from bandlift.sensors._noise import Noise
 
 

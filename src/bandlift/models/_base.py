@@ -18,9 +18,17 @@ Quantity: TypeAlias = Literal["reflectance", "radiance"]
 WHITE_QUANTILE = 0.995
 """Without a reference, this quantile of each pixel's brightest channel stands in for white."""
 
+_MOST_IMBALANCE = 1e3  # a wider ratio between channels' noise would lose the noisiest to rounding
+
+
+def smooth_kernel(wavelengths: Floats, length: float) -> Floats:
+    """Return the Matern 3/2 correlation between bands, for a length in nm."""
+    distance = np.sqrt(3) * np.abs(wavelengths[:, None] - wavelengths) / length
+    return np.asarray((1 + distance) * np.exp(-distance))
+
 
 @dataclass(frozen=True)
-class Scene:
+class TrainingCube:
     """One training cube or table, which may be larger than memory.
 
     Attributes:
@@ -37,7 +45,7 @@ class Scene:
     read: Callable[[slice], Floats]
 
     def strips(self, multiple: int = 8) -> Iterator[Floats]:
-        """Yield the scene from top to bottom, in strips whose height is a multiple of this."""
+        """Yield the cube from top to bottom, in strips whose height is a multiple of this."""
         height = max(1, 2**16 // self.shape[1] // multiple) * multiple
         for start in range(0, self.shape[0], height):
             yield self.read(slice(start, start + height))
@@ -45,9 +53,9 @@ class Scene:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Scenes on one grid, divided by `scale` so that they lie in about 0-1."""
+    """What a method is fitted to: cubes on one grid, divided by `scale` to lie in about 0-1."""
 
-    scenes: Sequence[Scene]
+    cubes: Sequence[TrainingCube]
     wavelengths: Floats
     quantity: Quantity = "reflectance"
     scale: float = 1.0
@@ -71,6 +79,22 @@ class Conditions:
     denoise: bool = True
     shape: tuple[int, int] | None = None
 
+    @property
+    def noise_terms(self) -> tuple[Floats, Floats]:
+        """Each channel's `Noise.floor` and `Noise.shot`, as two arrays for compiled code."""
+        floors, shots = zip(*((n.floor, n.shot) for n in self.sensor.noise), strict=True)
+        return np.array(floors, np.float64), np.array(shots, np.float64)
+
+    @property
+    def noise_balance(self) -> Floats:
+        """A gain for each channel that makes all of them equally noisy on a mid grey."""
+        grey = np.full(self.sensor.channels, 0.18 * self.white)
+        noise = np.sqrt(self.sensor.variance(grey))
+        if noise.min() == noise.max():
+            return np.ones(len(noise))
+        noise = np.maximum(noise, noise.max() / _MOST_IMBALANCE)
+        return np.asarray(np.sqrt(noise.min() * noise.max()) / noise)
+
 
 class Estimator(Protocol):
     """Turns strips of a photo into spectra. The result must not depend on the strips' bounds."""
@@ -93,12 +117,13 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model(ABC):
-    """A fitted model of which spectra are likely. It serves any camera and any lamp.
+    """A fitted model of which spectra are likely. It serves any camera and any illuminant.
 
     A subclass adds its parameters as fields, each a NumPy array or a value that JSON can hold.
     Those fields are the model file.
 
     Attributes:
+        method: The name of the method, set by each subclass.
         wavelengths: The bands that the model knows, in nm.
         quantity: Whether it was trained on reflectance or on radiance.
         scale: What the training data was divided by, to lie in about 0-1.

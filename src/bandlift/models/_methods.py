@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
 
-from bandlift._settings import CheckedSettings
+from bandlift._settings import CheckedSettings as CheckedSettings
+from bandlift._settings import one_of as one_of
+from bandlift._settings import within as within
 from bandlift.errors import InputError
 
 ENTRY_POINT_GROUP = "bandlift.methods"

@@ -13,14 +13,13 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bandlift._aliases import Array, Bytes, Floats, Progress, no_progress
-from bandlift._compiled import in_parallel, kernel
+from bandlift._aliases import Array, Floats, Progress, no_progress
+from bandlift._compiled import kernel
 from bandlift._settings import CheckedSettings, within
 from bandlift.errors import InputError
 from bandlift.models._base import Conditions, Estimator, Model, TrainingSet
-from bandlift.models._draws import FEWEST_SPECTRA, TABLE_WEIGHT, HeldOut, Reservoir, usable
-from bandlift.models._residuals import BLOCK_PIXELS, ResidualEstimator, check_spectra
-from bandlift.sensors._noise import Noise
+from bandlift.models._residuals import ResidualEstimator, check_spectra
+from bandlift.models._sampling import FEWEST_SPECTRA, TABLE_WEIGHT, HeldOut, Reservoir, usable
 from bandlift.sparse._coding import combine_rows
 
 _MAX_DEGREE = 4
@@ -115,13 +114,13 @@ def _draw(
 ) -> Fitted:
     rng = np.random.default_rng(seed)
     sample, held_out, count = Reservoir(size), HeldOut(), 0
-    for done, scene in enumerate(training.scenes, 1):
-        for strip in scene.strips():
+    for done, cube in enumerate(training.cubes, 1):
+        for strip in cube.strips():
             spectra = strip[usable(strip)]
-            keys = held_out.split(spectra, scene.is_table, rng)
-            sample.offer(spectra, keys / (TABLE_WEIGHT if scene.is_table else 1))
+            keys = held_out.split(spectra, cube.is_table, rng)
+            sample.offer(spectra, keys / (TABLE_WEIGHT if cube.is_table else 1))
             count += len(spectra)
-        progress(done, len(training.scenes))
+        progress(done, len(training.cubes))
     if count < FEWEST_SPECTRA:
         raise InputError(
             f"The training data has {count} spectra that are neither masked nor black, and "
@@ -149,8 +148,6 @@ def root_terms(channels: int, degree: int) -> Array:
 
 
 class _Regression(ResidualEstimator):
-    halo = 0
-
     def __init__(self, model: LinearModel, conditions: Conditions) -> None:
         super().__init__(model.held_out, conditions)
         channels, degree = len(self.matrix), model.degree
@@ -158,7 +155,7 @@ class _Regression(ResidualEstimator):
         while degree > 1 and comb(channels + degree - 1, degree) > room:
             degree -= 1
         self._terms = root_terms(channels, degree)
-        colours = self.photograph(model.spectra, self.noise if conditions.denoise else Noise())
+        colours = self.photograph(model.spectra, noisy=conditions.denoise)
         features = _features(colours, self._terms)
         with threadpool_limits(1):  # LAPACK's rounding depends on its thread count
             solution = np.linalg.lstsq(features, model.spectra.astype(float), rcond=_RESOLUTION)
@@ -168,19 +165,6 @@ class _Regression(ResidualEstimator):
         spectra = np.empty((len(colours), self._weights.shape[1]), np.float32)
         _multiply(_features(colours, self._terms), self._weights, spectra)
         return spectra
-
-    def estimate(
-        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
-    ) -> None:
-        def work(start: int, stop: int) -> None:
-            block, spectra = pixels[start:stop].copy(), data[start:stop]
-            features = _features(block.reshape(-1, block.shape[2]), self._terms)
-            _multiply(features, self._weights, spectra.reshape(len(features), -1))
-            inexact = np.ones(block.shape[:2], bool)
-            spread = None if std is None else std[start:stop]
-            self.finish(block, inexact, spectra, spread, flags[start:stop])
-
-        in_parallel(work, len(pixels), -(-BLOCK_PIXELS // pixels.shape[1]))
 
 
 @kernel

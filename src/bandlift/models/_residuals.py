@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import kernel
+from bandlift._compiled import in_parallel, kernel
 from bandlift.cube import Z_90, Flag
 from bandlift.models._base import Conditions
-from bandlift.sensors._noise import Noise
 
 BLOCK_PIXELS = 2**13
 """About how many pixels to finish at a time, so that their spectra are still in the cache."""
@@ -22,23 +21,44 @@ _NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
 
 
 class ResidualEstimator(ABC):
-    """An `Estimator` whose error bars are its errors on held-out spectra, seen by this camera."""
+    """The base of an `Estimator` that only predicts spectra: a subclass writes `predict`.
+
+    This class clips them at zero and sets the flags. Its error bars are the errors that `predict`
+    makes on `held_out`, (count, bands), which are spectra that the model was not fitted to.
+    """
+
+    halo = 0
 
     def __init__(self, held_out: Floats, conditions: Conditions) -> None:
+        self.conditions = conditions
         self.matrix = np.array(conditions.sensor.matrix, dtype=np.float64, order="C")
-        self.noise = conditions.sensor.mean_noise
         self._held_out = held_out
 
     @abstractmethod
     def predict(self, colours: Floats) -> Floats:
         """Return a spectrum for each of some finite float32 colours, (count, channels)."""
 
-    def photograph(self, spectra: Floats, noise: Noise) -> Floats:
-        """Return what the camera would measure of some spectra, with this noise, as float32."""
-        colours = np.einsum("ib,cb->ic", spectra, self.matrix)
-        draws = np.random.default_rng(0).standard_normal(colours.shape)
-        noisy: Floats = colours + draws * np.sqrt(noise.variance(colours))
-        return noisy.astype(np.float32)
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """See `Estimator.estimate`."""
+
+        def work(start: int, stop: int) -> None:
+            block, spectra = pixels[start:stop].copy(), data[start:stop]
+            colours = np.where(np.isfinite(block), block, 0).reshape(-1, block.shape[2])
+            spectra[:] = self.predict(colours).reshape(spectra.shape)
+            spread = None if std is None else std[start:stop]
+            self.finish(block, np.ones(block.shape[:2], bool), spectra, spread, flags[start:stop])
+
+        in_parallel(work, len(pixels), -(-BLOCK_PIXELS // pixels.shape[1]))
+
+    def photograph(self, spectra: Floats, *, noisy: bool = True) -> Floats:
+        """Return what the sensor would read of some spectra, as float32."""
+        colours: Floats = np.einsum("ib,cb->ic", spectra, self.matrix)
+        if noisy:
+            draws = np.random.default_rng(0).standard_normal(colours.shape)
+            colours += draws * np.sqrt(self.conditions.sensor.variance(colours))
+        return colours.astype(np.float32)
 
     def finish(
         self, pixels: Floats, inexact: Mask, data: Floats, std: Floats | None, flags: Bytes
@@ -48,7 +68,7 @@ class ResidualEstimator(ABC):
         `inexact` (rows, columns) marks the spectra that may not reproduce their colours.
         """
         misses = np.empty(inexact.shape, np.float32)
-        noise = float(self.noise.floor) ** 2, float(self.noise.shot)
+        noise = self.conditions.noise_terms
         _clip_and_flag(pixels, self.matrix, *noise, inexact, data, flags, misses)
         if std is not None:
             _fill_std(pixels, misses, *self._error_table, std)
@@ -59,7 +79,7 @@ class ResidualEstimator(ABC):
 
         The errors have heavy tails, so `std` is set to make the 90% interval hold 90% of them.
         """
-        colours = self.photograph(self._held_out, self.noise)
+        colours = self.photograph(self._held_out)
         errors = np.abs(np.maximum(self.predict(colours), 0) - self._held_out)
         brightness = np.abs(colours).mean(axis=1, dtype=np.float64)
         cuts = [0]
@@ -89,8 +109,8 @@ def check_spectra(name: str, spectra: Array, bands: int, dimensions: int = 2) ->
 def _clip_and_flag(
     pixels: Floats,
     matrix: Floats,
-    floor_variance: float,
-    shot: float,
+    floors: Floats,
+    shots: Floats,
     inexact: Mask,
     data: Floats,
     flags: Bytes,
@@ -111,9 +131,9 @@ def _clip_and_flag(
             for channel in range(channels):
                 value = np.float64(pixels[row, column, channel])
                 energy += value**2
-                variance += floor_variance + shot * max(value, 0.0)
+                variance += floors[channel] ** 2 + shots[channel] * max(value, 0.0)
             misses[row, column] = 0
-            if not np.isfinite(energy):
+            if not abs(energy) < np.inf:
                 flags[row, column] |= _NO_DATA
                 for band in range(bands):
                     data[row, column, band] = np.nan
@@ -141,7 +161,7 @@ def _fill_std(pixels: Floats, misses: Floats, levels: Floats, table: Floats, std
             for level in levels:
                 upper += brightness > level
             lower = max(upper - 1, 0)
-            if not np.isfinite(brightness):
+            if not abs(brightness) < np.inf:
                 upper, below, above = 0, np.nan, np.nan
             elif upper == len(levels):
                 upper, below, above = lower, 0.0, brightness / levels[lower]

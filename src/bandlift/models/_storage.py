@@ -58,7 +58,19 @@ def is_model(path: PathLike) -> bool:
 
 
 def load_model(source: PathLike | Model | None = None) -> Model:
-    """Return the model saved at a path or, given none, the bundled model."""
+    """Open a model.
+
+    Args:
+        source: A file that `Model.save` wrote, or None for the bundled model. A `Model` is
+            returned as it is.
+
+    Returns:
+        The model, checked for damage.
+
+    Example:
+        >>> load_model()
+        <mixture model of reflectance, 31 bands>
+    """
     if source is None:
         return _bundled_model()
     if not isinstance(source, str | os.PathLike):

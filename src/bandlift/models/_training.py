@@ -32,13 +32,13 @@ def train(
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Model:
-    """Fit a model of which spectra are likely. It then serves any camera and any lamp.
+    """Fit a model of which spectra are likely. It then serves any camera and any illuminant.
 
     Args:
         cubes: Cubes, or files of cubes or of tables of spectra, or folders of those. Files may be
             larger than memory. NaN pixels are left out. A cube one column wide is a table.
         method: ``"mixture"``, ``"gp"``, ``"dl"``, ``"arad"``, ``"linear"`` or
-            ``"root-polynomial"``.
+            ``"root-polynomial"``, or one that another package adds.
         seed: Of every random choice.
         wavelengths: The model's bands in nm, also assumed for files that record none. By default
             the coarsest grid among the cubes, within the range that they share.
@@ -46,6 +46,18 @@ def train(
             reflectance.
         progress: Called with the steps done and the steps in all.
         **settings: The method's own, which the manual lists.
+
+    Returns:
+        The model, for the `model` keyword of `recover`. `Model.save` writes it to a file.
+
+    Example:
+        >>> import numpy as np
+        >>> import bandlift
+        >>> grid = np.arange(400, 701, 10)
+        >>> edges = np.linspace(450, 650, 40)[:, None, None]
+        >>> dyes = bandlift.Cube(0.45 + 0.4 * np.tanh((grid - edges) / 30), grid)
+        >>> bandlift.train(dyes, "linear")
+        <linear model of reflectance, 31 bands>
     """
     fit, values = find_method(method).load("fit"), method_settings(method, settings)
     if seed < 0:

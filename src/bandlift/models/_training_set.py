@@ -12,7 +12,7 @@ from bandlift._wavelengths import TOLERANCE, describe_grid, resample, sorted_gri
 from bandlift.cube import Cube, Flag, check_quantity
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
-from bandlift.models._base import Quantity, Scene, TrainingSet
+from bandlift.models._base import Quantity, TrainingCube, TrainingSet
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ def training_set(
             raise InputError(f"There are no pixels in {source.name}. Leave it out.")
     grid = _common_grid(sources, wavelengths)
     scale = _common_scale(sources, grid)
-    scenes = [
-        Scene(s.name, s.cube.shape[:2], s.cube.shape[1] == 1, partial(_read, s, grid, scale))
+    cubes = [
+        TrainingCube(s.name, s.cube.shape[:2], s.cube.shape[1] == 1, partial(_read, s, grid, scale))
         for s in sources
     ]
-    return TrainingSet(scenes, grid, _common_quantity(sources, quantity), scale)
+    return TrainingSet(cubes, grid, _common_quantity(sources, quantity), scale)
 
 
 def _read(source: Source, grid: Floats, scale: float, rows: slice) -> Floats:
@@ -93,7 +93,7 @@ def _common_quantity(sources: Sequence[Source], given: str | None) -> Quantity:
     if given is None and {"reflectance", "radiance"} <= set(recorded):
         raise InputError(
             f"{recorded['radiance']} is radiance, but {recorded['reflectance']} is reflectance. "
-            "Divide the radiance by its lamp, or train on one kind."
+            "Divide the radiance by its illuminant, or train on one kind."
         )
     is_radiance = given == "radiance" or (given is None and "radiance" in recorded)
     return "radiance" if is_radiance else "reflectance"

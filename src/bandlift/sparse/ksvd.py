@@ -5,8 +5,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Progress, no_progress
 from bandlift._compiled import kernel
-from bandlift.sparse._coding import as_rows, finite_copy, prepare
-from bandlift.sparse._seeding import first_atoms, unit_rows
+from bandlift.sparse._coding import as_rows, finite_copy, first_atoms, prepare, unit_rows
 from bandlift.sparse.omp import pursue
 
 
@@ -41,6 +40,11 @@ def ksvd(
 
     Returns:
         The atoms, float64 (size, dimensions).
+
+    Example:
+        >>> signals = np.outer([1.0, 2.0, 5.0], [0.6, 0.8])
+        >>> ksvd(signals, 1, max_atoms=1).round(2)
+        array([[0.6, 0.8]])
     """
     rows = finite_copy(as_rows(signals, "signals"), "signals")
     rng = np.random.default_rng(seed)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import inlined, kernel
+from bandlift._compiled import inlined, ordered_kernel
 from bandlift.sparse._coding import (
     DEPENDENT,
     Codes,
@@ -91,6 +91,10 @@ def lasso(
 
     Returns:
         The codes as a float64 `scipy.sparse.csr_array`, (count, atoms).
+
+    Example:
+        >>> lasso([[3.0, 0.2]], [[1.0, 0.0], [0.0, 1.0]], penalty=0.5).toarray()
+        array([[2.5, 0. ]])
     """
     problem = Lasso(penalty, tolerance, radius, positive, max_atoms)
     dictionary = prepare(atoms)
@@ -121,7 +125,7 @@ def _extend_factor(
     return bool(pivot > DEPENDENT * gram[atom, atom])
 
 
-@kernel
+@ordered_kernel
 def _follow_paths(
     signals: Floats,
     columns: Floats,

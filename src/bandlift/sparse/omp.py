@@ -1,4 +1,4 @@
-"""Orthogonal matching pursuit, on a precomputed Gram matrix."""
+"""Orthogonal matching pursuit, on a precomputed Gram matrix (Rubinstein and others, 2008)."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,6 +40,10 @@ def omp(
 
     Returns:
         The codes as a float64 `scipy.sparse.csr_array`, (count, atoms).
+
+    Example:
+        >>> omp([[3.0, 0.2]], [[1.0, 0.0], [0.0, 1.0]], max_atoms=1).toarray()
+        array([[3., 0.]])
     """
     if max_atoms is None and tolerance is None:
         raise ValueError("give max_atoms, tolerance or both")

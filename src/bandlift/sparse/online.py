@@ -4,13 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Progress, no_progress
-from bandlift._compiled import kernel
-from bandlift.sparse._coding import Codes, as_rows, finite_copy, prepare
-from bandlift.sparse._seeding import first_atoms, unit_rows
+from bandlift._compiled import kernel, ordered_kernel
+from bandlift.sparse._coding import Codes, as_rows, finite_copy, first_atoms, prepare, unit_rows
 from bandlift.sparse.lars import Lasso
 
 _FORGETTING = 4  # batch t of T counts (t / T) ** this, as early codes came from poor atoms
-_SIGNALS_PER_ATOM = 20  # an atom is replaced if that many signals an atom go by without using it
+_SIGNALS_PER_ATOM = 20  # an atom is replaced if unused after this many signals per atom
 
 
 def learn_dictionary(
@@ -46,6 +45,11 @@ def learn_dictionary(
 
     Returns:
         The atoms, float64 (size, dimensions).
+
+    Example:
+        >>> signals = np.outer([1.0, 2.0, 5.0], [0.6, 0.8])
+        >>> learn_dictionary(signals, 1, penalty=0.1, iterations=3).round(2)
+        array([[0.6, 0.8]])
     """
     problem = Lasso(penalty, tolerance, radius, positive)
     if iterations < 0 or batch_size < 1:
@@ -98,7 +102,7 @@ def _accumulate(
                 signal_products[atom, i] += weight * batch[signal, i]
 
 
-@kernel
+@ordered_kernel
 def _update_atoms(
     atoms: Floats, code_products: Floats, signal_products: Floats, positive: bool
 ) -> None:

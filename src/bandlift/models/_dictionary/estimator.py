@@ -7,7 +7,7 @@ import numpy as np
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import in_parallel, kernel
 from bandlift.models._base import Conditions
-from bandlift.models._dictionary.patch_clusters import count_votes, label_patches
+from bandlift.models._dictionary.patch_clusters import count_covering, label_patches
 from bandlift.models._residuals import BLOCK_PIXELS, ResidualEstimator
 from bandlift.sparse._coding import prepare
 from bandlift.sparse.hull import Hulls, build_hulls, solve_on_hull
@@ -34,9 +34,10 @@ class DictionaryEstimator(ResidualEstimator):
         cuts = np.cumsum(model.atom_counts)[:-1]
         self._cluster_atoms = np.split(atoms, cuts)
         seen = np.split(np.einsum("kb,cb->kc", atoms, self.matrix), cuts)
+        self._balance = conditions.noise_balance
         is_exact = len(self.matrix) == 3 and model.coder == "lars" and model.tolerance <= _EXACT
         self._hulls = build_hulls(seen) if is_exact else None
-        self._dictionaries = [] if is_exact else [prepare(members) for members in seen]
+        self._dictionaries = [] if is_exact else [prepare(self._balance * part) for part in seen]
         self._smoothest = _smoothest_spectra(self.matrix, model.wavelengths)
 
     def estimate(
@@ -48,9 +49,9 @@ class DictionaryEstimator(ResidualEstimator):
 
         def work(start: int, stop: int) -> None:
             block = pixels[start:stop].copy()
-            votes = np.zeros((stop - start, len(self._centroids), columns), np.uint16)
-            count_votes(labels, height, width, start, votes)
-            inexact = self._average(block, votes, data[start:stop])
+            covering = np.zeros((stop - start, len(self._centroids), columns), np.uint16)
+            count_covering(labels, height, width, start, covering)
+            inexact = self._average(block, covering, data[start:stop])
             spread = None if std is None else std[start:stop]
             self.finish(block, inexact, data[start:stop], spread, flags[start:stop])
 
@@ -61,32 +62,33 @@ class DictionaryEstimator(ResidualEstimator):
         means = self._centroids.mean(axis=(1, 2))
         energies = (self._centroids**2).mean(axis=(1, 2)).sum(axis=1)
         labels = (energies - 2 * np.einsum("ic,kc->ik", colours, means)).argmin(axis=1)
-        votes = (labels == np.arange(len(means))[:, None]).astype(np.uint16)
+        covering = (labels == np.arange(len(means))[:, None]).astype(np.uint16)
         spectra = np.empty((len(colours), self._atoms.shape[1]), np.float32)
-        self._average(colours[None], votes[None], spectra[None])
+        self._average(colours[None], covering[None], spectra[None])
         return spectra
 
-    def _average(self, pixels: Floats, votes: Array, data: Floats) -> Mask:
-        """Fill `data` with the vote-weighted mean spectra, and return which may be inexact."""
+    def _average(self, pixels: Floats, covering: Array, data: Floats) -> Mask:
+        """Fill `data` with the mean over the patches on each pixel. Return which may be inexact."""
         inexact = np.full(pixels.shape[:2], self._hulls is None)
         if self._hulls is not None:
-            _average_on_hulls(self._hulls, self._atoms, pixels, votes, data, inexact)
+            _average_on_hulls(self._hulls, self._atoms, pixels, covering, data, inexact)
             if self._model.outside == "complete":
                 _complete(pixels, inexact, self.matrix, self._smoothest, data)
             return inexact
         data[:] = 0
-        known, totals = np.isfinite(pixels).all(axis=2), votes.sum(axis=1)
+        known, totals = np.isfinite(pixels).all(axis=2), covering.sum(axis=1)
         for cluster, atoms in enumerate(self._cluster_atoms):
-            members = known & (votes[:, cluster] > 0)
+            members = known & (covering[:, cluster] > 0)
             if members.any():
-                shares = votes[:, cluster][members] / totals[members]
+                shares = covering[:, cluster][members] / totals[members]
                 data[members] += shares[:, None] * self._spectra(pixels[members], cluster, atoms)
         return inexact
 
     def _spectra(self, colours: Floats, cluster: int, atoms: Floats) -> Floats:
         """Code colours iteratively, down to a residual as large as their noise."""
-        bounds = np.maximum(self.noise.variance(colours).sum(axis=1), self._model.tolerance)
-        dictionary = self._dictionaries[cluster]
+        variances = self.conditions.sensor.variance(colours) * self._balance**2
+        bounds = np.maximum(variances.sum(axis=1), self._model.tolerance)
+        colours, dictionary = colours * self._balance, self._dictionaries[cluster]
         if self._model.coder == "omp":
             codes = pursue(colours, dictionary, None, bounds)
         else:
@@ -124,9 +126,9 @@ def _complete(
 
 @kernel
 def _average_on_hulls(
-    hulls: Hulls, atoms: Floats, pixels: Floats, votes: Array, data: Floats, inexact: Mask
+    hulls: Hulls, atoms: Floats, pixels: Floats, covering: Array, data: Floats, inexact: Mask
 ) -> None:
-    rows, clusters, columns = votes.shape
+    rows, clusters, columns = covering.shape
     bands = atoms.shape[1]
     wanted, totals = np.empty(columns, np.int64), np.empty(columns, np.float32)
     used, weights = np.empty((columns, 3), np.int64), np.empty((columns, 3))
@@ -136,20 +138,20 @@ def _average_on_hulls(
         totals[:] = 0
         for cluster in range(clusters):
             for x in range(columns):
-                totals[x] += votes[row, cluster, x]
+                totals[x] += covering[row, cluster, x]
         for x in range(columns):
-            if not np.isfinite(colours[x, 0] + colours[x, 1] + colours[x, 2]):
+            if not abs(colours[x, 0] + colours[x, 1] + colours[x, 2]) < np.inf:
                 totals[x] = 0
         for cluster in range(clusters):
             count = 0
             for x in range(columns):
-                if votes[row, cluster, x] and totals[x]:
+                if covering[row, cluster, x] and totals[x]:
                     wanted[count] = x
                     count += 1
             solve_on_hull(hulls, cluster, colours, wanted[:count], used, weights)
             for n in range(count):
                 x = wanted[n]
-                share = votes[row, cluster, x] / totals[x]
+                share = covering[row, cluster, x] / totals[x]
                 a, b, c = used[n, 0], used[n, 1], used[n, 2]
                 wa, wb = np.float32(share * weights[n, 0]), np.float32(share * weights[n, 1])
                 wc = np.float32(share * weights[n, 2])

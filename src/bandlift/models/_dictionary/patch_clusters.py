@@ -1,7 +1,7 @@
 """The cluster of every overlapping patch, and how often each cluster covers each pixel.
 
 A pixel's code depends only on the pixel and the cluster. The mean over the patches that cover it
-(Section 5.2) is therefore a mean over clusters, weighted by these votes.
+(Section 5.2) is therefore a mean over clusters, weighted by how many of those patches each has.
 """
 
 import numpy as np
@@ -121,17 +121,17 @@ def _label(
 
 
 @kernel
-def count_votes(labels: Bytes, height: int, width: int, first_row: int, votes: Array) -> None:
+def count_covering(labels: Bytes, height: int, width: int, first_row: int, covering: Array) -> None:
     """Count the patches of each cluster that cover each pixel of some rows.
 
     Args:
         labels: From `label_patches`.
         height: The patches' height.
         width: Their width.
-        first_row: The row of the photo at which `votes` starts.
-        votes: Zeros to fill, uint16 (rows, clusters, columns).
+        first_row: The row of the photo at which `covering` starts.
+        covering: Zeros to fill, uint16 (rows, clusters, columns).
     """
-    rows, clusters, _ = votes.shape
+    rows, clusters, _ = covering.shape
     count = labels.shape[1]
     down, totals = np.zeros((clusters, count), np.uint16), np.zeros(clusters, np.int64)
     top = bottom = max(first_row - height + 1, 0)  # the rows of patches counted in `down`
@@ -148,6 +148,6 @@ def count_votes(labels: Bytes, height: int, width: int, first_row: int, votes: A
             top += 1
         for cluster in range(clusters):
             for shift in range(width if totals[cluster] else 0):
-                shifted = votes[row, cluster, shift:]
+                shifted = covering[row, cluster, shift:]
                 for x in range(count):
                     shifted[x] += down[cluster, x]

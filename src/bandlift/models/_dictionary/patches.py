@@ -7,9 +7,9 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
-from bandlift.models._base import Scene, TrainingSet
+from bandlift.models._base import TrainingCube, TrainingSet
 from bandlift.models._dictionary.settings import AtomSettings
-from bandlift.models._draws import FEWEST_SPECTRA, HeldOut, Reservoir, usable
+from bandlift.models._sampling import FEWEST_SPECTRA, HeldOut, Reservoir, usable
 from bandlift.sparse._kmeans import kmeans, nearest
 
 _KMEANS_VALUES = 2**26  # past 256 MB of patches, K-means runs on a random sample of them
@@ -40,13 +40,13 @@ def draw_clusters(
     centroids = _find_centroids(training, count, size, rng)
     patch_counts = np.zeros(len(centroids), np.int64)
     drawn, drawn_labels, held_out, available = [], [], HeldOut(), 0
-    for scene in training.scenes:
-        for patches, lit in _patches(scene, size):
+    for cube in training.cubes:
+        for patches, lit in _patches(cube, size):
             labels, _ = nearest(patches.reshape(len(patches), -1), centroids)
             patch_counts += np.bincount(labels, minlength=len(centroids))
             spectra = patches[lit]
-            share = 1 if scene.is_table else settings.pixel_fraction
-            keys = held_out.split(spectra, scene.is_table, rng)
+            share = 1 if cube.is_table else settings.pixel_fraction
+            keys = held_out.split(spectra, cube.is_table, rng)
             drawn.append(spectra[keys < share])
             drawn_labels.append(labels[np.nonzero(lit)[0][keys < share]])
             available += int(np.isfinite(keys).sum())
@@ -80,8 +80,8 @@ def _find_centroids(
     length = size * size * len(training.wavelengths)
     sample = Reservoir(max(_KMEANS_VALUES // length, 10 * count) if count > 1 else 1000)
     patch_count = spectrum_count = 0
-    for scene in training.scenes:
-        for patches, lit in _patches(scene, size):
+    for cube in training.cubes:
+        for patches, lit in _patches(cube, size):
             sample.offer(patches.reshape(len(patches), length), rng.random(len(patches)))
             patch_count += len(patches)
             spectrum_count += int(lit.sum())
@@ -98,15 +98,15 @@ def _find_centroids(
     return kmeans(sample.rows(), count, rng)
 
 
-def _patches(scene: Scene, size: int) -> Iterator[tuple[Floats, Mask]]:
+def _patches(cube: TrainingCube, size: int) -> Iterator[tuple[Floats, Mask]]:
     """Yield float32 patches (count, size * size, bands), and which of their pixels are usable.
 
     A pixel that is masked, or past the scene's edge, takes the mean of the rest of its patch. A
     row of a table is a patch of one pixel, so it becomes a flat patch.
     """
-    for strip in scene.strips(size):
+    for strip in cube.strips(size):
         rows, columns, bands = strip.shape
-        if scene.is_table:
+        if cube.is_table:
             cut = strip.reshape(-1, 1, bands)
         else:
             margins = ((0, -rows % size), (0, -columns % size), (0, 0))

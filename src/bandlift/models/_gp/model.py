@@ -49,6 +49,13 @@ class GPModel(DictionaryModel):
         scaled: Floats = self.atoms * weights[:, None]
         return scaled
 
+    def processes(self, count: int) -> tuple[Floats, Floats]:
+        """Return the prior and posterior means of the largest cluster's most used processes."""
+        cluster = int(np.argmax(self.atom_counts))
+        members = np.sum(self.atom_counts[:cluster]) + np.arange(self.atom_counts[cluster])
+        chosen = members[np.argsort(-np.linalg.norm(self.coding_atoms()[members], axis=1))[:count]]
+        return self.prior_means[chosen], self.atoms[chosen]
+
     def convergence(self) -> dict[str, Floats]:
         """Return each column of the trace by name, shaped (clusters, sweeps)."""
         return dict(zip(TRACE_COLUMNS, np.moveaxis(self.trace, 2, 0), strict=True))

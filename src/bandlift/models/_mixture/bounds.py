@@ -3,7 +3,7 @@
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift._compiled import kernel
+from bandlift._compiled import kernel, ordered_kernel
 
 CEILING = 3.6
 """No band exceeds this many times white, or the pixel's brightest channel if that is more."""
@@ -52,7 +52,7 @@ def confine(spectrum: Floats, matrix: Floats, target: Floats, ceiling: float, no
         pull, trial, value = trial, pull, reached
 
 
-@kernel
+@ordered_kernel
 def _dual(
     pull: Floats,
     start: Floats,

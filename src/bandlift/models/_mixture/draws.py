@@ -13,12 +13,12 @@ def draw_spectra(
     prior: Prior, conditions: Conditions, colour: Floats, count: int, rng: np.random.Generator
 ) -> Floats:
     """Return (count, bands) non-negative spectra whose channels are exactly `colour`."""
-    terms = sensor_terms(prior, conditions.sensor.matrix)
+    terms = sensor_terms(prior, conditions)
     channels, bands = terms.matrix.shape
     brightness = float(colour.mean())
     if brightness <= 0:
         return np.zeros((count, bands))
-    colour = colour.astype(np.float64) / brightness
+    peak, colour = float(colour.max()), terms.balance * colour / brightness
     evidence = blank_evidence(channels, len(prior.weights))
     weigh(terms, colour, float(np.log(brightness / conditions.white)), 0.0, evidence)
     chosen = rng.choice(len(prior.weights), count, p=evidence.weights / evidence.weights.sum())
@@ -32,7 +32,7 @@ def draw_spectra(
     shapes = prior.means[chosen] + evidence.offsets[chosen, None] * prior.slopes[chosen]
     shapes += deviations + np.einsum("rn,nrl->nl", pulls, terms.covariances[chosen, :, :bands])
     shapes *= terms.gains[chosen, None]
-    ceiling = CEILING * max(float(colour.max()), conditions.white / brightness)
+    ceiling = CEILING * max(peak, conditions.white) / brightness
     for shape in shapes:
         confine(shape, terms.matrix, colour, ceiling, 0.0)
     return np.asarray(shapes * brightness)

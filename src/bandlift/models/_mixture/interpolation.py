@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift._compiled import kernel
+from bandlift._compiled import kernel, ordered_kernel
 from bandlift.cube import Flag
-from bandlift.models._mixture.blend import LANES, blend_lanes
 from bandlift.models._mixture.gamut import SECTORS, nearest_colour, sector_of, single, within
 
 # Rings go as the square root of saturation and levels as the fourth root of brightness, which
@@ -15,6 +14,7 @@ from bandlift.models._mixture.gamut import SECTORS, nearest_colour, sector_of, s
 RINGS = 19
 LEVELS = 9
 DARKEST, LEVEL_STEP = 0.14, 0.125
+LANES = 8  # spectra are padded to whole vectors of this many bands
 _RUN = 256
 _NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
 _ONE = single(1)
@@ -34,7 +34,7 @@ class Table(NamedTuple):
 _LIGHT, _FIRST, _SECOND, _MOVED, _WEIGHTS = range(0, 5 * _RUN, _RUN)
 
 
-@kernel
+@ordered_kernel
 def _split(pixels: Floats, count: int, work: Floats, sectors: Array) -> None:
     """Split flat colours into brightness and chroma, and find each one's sector."""
     for pixel in range(count):
@@ -101,20 +101,23 @@ def _weigh(white: float, work: Floats, nodes: Array) -> None:
         work[at + 3 * _RUN], work[at + 7 * _RUN] = d * (_ONE - up), d * up
 
 
-@kernel
+@ordered_kernel
 def _blend(values: Floats, work: Floats, nodes: Array, base: float, bands: int, to: Floats) -> None:
     """Interpolate each pixel's cell, times its brightness plus `base`, into a flat array."""
-    width = -(-bands // LANES) * LANES
-    sector, level = RINGS * width, (SECTORS + 1) * RINGS * width
+    # Unsigned indices spare the check for negative ones, which would stop the loop vectorising.
+    ring = np.uint64(-(-bands // LANES) * LANES)
+    sector, level = np.uint64(RINGS) * ring, np.uint64((SECTORS + 1) * RINGS) * ring
     for pixel in range(len(nodes)):
         scale, w = work[_LIGHT + pixel] + single(base), _WEIGHTS + pixel
-        low = work[w], work[w + _RUN], work[w + 2 * _RUN], work[w + 3 * _RUN]
-        high = work[w + 4 * _RUN], work[w + 5 * _RUN], work[w + 6 * _RUN], work[w + 7 * _RUN]
-        for lane in range(0, width, LANES):
-            p = nodes[pixel] * width + lane
+        a, b, c, d = work[w], work[w + _RUN], work[w + 2 * _RUN], work[w + 3 * _RUN]
+        e, f, g, h = work[w + 4 * _RUN], work[w + 5 * _RUN], work[w + 6 * _RUN], work[w + 7 * _RUN]
+        first, target = np.uint64(nodes[pixel]) * ring, np.uint64(pixel * bands)
+        for band in range(ring):
+            p = first + band
             q, r, s = p + sector, p + level, p + level + sector
-            starts = (p, p + width, q, q + width, r, r + width, s, s + width)
-            blend_lanes(to, pixel * bands + lane, values, starts, low + high, scale)
+            darker = a * values[p] + b * values[p + ring] + c * values[q] + d * values[q + ring]
+            lighter = e * values[r] + f * values[r + ring] + g * values[s] + h * values[s + ring]
+            to[target + band] = scale * (darker + lighter)
 
 
 @kernel

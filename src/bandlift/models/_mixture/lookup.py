@@ -5,6 +5,7 @@ that mesh, so blending non-negative nodes that give their own colours yields a n
 that gives the pixel's.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,7 +14,6 @@ import numpy as np
 from bandlift._aliases import Bytes, Floats
 from bandlift._compiled import in_parallel, read_only
 from bandlift.models._base import Conditions
-from bandlift.models._mixture.blend import LANES, aligned_zeros
 from bandlift.models._mixture.gamut import (
     CHROMA_AXES,
     SECTORS,
@@ -21,6 +21,7 @@ from bandlift.models._mixture.gamut import (
 )
 from bandlift.models._mixture.interpolation import (
     DARKEST,
+    LANES,
     LEVEL_STEP,
     LEVELS,
     RINGS,
@@ -34,19 +35,17 @@ from bandlift.sensors._sensor import Sensor
 
 
 @lru_cache(maxsize=8)
-def _tabulate(prior: Prior, matrix_bytes: bytes, noise: Noise, denoise: bool) -> Table:
+def _tabulate(prior: Prior, matrix_bytes: bytes, noise: tuple[Noise, ...], denoise: bool) -> Table:
     """Evaluate the posterior at every node, for a photo whose white is 1."""
     matrix = np.frombuffer(matrix_bytes).reshape(3, -1)
     bands, chromas = matrix.shape[1], corner_chromas(matrix)
     saturations = np.linspace(0, 1, RINGS)[:, None] ** 2
     colours = 1 + saturations * (chromas[:-1] @ CHROMA_AXES)[:, None]
     levels = (DARKEST + LEVEL_STEP * np.arange(LEVELS)) ** 4
-    terms, conditions = (
-        sensor_terms(prior, matrix),
-        Conditions(Sensor(matrix, prior.wavelengths, noise), denoise=denoise),
-    )
+    conditions = Conditions(Sensor(matrix, prior.wavelengths, noise), denoise=denoise)
+    terms, floor = sensor_terms(prior, conditions), conditions.sensor.mean_noise.floor
 
-    tables = aligned_zeros((2, LEVELS, SECTORS + 1, RINGS, -(-bands // LANES) * LANES))
+    tables = _aligned_zeros((2, LEVELS, SECTORS + 1, RINGS, -(-bands // LANES) * LANES))
     data, std = np.empty((2, SECTORS, RINGS, bands), np.float32)
     for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], np.inf], strict=True)):
         # A node serves pixels up to the next level, and must keep those under the ceiling too.
@@ -54,11 +53,19 @@ def _tabulate(prior: Prior, matrix_bytes: bytes, noise: Noise, denoise: bool) ->
         pixels = (level * colours).astype(np.float32)
         posterior.estimate(pixels, data, std, np.zeros((SECTORS, RINGS), np.uint8))
         tables[0, index, :-1, :, :bands] = data / level
-        tables[1, index, :-1, :, :bands] = std / (level + noise.floor)
+        tables[1, index, :-1, :, :bands] = std / (level + floor)
     tables[:, :, -1] = tables[:, :, 0]
     unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1)).reshape(SECTORS, 4)
     corners = 1 + chromas @ CHROMA_AXES
     return Table(corners, unmixers.astype(np.float32), tables[0].ravel(), tables[1].ravel())
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Return float32 zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -88,8 +95,8 @@ class Lookup:
 
 def tabulated(prior: Prior, conditions: Conditions) -> Lookup:
     """Return the look-up for these conditions. Photos with like noise share one table."""
-    noise = conditions.sensor.mean_noise.scaled(1 / conditions.white)
-    rounded = Noise(_rounded(noise.floor, 3), _rounded(noise.shot, 1.5))
+    noises = (noise.scaled(1 / conditions.white) for noise in conditions.sensor.noise)
+    rounded = tuple(Noise(_rounded(noise.floor, 3), _rounded(noise.shot, 1.5)) for noise in noises)
     matrix = np.asarray(conditions.sensor.matrix, dtype=np.float64)
     table = _tabulate(prior, matrix.tobytes(), rounded, conditions.denoise)
     return Lookup(table, conditions)

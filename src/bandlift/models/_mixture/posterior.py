@@ -1,8 +1,8 @@
 """The mixture's posterior in closed form, for any number of channels.
 
 Each component reads the brightness from the channels' mean. What is left is linear in the shape,
-so its posterior is Student-t. The channels are rotated so that each component's covariance is
-diagonal: noise of any level then costs no further factorisation.
+so its posterior is Student-t. The channels are scaled to be equally noisy, and then rotated so that
+each component's covariance is diagonal: noise of any level then costs no further factorisation.
 """
 
 from dataclasses import dataclass
@@ -32,7 +32,8 @@ class Terms(NamedTuple):
     The last four are padded with zeros beyond their L bands.
     """
 
-    matrix: Floats  # T, (M, L)
+    matrix: Floats  # T, with its rows times `balance`, (M, L)
+    balance: Floats  # the gains that make the channels equally noisy, (M,)
     rotations: Floats  # (M rotated, M, K)
     variances: Floats  # of the rotated channels, (M, K)
     centres: Floats  # the mean shape in rotated channels, (M, K)
@@ -47,8 +48,10 @@ class Terms(NamedTuple):
     unseen: Floats  # the variance that noise-free channels leave, (K, L)
 
 
-def sensor_terms(prior: Prior, matrix: Floats) -> Terms:
+def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
     """Do the work that all pixels share."""
+    balance = conditions.noise_balance
+    matrix = balance[:, None] * conditions.sensor.matrix
     means, slopes = prior.means.astype(np.float64), prior.slopes.astype(np.float64)
     seen = means @ matrix.T
     cross = prior.covariance_times(matrix) + _FREE_BRIGHTNESS * seen[:, :, None] * means[:, None]
@@ -57,9 +60,10 @@ def sensor_terms(prior: Prior, matrix: Floats) -> Terms:
     cross = rotations.transpose(0, 2, 1) @ cross
     unseen = prior.variances() + _FREE_BRIGHTNESS * means**2
     unseen -= np.sum(cross**2 / variances[:, :, None], axis=1)
-    gains = 1 / np.maximum(seen.mean(axis=1), 1e-3)
+    gains = 1 / np.maximum((seen / balance).mean(axis=1), 1e-3)
     terms = (
         matrix,
+        balance,
         rotations.transpose(2, 1, 0),
         variances.T,
         np.einsum("km,kmr->rk", seen, rotations),
@@ -95,7 +99,7 @@ def blank_evidence(channels: int, count: int) -> Evidence:
 
 @kernel
 def weigh(terms: Terms, colour: Floats, level: float, noise: float, evidence: Evidence) -> None:
-    """Weigh the components for channels of unit mean, given their noise variance and brightness."""
+    """Weigh the components for a balanced colour over its brightness, given its noise."""
     weights, offsets, residuals, misfits = evidence
     channels, count = residuals.shape
     volumes = np.ones(count)
@@ -137,7 +141,8 @@ def _combine(
 ) -> None:
     """Write the mean to ``result[0]`` and the error bar to ``result[1]``.
 
-    The mean may stray from the channels by a variance of `slack`: the noise's, or none.
+    `slack` is the variance by which the mean may miss the channels: the noise's when denoising,
+    and otherwise zero.
 
     The error bar is the mean of the components' root-mean-square errors. The mixture's own variance
     is ruled by unlikely components far away, and overstates a 90% interval.
@@ -186,8 +191,8 @@ def _estimate(
     pixels: Floats,
     white: float,
     headroom: float,
-    floor: float,
-    shot: float,
+    floors: Floats,
+    shots: Floats,
     denoise: bool,
     data: Floats,
     std: Floats,
@@ -198,21 +203,25 @@ def _estimate(
     count, padded = terms.means.shape
     work, result = np.empty((2, count, padded)), np.empty((2, padded))
     colour, fitted, shape = np.empty(channels), np.empty(channels), result[0, :bands]
+    balance, variances = terms.balance, np.empty(channels)
     for pixel in range(len(pixels)):
         brightness, peak, size = 0.0, 0.0, 0.0
         for channel in range(channels):
             value = np.float64(pixels[pixel, channel])
             brightness += value / channels
             peak, size = max(peak, value), max(size, abs(value))
-        if not np.isfinite(brightness):
+        if not abs(brightness) < np.inf:
             data[pixel], std[pixel] = np.nan, np.nan
             flags[pixel] |= _NO_DATA
             continue
-        variance = floor**2 + shot * max(brightness, 0.0)
-        scale = max(brightness, 0.05 * np.sqrt(variance), 1e-3 * size, 1e-30)
+        variance = 0.0
+        for channel in range(channels):
+            variances[channel] = floors[channel] ** 2 + shots[channel] * max(brightness, 0.0)
+            variance += balance[channel] ** 2 * variances[channel] / channels
+        scale = max(brightness, 0.05 * np.sqrt(variance) / balance.max(), 1e-3 * size, 1e-30)
         noise, ceiling = variance / scale**2, CEILING * max(peak, headroom) / scale
         for channel in range(channels):
-            colour[channel] = pixels[pixel, channel] / scale
+            colour[channel] = balance[channel] * pixels[pixel, channel] / scale
         slack = noise if denoise else 0.0
         weigh(terms, colour, np.log(scale / white), slack, evidence)
         _combine(terms, evidence, noise, slack, work, result)
@@ -228,11 +237,10 @@ def _estimate(
             shape[:] = 0.0
         _project(terms.matrix, shape, fitted)
         for channel in range(channels):
-            moved = max(moved, scale * abs(fitted[channel] - colour[channel]))
-        if moved > 1e-3 * size + 5 * np.sqrt(variance):
-            flags[pixel] |= _OUT_OF_GAMUT
-        else:
-            moved = 0.0
+            miss = scale * abs(fitted[channel] - colour[channel]) / balance[channel]
+            if miss > 1e-3 * size + 5 * np.sqrt(variances[channel]):
+                moved = max(moved, miss)
+                flags[pixel] |= _OUT_OF_GAMUT
         for band in range(bands):
             data[pixel, band] = scale * shape[band]
             std[pixel, band] = scale * result[1, band] + moved
@@ -265,16 +273,16 @@ class Posterior:
     @classmethod
     def of(cls, prior: Prior, conditions: Conditions) -> "Posterior":
         """Return the posterior under these conditions."""
-        return cls(sensor_terms(prior, conditions.sensor.matrix), conditions, conditions.white)
+        return cls(sensor_terms(prior, conditions), conditions, conditions.white)
 
     def estimate(
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         """See `Estimator.estimate`."""
         colours, spectra = pixels.reshape(flags.size, -1), data.reshape(flags.size, -1)
-        noise = self.conditions.sensor.mean_noise
+        floors, shots = self.conditions.noise_terms
         white, denoise = float(self.conditions.white), self.conditions.denoise
-        given = white, float(self.headroom), float(noise.floor), float(noise.shot), denoise
+        given = white, float(self.headroom), floors, shots, denoise
 
         def fill(start: int, stop: int) -> None:
             block, marks = spectra[start:stop], flags.reshape(-1)[start:stop]

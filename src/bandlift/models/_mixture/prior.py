@@ -5,12 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-
-
-def smooth_kernel(wavelengths: Floats, length: float) -> Floats:
-    """Return the Matern 3/2 correlation between bands, for a length in nm."""
-    distance = np.sqrt(3) * np.abs(wavelengths[:, None] - wavelengths) / length
-    return np.asarray((1 + distance) * np.exp(-distance))
+from bandlift.models._base import smooth_kernel
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

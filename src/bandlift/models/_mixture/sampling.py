@@ -6,8 +6,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.errors import InputError
-from bandlift.models._base import WHITE_QUANTILE, Scene, TrainingSet
-from bandlift.models._mixture.prior import smooth_kernel
+from bandlift.models._base import WHITE_QUANTILE, TrainingCube, TrainingSet, smooth_kernel
 
 _MOST_PER_SCENE = 20_000
 _MOST_VALUES = 50_000_000
@@ -44,32 +43,32 @@ class Pool:
 
 def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
     """Return a sample of each scene that has usable spectra, reading each once."""
-    room = _MOST_VALUES // (len(training.scenes) * len(training.wavelengths))
+    room = _MOST_VALUES // (len(training.cubes) * len(training.wavelengths))
     most = int(np.clip(room, 100, _MOST_PER_SCENE))
     pools = []
-    for scene in training.scenes:
-        spectra = _sample(scene, most, rng)
+    for cube in training.cubes:
+        spectra = _sample(cube, most, rng)
         if not len(spectra):
             continue
-        if not (scene.is_table and training.quantity == "reflectance"):
+        if not (cube.is_table and training.quantity == "reflectance"):
             spectra /= np.quantile(_coarse(spectra, 3).max(axis=1), WHITE_QUANTILE)
         # Scenes count alike, but for tiny ones. A table's samples were all measured in full light.
         weight = 1 / max(len(spectra), min(most, 300))
         each = np.ones(len(spectra))
-        pools.append(Pool(spectra, weight * each, (0.7 if scene.is_table else 0.1) * each))
+        pools.append(Pool(spectra, weight * each, (0.7 if cube.is_table else 0.1) * each))
     if not pools:
         raise InputError(
-            f"{training.scenes[0].name} and any other training data hold only black or masked "
+            f"{training.cubes[0].name} and any other training data hold only black or masked "
             "pixels. Check their masks and their scale."
         )
     return pools
 
 
-def _sample(scene: Scene, most: int, rng: np.random.Generator) -> Floats:
+def _sample(cube: TrainingCube, most: int, rng: np.random.Generator) -> Floats:
     """Return a uniform sample of the usable spectra, however few the mask leaves."""
     kept: list[Floats] = []
     keys = np.empty(0)
-    for strip in scene.strips():
+    for strip in cube.strips():
         spectra = strip.reshape(-1, strip.shape[-1])
         with np.errstate(invalid="ignore"):
             brightness = spectra.mean(axis=1)

@@ -1,11 +1,11 @@
-"""Random samples of training spectra, drawn in one pass over scenes of any size."""
+"""Random samples of training spectra, drawn in one pass over cubes of any size."""
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 
 FEWEST_SPECTRA = 10
-"""One spectrum in this many is held out of a fit, so that the errors on it are honest."""
+"""One spectrum in this many is held out of a fit, to measure the fit's errors."""
 
 HELD_OUT_COUNT = 6000
 """How many of those a model keeps."""
@@ -61,9 +61,9 @@ class HeldOut(Reservoir):
         self._seen = 0
 
     def split(self, spectra: Floats, is_table: bool, rng: np.random.Generator) -> Floats:
-        """Return a ticket for each spectrum: below 1 if a fit may use it, or else infinite.
+        """Return a random key for each spectrum: from 0 to 1, or infinite if it is held out.
 
-        Tickets are shuffled and evenly spread, so a threshold takes an exact share of the spectra.
+        The keys are evenly spaced and shuffled, so a threshold takes an exact share of the spectra.
         """
         count, places = len(spectra), rng.permutation(len(spectra))
         drawn = (places + rng.random()) / max(count, 1)
