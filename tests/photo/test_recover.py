@@ -165,7 +165,7 @@ def test_an_interrupted_run_harms_nothing(photo, tmp_path):
         ({"white": (0, 0, 4, 4), "white_reflectance": 91}, "fraction"),
         ({"white_reflectance": 0.9}, "give white"),
         ({"noise": -1}, "noise"),
-        ({"illuminant": "candle"}, "no lamp"),
+        ({"illuminant": "candle"}, "no illuminant"),
         ({"model": "absent.npz"}, "absent.npz"),
     ],
 )

@@ -29,7 +29,7 @@ def test_lamps_by_name(name):
 
 @pytest.mark.parametrize("name", ["D66", "50K", ""])
 def test_unknown_lamps_are_refused(name):
-    with pytest.raises(InputError, match="lamp"):
+    with pytest.raises(InputError, match="illuminant"):
         standard_illuminant(name)
 
 

@@ -49,7 +49,7 @@ def test_curves_off_the_grid_ask_for_a_wider_model(peak):
 
 
 def test_a_lamp_must_cover_the_camera_and_light_it():
-    with pytest.raises(InputError, match="wider table of the lamp"):
+    with pytest.raises(InputError, match="wider table of the illuminant"):
         camera_matrix(bell_camera(), Illuminant([500, 510, 520], [1, 1, 1]), GRID)
     with pytest.raises(InputError, match="sees no light"):
         camera_matrix(Camera(GRID, [GRID < 450]), Illuminant(GRID, GRID > 600), GRID)
