@@ -53,7 +53,7 @@ def test_train_on_a_folder_and_a_table_then_use_the_model(run):
         ("recover curves.csv -o out.hdr", "not a photo"),
         ("train scene.hdr -o scene.hdr --overwrite", "scene.hdr"),
         ("train scene.hdr -o m.npz --set depth=2", "components=48"),
-        ("train scene.hdr -o m.npz --set fits=many", "integer"),
+        ("train scene.hdr -o m.npz --set fits=many", "whole number"),
         ("simulate photo scene.hdr -o p.jpg --camera curves.csv", "JPEG"),
         ("demo --photo absent.jpg", "absent.jpg"),
     ],
