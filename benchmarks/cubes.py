@@ -1,6 +1,6 @@
 """Cube files: speed beside plain reads and writes, memory when streaming, and size on disk.
 
-Run: python benchmarks/cubes.py [speed] [memory] [sizes]. The sizes need a CAVE scene from BANDLIFT_DATA.
+Run: python benchmarks/cubes.py [speed] [memory] [sizes]. The sizes need BANDLIFT_DATA.
 """
 
 from functools import partial

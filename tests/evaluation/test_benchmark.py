@@ -10,11 +10,11 @@ from evaluation.dataset_files import GRID, scene
 from scipy.io import savemat
 
 import bandlift
-from bandlift.evaluation._protocols.photo import competitors as entrants
+from bandlift.evaluation._protocols.photo import competitors
 from bandlift.evaluation._protocols.photo.otsu import otsu_spectra
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
 from bandlift.formats._documents import markdown_table
-from bandlift.models._methods import METHODS
+from bandlift.models._methods import method_names
 
 NAMES = ["a", "b", "c", "d", "e", "glass_tiles", "pompoms"]
 LINEAR = ("--method", "linear")
@@ -49,7 +49,7 @@ def trainings(monkeypatch):
         calls.append((method, {cube.metadata["source"]: cube.shape for cube in cubes}))
         return bandlift.train(cubes, method, **settings)
 
-    monkeypatch.setattr(entrants, "train", spy)
+    monkeypatch.setattr(competitors, "train", spy)
     return calls
 
 
@@ -79,7 +79,7 @@ def test_every_method_runs_and_is_drawn(cave, benchmark, trainings, tmp_path):
     small = ["atoms=12", "clusters=2", "pixel-fraction=0.5", "sweeps=4", "iterations=3"]
     settings = [word for setting in small for word in ("--set", setting)]
     report = benchmark("cave", cave, "--scene", "Glass Tiles", *settings, "--figures")
-    assert list(report["methods"]) == [*METHODS, "mixture-self", "otsu2018", "otsu2018-grey"]
+    assert list(report["methods"]) == [*method_names(), "mixture-self", "otsu2018", "otsu2018-grey"]
     assert report["methods"]["gp"]["settings"]["sweeps"] == 4
     assert all(row["sam"] < 15 for row in report["results"])
     assert [call for call in trainings if "glass_tiles" in call[1]] == [
@@ -102,7 +102,7 @@ def test_an_interrupted_run_resumes(cave, benchmark, trainings, monkeypatch, tmp
         return bandlift.recover(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(entrants, "recover", interrupted)
+        patch.setattr(competitors, "recover", interrupted)
         benchmark(*words, status=1)
     assert not list((tmp_path / "out").glob("results.*"))
     assert benchmark(*words) == expected
@@ -147,6 +147,18 @@ def test_another_tools_results(cave, benchmark, tmp_path):
     assert "same way up" in benchmark(*more, status=2)
 
 
+def test_training_pairs_are_exported(cave, benchmark, tmp_path):
+    report = benchmark("cave", cave, *LINEAR, "--scene", "a", "--split", "next", "--save-pairs")
+    pairs = tmp_path / "out/pairs"
+    assert json.loads((pairs / "split.json").read_text())["split"] == report["split"]
+    assert sorted(path.stem for path in (pairs / "cubes").iterdir()) == NAMES[1:6]
+    cube = np.load(pairs / "cubes/b.npz")["data"]
+    np.testing.assert_allclose(cube, scene(1)[8:-8, 8:-8, 2:-1], atol=1e-4)
+    (matrix,) = report["cameras"].values()
+    (photo,) = pairs.glob("photos/*/b.tif")
+    np.testing.assert_allclose(tifffile.imread(photo), cube @ np.transpose(matrix), atol=1e-5)
+
+
 def test_icvl(benchmark, trainings, tmp_path):
     for seed in range(10):
         domain = "floral" if seed < 5 else "outdoor"
@@ -162,7 +174,7 @@ def test_icvl(benchmark, trainings, tmp_path):
     report = benchmark("icvl-cross", tmp_path / "icvl", *LINEAR, out="across")
     assert [row["group"] for row in report["results"]] == ["floral from outdoor"] * 3
     assert len(trainings) == 1
-    (gp,) = entrants.choose_entrants(PROTOCOLS["icvl"], ["gp"], {}, [], 1)
+    (gp,) = competitors.choose_competitors(PROTOCOLS["icvl"], ["gp"], {}, [], 1)
     assert gp.settings["atoms"] == 2000
 
 

@@ -30,7 +30,7 @@ def test_files_in_strips_score_as_each_metric_does(tmp_path, monkeypatch):
     mask = truth.data[..., 0] > 0.4
     write_cube(estimate, tmp_path / "estimate.hdr")
     write_cube(truth, tmp_path / "truth.npz")
-    monkeypatch.setattr(scoring, "_STRIP_VALUES", 3 * 24 * 31)
+    monkeypatch.setattr("bandlift._strips.STRIP_VALUES", 3 * 24 * 31)
     result = score(tmp_path / "estimate.hdr", str(tmp_path / "truth.npz"), mask)
     for name in set(scoring.METRICS) - {"rmse_255"}:
         assert result[name] == pytest.approx(getattr(bandlift, name)(estimate, truth, mask=mask))
@@ -41,7 +41,7 @@ def test_files_in_strips_score_as_each_metric_does(tmp_path, monkeypatch):
 def test_a_file_is_never_held_whole(tmp_path, monkeypatch):
     cube = noisy_pair(shape=(600, 200, 31))[1]
     write_cube(cube, tmp_path / "cube.hdr")
-    monkeypatch.setattr(scoring, "_STRIP_VALUES", 2**15)
+    monkeypatch.setattr("bandlift._strips.STRIP_VALUES", 2**15)
     score(*noisy_pair())  # compiles and imports
     tracemalloc.start()
     with threads(1):

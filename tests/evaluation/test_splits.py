@@ -9,7 +9,7 @@ from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_finger
 from bandlift.evaluation._protocols.photo.datasets import CAVE, find_scenes, load_scene
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
 from bandlift.evaluation._protocols.photo.splits import Split, plan_trials
-from bandlift.evaluation._protocols.photo.workspace import binned, thinned
+from bandlift.evaluation._protocols.photo.workspace import binned, subsampled
 
 
 def touch(folder, names):
@@ -135,7 +135,7 @@ def test_thinning_keeps_whole_patches_and_binning_averages_them():
     labels = np.arange(30.0).reshape(5, 6)
     cube = Cube(np.kron(labels, np.ones((8, 8)))[..., None], [500])
     np.testing.assert_array_equal(binned(cube).data[..., 0], labels)
-    mosaic = thinned(cube, 1100, np.random.default_rng(0))
+    mosaic = subsampled(cube, 1100, np.random.default_rng(0))
     drawn = binned(mosaic).data[..., 0]
     assert len(np.unique(drawn)) == 16
     np.testing.assert_array_equal(mosaic.data[..., 0], np.kron(drawn, np.ones((8, 8))))

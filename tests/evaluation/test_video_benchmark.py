@@ -11,7 +11,7 @@ from bandlift import Cube, write_cube
 from bandlift.evaluation._protocols.video.baselines import denoise_volume, interpolate_bands
 from bandlift.evaluation._protocols.video.clips import Staging
 from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
-from bandlift.evaluation._protocols.video.trial import Subject, Trial
+from bandlift.evaluation._protocols.video.stages import FrameStages, MeasuredClip
 
 
 @pytest.fixture
@@ -51,13 +51,13 @@ def test_volumetric_ksvd_removes_the_gaussian_noise_that_it_is_made_for():
 
 def test_the_score_is_that_of_restore_on_the_moving_pixels():
     clip, _ = moving_clip(5)
-    subject = Subject("clip", clip, Staging(), peak=None)
-    trial = Trial(subject, 0)
-    cube = next(bandlift.restore(subject.frames, method="sparse"))
+    video = MeasuredClip("clip", clip, Staging(), peak=None)
+    stages = FrameStages(video, 0)
+    cube = next(bandlift.restore(video.frames, method="sparse"))
     expected = 255 * rms((cube.data - clip.truth(0).data)[clip.moving(0)])
-    assert trial.score(trial.restored)["rmse"] == pytest.approx(expected, rel=1e-5)
-    assert len(subject.frames) == 4
-    assert rms(subject.extra_cube - clip.truth(4).data) == pytest.approx(1 / 255, rel=0.05)
+    assert stages.score(stages.restored)["rmse"] == pytest.approx(expected, rel=1e-5)
+    assert len(video.frames) == 4
+    assert rms(video.extra_cube - clip.truth(4).data) == pytest.approx(1 / 255, rel=0.05)
 
 
 def test_every_experiment_is_reported_in_three_forms(run, composed, tmp_path):
@@ -82,11 +82,11 @@ def test_every_experiment_is_reported_in_three_forms(run, composed, tmp_path):
 def test_an_interrupted_run_resumes_and_new_settings_are_measured(run, composed, monkeypatch):
     measured = []
 
-    def measure(trial):
-        measured.append(trial.index)
+    def measure(stages):
+        measured.append(stages.index)
         if measured == [0, 1, 2]:
             raise KeyboardInterrupt
-        return {"Only": {"rmse": float(trial.index)}}
+        return {"Only": {"rmse": float(stages.index)}}
 
     monkeypatch.setitem(EXPERIMENTS, "flow", replace(EXPERIMENTS["flow"], run=measure))
     words = (*composed, "--experiment", "flow", "--json")
@@ -102,8 +102,8 @@ def test_a_dense_video_in_counts_is_scored_on_the_same_scale(run, dense, tmp_pat
     words = ("benchmark", "video", dense, "-o", tmp_path / "report", "--experiment", "flow")
     report = json.loads(run(*words, "--peak", 4095, "--every", 4, "--json").stdout)
     clip, _ = moving_clip(5)
-    trial = Trial(Subject("clip", clip, Staging(noise=0), peak=None), 2)
-    expected = trial.score(trial.registration.data)["rmse"]
+    stages = FrameStages(MeasuredClip("clip", clip, Staging(noise=0), peak=None), 2)
+    expected = stages.score(stages.registration.data)["rmse"]
     assert report["means"][-1]["rmse"] == pytest.approx(expected, rel=0.15)
     assert not report["clips"]["dense"]["composed"]
 

@@ -81,7 +81,10 @@ _OPTIONS = (
         type=PATH,
         help="Also score this folder of another tool's cubes, each named as its scene.",
     ),
-    click.option("--save-photos", is_flag=True, help="Write the photos, for another tool to read."),
+    click.option("--save-photos", is_flag=True, help="Write the test photos, for another tool."),
+    click.option(
+        "--save-pairs", is_flag=True, help="Write the training photos and cubes, for another tool."
+    ),
     click.option("--figures/--no-figures", default=True, help="Draw bands, errors and spectra."),
     click.option("--figure-scene", metavar="NAME", help="The test scene that the figures show."),
     seed_option,
@@ -129,7 +132,7 @@ def _run(
     pairs: tuple[tuple[str, str], ...] = (),
     **choices: Any,
 ) -> None:
-    from bandlift.evaluation._protocols.photo.page import remarks, summary_table
+    from bandlift.evaluation._protocols.photo.page import score_notes, summary_table
     from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
     from bandlift.evaluation._protocols.photo.splits import Split
 
@@ -146,8 +149,8 @@ def _run(
         print_json(report)
     else:
         print_table(summary_table(report))
-    for remark in remarks(report):
-        say(remark)
+    for note in score_notes(report):
+        say(note)
     say(f"Wrote {output / 'results.md'}, with each scene's scores and the published figures.")
 
 

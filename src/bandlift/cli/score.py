@@ -21,7 +21,9 @@ from bandlift.cli._terminal import print_json, print_table, progress_bar, say
     type=float,
     help="The data's full scale, such as 4095. By default 1, or for counts the largest true value.",
 )
-@click.option("--illuminant", default="D65", help="The lamp under which colours are compared.")
+@click.option(
+    "--illuminant", default="D65", help="The illuminant under which colours are compared."
+)
 @wavelengths_option
 @json_option
 def command(
@@ -33,7 +35,7 @@ def command(
     wavelengths: list[float] | None,
     as_json: bool,
 ) -> None:
-    """Measure how far an estimate is from the truth.
+    """Measure how far an estimate is from a measured reference, the TRUTH.
 
     Give two cubes in any formats, or two folders with a cube for each video frame. Differing
     wavelengths are compared on the coarser grid, within the range that both cover. NaN is left out.
@@ -47,14 +49,13 @@ def command(
     from bandlift.formats._illuminants import load_illuminant
 
     measure = score_frames if is_clip(estimate) or is_clip(truth) else score
-    lamp = load_illuminant(illuminant)
     with progress_bar("Scoring") as progress:
         result = measure(
             estimate,
             truth,
             mask,
             peak=peak,
-            illuminant=lamp,
+            illuminant=load_illuminant(illuminant),
             wavelengths=wavelengths,
             progress=progress,
         )

@@ -1,8 +1,7 @@
 """How far an estimate is from the truth.
 
-Each metric takes two cubes on the same wavelengths, or two arrays (..., bands), and an optional
-`mask` (...) that is true at the pixels to score. A value that is not finite in either is no data,
-and is left out. `bandlift.score` gives every metric at once, also for files and differing grids.
+A value that is not finite in either is no data, and every metric leaves it out. `bandlift.score`
+gives all the metrics at once, also for files and for differing wavelengths.
 """
 
 from typing import TypeAlias
@@ -30,25 +29,61 @@ _COLOUR_BLOCK = 4096
 def rmse(
     estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, scale: float = 1.0
 ) -> float:
-    """Root mean squared error over every value, in the data's units times `scale`.
+    """Root mean squared error over every value, zeros included.
 
-    Papers quote it for data in 0-1 with ``scale=255``. Zeros count like any other value.
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        mask: (...), true at the pixels to score.
+        scale: Multiplies the result. Papers quote the RMSE of data in 0-1 with ``scale=255``.
+
+    Returns:
+        The error in the data's units, times `scale`.
+
+    Example:
+        >>> from bandlift import rmse
+        >>> round(rmse([0.2, 0.6], [0.3, 0.5], scale=255), 1)
+        25.5
     """
     return scale * _compare(estimate, truth, mask).rmse()
 
 
 def relative_rmse(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
-    """Root mean square of (estimate - truth) / truth, as a fraction.
+    """Root mean square of (estimate - truth) / truth. Dark values dominate it.
 
-    Values whose truth is zero are left out, and it is NaN if all are. Dark values dominate it.
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        mask: (...), true at the pixels to score.
+
+    Returns:
+        A fraction. Values whose truth is zero are left out, and it is NaN if all are.
+
+    Example:
+        >>> from bandlift import relative_rmse
+        >>> round(relative_rmse([0.11, 0.45], [0.1, 0.5]), 3)
+        0.1
     """
     return _compare(estimate, truth, mask).relative_rmse()
 
 
 def mrae(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
-    """Mean relative absolute error, abs((estimate - truth) / truth), as a fraction.
+    """Mean relative absolute error: the mean of abs((estimate - truth) / truth).
 
-    Values whose truth is zero are left out, and it is NaN if all are.
+    It ranked the entries of the NTIRE 2022 Spectral Recovery Challenge (Arad and others).
+
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        mask: (...), true at the pixels to score.
+
+    Returns:
+        A fraction. Values whose truth is zero are left out, and it is NaN if all are.
+
+    Example:
+        >>> from bandlift import mrae
+        >>> round(mrae([0.12, 0.5], [0.1, 0.5]), 3)
+        0.1
     """
     return _compare(estimate, truth, mask).mrae()
 
@@ -56,18 +91,43 @@ def mrae(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) ->
 def psnr(
     estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, peak: float = 1.0
 ) -> float:
-    """Peak signal-to-noise ratio in dB, 20 log10(peak / RMSE), from one RMSE over all bands.
+    """Peak signal-to-noise ratio, 20 log10(peak / RMSE), from one RMSE over all bands.
 
-    `peak` is the data's full scale. Zeros count like any other value. No error gives infinity.
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        mask: (...), true at the pixels to score.
+        peak: The data's full scale.
+
+    Returns:
+        The ratio in dB, which is infinite if there is no error.
+
+    Example:
+        >>> from bandlift import psnr
+        >>> round(psnr([0.51, 0.49], [0.5, 0.5]), 1)
+        40.0
     """
     return _compare(estimate, truth, mask).psnr(peak)
 
 
 def sam(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
-    """Mean angle between each pixel's two spectra, in degrees. Brightness does not affect it.
+    """Spectral angle: the mean angle between each pixel's two spectra, whatever their brightness.
 
-    Pixels whose truth is all zero are left out, and it is NaN if all are. Anywhere else, an
-    estimate that is all zero counts as 90 degrees.
+    It is the measure of the spectral angle mapper (Kruse and others, 1993).
+
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        mask: (...), true at the pixels to score.
+
+    Returns:
+        Degrees. Pixels whose truth is all zero are left out, and it is NaN if all are. At any
+        other pixel, an estimate that is all zero counts as 90 degrees.
+
+    Example:
+        >>> from bandlift import sam
+        >>> round(sam([0.3, 0.3], [0.5, 0.0]), 1)
+        45.0
     """
     return _compare(estimate, truth, mask).sam()
 
@@ -80,10 +140,23 @@ def coverage(
     mask: ArrayLike | None = None,
     level: float = 0.9,
 ) -> float:
-    """The fraction of true values inside the estimate's intervals. It should be near `level`.
+    """The fraction of true values that lie inside the estimate's Gaussian intervals.
 
-    The intervals are Gaussian: at 0.9 they reach 1.645 `std` each way. `std` defaults to the
-    estimate's own. Where it is zero only an exact value is covered, and where it is NaN none is.
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        std: The estimate's standard deviations, in its shape. By default the cube's own.
+        mask: (...), true at the pixels to score.
+        level: The probability that an interval claims. At 0.9 it reaches 1.645 `std` each way.
+
+    Returns:
+        A fraction, which is near `level` if the error bars are honest. Where `std` is zero only an
+        exact value is covered, and where it is NaN none is.
+
+    Example:
+        >>> from bandlift import coverage
+        >>> coverage([0.5, 0.5], [0.51, 0.6], std=[0.01, 0.01])
+        0.5
     """
     if std is None and isinstance(estimate, Cube):
         std = estimate.std
@@ -100,17 +173,30 @@ def ciede2000(
     mask: ArrayLike | None = None,
     illuminant: str | Illuminant = "D65",
 ) -> float:
-    """Mean CIEDE2000 colour difference of two reflectances (white is 1) under a lamp.
+    """Mean CIEDE2000 colour difference (CIE 142-2001) of two reflectances, where white is 1.
 
-    About 1 is just visible. Zero is black, and counts like any other colour. A pixel that lacks
-    any band is left out. Arrays need `wavelengths`, in nm.
+    Args:
+        estimate: A cube, or an array (..., bands).
+        truth: The measured reference, with the same shape and wavelengths.
+        wavelengths: In nm. Only arrays need them.
+        mask: (...), true at the pixels to score.
+        illuminant: What lights both, or the name of a standard illuminant.
+
+    Returns:
+        The mean difference, of which about 1 is just visible. A pixel that lacks a band is left
+        out. Zero is black, and counts like any other colour.
+
+    Example:
+        >>> from bandlift import ciede2000
+        >>> round(ciede2000([0.2] * 31, [0.18] * 31, range(400, 701, 10)), 1)
+        2.3
     """
     if wavelengths is None:
         wavelengths = next((c.wavelengths for c in (truth, estimate) if isinstance(c, Cube)), None)
     if wavelengths is None:
         raise InputError("CIEDE2000 needs to know the bands. Pass cubes, or wavelengths in nm.")
     grid, order = sorted_grid(wavelengths, "the spectra")
-    guess, actual, keep = _aligned(estimate, truth, mask)
+    estimated, actual, keep = _aligned(estimate, truth, mask)
     if actual.shape[-1] != len(grid):
         raise InputError(
             f"The spectra have {actual.shape[-1]} bands but {len(grid)} wavelengths. "
@@ -121,8 +207,8 @@ def ciede2000(
             f"{describe_grid(grid)} leaves out too much of the visible range to have a colour. "
             "Use another metric."
         )
-    lamp = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
-    sums = colour_tally(guess[..., order], actual[..., order], grid, lamp, keep)
+    illuminant = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
+    sums = colour_tally(estimated[..., order], actual[..., order], grid, illuminant, keep)
     if not sums.colour_pixels:
         raise _nothing_to_score()
     return sums.ciede2000()
@@ -134,10 +220,10 @@ def has_colour(wavelengths: Floats) -> bool:
 
 
 def colour_tally(
-    estimate: Array, truth: Array, wavelengths: Floats, lamp: Illuminant, mask: Mask | None
+    estimate: Array, truth: Array, wavelengths: Floats, illuminant: Illuminant, mask: Mask | None
 ) -> Tally:
     """Sum CIEDE2000 over the pixels that have every band in both."""
-    to_xyz = xyz_matrix(lamp, wavelengths)
+    to_xyz = xyz_matrix(illuminant, wavelengths)
     sides = [side.reshape(-1, len(wavelengths)) for side in (estimate, truth)]
     keep = np.ones(len(sides[0]), bool) if mask is None else mask.reshape(-1)
 
@@ -159,11 +245,13 @@ def _compare(
     std: ArrayLike | None = None,
     level: float = 0.9,
 ) -> Tally:
-    guess, actual, keep = _aligned(estimate, truth, mask)
-    spread = None if std is None else _values(std, "std")
-    if spread is not None and spread.shape != guess.shape:
-        raise InputError(f"std is shaped {spread.shape}. Shape it as the estimate, {guess.shape}.")
-    sums = tally(guess, actual, std=spread, mask=keep, level=level)
+    estimated, actual, keep = _aligned(estimate, truth, mask)
+    deviations = None if std is None else _values(std, "std")
+    if deviations is not None and deviations.shape != estimated.shape:
+        raise InputError(
+            f"std is shaped {deviations.shape}. Shape it as the estimate, {estimated.shape}."
+        )
+    sums = tally(estimated, actual, std=deviations, mask=keep, level=level)
     if not sums.values:
         raise _nothing_to_score()
     return sums
@@ -182,13 +270,13 @@ def _aligned(
             f"The estimate has {len(grids[0])} bands over {describe_grid(grids[0])} and the truth "
             f"{len(grids[1])} over {describe_grid(grids[1])}. bandlift.score aligns them."
         )
-    guess, actual = _values(estimate, "estimate"), _values(truth, "truth")
-    if guess.shape != actual.shape:
+    estimated, actual = _values(estimate, "estimate"), _values(truth, "truth")
+    if estimated.shape != actual.shape:
         raise InputError(
-            f"The estimate is shaped {guess.shape} and the truth {actual.shape}. "
+            f"The estimate is shaped {estimated.shape} and the truth {actual.shape}. "
             "Give both the same shape, with the bands last."
         )
-    return guess, actual, None if mask is None else as_mask(mask, actual.shape[:-1], "The mask")
+    return estimated, actual, None if mask is None else as_mask(mask, actual.shape[:-1], "The mask")
 
 
 def as_mask(mask: ArrayLike, shape: tuple[int, ...], name: str) -> Mask:

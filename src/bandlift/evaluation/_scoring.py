@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, Mask, PathLike, Progress, no_progress
+from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
@@ -21,7 +22,6 @@ from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 
 Source: TypeAlias = Cube | PathLike
 
-_STRIP_VALUES = 2**22
 # Highlights take reflectance past 1, but data that passes this is in counts or physical units.
 _BRIGHTEST_REFLECTANCE = 10.0
 
@@ -78,10 +78,10 @@ def score(
 
     Args:
         estimate: A cube, or a file in any format that `read_cube` opens.
-        truth: The same, with the same rows and columns.
+        truth: The measured reference, likewise, with the same rows and columns.
         mask: (rows, columns), or a grey picture. Pixels where it is zero are not scored.
         peak: The data's full scale. By default it is 1, or the largest true value for counts.
-        illuminant: The lamp under which colours are compared.
+        illuminant: The illuminant under which colours are compared.
         wavelengths: In nm, for a file that records none.
         progress: Called after each strip.
 
@@ -90,6 +90,14 @@ def score(
         ``mrae``, ``psnr``, ``sam``, ``ciede2000`` and ``coverage`` as their functions define
         them, or None where they do not apply; the ``peak``, ``pixels`` and ``wavelengths`` used;
         ``missing``, the share of true values that have no estimate; and ``notes``.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import Cube, score
+        >>> truth = Cube(np.full((8, 8, 31), 0.5), np.arange(400, 701, 10))
+        >>> result = score(Cube(truth.data + 0.02, truth.wavelengths), truth)
+        >>> round(result["rmse_255"], 1), result["coverage"], result["notes"]
+        (5.1, None, [])
     """
     return summarise(compare(estimate, truth, mask, peak, illuminant, wavelengths, progress), peak)
 
@@ -106,31 +114,32 @@ def compare(
     """Sum the errors of one pair of cubes. The arguments are those of `score`."""
     white = 1.0 if peak is None else peak
     check_peak(white)
-    lamp = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
+    illuminant = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
     names = (_name(estimate, "the estimate"), _name(truth, "the truth"))
-    with _opened(estimate, wavelengths) as guess, _opened(truth, wavelengths) as actual:
+    with _opened(estimate, wavelengths) as estimated, _opened(truth, wavelengths) as actual:
         rows, columns, _ = actual.shape
-        if guess.shape[:2] != (rows, columns):
+        if estimated.shape[:2] != (rows, columns):
             raise InputError(
-                f"The sizes differ: {names[0]} is {guess.shape[1]} x {guess.shape[0]} pixels and "
-                f"{names[1]} is {columns} x {rows}. Crop or turn one to match the other."
+                f"The sizes differ: {names[0]} is {estimated.shape[1]} x {estimated.shape[0]} "
+                f"pixels and {names[1]} is {columns} x {rows}. Crop or turn one to match the other."
             )
         keep = _read_mask(mask, (rows, columns))
-        grid = _common_grid(guess.wavelengths, actual.wavelengths, names)
-        quantities = [cube.metadata.get("quantity") for cube in (guess, actual)]
+        grid = _common_grid(estimated.wavelengths, actual.wavelengths, names)
+        quantities = [cube.metadata.get("quantity") for cube in (estimated, actual)]
         coloured = has_colour(grid) and "radiance" not in quantities
-        height = max(1, _STRIP_VALUES // (columns * max(guess.shape[2], actual.shape[2])))
         sums, has_std = Tally(), False
-        for start in range(0, rows, height):
-            span = slice(start, start + height)
-            first, second = (on_grid(_blanked(cube.window(span)), grid) for cube in (guess, actual))
+        for span in row_spans(rows, columns * max(estimated.shape[2], actual.shape[2])):
+            strips = (_without_bad_bands(cube.window(span)) for cube in (estimated, actual))
+            first, second = (on_grid(strip, grid) for strip in strips)
             kept = None if keep is None else keep[span]
             sums += tally(first.data, second.data, std=first.std, mask=kept)
             if coloured:
-                sums += colour_tally(first.data / white, second.data / white, grid, lamp, kept)
+                sums += colour_tally(
+                    first.data / white, second.data / white, grid, illuminant, kept
+                )
             has_std = first.std is not None
-            progress(min(start + height, rows), rows)
-        return Comparison(sums, grid, has_std, tuple(_remarks(guess, actual, grid)))
+            progress(span.stop, rows)
+        return Comparison(sums, grid, has_std, tuple(_notes(estimated, actual, grid)))
 
 
 def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
@@ -189,7 +198,7 @@ def on_grid(cube: Cube, grid: Floats) -> Cube:
     return Cube(cube.data.take(nearest, axis=-1), grid, std, cube.flags, cube.metadata)
 
 
-def _blanked(cube: Cube) -> Cube:
+def _without_bad_bands(cube: Cube) -> Cube:
     """Return a cube with NaN in the bands that its header lists as bad."""
     bad = np.isin(cube.wavelengths, cube.metadata.get("bad_bands") or [])
     if not bad.any():
@@ -209,7 +218,7 @@ def _common_grid(estimate: Floats, truth: Floats, names: tuple[str, str]) -> Flo
     return coarser
 
 
-def _remarks(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
+def _notes(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
     if not same_grid(estimate.wavelengths, truth.wavelengths):
         yield (
             f"The grids differ. Both are compared on {len(grid)} bands over {describe_grid(grid)}: "
@@ -219,7 +228,7 @@ def _remarks(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
         yield "Bands that a header lists as bad are left out."
     first, second = (cube.metadata.get("quantity") for cube in (estimate, truth))
     if {str(first), str(second)} == {"radiance", "reflectance"}:
-        yield f"The estimate is {first} and the truth is {second}, so the lamp counts as error."
+        yield f"The estimate is {first} and the truth is {second}, so lighting counts as error."
     if estimate.metadata.get("scale") == "relative":
         yield "The estimate had no white reference, so a wrong exposure counts as error."
 

@@ -15,7 +15,11 @@ _BLOCK_VALUES = 2**17
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums over the values that are finite in both the estimate and the truth."""
+    """Sums over the values that are finite in both the estimate and the truth.
+
+    `missing_values` counts those that only the truth has. The relative errors are summed over the
+    `nonzero_values` of the truth, and the `angle` over its `nonzero_pixels`.
+    """
 
     values: float = 0
     pixels: float = 0
@@ -26,7 +30,7 @@ class Tally:
     nonzero_values: float = 0
     relative_error: float = 0
     squared_relative_error: float = 0
-    lit_pixels: float = 0
+    nonzero_pixels: float = 0
     angle: float = 0
     covered_values: float = 0
     colour_pixels: float = 0
@@ -51,7 +55,7 @@ class Tally:
         return 20 * math.log10(peak / self.rmse()) if self.squared_error else math.inf
 
     def sam(self) -> float:
-        return math.degrees(_mean(self.angle, self.lit_pixels))
+        return math.degrees(_mean(self.angle, self.nonzero_pixels))
 
     def coverage(self) -> float:
         return _mean(self.covered_values, self.values)
@@ -84,7 +88,7 @@ def tally(
     """
     if not 0 < level < 1:
         raise InputError(f"An interval's level lies between 0 and 1, such as 0.9, not {level}.")
-    reach = round(NormalDist().inv_cdf((1 + level) / 2), 3)
+    z_score = round(NormalDist().inv_cdf((1 + level) / 2), 3)
     bands = truth.shape[-1]
     layers = [layer.reshape(-1, bands) for layer in (estimate, truth, std) if layer is not None]
     keep = np.ones(len(layers[0]), bool) if mask is None else mask.reshape(-1)
@@ -92,8 +96,10 @@ def tally(
     def work(start: int, stop: int) -> Tally:
         # Contiguous float64 copies: one compiled signature, and one answer for any memory layout.
         blocks = [np.array(layer[start:stop], np.float64, order="C") for layer in layers]
-        spread = np.empty((0, bands)) if std is None else blocks[2]
-        *sums, largest = _sum_errors(blocks[0], blocks[1], spread, keep[start:stop].copy(), reach)
+        deviations = np.empty((0, bands)) if std is None else blocks[2]
+        *sums, largest = _sum_errors(
+            blocks[0], blocks[1], deviations, keep[start:stop].copy(), z_score
+        )
         return replace(Tally(*sums), largest_truth=largest)
 
     return sum(in_parallel(work, len(keep), max(1, _BLOCK_VALUES // bands)), Tally())
@@ -101,26 +107,26 @@ def tally(
 
 @kernel
 def _sum_errors(
-    estimate: Floats, truth: Floats, std: Floats, keep: Mask, reach: float
+    estimate: Floats, truth: Floats, std: Floats, keep: Mask, z_score: float
 ) -> tuple[float, ...]:
     values = pixels = missing = squared = all_estimate = all_truth = nonzero = 0.0
-    relative = squared_relative = lit = angle = covered = largest = 0.0
+    relative = squared_relative = nonzero_pixels = angle = covered = largest = 0.0
     for pixel in range(len(truth)):
         if not keep[pixel]:
             continue
         count = product = estimate_energy = truth_energy = 0.0
         for band in range(truth.shape[1]):
-            guess, actual = estimate[pixel, band], truth[pixel, band]
+            estimated, actual = estimate[pixel, band], truth[pixel, band]
             if not math.isfinite(actual):
                 continue
-            if not math.isfinite(guess):
+            if not math.isfinite(estimated):
                 missing += 1
                 continue
-            error = abs(guess - actual)
+            error = abs(estimated - actual)
             count += 1
             squared += error * error
-            product += guess * actual
-            estimate_energy += guess * guess
+            product += estimated * actual
+            estimate_energy += estimated * estimated
             truth_energy += actual * actual
             largest = max(largest, actual)
             if actual != 0:
@@ -129,14 +135,23 @@ def _sum_errors(
                 relative += share
                 squared_relative += share * share
             if len(std):
-                covered += error <= reach * std[pixel, band]
+                covered += error <= z_score * std[pixel, band]
         values += count
         pixels += count > 0
         all_estimate += estimate_energy
         all_truth += truth_energy
         if truth_energy > 0:
             cosine = product / math.sqrt(estimate_energy * truth_energy) if product else 0.0
-            lit += 1
+            nonzero_pixels += 1
             angle += math.acos(min(1.0, max(-1.0, cosine)))
     absolute_sums = (values, pixels, missing, squared, all_estimate, all_truth)
-    return (*absolute_sums, nonzero, relative, squared_relative, lit, angle, covered, largest)
+    return (
+        *absolute_sums,
+        nonzero,
+        relative,
+        squared_relative,
+        nonzero_pixels,
+        angle,
+        covered,
+        largest,
+    )

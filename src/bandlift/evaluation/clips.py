@@ -43,8 +43,10 @@ def score_frames(
     pairs, notes = _paired(Path(estimate), Path(truth))
     masks = _masks(mask, Path(truth))
     parts = []
-    for guess, actual in pairs:
-        parts.append(compare(guess, actual, masks.get(actual, mask), peak, illuminant, wavelengths))
+    for estimated, actual in pairs:
+        parts.append(
+            compare(estimated, actual, masks.get(actual, mask), peak, illuminant, wavelengths)
+        )
         progress(len(parts), len(pairs))
     notes += dict.fromkeys(note for part in parts for note in part.notes)
     grid = np.unique(np.concatenate([part.wavelengths for part in parts]))
@@ -52,24 +54,24 @@ def score_frames(
     pooled = Comparison(sum((part.sums for part in parts), Tally()), grid, has_std, tuple(notes))
     result = summarise(pooled, peak)
     frames = []
-    for (guess, actual), part in zip(pairs, parts, strict=True):
+    for (estimated, actual), part in zip(pairs, parts, strict=True):
         own = summarise(part, result["peak"]) if part.sums.values else {}
         metrics = {name: None if result[name] is None else own.get(name) for name in METRICS}
-        frames.append({"estimate": guess.name, "truth": actual.name} | metrics)
+        frames.append({"estimate": estimated.name, "truth": actual.name} | metrics)
     return result | {"frames": frames}
 
 
 def _paired(estimate: Path, truth: Path) -> tuple[list[tuple[Path, Path]], list[str]]:
-    guesses, actuals = _frames(estimate), _frames(truth)
-    by_name = {path.stem: path for path in actuals}
-    counts = f"{estimate} has {len(guesses)} frames and {truth} has {len(actuals)}"
-    if len(by_name) == len(actuals) and all(path.stem in by_name for path in guesses):
-        notes = [f"{counts}. Those of the same name are scored."] * (len(guesses) != len(actuals))
-        return [(path, by_name[path.stem]) for path in guesses], notes
-    if len(guesses) != len(actuals):
+    estimates, truths = _frames(estimate), _frames(truth)
+    by_name = {path.stem: path for path in truths}
+    counts = f"{estimate} has {len(estimates)} frames and {truth} has {len(truths)}"
+    if len(by_name) == len(truths) and all(path.stem in by_name for path in estimates):
+        notes = [f"{counts}. Those of the same name are scored."] * (len(estimates) != len(truths))
+        return [(path, by_name[path.stem]) for path in estimates], notes
+    if len(estimates) != len(truths):
         raise InputError(f"{counts}, and their names differ. Name each frame as its truth.")
     notes = ["The frames' names differ, so they are paired in order."]
-    return list(zip(guesses, actuals, strict=True)), notes
+    return list(zip(estimates, truths, strict=True)), notes
 
 
 def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[Path, Path]:

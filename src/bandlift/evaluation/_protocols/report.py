@@ -1,40 +1,80 @@
-"""The folder that a benchmark leaves: the same results as Markdown, CSV and JSON."""
+"""The folder that a benchmark fills: results cached as they are measured, and then the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeAlias
 
-from bandlift.evaluation._protocols.record import Record
-from bandlift.formats._documents import write_json, write_text
+from bandlift._version import __version__
+from bandlift.formats._documents import digest, read_json, write_json, write_text
 from bandlift.formats._output import check_vacant
 from bandlift.formats._tables import write_csv
 
-REPORT_FILES = ("results.md", "results.csv", "results.json")
+Document: TypeAlias = Mapping[str, Any]
+"""What JSON can hold: a whole report, one row of its results, or the settings behind a row."""
+
+_REPORT_FILES = ("results.md", "results.csv", "results.json")
 
 
-def open_record(folder: Path, *, overwrite: bool) -> Record:
-    """Return the record of a benchmark's output folder. Call it before any long work.
+class ReportFolder:
+    """Checks at once that a report can be written, so that no long run ends in a refusal.
 
-    An interrupted run has a record but no report, and resumes without `overwrite`. Replacing a
-    finished report needs `overwrite`, and still reuses whatever was measured.
+    An interrupted run has cached results but no report, and resumes without `overwrite`.
+    Replacing a finished report needs `overwrite`, and still reuses whatever was measured.
     """
-    for name in REPORT_FILES:
-        check_vacant(folder / name, overwrite=overwrite)
-    return Record(folder / "record")
+
+    def __init__(self, folder: Path, *, overwrite: bool) -> None:
+        self.folder, self.overwrite = folder, overwrite
+        self._cache = folder / "record"
+        for name in _REPORT_FILES:
+            check_vacant(folder / name, overwrite=overwrite)
+
+    def subfolder(self, name: str) -> Path:
+        """Return a place for further files. If it exists, it must be an interrupted run's."""
+        check_vacant(self.folder / name, overwrite=self.overwrite or self._cache.exists())
+        return self.folder / name
+
+    def cache_path(self, settings: Document, suffix: str = ".json") -> Path:
+        """Return where to keep what these settings give in this version of bandlift.
+
+        The settings must name everything that affects the result, the data's checksums included.
+        """
+        return self._cache / f"{digest([__version__, settings])[:20]}{suffix}"
+
+    def cached(self, settings: Document, measure: Callable[[], Document]) -> dict[str, Any]:
+        """Return the result for these settings, and call `measure` only if there is none yet."""
+        path = self.cache_path(settings)
+        if not path.exists():
+            write_json({"settings": settings, "result": measure()}, path, overwrite=True)
+        return dict(read_json(path)["result"])
+
+    def write(self, markdown: Iterable[str], rows: Sequence[Document], document: Document) -> None:
+        """Write the blocks of `markdown`, a line of CSV for each of `rows`, and the JSON."""
+        page, table, data = (self.folder / name for name in _REPORT_FILES)
+        columns = list(dict.fromkeys(name for row in rows for name in row))
+        cells = [["" if row.get(name) is None else row[name] for name in columns] for row in rows]
+        write_csv([columns, *cells], table, overwrite=self.overwrite)
+        write_json(document, data, overwrite=self.overwrite)
+        write_text("\n\n".join(markdown) + "\n", page, overwrite=self.overwrite)
 
 
-def write_report(
-    folder: Path,
-    *,
-    markdown: str,
-    rows: Sequence[Mapping[str, Any]],
-    document: Mapping[str, Any],
-    overwrite: bool,
-) -> None:
-    """Write `markdown`, one line of CSV for each of `rows`, and `document` as JSON."""
-    page, table, data = (folder / name for name in REPORT_FILES)
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [["" if row.get(name) is None else row[name] for name in columns] for row in rows]
-    write_csv([columns, *cells], table, overwrite=overwrite)
-    write_json(document, data, overwrite=overwrite)
-    write_text(markdown, page, overwrite=overwrite)
+def group_means(
+    rows: Sequence[Document], by: Sequence[str], metrics: Iterable[str], *, skip_missing: bool
+) -> list[dict[str, Any]]:
+    """Average each metric over the rows that agree in the columns `by`.
+
+    Where some of a group's rows lack a metric, its mean is None, or with `skip_missing` that of
+    the other rows.
+    """
+    groups: dict[tuple[str, ...], list[Document]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[name] for name in by), []).append(row)
+    means: list[dict[str, Any]] = [dict(zip(by, key, strict=True)) for key in groups]
+    for metric in metrics:
+        for mean, members in zip(means, groups.values(), strict=True):
+            values = [row[metric] for row in members if row.get(metric) is not None]
+            if not skip_missing:
+                mean[metric] = fmean(values) if len(values) == len(members) else None
+            elif values:
+                mean[metric] = fmean(values)
+    return means

@@ -1,44 +1,46 @@
-"""What a benchmark compares: our methods, a reference, a peer, and other tools' results."""
+"""What a benchmark compares: methods of `train`, Otsu's method, and other tools' results."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.datasets import (
-    Scene,
-    plain,
+    SceneFile,
+    name_key,
     read_on_grid,
     scene_name,
-    trimmed,
+    without_border,
 )
 from bandlift.evaluation._protocols.photo.otsu import colour_version, otsu_spectra
 from bandlift.evaluation._protocols.photo.protocols import Protocol
 from bandlift.evaluation._protocols.photo.splits import Trial
-from bandlift.evaluation._protocols.photo.workspace import Bench, binned
+from bandlift.evaluation._protocols.photo.workspace import Workspace, binned
 from bandlift.formats._datasets import file_stamps
 from bandlift.formats.cubes import cubes_in
 from bandlift.models._base import Model
-from bandlift.models._methods import METHODS, setting_type
+from bandlift.models._methods import find_method, method_names, method_settings
 from bandlift.models._training import train
 from bandlift.photo._recovery import recover
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._colorimetry import xyz_matrix
 from bandlift.sensors._illuminant import standard_illuminant
 
-REFERENCE = "mixture-self"
+SELF_TRAINED = "mixture-self"
 OTSU = ("otsu2018", "otsu2018-grey")
 _MID_GREY = 0.18
 
 
 @dataclass(frozen=True)
-class Entrant(ABC):
-    """One column of the tables."""
+class Competitor(ABC):
+    """Whatever estimates the test scenes for one column of the report."""
+
+    needs_training_scenes: ClassVar[bool] = False
 
     name: str
 
@@ -47,53 +49,59 @@ class Entrant(ABC):
         """Return a ``summary`` for the report, and any ``settings``."""
 
     @abstractmethod
-    def inputs(self, bench: Bench, trial: Trial, camera: Camera) -> Any:
-        """Return all that its estimate depends on but the test scene and the camera."""
+    def inputs(self, workspace: Workspace, trial: Trial, camera: Camera) -> Any:
+        """Return what its estimate depends on, besides the test scene and the camera."""
 
     @abstractmethod
-    def estimate(self, bench: Bench, trial: Trial, camera: Camera) -> Cube:
+    def estimate(self, workspace: Workspace, trial: Trial, camera: Camera) -> Cube:
         """Return its cube for the test scene, shaped as the truth."""
 
 
 @dataclass(frozen=True)
-class Trained(Entrant):
-    """One of our methods, trained once for each set of training scenes, whatever the camera."""
+class TrainedMethod(Competitor):
+    """A method of `train`. One model for each set of training scenes serves every camera."""
+
+    needs_training_scenes = True
 
     method: str
     settings: Mapping[str, Any]
 
     def describe(self) -> dict[str, Any]:
-        return {"summary": METHODS[self.method].summary, "settings": dict(self.settings)}
+        return {"summary": find_method(self.method).summary, "settings": dict(self.settings)}
 
-    def inputs(self, bench: Bench, trial: Trial, camera: Camera | None = None) -> Any:
+    def inputs(self, workspace: Workspace, trial: Trial, camera: Camera | None = None) -> Any:
         return {
             "name": self.name,
             "settings": dict(self.settings),
-            "seed": bench.seed,
-            "training": [bench.fingerprint(scene).checksum for scene in self._scenes(trial)],
+            "seed": workspace.seed,
+            "training": [workspace.fingerprint(scene).checksum for scene in self._scenes(trial)],
         }
 
-    def model(self, bench: Bench, trial: Trial) -> Model:
+    def model(self, workspace: Workspace, trial: Trial) -> Model:
         """Return its model for a trial."""
-        return bench.model(
-            self.inputs(bench, trial),
-            lambda: train(self._cubes(bench, trial), self.method, seed=bench.seed, **self.settings),
+        return workspace.model(
+            self.inputs(workspace, trial),
+            lambda: train(
+                self._cubes(workspace, trial), self.method, seed=workspace.seed, **self.settings
+            ),
         )
 
-    def estimate(self, bench: Bench, trial: Trial, camera: Camera) -> Cube:
-        model, photo = self.model(bench, trial), bench.photo(trial.test, camera)
+    def estimate(self, workspace: Workspace, trial: Trial, camera: Camera) -> Cube:
+        model, photo = self.model(workspace, trial), workspace.photo(trial.test, camera)
         cube = recover(photo, camera=camera, illuminant="E", model=model, std=True)
         return Cube(cube.data, cube.wavelengths, cube.std)  # the photo is in the truth's units
 
-    def _scenes(self, trial: Trial) -> Sequence[Scene]:
+    def _scenes(self, trial: Trial) -> Sequence[SceneFile]:
         return trial.training
 
-    def _cubes(self, bench: Bench, trial: Trial) -> list[Cube]:
-        return bench.training(trial.training)
+    def _cubes(self, workspace: Workspace, trial: Trial) -> list[Cube]:
+        return workspace.training(trial.training)
 
 
-class SelfTrained(Trained):
-    """The one entrant that may see the test scene, and whose name and summary say so."""
+class TrainedOnTestScene(TrainedMethod):
+    """The one competitor that may see the test scene, and whose name and summary say so."""
+
+    needs_training_scenes = False
 
     def describe(self) -> dict[str, Any]:
         summary = (
@@ -102,18 +110,18 @@ class SelfTrained(Trained):
         )
         return super().describe() | {"summary": summary}
 
-    def _scenes(self, trial: Trial) -> Sequence[Scene]:
+    def _scenes(self, trial: Trial) -> Sequence[SceneFile]:
         return [trial.test]
 
-    def _cubes(self, bench: Bench, trial: Trial) -> list[Cube]:
-        return [binned(bench.truth(trial.test))]
+    def _cubes(self, workspace: Workspace, trial: Trial) -> list[Cube]:
+        return [binned(workspace.truth(trial.test))]
 
 
 @dataclass(frozen=True)
-class Otsu(Entrant):
-    """Takes no camera, so it is given what it was made for: the scene's XYZ under D65.
+class Otsu(Competitor):
+    """Otsu and others (2018). It takes no camera, so it is given the scene's XYZ under D65.
 
-    It was made for evenly lit surfaces too, so `evens_brightness` spares it a scene's shadows.
+    It expects evenly lit surfaces. `evens_brightness` scales each pixel to a mid grey first.
     """
 
     evens_brightness: bool
@@ -126,11 +134,11 @@ class Otsu(Entrant):
             "own bases. It is given XYZ under D65 in place of the camera's channels"
         }
 
-    def inputs(self, bench: Bench, trial: Trial, camera: Camera) -> Any:
+    def inputs(self, workspace: Workspace, trial: Trial, camera: Camera) -> Any:
         return colour_version()
 
-    def estimate(self, bench: Bench, trial: Trial, camera: Camera) -> Cube:
-        truth = bench.truth(trial.test)
+    def estimate(self, workspace: Workspace, trial: Trial, camera: Camera) -> Cube:
+        truth = workspace.truth(trial.test)
         to_xyz = xyz_matrix(standard_illuminant("D65"), truth.wavelengths)
         xyz = truth.data @ to_xyz.T
         brightness = np.maximum(xyz.mean(axis=-1, keepdims=True), 1e-9)
@@ -140,7 +148,7 @@ class Otsu(Entrant):
 
 
 @dataclass(frozen=True)
-class Outsider(Entrant):
+class ExternalResults(Competitor):
     """A folder of another tool's cubes, each named as its scene.
 
     It may have a subfolder for each camera, and below that one for each group of trials.
@@ -153,18 +161,15 @@ class Outsider(Entrant):
     def describe(self) -> dict[str, Any]:
         return {"summary": "another tool's results, whose training was not checked"}
 
-    def inputs(self, bench: Bench, trial: Trial, camera: Camera) -> Any:
+    def inputs(self, workspace: Workspace, trial: Trial, camera: Camera) -> Any:
         return file_stamps(self._find(trial, camera))
 
-    def estimate(self, bench: Bench, trial: Trial, camera: Camera) -> Cube:
-        path, truth, dataset = (
-            self._find(trial, camera),
-            bench.truth(trial.test),
-            bench.protocol.dataset,
-        )
+    def estimate(self, workspace: Workspace, trial: Trial, camera: Camera) -> Cube:
+        path, dataset = self._find(trial, camera), workspace.protocol.dataset
+        truth = workspace.truth(trial.test)
         cube = read_on_grid(path, truth.wavelengths, dataset.wavelengths)
         if cube.shape[:2] == tuple(size + 2 * dataset.border for size in truth.shape[:2]):
-            cube = trimmed(cube, dataset.border, path)
+            cube = without_border(cube, dataset.border, path)
         if cube.shape != truth.shape:
             raise InputError(
                 f"{path} is {cube.shape[1]} x {cube.shape[0]} pixels, but the scene is "
@@ -187,7 +192,7 @@ class Outsider(Entrant):
             if place not in self._listings:
                 self._listings[place] = cubes_in(place)
             for path in self._listings[place]:
-                if plain(scene_name(path)) == plain(scene_name(trial.test.path)):
+                if name_key(scene_name(path)) == name_key(scene_name(trial.test.path)):
                     return path
         raise InputError(
             f"{root} has no cube for the test scene {trial.test.name}. Add one named as the "
@@ -200,31 +205,33 @@ def folder_name(name: str) -> str:
     return "".join(letter if letter.isalnum() or letter == "-" else "_" for letter in name).lower()
 
 
-def choose_entrants(
+def choose_competitors(
     protocol: Protocol,
     methods: Sequence[str],
     settings: Mapping[str, Any],
     results: Sequence[Path],
     cameras: int,
-) -> list[Entrant]:
-    """Return the entrants named. With no method and no results named, that is every method."""
-    offered = [*METHODS, *([REFERENCE] if protocol.design == "scenes" else []), *OTSU]
+) -> list[Competitor]:
+    """Return the competitors named. With no method and no results named, that is every method."""
+    offered = [*method_names(), *([SELF_TRAINED] if protocol.design == "scenes" else []), *OTSU]
     if not methods and not results:
         methods = [name for name in offered if name not in OTSU or colour_version()]
-    entrants: list[Entrant] = []
+    competitors: list[Competitor] = []
     for name in dict.fromkeys(methods):
         if name not in offered:
             raise InputError(f"There is no method {name!r} here. Choose from {', '.join(offered)}.")
         if name in OTSU and not colour_version():
             raise InputError(f"{name} needs colour-science. Run: pip install colour-science")
         if name in OTSU:
-            entrants.append(Otsu(name, name == OTSU[1]))
+            competitors.append(Otsu(name, name == OTSU[1]))
         else:
-            kind, method = (SelfTrained, "mixture") if name == REFERENCE else (Trained, name)
-            entrants.append(
+            kind, method = (
+                (TrainedOnTestScene, "mixture") if name == SELF_TRAINED else (TrainedMethod, name)
+            )
+            competitors.append(
                 kind(name, method, _settings(method, {**protocol.settings, **settings}))
             )
-    known = {key for entrant in entrants for key in entrant.describe().get("settings", ())}
+    known = {key for competitor in competitors for key in competitor.describe().get("settings", ())}
     if unknown := sorted(set(settings) - known):
         raise InputError(
             f"No method in this run has a setting {unknown[0]!r}. "
@@ -236,22 +243,13 @@ def choose_entrants(
             raise InputError(
                 f"{folder} is not a folder. Name one that holds a cube for each scene."
             )
-        while name in (*offered, *(entrant.name for entrant in entrants)):
+        while name in (*offered, *(competitor.name for competitor in competitors)):
             name = f"other {name}"
-        entrants.append(Outsider(name, folder, cameras == 1))
-    return entrants
+        competitors.append(ExternalResults(name, folder, cameras == 1))
+    return competitors
 
 
 def _settings(method: str, wanted: Mapping[str, Any]) -> dict[str, Any]:
     """Return all of a method's settings, checked, with those of `wanted` that it has."""
-    kind = METHODS[method].load("settings")
-    values = asdict(kind())
-    for name in values.keys() & wanted.keys():
-        try:  # the command line gives text
-            values[name] = setting_type(values[name])(str(wanted[name]))
-        except ValueError as error:
-            mend = "a number" if values[name] is None else f"one like {values[name]}"
-            raise InputError(
-                f"The setting {name} cannot be {wanted[name]!r}. Give {mend}."
-            ) from error
-    return asdict(kind(**values))
+    known = wanted.keys() & asdict(method_settings(method, {})).keys()
+    return asdict(method_settings(method, {name: wanted[name] for name in known}))

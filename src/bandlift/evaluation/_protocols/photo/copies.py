@@ -10,11 +10,11 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift.errors import InputError
-from bandlift.evaluation._protocols.photo.datasets import Scene
+from bandlift.evaluation._protocols.photo.datasets import SceneFile
 from bandlift.evaluation._protocols.photo.splits import Trial
 
 _THUMBNAIL = (12, 12, 4)
-_SAME_PICTURE = 0.9999
+_SAME_PICTURE = 0.9999  # the correlation of two thumbnails
 _SAMPLED_SPECTRA = 1024
 _FEWEST_SHARED = 16
 
@@ -39,7 +39,7 @@ class Fingerprint:
             return True
         if np.max(self._orientations @ other._orientations[0]) > _SAME_PICTURE:
             return True
-        # Below the lower of their limits, both samples list every spectrum.
+        # Each sample holds every hash up to its last, so compare them up to the lower of those.
         limit = min(self.sample[-1], other.sample[-1])
         first, second = (hashes[hashes <= limit] for hashes in (self._hashes, other._hashes))
         shared = len(np.intersect1d(first, second, assume_unique=True))
@@ -81,7 +81,7 @@ def _area_weights(length: int, size: int) -> Floats:
     return (np.diff(covered, axis=1) * size / length).astype(np.float32)
 
 
-def check_unseen(trials: Sequence[Trial], fingerprints: Mapping[Scene, Fingerprint]) -> None:
+def check_unseen(trials: Sequence[Trial], fingerprints: Mapping[SceneFile, Fingerprint]) -> None:
     """Refuse a trial whose test scene, or any copy of it, is among its training scenes."""
     for trial in trials:
         for scene in trial.training:

@@ -81,15 +81,15 @@ ARAD_1K = DataSet(
 
 
 @dataclass(frozen=True)
-class Scene:
-    """One cube of a data set. Its `domain` is the subfolder that it is in, if any."""
+class SceneFile:
+    """Where one scene of a data set is stored. Its `domain` is its subfolder, if it has one."""
 
     name: str
     domain: str
     path: Path
 
 
-def find_scenes(dataset: DataSet, folder: Path | None) -> list[Scene]:
+def find_scenes(dataset: DataSet, folder: Path | None) -> list[SceneFile]:
     """Return the scenes in a folder, or say where to get them."""
     paths = []
     if folder is not None and folder.is_dir():
@@ -101,18 +101,17 @@ def find_scenes(dataset: DataSet, folder: Path | None) -> list[Scene]:
             f"holds {dataset.layout}."
         )
     domains = (path.relative_to(folder).parts[:-1] or ("",) for path in paths)
-    return [Scene(scene_name(p), parts[0], p) for p, parts in zip(paths, domains, strict=True)]
+    return [SceneFile(scene_name(p), parts[0], p) for p, parts in zip(paths, domains, strict=True)]
 
 
 def scene_name(path: Path) -> str:
     """Return the name of the scene in a file or folder."""
-    return (path.name if path.is_dir() and path.suffix != ".zarr" else path.stem).removesuffix(
-        "_ms"
-    )
+    name = path.name if path.is_dir() and path.suffix != ".zarr" else path.stem
+    return name.removesuffix("_ms")
 
 
-def plain(name: str) -> str:
-    """Return a name without the case and punctuation in which people's spellings differ."""
+def name_key(name: str) -> str:
+    """Return a name without case or punctuation, so that different spellings compare equal."""
     return re.sub(r"[\W_]", "", name.casefold().removesuffix("_ms"))
 
 
@@ -139,9 +138,11 @@ def _read_assuming(path: Path, grids: list[Floats]) -> Cube:
         return _read_assuming(path, grids[1:])
 
 
-def load_scene(dataset: DataSet, scene: Scene, grid: Floats) -> Cube:
+def load_scene(dataset: DataSet, scene: SceneFile, grid: Floats) -> Cube:
     """Return a scene on a protocol's bands, in float32 and about 0-1. Masked pixels are NaN."""
-    cube = trimmed(read_on_grid(scene.path, grid, dataset.wavelengths), dataset.border, scene.path)
+    cube = without_border(
+        read_on_grid(scene.path, grid, dataset.wavelengths), dataset.border, scene.path
+    )
     largest = float(np.max(cube.data, where=np.isfinite(cube.data), initial=0))
     if not largest:
         raise InputError(f"{scene.path} is all black or masked. Move it out of the folder.")
@@ -155,8 +156,8 @@ def load_scene(dataset: DataSet, scene: Scene, grid: Floats) -> Cube:
     return Cube(data, grid, metadata={"quantity": dataset.quantity, "source": scene.name})
 
 
-def trimmed(cube: Cube, border: int, name: object) -> Cube:
-    """Return a cube less this many pixels on each side."""
+def without_border(cube: Cube, border: int, name: object) -> Cube:
+    """Return a cube with `border` pixels cut from each side. `name` is for the message."""
     rows, columns, _ = cube.shape
     if min(rows, columns) <= 2 * border:
         raise InputError(

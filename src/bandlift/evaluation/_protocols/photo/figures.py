@@ -1,4 +1,4 @@
-"""Figures after Akhtar and Mian's 2 (processes), 4 (bands and errors) and 5 (two spectra)."""
+"""Akhtar and Mian's Figures 2 (processes), 4 (bands and errors) and 5 (two spectra)."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,12 +9,15 @@ from scipy.spatial import KDTree
 
 from bandlift._aliases import Floats
 from bandlift.cube import Cube
-from bandlift.evaluation._protocols.photo.competitors import Entrant, Outsider, Trained
+from bandlift.evaluation._protocols.photo.competitors import (
+    Competitor,
+    ExternalResults,
+    TrainedMethod,
+)
 from bandlift.evaluation._protocols.photo.splits import Trial
-from bandlift.evaluation._protocols.photo.workspace import Bench
+from bandlift.evaluation._protocols.photo.workspace import Workspace
 from bandlift.formats._figure_style import ERROR_COLOURS, as_text
 from bandlift.formats._pictures import write_figure
-from bandlift.models._gp.model import GPModel
 from bandlift.photo._forward import render
 from bandlift.sensors._camera import Camera
 
@@ -23,30 +26,37 @@ Points = Mapping[str, tuple[int, int]]
 _BANDS = (460, 550, 620)
 _MOST_METHODS = 3
 _PREFERRED = ("mixture", "gp", "arad")
-# (x, y) within the trimmed scene, on the diffuse part of each fruit.
+# (x, y) within the without_border scene, on the diffuse part of each fruit.
 _APPLES: Points = {"left apple": (190, 325), "right apple": (375, 325)}
 
 
 def draw_figures(
-    bench: Bench, trial: Trial, entrants: Sequence[Entrant], camera: Camera, folder: Path
+    workspace: Workspace,
+    trial: Trial,
+    competitors: Sequence[Competitor],
+    camera: Camera,
+    folder: Path,
 ) -> list[Path]:
     """Draw one trial, and return the files."""
-    ranked = sorted(entrants, key=lambda e: (not isinstance(e, Outsider), e.name not in _PREFERRED))
-    estimates = {e.name: e.estimate(bench, trial, camera) for e in ranked[:_MOST_METHODS]}
-    truth = bench.truth(trial.test)
+    ranked = sorted(
+        competitors, key=lambda e: (not isinstance(e, ExternalResults), e.name not in _PREFERRED)
+    )
+    estimates = {e.name: e.estimate(workspace, trial, camera) for e in ranked[:_MOST_METHODS]}
+    truth = workspace.truth(trial.test)
     is_apples = trial.test.name == "real_and_fake_apples" and truth.shape[:2] == (496, 496)
-    points = _APPLES if is_apples else lookalikes(truth, bench.photo(trial.test, camera))
+    points = _APPLES if is_apples else near_metamers(truth, workspace.photo(trial.test, camera))
     figures = {
         "bands": band_figure(truth, estimates),
         "spectra": spectrum_figure(truth, estimates, points),
     }
     for figure in figures.values():
         figure.suptitle(as_text(f"{trial.test.name}, {camera.name}"))
-    for entrant in entrants:
-        if isinstance(entrant, Trained) and isinstance(
-            model := entrant.model(bench, trial), GPModel
-        ):
-            figures["processes"] = process_figure(model)
+    for competitor in competitors:
+        model = (
+            competitor.model(workspace, trial) if isinstance(competitor, TrainedMethod) else None
+        )
+        if model is not None and hasattr(model, "processes"):
+            figures["processes"] = process_figure(model.wavelengths, *model.processes(4))
     for name, figure in figures.items():
         write_figure(figure, folder / f"{name}.png", overwrite=True)
     return [folder / f"{name}.png" for name in figures]
@@ -99,33 +109,28 @@ def spectrum_figure(truth: Cube, estimates: Mapping[str, Cube], points: Points) 
     return figure
 
 
-def lookalikes(truth: Cube, photo: Floats) -> Points:
+def near_metamers(truth: Cube, photo: Floats) -> Points:
     """Return two bright pixels of nearly the same colour, whose spectra differ the most."""
     brightness = np.nan_to_num(photo.mean(axis=-1), nan=-np.inf)
     y, x = np.nonzero(brightness >= np.median(brightness[np.isfinite(brightness)]))
     y, x = (axis[:: len(y) // 5000 + 1] for axis in (y, x))
     colours, spectra = photo[y, x], truth.data[y, x]
-    twins = KDTree(colours).query(colours, k=[min(2, len(colours))])[1][:, 0]
-    apart, unlike = (np.abs(side - side[twins]).mean(axis=1) for side in (colours, spectra))
-    first = int(np.argmax(unlike - 3 * apart))
-    names = {"one pixel": first, "another of like colour": twins[first]}
+    nearest = KDTree(colours).query(colours, k=[min(2, len(colours))])[1][:, 0]
+    colour_gap, spectral_gap = (
+        np.abs(side - side[nearest]).mean(axis=1) for side in (colours, spectra)
+    )
+    first = int(np.argmax(spectral_gap - 3 * colour_gap))
+    names = {"one pixel": first, "another of like colour": nearest[first]}
     return {name: (int(x[at]), int(y[at])) for name, at in names.items()}
 
 
-def process_figure(model: GPModel) -> Figure:
-    """Show the prior and posterior means of the largest cluster's four weightiest processes."""
+def process_figure(wavelengths: Floats, priors: Floats, posteriors: Floats) -> Figure:
+    """Show the prior and posterior means, (processes, bands), of some Gaussian processes."""
     figure = Figure(figsize=(12, 3.1), layout="constrained")
-    cluster = int(np.argmax(model.atom_counts))
-    members = np.sum(model.atom_counts[:cluster]) + np.arange(model.atom_counts[cluster])
-    chosen = members[np.argsort(-np.linalg.norm(model.coding_atoms()[members], axis=1))[:4]]
-    axes = figure.subplots(1, len(chosen), sharey=True, squeeze=False)[0]
-    for ax, atom in zip(axes, chosen, strict=True):
-        for means, style, label in (
-            (model.prior_means, "--", "prior"),
-            (model.atoms, "-", "posterior"),
-        ):
-            unit = means[atom] / (np.linalg.norm(means[atom]) or 1)
-            ax.plot(model.wavelengths, unit, style, label=label)
+    axes = figure.subplots(1, len(priors), sharey=True, squeeze=False)[0]
+    for ax, prior, posterior in zip(axes, priors, posteriors, strict=True):
+        for mean, style, label in ((prior, "--", "prior"), (posterior, "-", "posterior")):
+            ax.plot(wavelengths, mean / (np.linalg.norm(mean) or 1), style, label=label)
         ax.set_xlabel("wavelength (nm)")
     axes[0].set_ylabel("mean, scaled to unit length")
     axes[0].legend(frameon=False)

@@ -1,12 +1,11 @@
 """A run's results as tables, and as a page of Markdown."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
+from bandlift.evaluation._protocols.report import Document
 from bandlift.evaluation._scoring import METRICS, format_metric
 from bandlift.formats._documents import markdown_table, markdown_text
-
-Document = Mapping[str, Any]
 
 _NAMES_LISTED = 10
 
@@ -22,7 +21,7 @@ def summary_table(document: Document) -> list[list[str]]:
     ]
 
 
-def remarks(document: Document) -> list[str]:
+def score_notes(document: Document) -> list[str]:
     """Return what `score` noted about any result."""
     return [
         f"{row['method']} on {row['scene']}: {note}"
@@ -31,12 +30,8 @@ def remarks(document: Document) -> list[str]:
     ]
 
 
-def markdown_page(document: Document) -> str:
-    """Return the report."""
-    return "\n\n".join(_blocks(document)) + "\n"
-
-
-def _blocks(document: Document) -> Iterator[str]:
+def markdown_blocks(document: Document) -> Iterator[str]:
+    """Yield the headings, paragraphs and tables of the report."""
     published = document["published"]
     yield f"# {document['title']}"
     yield f"Means over the tests, of which there are {len(document['split'])}."
@@ -45,7 +40,7 @@ def _blocks(document: Document) -> Iterator[str]:
         f"- **{markdown_text(name)}**: {markdown_text(method['summary'])}."
         for name, method in document["methods"].items()
     )
-    yield from map(markdown_text, remarks(document))
+    yield from map(markdown_text, score_notes(document))
     for camera in document["cameras"]:
         for metric in document["metrics"]:
             yield f"## {METRICS[metric].label}, {markdown_text(camera)}"
@@ -104,9 +99,9 @@ def _conditions(document: Document) -> list[list[Any]]:
         ["Bands", f"{len(grid)}, {grid[0]:g}-{grid[-1]:g} nm"],
         ["Scaling", document["scaling"]],
         ["Pixels dropped from each side", document["border"] + document["margin"]],
-        ["Photos", "linear and noise-free: each curve is read at the bands, and sums to 1"],
+        ["Photos", "linear and noise-free: each sensitivity is read at the bands, and sums to 1"],
         ["Training pixels, at most", f"{document['most_training_pixels']:,}"],
-        ["Curves, settings and checksums", "in results.json"],
+        ["Sensitivities, settings and checksums", "in results.json"],
     ]
 
 

@@ -62,7 +62,7 @@ def _table(methods: str, rows: Mapping[str, tuple[float, ...]], first_unit: floa
     }
 
 
-_PAPER = "Akhtar and Mian, Hyperspectral recovery from RGB images using Gaussian processes"
+_AKHTAR_MIAN = "Akhtar and Mian, Hyperspectral recovery from RGB images using Gaussian processes"
 _CAMERA = (
     "The paper takes its Nikon D700 from the image-fusion literature, whose red channel still "
     "responds at 700 nm, unlike the measured camera's. Only a run with those curves matches."
@@ -92,7 +92,7 @@ _ALL = (
                 "fake_and_real_lemons": (3.42, 4.01, 5.03, 3.00, 18.14, 19.13, 22.99, 10.83),
             },
         ),
-        source=f"Table 1 of {_PAPER}",
+        source=f"Table 1 of {_AKHTAR_MIAN}",
         comparability=(
             "Roughly comparable, scene by scene. The test scenes and bands are the same, but the "
             "paper does not name its five training scenes, and mentions no border. "
@@ -120,7 +120,7 @@ _ALL = (
             },
             first_unit=0.01,
         ),
-        source=f"Table 2 of {_PAPER}",
+        source=f"Table 2 of {_AKHTAR_MIAN}",
         comparability=_ICVL,
     ),
     Protocol(
@@ -139,7 +139,7 @@ _ALL = (
             },
             first_unit=0.01,
         ),
-        source=f"Table 3 of {_PAPER}",
+        source=f"Table 3 of {_AKHTAR_MIAN}",
         comparability=_ICVL,
     ),
     Protocol(
@@ -152,7 +152,7 @@ _ALL = (
         published=_table(
             "gp arad", {"outdoor": (4.36, 6.81, 3.67, 4.62), "indoor": (2.78, 3.50, 7.13, 7.36)}
         ),
-        source=f"Table 4 of {_PAPER}",
+        source=f"Table 4 of {_AKHTAR_MIAN}",
         comparability=(
             "Only the ranking is comparable. The paper does not name its scenes, nor say how it "
             f"brought radiance to 0-255, which sets the size of RMSE. {_CAMERA}"

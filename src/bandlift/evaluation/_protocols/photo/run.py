@@ -5,32 +5,37 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._version import __version__
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.competitors import (
-    Entrant,
-    Trained,
-    choose_entrants,
+    Competitor,
+    choose_competitors,
     folder_name,
 )
 from bandlift.evaluation._protocols.photo.copies import check_unseen
-from bandlift.evaluation._protocols.photo.datasets import plain, scene_name, trimmed
-from bandlift.evaluation._protocols.photo.page import markdown_page
+from bandlift.evaluation._protocols.photo.datasets import (
+    SceneFile,
+    name_key,
+    scene_name,
+    without_border,
+)
+from bandlift.evaluation._protocols.photo.page import markdown_blocks
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS, Protocol
-from bandlift.evaluation._protocols.photo.splits import Split, Trial, pick, plan_trials
-from bandlift.evaluation._protocols.photo.workspace import MOST_TRAINING_PIXELS, Bench, on_bands
-from bandlift.evaluation._protocols.report import open_record, write_report
+from bandlift.evaluation._protocols.photo.splits import Split, Trial, plan_trials, scene_named
+from bandlift.evaluation._protocols.photo.workspace import MOST_TRAINING_PIXELS, Workspace, on_bands
+from bandlift.evaluation._protocols.report import ReportFolder, group_means
 from bandlift.evaluation._scoring import METRICS, score
 from bandlift.formats._cameras import load_camera
-from bandlift.formats._output import check_vacant
+from bandlift.formats._documents import write_json
 from bandlift.formats._pictures import write_picture
+from bandlift.formats.cubes import write_cube
 from bandlift.sensors._camera import Camera
 
-_LOOKALIKES = ("real_and_fake_apples", "fake_and_real_lemons")
+# The figures show one of these by default, as their real and fake fruit have the same colour.
+_METAMER_SCENES = ("real_and_fake_apples", "fake_and_real_lemons")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +44,15 @@ class Options:
 
     Attributes:
         methods: Those to run. By default every one, or none if there are `results`.
-        cameras: Names, tables of curves or `Camera`s. One model serves them all.
+        cameras: Names, tables of spectral sensitivities or `Camera`s. One model serves them all.
         results: Folders of other tools' cubes.
         settings: Each goes to every method that has it.
         split: Which scenes are tested, and which train.
         seed: Of the split and of training.
         figures: Whether to draw them.
         figure_scene: The test scene that they show.
-        save_photos: Whether to write the photos, as input for another tool.
+        save_photos: Whether to write the test scenes' photos, as input for another tool.
+        save_pairs: Whether to write the training scenes' cubes and photos, to train that tool.
     """
 
     methods: Sequence[str] = ()
@@ -58,6 +64,7 @@ class Options:
     figures: bool = True
     figure_scene: str | None = None
     save_photos: bool = False
+    save_pairs: bool = False
 
 
 def run_benchmark(
@@ -77,54 +84,55 @@ def run_benchmark(
         What ``results.json`` holds.
     """
     protocol = PROTOCOLS[protocol_name]
-    entrants = choose_entrants(
+    competitors = choose_competitors(
         protocol, options.methods, options.settings, options.results, len(options.cameras)
     )
-    must_train = any(type(entrant) is Trained for entrant in entrants)
+    must_train = any(competitor.needs_training_scenes for competitor in competitors)
     trials = plan_trials(protocol, folder, options.split, seed=options.seed, must_train=must_train)
     shown = _shown_trial(trials, options.figure_scene)
-    record = open_record(out, overwrite=overwrite)
-    for name in ("figures", "photos"):  # beside a record, they are an interrupted run's
-        check_vacant(out / name, overwrite=overwrite or record.folder.exists())
+    report = ReportFolder(out, overwrite=overwrite)
+    figure_folder, photo_folder, pair_folder = map(report.subfolder, ("figures", "photos", "pairs"))
     cameras = _cameras(options.cameras, protocol)
 
-    bench = Bench(protocol, record, options.seed)
+    workspace = Workspace(protocol, report, options.seed)
     scenes = list(dict.fromkeys(s for trial in trials for s in (trial.test, *trial.training)))
-    cases = list(product(trials, entrants, cameras))
+    cases = list(product(trials, competitors, cameras))
     steps = len(scenes) + len(cases)
     fingerprints = {}
     for done, scene in enumerate(scenes, 1):
-        fingerprints[scene] = bench.fingerprint(scene)
+        fingerprints[scene] = workspace.fingerprint(scene)
         progress(done, steps)
     check_unseen(trials, fingerprints)
-    keys = [_key(bench, *case) for case in cases]  # finds any missing result before long work
+    keys = [_key(workspace, *case) for case in cases]  # finds any missing result before long work
 
     rows = []
-    for done, (key, (trial, entrant, camera)) in enumerate(zip(keys, cases, strict=True), 1):
+    for done, (key, (trial, competitor, camera)) in enumerate(zip(keys, cases, strict=True), 1):
         place = {"camera": camera.name, "group": trial.group, "scene": trial.test.name}
-        result = record.recall(key, partial(_measure, bench, trial, entrant, camera))
-        rows.append(place | {"method": entrant.name} | result)
+        result = report.cached(key, partial(_measure, workspace, trial, competitor, camera))
+        rows.append(place | {"method": competitor.name} | result)
         progress(len(scenes) + done, steps)
 
     if options.save_photos:
-        _save_photos(bench, trials, cameras, out / "photos")
+        for scene in dict.fromkeys(trial.test for trial in trials):
+            _save_photos(workspace, scene, cameras, photo_folder)
+    if options.save_pairs:
+        _save_pairs(workspace, trials, cameras, pair_folder)
     figures = []
     if options.figures:
         from bandlift.evaluation._protocols.photo.figures import draw_figures
 
-        figures = draw_figures(bench, shown, entrants, cameras[0], out / "figures")
-    document = _conditions(protocol, options, entrants, cameras) | {
+        figures = draw_figures(workspace, shown, competitors, cameras[0], figure_folder)
+    document = _conditions(protocol, options, competitors, cameras) | {
         "split": [trial.describe() for trial in trials],
         "checksums": {scene.name: fingerprints[scene].checksum for scene in scenes},
         "published": _published(protocol, trials),
         "results": rows,
-        "groups": _means(rows, ("camera", "group", "method")),
-        "means": _means(rows, ("camera", "method")),
+        "groups": group_means(rows, ("camera", "group", "method"), METRICS, skip_missing=False),
+        "means": group_means(rows, ("camera", "method"), METRICS, skip_missing=False),
         "figures": [path.relative_to(out).as_posix() for path in figures],
     }
     table = [row | {"notes": " ".join(row["notes"])} for row in rows]
-    page = markdown_page(document)
-    write_report(out, markdown=page, rows=table, document=document, overwrite=overwrite)
+    report.write(markdown_blocks(document), table, document)
     return document
 
 
@@ -139,55 +147,61 @@ def _cameras(sources: Sequence[PathLike | Camera], protocol: Protocol) -> list[C
 
 def _shown_trial(trials: Sequence[Trial], name: str | None) -> Trial:
     if name is None:
-        return next((t for n in _LOOKALIKES for t in trials if t.test.name == n), trials[0])
-    scene = pick(list(dict.fromkeys(trial.test for trial in trials)), name, "the test scenes")
+        return next((t for n in _METAMER_SCENES for t in trials if t.test.name == n), trials[0])
+    scene = scene_named(
+        list(dict.fromkeys(trial.test for trial in trials)), name, "the test scenes"
+    )
     return next(trial for trial in trials if trial.test == scene)
 
 
-def _key(bench: Bench, trial: Trial, entrant: Entrant, camera: Camera) -> dict[str, Any]:
+def _key(
+    workspace: Workspace, trial: Trial, competitor: Competitor, camera: Camera
+) -> dict[str, Any]:
     return {
-        "protocol": bench.protocol.name,
-        "test": bench.fingerprint(trial.test).checksum,
+        "protocol": workspace.protocol.name,
+        "test": workspace.fingerprint(trial.test).checksum,
         "matrix": camera.curves.tolist(),
-        "entrant": entrant.name,
-        "inputs": entrant.inputs(bench, trial, camera),
+        "competitor": competitor.name,
+        "inputs": competitor.inputs(workspace, trial, camera),
     }
 
 
-def _measure(bench: Bench, trial: Trial, entrant: Entrant, camera: Camera) -> dict[str, Any]:
-    truth = trimmed(bench.truth(trial.test), bench.protocol.margin, trial.test.path)
-    estimate = trimmed(entrant.estimate(bench, trial, camera), bench.protocol.margin, entrant.name)
+def _measure(
+    workspace: Workspace, trial: Trial, competitor: Competitor, camera: Camera
+) -> dict[str, Any]:
+    truth = without_border(workspace.truth(trial.test), workspace.protocol.margin, trial.test.path)
+    estimate = without_border(
+        competitor.estimate(workspace, trial, camera), workspace.protocol.margin, competitor.name
+    )
     result = score(estimate, truth, peak=1.0)
     return {name: result[name] for name in (*METRICS, "pixels", "notes")}
 
 
-def _means(rows: Sequence[Mapping[str, Any]], by: Sequence[str]) -> list[dict[str, Any]]:
-    """Average each metric over the scenes, as the papers do. It is None if any scene's is."""
-    groups: dict[tuple[str, ...], list[Mapping[str, Any]]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row[name] for name in by), []).append(row)
-
-    def mean(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        return fmean(known) if len(known) == len(values) else None
-
-    return [
-        dict(zip(by, key, strict=True))
-        | {name: mean([row[name] for row in members]) for name in METRICS}
-        for key, members in groups.items()
-    ]
-
-
 def _save_photos(
-    bench: Bench, trials: Sequence[Trial], cameras: Sequence[Camera], folder: Path
+    workspace: Workspace, scene: SceneFile, cameras: Sequence[Camera], folder: Path
 ) -> None:
-    for scene, camera in product(dict.fromkeys(trial.test for trial in trials), cameras):
+    for camera in cameras:
         path = folder / folder_name(camera.name) / scene.domain / f"{scene_name(scene.path)}.tif"
-        write_picture(bench.photo(scene, camera), path, bits=32, linear=True, overwrite=True)
+        write_picture(workspace.photo(scene, camera), path, bits=32, linear=True, overwrite=True)
+
+
+def _save_pairs(
+    workspace: Workspace, trials: Sequence[Trial], cameras: Sequence[Camera], folder: Path
+) -> None:
+    """Write each training scene's cube and photos once, and which of them train for each test."""
+    for scene in dict.fromkeys(scene for trial in trials for scene in trial.training):
+        path = folder / "cubes" / scene.domain / f"{scene_name(scene.path)}.npz"
+        write_cube(workspace.truth(scene), path, overwrite=True)
+        _save_photos(workspace, scene, cameras, folder / "photos")
+    split = {"split": [trial.describe() for trial in trials]}
+    write_json(split, folder / "split.json", overwrite=True)
 
 
 def _conditions(
-    protocol: Protocol, options: Options, entrants: Sequence[Entrant], cameras: Sequence[Camera]
+    protocol: Protocol,
+    options: Options,
+    competitors: Sequence[Competitor],
+    cameras: Sequence[Camera],
 ) -> dict[str, Any]:
     return {
         "protocol": protocol.name,
@@ -202,14 +216,14 @@ def _conditions(
         "most_training_pixels": MOST_TRAINING_PIXELS,
         "metrics": list(protocol.metrics),
         "cameras": {camera.name: camera.curves.tolist() for camera in cameras},
-        "methods": {entrant.name: entrant.describe() for entrant in entrants},
+        "methods": {competitor.name: competitor.describe() for competitor in competitors},
     }
 
 
 def _published(protocol: Protocol, trials: Sequence[Trial]) -> dict[str, Any]:
-    groups = {plain(trial.group): trial.group for trial in trials}
+    groups = {name_key(trial.group): trial.group for trial in trials}
     figures = [
-        {"group": groups.get(plain(group), group), "method": method}
+        {"group": groups.get(name_key(group), group), "method": method}
         | dict(zip(protocol.metrics, values, strict=True))
         for group, methods in protocol.published.items()
         for method, values in methods.items()

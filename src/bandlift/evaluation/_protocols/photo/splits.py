@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bandlift.errors import InputError
-from bandlift.evaluation._protocols.photo.datasets import Scene, find_scenes, plain
+from bandlift.evaluation._protocols.photo.datasets import SceneFile, find_scenes, name_key
 from bandlift.evaluation._protocols.photo.protocols import Protocol
 from bandlift.formats._datasets import listed_names
 from bandlift.formats._documents import read_json
@@ -22,10 +22,10 @@ _LAST_CHALLENGE_TRAINING_SCENE = 900
 
 @dataclass(frozen=True)
 class Trial:
-    """One test scene, the scenes that its models learn from, and the table row that it joins."""
+    """One test scene, the scenes that its models learn from, and its row of the report."""
 
-    test: Scene
-    training: tuple[Scene, ...]
+    test: SceneFile
+    training: tuple[SceneFile, ...]
     group: str
 
     def describe(self) -> dict[str, Any]:
@@ -36,7 +36,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """The user's say in the split. The defaults follow the protocol.
+    """How the user wants the scenes split. The defaults follow the protocol.
 
     Attributes:
         rule: ``"random"`` draws scenes by the seed, and ``"next"`` takes them in order of name.
@@ -58,12 +58,12 @@ def plan_trials(
     """Return a protocol's trials. A scene's training set does not depend on what else is tested."""
     scenes = _uniquely_named(find_scenes(protocol.dataset, folder), protocol)
     assert folder is not None
-    named = list(dict.fromkeys(pick(scenes, name, folder) for name in split.tests))
+    named = list(dict.fromkeys(scene_named(scenes, name, folder) for name in split.tests))
 
-    def ordered(pool: Sequence[Scene], salt: str) -> list[Scene]:
+    def ordered(pool: Sequence[SceneFile], salt: str) -> list[SceneFile]:
         if split.rule == "next":
             return list(pool)
-        rng = np.random.default_rng([seed, zlib.crc32(plain(salt).encode())])
+        rng = np.random.default_rng([seed, zlib.crc32(name_key(salt).encode())])
         return [pool[index] for index in rng.permutation(len(pool))]
 
     if split.rule not in ("random", "next"):
@@ -86,22 +86,24 @@ def plan_trials(
     if named:
         trials = [trial for trial in trials if trial.test in named]
     if split.training:
-        given = tuple(dict.fromkeys(pick(scenes, name, folder) for name in split.training))
+        given = tuple(dict.fromkeys(scene_named(scenes, name, folder) for name in split.training))
         trials = [replace(t, training=given) for t in trials if named or t.test not in given]
     if not trials:
         raise InputError(f"No scene in {folder} is left to test. Add some, or train on fewer.")
-    if must_train and (lonely := [trial.test for trial in trials if not trial.training]):
+    if must_train and (untrained := [trial.test for trial in trials if not trial.training]):
         raise InputError(
-            f"{folder} has no scene to train on for {lonely[0].path}. It should hold "
+            f"{folder} has no scene to train on for {untrained[0].path}. It should hold "
             f"{protocol.dataset.layout}."
         )
     return trials
 
 
-def pick(scenes: Sequence[Scene], name: str, place: object) -> Scene:
+def scene_named(scenes: Sequence[SceneFile], name: str, place: object) -> SceneFile:
     """Return the scene of this name, however it is spelt."""
     found = [scene for scene in scenes if scene.name == name] or [
-        scene for scene in scenes if plain(name) in (plain(scene.name), plain(scene.path.stem))
+        scene
+        for scene in scenes
+        if name_key(name) in (name_key(scene.name), name_key(scene.path.stem))
     ]
     if len(found) != 1:
         choices = [scene.name for scene in found or scenes]
@@ -112,10 +114,10 @@ def pick(scenes: Sequence[Scene], name: str, place: object) -> Scene:
     return found[0]
 
 
-def _uniquely_named(scenes: list[Scene], protocol: Protocol) -> list[Scene]:
+def _uniquely_named(scenes: list[SceneFile], protocol: Protocol) -> list[SceneFile]:
     if protocol.design in ("within", "across"):
         scenes = [replace(s, name=f"{s.domain}/{s.name}".removeprefix("/")) for s in scenes]
-    by_name: dict[str, Scene] = {}
+    by_name: dict[str, SceneFile] = {}
     for scene in scenes:
         first = by_name.setdefault(scene.name, scene)
         if first != scene:
@@ -126,10 +128,12 @@ def _uniquely_named(scenes: list[Scene], protocol: Protocol) -> list[Scene]:
     return scenes
 
 
-_Ordering = Callable[[Sequence[Scene], str], list[Scene]]
+_Ordering = Callable[[Sequence[SceneFile], str], list[SceneFile]]
 
 
-def _among_scenes(protocol: Protocol, scenes: list[Scene], ordered: _Ordering) -> Iterator[Trial]:
+def _among_scenes(
+    protocol: Protocol, scenes: list[SceneFile], ordered: _Ordering
+) -> Iterator[Trial]:
     for at, scene in enumerate(scenes):
         others = ordered(scenes[at + 1 :] + scenes[:at], scene.name)
         yield Trial(scene, tuple(others[: protocol.training_scenes]), scene.name)
@@ -137,8 +141,8 @@ def _among_scenes(protocol: Protocol, scenes: list[Scene], ordered: _Ordering) -
 
 def _among_domains(
     protocol: Protocol,
-    scenes: list[Scene],
-    named: list[Scene],
+    scenes: list[SceneFile],
+    named: list[SceneFile],
     pairs: Sequence[tuple[str, str]],
     ordered: _Ordering,
     folder: Path,
@@ -163,29 +167,31 @@ def _domain_pairs(
     protocol: Protocol, domains: list[str], given: Sequence[tuple[str, str]], folder: Path
 ) -> list[tuple[str, str]]:
     """Return the pairs given, or else the paper's, or if those domains are absent every pair."""
-    possible = {plain(" from ".join(pair)): pair for pair in permutations(domains, 2)}
-    wanted = [plain(" from ".join(pair)) for pair in given]
+    possible = {name_key(" from ".join(pair)): pair for pair in permutations(domains, 2)}
+    wanted = [name_key(" from ".join(pair)) for pair in given]
     if not possible or not set(wanted) <= set(possible):
         raise InputError(
             f"A test across domains needs two different subfolders of {folder}, whose domains are "
             f"{', '.join(domains)}. Sort the scenes into subfolders, and name two with --pair."
         )
-    published = [plain(group) for group in protocol.published if plain(group) in possible]
+    published = [name_key(group) for group in protocol.published if name_key(group) in possible]
     return [possible[key] for key in dict.fromkeys(wanted or published or possible)]
 
 
-def _challenge(scenes: list[Scene], folder: Path) -> list[Trial]:
+def _challenge(scenes: list[SceneFile], folder: Path) -> list[Trial]:
     """Follow the lists in split_txt, or else folders named Valid, or else the scenes' numbers."""
     training_list, test_list = (folder / "split_txt" / f"{n}_list.txt" for n in ("train", "valid"))
 
-    def is_late(scene: Scene) -> bool:
+    def is_numbered_as_validation(scene: SceneFile) -> bool:
         return int(("0", *re.findall(r"\d+$", scene.name))[-1]) > _LAST_CHALLENGE_TRAINING_SCENE
 
     if test_list.is_file():
-        tests = [pick(scenes, name, folder) for name in dict.fromkeys(listed_names(test_list))]
+        tests = [
+            scene_named(scenes, name, folder) for name in dict.fromkeys(listed_names(test_list))
+        ]
     else:
-        tests = [scene for scene in scenes if plain(scene.domain).startswith("valid")]
-        tests = tests or [scene for scene in scenes if is_late(scene)]
+        tests = [scene for scene in scenes if name_key(scene.domain).startswith("valid")]
+        tests = tests or [scene for scene in scenes if is_numbered_as_validation(scene)]
     if not tests:
         raise InputError(
             f"{folder} holds no validation scenes. Add ARAD_1K_0901.mat to ARAD_1K_0950.mat."
@@ -198,14 +204,14 @@ def _challenge(scenes: list[Scene], folder: Path) -> list[Trial]:
     return [Trial(scene, training, "validation") for scene in tests]
 
 
-def _recorded(path: Path, scenes: list[Scene], folder: Path) -> list[Trial]:
+def _recorded(path: Path, scenes: list[SceneFile], folder: Path) -> list[Trial]:
     form = '{"split": [{"test": NAME, "training": [NAME, ...]}, ...]}'
     if not path.is_file():
         raise InputError(f"There is no split {path}. Give random, next, or a JSON file: {form}.")
     by_name = {scene.name: scene for scene in scenes}
 
-    def find(name: str) -> Scene:
-        return by_name.get(name) or pick(scenes, name, folder)
+    def find(name: str) -> SceneFile:
+        return by_name.get(name) or scene_named(scenes, name, folder)
 
     try:
         trials = [

@@ -1,4 +1,4 @@
-"""What every entrant in one run shares: its scenes, photos and trained models."""
+"""What every competitor in one run shares: its scenes, photos and trained models."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,67 +10,70 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift.cube import Cube
 from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_fingerprint
-from bandlift.evaluation._protocols.photo.datasets import Scene, load_scene
+from bandlift.evaluation._protocols.photo.datasets import SceneFile, load_scene
 from bandlift.evaluation._protocols.photo.protocols import Protocol
-from bandlift.evaluation._protocols.record import Record
+from bandlift.evaluation._protocols.report import ReportFolder
 from bandlift.formats._datasets import file_stamps
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._sensor import Sensor
 
 MOST_TRAINING_PIXELS = 10 * 2**20
-"""Room for every training set of the paper. A larger one is thinned to random patches."""
+"""Enough for every training set of Akhtar and Mian. A larger one is cut to random patches."""
 
 _PATCH = 8
 
 
-class Bench:
-    """Loads scenes under a protocol, and keeps fingerprints and models in a record.
+class Workspace:
+    """Loads scenes under a protocol, and caches fingerprints and models in the report's folder.
 
     Attributes:
         truth: Returns a scene as the protocol cuts and scales it. The last one stays in memory.
         training: Returns the cubes that these scenes train with. The last set stays in memory.
     """
 
-    def __init__(self, protocol: Protocol, record: Record, seed: int) -> None:
-        self.protocol, self.record, self.seed = protocol, record, seed
-        self.truth: Callable[[Scene], Cube] = lru_cache(1)(self._load)
-        self.training: Callable[[tuple[Scene, ...]], list[Cube]] = lru_cache(1)(self._load_training)
-        self.fingerprint: Callable[[Scene], Fingerprint] = lru_cache(None)(self._fingerprint)
+    def __init__(self, protocol: Protocol, report: ReportFolder, seed: int) -> None:
+        self.protocol, self.report, self.seed = protocol, report, seed
+        self.truth: Callable[[SceneFile], Cube] = lru_cache(1)(self._load)
+        self.training: Callable[[tuple[SceneFile, ...]], list[Cube]] = lru_cache(1)(
+            self._load_training
+        )
+        self.fingerprint: Callable[[SceneFile], Fingerprint] = lru_cache(None)(self._fingerprint)
 
     def model(self, recipe: Mapping[str, Any], fit: Callable[[], Model]) -> Model:
         """Return the model that a recipe describes, and call `fit` only if it is not on disk."""
-        path = self.record.path(recipe, ".npz")
+        path = self.report.cache_path(recipe, ".npz")
         if not path.exists():
             fit().save(path, overwrite=True)
         return load_model(path)
 
-    def photo(self, scene: Scene, camera: Camera) -> Floats:
+    def photo(self, scene: SceneFile, camera: Camera) -> Floats:
         """Return the noise-free linear photo y = T x, for a camera from `on_bands`."""
-        return np.asarray(self.truth(scene).data @ camera.curves.T.astype(np.float32))
+        return Sensor(camera.curves, camera.wavelengths).simulate(self.truth(scene).data)
 
-    def _load(self, scene: Scene) -> Cube:
+    def _load(self, scene: SceneFile) -> Cube:
         return load_scene(self.protocol.dataset, scene, self.protocol.wavelengths)
 
-    def _load_training(self, scenes: Sequence[Scene]) -> list[Cube]:
+    def _load_training(self, scenes: Sequence[SceneFile]) -> list[Cube]:
         rng = np.random.default_rng(self.seed)
-        return [thinned(self._load(s), MOST_TRAINING_PIXELS // len(scenes), rng) for s in scenes]
+        return [subsampled(self._load(s), MOST_TRAINING_PIXELS // len(scenes), rng) for s in scenes]
 
-    def _fingerprint(self, scene: Scene) -> Fingerprint:
+    def _fingerprint(self, scene: SceneFile) -> Fingerprint:
         key = {"protocol": self.protocol.name, "files": file_stamps(scene.path)}
-        fields = self.record.recall(key, lambda: take_fingerprint(self._load(scene).data))
+        fields = self.report.cached(key, lambda: take_fingerprint(self._load(scene).data))
         return Fingerprint(**fields)
 
 
 def on_bands(camera: Camera, wavelengths: Floats) -> Camera:
-    """Return a camera as the papers use one: read at each band, its curves summing to 1."""
+    """Return a camera as the papers use one: sampled at the bands, each channel summing to 1."""
     curves = [np.interp(wavelengths, camera.wavelengths, c, left=0, right=0) for c in camera.curves]
     sampled = Camera(wavelengths, curves, camera.name, camera.channels).curves
     matrix = sampled / sampled.sum(axis=1, keepdims=True)
     return Camera(wavelengths, matrix, camera.name, camera.channels)
 
 
-def thinned(cube: Cube, most_pixels: int, rng: np.random.Generator) -> Cube:
+def subsampled(cube: Cube, most_pixels: int, rng: np.random.Generator) -> Cube:
     """Return the cube or, if it is too large, a square mosaic of random 8x8 patches of it."""
     if cube.shape[0] * cube.shape[1] <= most_pixels:
         return cube

@@ -9,7 +9,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.evaluation._protocols.video.baselines import denoise_volume, interpolate_bands
-from bandlift.evaluation._protocols.video.trial import Trial
+from bandlift.evaluation._protocols.video.stages import FrameStages
 from bandlift.evaluation._tally import tally
 from bandlift.video.simulation import ComposedClip
 from bandlift.video.sparse._uncertainty import estimate_std
@@ -36,112 +36,114 @@ class Experiment:
 
     title: str
     summary: str
-    run: Callable[[Trial], Scores]
+    run: Callable[[FrameStages], Scores]
     published: Mapping[str, float] = field(default_factory=dict)
 
 
-def _scored(trial: Trial, estimates: Mapping[str, Floats]) -> Scores:
-    return {name: trial.score(estimate) for name, estimate in estimates.items()}
+def _scored(stages: FrameStages, estimates: Mapping[str, Floats]) -> Scores:
+    return {name: stages.score(estimate) for name, estimate in estimates.items()}
 
 
-def _methods(trial: Trial) -> Scores:
-    fused = trial.fused()
-    spread = estimate_std(trial.registration, trial.restored, trial.window.values())
+def _methods(stages: FrameStages) -> Scores:
+    fused = stages.fused()
+    spread = estimate_std(stages.registration, stages.restored, stages.window.values())
     return {
-        "Flow": trial.score(trial.registration.data),
-        "sparse": trial.score(trial.restored, spread),
-        "fusion": trial.score(fused.data, fused.std),
+        "Flow": stages.score(stages.registration.data),
+        "sparse": stages.score(stages.restored, spread),
+        "fusion": stages.score(fused.data, fused.std),
     }
 
 
-def _interpolation(trial: Trial) -> Scores:
-    subject, measured = trial.subject, trial.registration.measured
-    spline = interpolate_bands(subject.frames[trial.index], subject.layout.wavelengths)
-    everywhere = np.ones(subject.layout.shape, bool)
-    spectra = learn_spectra(subject.extra_cube, everywhere, seed=subject.seed)
-    patches = learn_patches(subject.extra_cube, measured, everywhere, seed=subject.seed)
-    spectral = trial.spectral_stage(spline, dictionary=spectra, where=trial.scored)
+def _interpolation(stages: FrameStages) -> Scores:
+    video, measured = stages.video, stages.registration.measured
+    spline = interpolate_bands(video.frames[stages.index], video.layout.wavelengths)
+    everywhere = np.ones(video.layout.shape, bool)
+    spectra = learn_spectra(video.extra_cube, everywhere, seed=video.seed)
+    patches = learn_patches(video.extra_cube, measured, everywhere, seed=video.seed)
+    spectral = stages.spectral_stage(spline, dictionary=spectra, where=stages.scored)
     estimates = {
         "Interpolation": spline,
-        "Interpolation, restored": restore_bands(spectral, patches, trial.scored),
-        "Flow": trial.registration.data,
-        "Flow, restored": trial.restored,
+        "Interpolation, restored": restore_bands(spectral, patches, stages.scored),
+        "Flow": stages.registration.data,
+        "Flow, restored": stages.restored,
     }
-    return _scored(trial, estimates)
+    return _scored(stages, estimates)
 
 
-def _iterations(trial: Trial) -> Scores:
-    scores = {"Flow": trial.score(trial.registration.data)}
+def _iterations(stages: FrameStages) -> Scores:
+    scores = {"Flow": stages.score(stages.registration.data)}
     for size in ATOMS:
-        results = trial.restorer(patch_size=size).iterate(trial.registration)
+        results = stages.restorer(patch_size=size).iterate(stages.registration)
         for number, estimate in enumerate(islice(results, 1, 4), 1):
-            scores[f"{size}x{size}, iteration {number}"] = trial.score(estimate)
+            scores[f"{size}x{size}, iteration {number}"] = stages.score(estimate)
     return scores
 
 
-def _volumetric(trial: Trial) -> Scores:
-    registration = trial.registration
+def _volumetric(stages: FrameStages) -> Scores:
+    registration = stages.registration
 
     def denoised(data: Floats) -> Floats:
-        sigma = np.nan_to_num(tally(data, trial.truth, mask=trial.scored).rmse())
+        sigma = np.nan_to_num(tally(data, stages.truth, mask=stages.scored).rmse())
         result = denoise_volume(
-            data, trial.training, registration.moving, sigma, seed=trial.subject.seed
+            data, stages.training, registration.moving, sigma, seed=stages.video.seed
         )
         result[..., registration.measured] = data[..., registration.measured]
         return result
 
-    first, second = denoised(registration.data), denoised(trial.spectral)
+    first, second = denoised(registration.data), denoised(stages.spectral)
     estimates = {
         "Flow": registration.data,
-        "Spectral": trial.spectral,
-        "Spectral + spatial": trial.restored,
+        "Spectral": stages.spectral,
+        "Spectral + spatial": stages.restored,
         "K-SVD": first,
         "Spectral + K-SVD": second,
-        "Spectral + K-SVD + spectral": trial.spectral_stage(second),
-        "K-SVD + spectral": trial.spectral_stage(first),
+        "Spectral + K-SVD + spectral": stages.spectral_stage(second),
+        "K-SVD + spectral": stages.spectral_stage(first),
     }
-    return _scored(trial, estimates)
+    return _scored(stages, estimates)
 
 
-def _flow(trial: Trial) -> Scores:
-    subject, index = trial.subject, trial.index
-    other = index + 1 if index + 1 < subject.count else index - 1
+def _flow(stages: FrameStages) -> Scores:
+    video, index = stages.video, stages.index
+    other = index + 1 if index + 1 < video.count else index - 1
     scores = {}
-    for name, links in subject.links.items():
-        scores[name] = trial.score(trial.registered(links).data)
-        flow = links.between((index, other), (subject.frames[index], subject.frames[other])).flow
-        if isinstance(subject.clip, ComposedClip):
-            misses = np.linalg.norm(flow - subject.clip.flow(index, other), axis=-1)
-            scores[name]["flow_error"] = float(misses[trial.scored].mean())
-        if not trial.scored.all():
-            steps = np.linalg.norm(flow[~trial.scored], axis=-1)
+    for name, links in video.links.items():
+        scores[name] = stages.score(stages.registered(links).data)
+        flow = links.between((index, other), (video.frames[index], video.frames[other])).flow
+        if isinstance(video.clip, ComposedClip):
+            misses = np.linalg.norm(flow - video.clip.flow(index, other), axis=-1)
+            scores[name]["flow_error"] = float(misses[stages.scored].mean())
+        if not stages.scored.all():
+            steps = np.linalg.norm(flow[~stages.scored], axis=-1)
             scores[name]["false_motion"] = float(np.mean(steps > _FALSE_MOTION))
     return scores
 
 
-def _equations(trial: Trial) -> Scores:
-    data = trial.registration.data
+def _equations(stages: FrameStages) -> Scores:
+    data = stages.registration.data
     estimates = {
         "Flow": data,
-        "Equation 9": trial.spectral_stage(data, weights=np.ones(data.shape[2]), median_mix=0),
-        "Equation 10": trial.spectral_stage(data, median_mix=0),
-        "Equation 11": trial.spectral,
+        "Equation 9": stages.spectral_stage(data, weights=np.ones(data.shape[2]), median_mix=0),
+        "Equation 10": stages.spectral_stage(data, median_mix=0),
+        "Equation 11": stages.spectral,
     }
-    return _scored(trial, estimates)
+    return _scored(stages, estimates)
 
 
-def _learning(trial: Trial) -> Scores:
-    registration, seed = trial.registration, trial.subject.seed
+def _learning(stages: FrameStages) -> Scores:
+    registration, seed = stages.registration, stages.video.seed
     data = registration.data
     static = training_pixels(registration.moving, registration.drift, tracked=False)
     dictionaries = {
-        "Online": trial.dictionary,
-        "K-SVD": learn_spectra(data, trial.training, learner="ksvd", seed=seed),
+        "Online": stages.dictionary,
+        "K-SVD": learn_spectra(data, stages.training, learner="ksvd", seed=seed),
         "Online, static pixels only": learn_spectra(data, static, seed=seed),
         "K-SVD, static pixels only": learn_spectra(data, static, learner="ksvd", seed=seed),
     }
-    estimates = {name: trial.spectral_stage(data, dictionary=d) for name, d in dictionaries.items()}
-    return _scored(trial, estimates)
+    estimates = {
+        name: stages.spectral_stage(data, dictionary=d) for name, d in dictionaries.items()
+    }
+    return _scored(stages, estimates)
 
 
 EXPERIMENTS = {

@@ -1,11 +1,9 @@
 """The video benchmark's results as tables."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from bandlift.evaluation._protocols.report import Document
 from bandlift.formats._documents import markdown_table, markdown_text
-
-Document = Mapping[str, Any]
 
 METRICS = {
     "rmse": "RMSE",
@@ -37,12 +35,8 @@ def experiment_table(document: Document, experiment: str) -> list[list[str]]:
     return table
 
 
-def markdown_page(document: Document) -> str:
-    """Return the whole report."""
-    return "\n\n".join(_blocks(document)) + "\n"
-
-
-def _blocks(document: Document) -> Iterator[str]:
+def markdown_blocks(document: Document) -> Iterator[str]:
+    """Yield the headings, paragraphs and tables of the report."""
     yield "# Video restoration: the experiments of Mian and Hartley"
     yield (
         "RMSE is on the 0-255 scale, over every band of the moving pixels. Figures are means over "

@@ -1,20 +1,19 @@
 """Running the video experiments from start to report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from bandlift._aliases import Progress, no_progress
 from bandlift._version import __version__
 from bandlift.errors import InputError
-from bandlift.evaluation._protocols.report import open_record, write_report
+from bandlift.evaluation._protocols.report import ReportFolder, group_means
 from bandlift.evaluation._protocols.video.clips import Staging, open_clip
 from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
-from bandlift.evaluation._protocols.video.page import METRICS, markdown_page
-from bandlift.evaluation._protocols.video.trial import Subject, Trial
+from bandlift.evaluation._protocols.video.page import METRICS, markdown_blocks
+from bandlift.evaluation._protocols.video.stages import FrameStages, MeasuredClip
 from bandlift.evaluation._tally import check_peak
 
 
@@ -51,35 +50,35 @@ def run_video_benchmark(
             "frame, or two still cubes as --compose BACKGROUND FOREGROUND."
         )
     check_peak(1 if peak is None else peak)
-    record = open_record(out, overwrite=overwrite)
-    subjects: list[Subject] = []
+    report = ReportFolder(out, overwrite=overwrite)
+    videos: list[MeasuredClip] = []
     for number, paths in enumerate(sources):
         name = " over ".join(path.resolve().stem for path in reversed(paths))
-        name += f" ({number + 1})" if any(name == other.name for other in subjects) else ""
+        name += f" ({number + 1})" if any(name == other.name for other in videos) else ""
         own = replace(staging, seed=staging.seed + number)
-        subjects.append(Subject(name, open_clip(paths, own, spare=1), own, peak))
+        videos.append(MeasuredClip(name, open_clip(paths, own, spare=1), own, peak))
 
-    frames = {s.name: range(min(every, s.count) // 2, s.count, every) for s in subjects}
+    frames = {v.name: range(min(every, v.count) // 2, v.count, every) for v in videos}
     steps, done = len(chosen) * sum(map(len, frames.values())), 0
     rows: list[dict[str, Any]] = []
     clips = {}
-    for subject in subjects:
+    for video in videos:
         scored = []
-        for trial in (Trial(subject, index) for index in frames[subject.name]):
-            if trial.scored.any():
-                scored.append(trial.index)
-            for name in chosen if trial.index in scored else ():
-                place = {"experiment": name, "frame": trial.index}
-                measure = partial(EXPERIMENTS[name].run, trial)
-                for variant, scores in record.recall(subject.describe() | place, measure).items():
-                    rows.append({"clip": subject.name, **place, "variant": variant, **scores})
+        for stages in (FrameStages(video, index) for index in frames[video.name]):
+            if stages.scored.any():
+                scored.append(stages.index)
+            for name in chosen if stages.index in scored else ():
+                place = {"experiment": name, "frame": stages.index}
+                measure = partial(EXPERIMENTS[name].run, stages)
+                for variant, scores in report.cached(video.describe() | place, measure).items():
+                    rows.append({"clip": video.name, **place, "variant": variant, **scores})
                 progress(done := done + 1, steps)
         if not scored:
-            raise InputError(f"Nothing moves in {subject.name}, and only moving pixels are scored.")
-        clips[subject.name] = subject.describe() | {"scored": scored}
+            raise InputError(f"Nothing moves in {video.name}, and only moving pixels are scored.")
+        clips[video.name] = video.describe() | {"scored": scored}
 
-    clip_means = _means(rows, ("experiment", "variant", "clip"))
-    settings = {k: v for k, v in vars(Trial(subjects[0], 0).restorer()).items() if k[0] != "_"}
+    clip_means = group_means(rows, ("experiment", "variant", "clip"), METRICS, skip_missing=True)
+    settings = {k: v for k, v in vars(FrameStages(videos[0], 0).restorer()).items() if k[0] != "_"}
     document = {
         "protocol": "video",
         "version": __version__,
@@ -90,10 +89,9 @@ def run_video_benchmark(
         "experiments": {name: _described(name) for name in chosen},
         "results": rows,
         "clip_means": clip_means,
-        "means": _means(clip_means, ("experiment", "variant")),
+        "means": group_means(clip_means, ("experiment", "variant"), METRICS, skip_missing=True),
     }
-    page = markdown_page(document)
-    write_report(out, markdown=page, rows=rows, document=document, overwrite=overwrite)
+    report.write(markdown_blocks(document), rows, document)
     return document
 
 
@@ -107,17 +105,3 @@ def _chosen(experiments: Sequence[str]) -> list[str]:
 def _described(name: str) -> dict[str, Any]:
     experiment = EXPERIMENTS[name]
     return {field: getattr(experiment, field) for field in ("title", "summary", "published")}
-
-
-def _means(rows: Sequence[Mapping[str, Any]], by: Sequence[str]) -> list[dict[str, Any]]:
-    """Average each metric over the rows that have it, as not all apply to every clip."""
-    groups: dict[tuple[str, ...], dict[str, list[float]]] = {}
-    for row in rows:
-        group = groups.setdefault(tuple(row[name] for name in by), {})
-        for metric in METRICS:
-            if row.get(metric) is not None:
-                group.setdefault(metric, []).append(row[metric])
-    return [
-        dict(zip(by, key, strict=True)) | {name: fmean(values) for name, values in group.items()}
-        for key, group in groups.items()
-    ]

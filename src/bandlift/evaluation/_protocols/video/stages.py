@@ -33,8 +33,8 @@ from bandlift.video.sparse.spectral import (
 _LARGEST_REFLECTANCE = 2  # a clip with higher values is taken to be in counts
 
 
-class Subject:
-    """A clip as a rig would measure it. Its last dense frame is kept apart as the extra cube."""
+class MeasuredClip:
+    """A clip as a rig would measure it. Its last dense frame is not scored: see `extra_cube`."""
 
     def __init__(self, name: str, clip: DenseClip, staging: Staging, peak: float | None) -> None:
         self.name, self.clip, self.seed = name, clip, staging.seed
@@ -108,29 +108,29 @@ class Subject:
 
 
 @dataclass(eq=False)
-class Trial:
+class FrameStages:
     """One scored frame. Each stage is run when an experiment first asks for it."""
 
-    subject: Subject
+    video: MeasuredClip
     index: int
 
     @cached_property
     def truth(self) -> Floats:
-        return self.subject.clip.truth(self.index).data
+        return self.video.clip.truth(self.index).data
 
     @cached_property
     def scored(self) -> Mask:
         """The moving pixels. They come from the truth, so they are the same for every method."""
-        return self.subject.clip.moving(self.index)
+        return self.video.clip.moving(self.index)
 
     @cached_property
     def window(self) -> dict[int, Cube]:
         needed = self.restorer().needs(self.index)
-        return {i: frame for i, frame in enumerate(self.subject.frames) if i in needed}
+        return {i: frame for i, frame in enumerate(self.video.frames) if i in needed}
 
     @cached_property
     def registration(self) -> Registration:
-        return self.registered(self.subject.links["Mosaic"])
+        return self.registered(self.video.links["Mosaic"])
 
     @cached_property
     def training(self) -> Mask:
@@ -138,7 +138,7 @@ class Trial:
 
     @cached_property
     def dictionary(self) -> SpectralDictionary:
-        return learn_spectra(self.registration.data, self.training, seed=self.subject.seed)
+        return learn_spectra(self.registration.data, self.training, seed=self.video.seed)
 
     @cached_property
     def spectral(self) -> Floats:
@@ -151,14 +151,14 @@ class Trial:
         return next(islice(self.restorer().iterate(self.registration), 1, None))
 
     def restorer(self, **settings: Any) -> SparseRestorer:
-        return SparseRestorer(self.subject.layout, seed=self.subject.seed, **settings)
+        return SparseRestorer(self.video.layout, seed=self.video.seed, **settings)
 
     def registered(self, links: Links) -> Registration:
         links.keep(self.window)
-        return register(self.window, self.index, self.subject.layout.wavelengths, links)
+        return register(self.window, self.index, self.video.layout.wavelengths, links)
 
     def spectral_stage(self, data: Floats, **changes: Any) -> Floats:
-        """Run `restore_spectra` as the method does, but for these changes to its arguments."""
+        """Run `restore_spectra` as the method does, with some of its arguments changed."""
         usual: dict[str, Any] = {
             "dictionary": self.dictionary,
             "weights": band_weights(self.registration.steps),
@@ -169,12 +169,12 @@ class Trial:
 
     def fused(self) -> Cube:
         """Return the frame as ``method="fusion"`` does, with its `std`."""
-        frames, grid = self.subject.frames, self.subject.layout.wavelengths
+        frames, grid = self.video.frames, self.video.layout.wavelengths
         plan = plan_restoration(frames, method="fusion", std=True, wavelengths=grid)
         return next(plan.restore(frames, self.index, self.index + 1))
 
     def score(self, estimate: Floats, std: Floats | None = None) -> dict[str, float]:
         """Return Equation 14 on the 0-255 scale and the spectral angle, over the moving pixels."""
         sums = tally(estimate, self.truth, std=std, mask=self.scored)
-        scores = {"rmse": sums.rmse() * 255 / self.subject.peak, "sam": sums.sam()}
+        scores = {"rmse": sums.rmse() * 255 / self.video.peak, "sam": sums.sam()}
         return scores if std is None else scores | {"coverage": sums.coverage()}
