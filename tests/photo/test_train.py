@@ -79,11 +79,11 @@ def test_counts_train_like_their_scaled_floats(method):
         assert np.abs(result - plain).mean() < 0.003
 
 
-def test_a_model_of_radiance_returns_radiance_and_takes_no_lamp():
+def test_a_model_of_radiance_returns_radiance_and_takes_no_illuminant():
     model = bandlift.train(smooth_cube(), quantity="radiance", **QUICK)
     photo = bandlift.simulate(smooth_cube())
     assert bandlift.recover(photo, model=model).metadata["quantity"] == "radiance"
-    with pytest.raises(InputError, match="takes no lamp"):
+    with pytest.raises(InputError, match="takes no illuminant"):
         bandlift.recover(photo, model=model, illuminant="A")
 
 

@@ -26,7 +26,7 @@ def metamers(
 ) -> Floats:
     """Draw spectra from the posterior that all give one pixel's own colour.
 
-    Their spread is what the photo cannot decide. Under another lamp their colours differ.
+    Their spread is what the photo cannot decide. Under another illuminant their colours differ.
 
     Args:
         cube: A result of `recover` with the ``mixture`` method, or a reader of one.
@@ -53,16 +53,17 @@ def metamers(
     spectrum = cube.window(slice(y, y + 1), slice(x, x + 1)).data[0, 0].astype(np.float64)
     if not np.isfinite(spectrum).all():
         raise InputError("That pixel has no data, so it has no metamers. Choose another.")
-    lamp = np.ones(len(spectrum))
+    illuminant = np.ones(len(spectrum))
     if cube.metadata["quantity"] != maker.quantity:
-        lamp = np.maximum(
+        illuminant = np.maximum(
             illuminant_in_bands(own_illuminant(cube.metadata), cube.wavelengths), 1e-12
         )
     conditions = Conditions(
         Sensor(cube.metadata["matrix"], cube.wavelengths), white=cube.metadata["white"]
     )
-    colour = conditions.sensor.matrix @ (spectrum / lamp)
-    return lamp * maker.draw(colour[None], conditions, count, np.random.default_rng(seed))[0]
+    colour = conditions.sensor.matrix @ (spectrum / illuminant)
+    draws = maker.draw(colour[None], conditions, count, np.random.default_rng(seed))
+    return np.asarray(illuminant * draws[0])
 
 
 def _maker(cube: Cube | CubeReader, model: PathLike | Model | None) -> Model:

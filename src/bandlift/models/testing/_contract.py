@@ -37,7 +37,8 @@ class MethodContract:
         assert 0.7 < np.mean(np.abs(data - TRUTH) <= Z_90 * std) < 0.995
 
     def test_a_noisy_channel_does_not_spoil_the_others(self, method: str) -> None:
-        matrix, noise = camera(5), [0.001, 0.001, 0.2, 0.001, 0.001]
+        matrix = camera(5)
+        noise: list[float] = [0.001, 0.001, 0.2, 0.001, 0.001]
         pixels, quiet = np.random.default_rng(0).normal(photo(TRUTH, matrix), noise), [0, 1, 3, 4]
         data, _, _ = estimate(trained(method), pixels, matrix, noise)
         without, _, _ = estimate(trained(method), pixels[..., quiet], matrix[quiet], 0.001)

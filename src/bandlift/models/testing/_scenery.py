@@ -46,7 +46,7 @@ def photo(spectra: Floats, matrix: Floats) -> Floats:
 def train(method: str, *arrays: Array, **settings: Any) -> Model:
     """Fit a small model to arrays of spectra."""
     known = {item.name for item in fields(find_method(method).load("settings"))}
-    small = {name: value for name, value in SMALL.items() if name in known}
+    small: dict[str, Any] = {name: value for name, value in SMALL.items() if name in known}
     return _training.train([Cube(array, GRID) for array in arrays], method, **small | settings)
 
 
