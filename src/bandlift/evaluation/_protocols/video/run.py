@@ -78,13 +78,12 @@ def run_video_benchmark(
         clips[video.name] = video.describe() | {"scored": scored}
 
     clip_means = group_means(rows, ("experiment", "variant", "clip"), METRICS, skip_missing=True)
-    settings = {k: v for k, v in vars(FrameStages(videos[0], 0).restorer()).items() if k[0] != "_"}
     document = {
         "protocol": "video",
         "version": __version__,
         "sources": [[path.resolve().name for path in paths] for paths in sources],
         "staging": asdict(staging) | {"every": every},
-        "sparse": {name: value for name, value in settings.items() if name != "layout"},
+        "sparse": asdict(FrameStages(videos[0], 0).restorer().settings),
         "clips": clips,
         "experiments": {name: _described(name) for name in chosen},
         "results": rows,

@@ -20,7 +20,7 @@ from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import ComposedClip, thin
 from bandlift.video.sparse._flow import band_flow
 from bandlift.video.sparse._links import Links
-from bandlift.video.sparse._restorer import SparseRestorer
+from bandlift.video.sparse._restorer import SparseRestorer, SparseSettings
 from bandlift.video.sparse.masks import training_pixels
 from bandlift.video.sparse.registration import Registration, register
 from bandlift.video.sparse.spectral import (
@@ -151,7 +151,7 @@ class FrameStages:
         return next(islice(self.restorer().iterate(self.registration), 1, None))
 
     def restorer(self, **settings: Any) -> SparseRestorer:
-        return SparseRestorer(self.video.layout, seed=self.video.seed, **settings)
+        return SparseRestorer(self.video.layout, SparseSettings(seed=self.video.seed, **settings))
 
     def registered(self, links: Links) -> Registration:
         links.keep(self.window)
