@@ -71,7 +71,7 @@ def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
 
 
 def _contents(capture: Capture) -> dict[str, Content]:
-    return {path: content_of(path) for path in map(os.fspath, paths_among(capture.photo))}
+    return {str(path): content_of(str(path)) for path in paths_among(capture.photo)}
 
 
 def make_on_workers(

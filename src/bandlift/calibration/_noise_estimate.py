@@ -3,7 +3,7 @@
 import numpy as np
 
 from bandlift._aliases import Floats, Mask
-from bandlift.models._mixture.prior import smooth_kernel
+from bandlift.models._base import smooth_kernel
 from bandlift.sensors._sensor import Sensor
 
 _ODDEST = 5  # times the 95th percentile of roughness, beyond which a pixel is hot or dead
