@@ -221,7 +221,7 @@ def test_with_no_data_it_says_where_to_get_it(name, run, tmp_path, monkeypatch):
     [
         (["--method", "magic"], "Choose from mixture"),
         (["--scene", "lemons"], "no scene 'lemons'"),
-        (["--set", "sweeps=many"], "sweeps cannot be 'many'"),
+        (["--set", "sweeps=many"], "sweeps must be a whole number"),
         ([*LINEAR, "--set", "sweeps=5"], "No method in this run"),
         (["--split", "absent.json"], "no split absent.json"),
         (["--scene", "a", "--figure-scene", "b"], "the test scenes"),
@@ -263,4 +263,4 @@ def test_names_stay_text_in_markdown():
 def test_a_setting_that_training_usually_chooses_can_be_given(benchmark, cave):
     words = ("cave", cave, "--method", "mixture", "--scene", "a", "--set", "samples=300")
     assert '"caution": 0.5' in json.dumps(benchmark(*words, "--set", "caution=0.5"))
-    assert "Give a number" in benchmark(*words, "--set", "caution=much", status=2)
+    assert "caution must be a number" in benchmark(*words, "--set", "caution=much", status=2)
