@@ -9,7 +9,7 @@ from moving_scenes import GRID, moving_clip, rms, still
 import bandlift
 from bandlift import Cube, write_cube
 from bandlift.evaluation._protocols.video.baselines import denoise_volume, interpolate_bands
-from bandlift.evaluation._protocols.video.clips import Staging
+from bandlift.evaluation._protocols.video.clips import ClipSettings
 from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
 from bandlift.evaluation._protocols.video.stages import FrameStages, MeasuredClip
 
@@ -51,7 +51,7 @@ def test_volumetric_ksvd_removes_the_gaussian_noise_that_it_is_made_for():
 
 def test_the_score_is_that_of_restore_on_the_moving_pixels():
     clip, _ = moving_clip(5)
-    video = MeasuredClip("clip", clip, Staging(), peak=None)
+    video = MeasuredClip("clip", clip, ClipSettings(), peak=None)
     stages = FrameStages(video, 0)
     cube = next(bandlift.restore(video.frames, method="sparse"))
     expected = 255 * rms((cube.data - clip.truth(0).data)[clip.moving(0)])
@@ -102,7 +102,7 @@ def test_a_dense_video_in_counts_is_scored_on_the_same_scale(run, dense, tmp_pat
     words = ("benchmark", "video", dense, "-o", tmp_path / "report", "--experiment", "flow")
     report = json.loads(run(*words, "--peak", 4095, "--every", 4, "--json").stdout)
     clip, _ = moving_clip(5)
-    stages = FrameStages(MeasuredClip("clip", clip, Staging(noise=0), peak=None), 2)
+    stages = FrameStages(MeasuredClip("clip", clip, ClipSettings(noise=0), peak=None), 2)
     expected = stages.score(stages.registration.data)["rmse"]
     assert report["means"][-1]["rmse"] == pytest.approx(expected, rel=0.15)
     assert not report["clips"]["dense"]["composed"]

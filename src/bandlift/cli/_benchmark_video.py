@@ -10,7 +10,7 @@ from bandlift.cli._options import PATH, json_option, overwrite_option
 from bandlift.cli._terminal import print_json, print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    from bandlift.evaluation._protocols.video.clips import Staging
+    from bandlift.evaluation._protocols.video.clips import ClipSettings
 
 
 @click.command("video")
@@ -55,7 +55,7 @@ def command(
     experiments: tuple[str, ...],
     every: int,
     peak: float | None,
-    staging: "Staging",
+    clip_settings: "ClipSettings",
     overwrite: bool,
     as_json: bool,
 ) -> None:
@@ -76,7 +76,7 @@ def command(
         report = run_video_benchmark(
             [*([video] for video in videos), *pairs],
             output,
-            staging,
+            clip_settings,
             experiments=experiments,
             every=every,
             peak=peak,

@@ -44,18 +44,18 @@ _OPTIONS = (
 
 
 def clip_options(command: Command) -> Command:
-    """Add the options. With the command's own ``--noise`` they reach it as ``staging``."""
+    """Add the options. With the command's own ``--noise`` they reach it as ``clip_settings``."""
 
     @wraps(command)
     def gathered(*arguments: Any, **options: Any) -> Any:
-        from bandlift.evaluation._protocols.video.clips import Staging
+        from bandlift.evaluation._protocols.video.clips import ClipSettings
         from bandlift.video.schedule import Schedule
 
-        chosen = {field.name: options.pop(field.name) for field in fields(Staging)}
+        chosen = {field.name: options.pop(field.name) for field in fields(ClipSettings)}
         if chosen["schedule"] is not None:
             if chosen["cycle"]:
                 raise click.UsageError("Give --schedule or --cycle, not both.")
             chosen["schedule"] = Schedule.parse(chosen["schedule"])
-        return command(*arguments, staging=Staging(**chosen), **options)
+        return command(*arguments, clip_settings=ClipSettings(**chosen), **options)
 
     return cast(Command, add_options(gathered, _OPTIONS))

@@ -11,7 +11,7 @@ from bandlift.cli._options import PATH, output_option, overwrite_option
 from bandlift.cli._terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from bandlift.evaluation._protocols.video.clips import Staging
+    from bandlift.evaluation._protocols.video.clips import ClipSettings
 
 
 @click.command("video")
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 @click.option("--noise", default=0.0, help="Standard deviation of noise, in the cubes' units.")
 @clip_options
 @overwrite_option
-def command(sources: tuple[Path, ...], output: Path, staging: "Staging", overwrite: bool) -> None:
+def command(
+    sources: tuple[Path, ...], output: Path, clip_settings: "ClipSettings", overwrite: bool
+) -> None:
     """Thin a dense video to a few bands a frame, or compose such a clip from two still cubes.
 
     VIDEO is a folder with a cube for each frame. Given stills, an oval cut from FOREGROUND moves
@@ -41,10 +43,10 @@ def command(sources: tuple[Path, ...], output: Path, staging: "Staging", overwri
     from bandlift.video.simulation import thin
 
     check_distinct([output], sources)
-    clip = open_clip(sources, staging)
-    schedule, count = staging.schedule_for(clip.wavelengths), len(clip)
-    measured = thin(clip, schedule, noise=staging.noise or 0, seed=staging.seed)
-    settings = asdict(staging) | {
+    clip = open_clip(sources, clip_settings)
+    schedule, count = clip_settings.schedule_for(clip.wavelengths), len(clip)
+    measured = thin(clip, schedule, noise=clip_settings.noise or 0, seed=clip_settings.seed)
+    settings = asdict(clip_settings) | {
         "sources": [path.resolve().name for path in sources],
         "frames": count,
         "schedule": schedule.steps,

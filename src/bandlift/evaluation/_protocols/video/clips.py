@@ -22,7 +22,7 @@ _BANDS_PER_FRAME = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Staging:
+class ClipSettings:
     """How a clip is made and measured. None leaves the choice to the source.
 
     Attributes:
@@ -105,31 +105,31 @@ class RecordedClip:
 DenseClip: TypeAlias = ComposedClip | RecordedClip
 
 
-def open_clip(sources: Sequence[Path], staging: Staging, spare: int = 0) -> DenseClip:
+def open_clip(sources: Sequence[Path], settings: ClipSettings, spare: int = 0) -> DenseClip:
     """Return the clip of a dense video's folder, or of a background and a foreground still.
 
-    A single still plays both parts. `spare` frames are added to a count that `staging` sets.
+    A single still plays both parts. `spare` frames are added to a count that `settings` sets.
     """
     if len(sources) == 1 and sources[0].is_dir() and not is_cube(sources[0]):
         from bandlift.formats.frames import open_frames
 
-        if staging.size or staging.speed is not None or staging.pan:
+        if settings.size or settings.speed is not None or settings.pan:
             raise InputError(
                 f"{sources[0]} is a video, and --size, --speed and --pan only shape a clip that is "
                 "composed from stills. Leave them out."
             )
         frames = open_frames(sources[0])
-        count = min(len(frames), (staging.frames or len(frames)) + spare)
-        return RecordedClip(frames, count, staging.schedule)
+        count = min(len(frames), (settings.frames or len(frames)) + spare)
+        return RecordedClip(frames, count, settings.schedule)
     if len(sources) > 2:
         raise InputError(
             f"{len(sources)} cubes are too many. Give a background and a foreground still, "
             "or the folder that holds a dense video's frames."
         )
-    stills = [read_cube(path, staging.wavelengths) for path in sources]
+    stills = [read_cube(path, settings.wavelengths) for path in sources]
     background = stills[0]
-    if staging.schedule:
-        background = select_bands(background, staging.schedule.wavelengths, str(sources[0]))
+    if settings.schedule:
+        background = select_bands(background, settings.schedule.wavelengths, str(sources[0]))
     try:
         foreground = stills[-1].resampled(background.wavelengths)
     except InputError as error:
@@ -139,10 +139,10 @@ def open_clip(sources: Sequence[Path], staging: Staging, spare: int = 0) -> Dens
     return compose(
         background,
         foreground,
-        (staging.frames or COMPOSED_FRAMES) + spare,
-        size=staging.size and (staging.size[1], staging.size[0]),
-        speed=staging.speed,
-        turn=staging.turn,
-        pan=staging.pan,
-        seed=staging.seed,
+        (settings.frames or COMPOSED_FRAMES) + spare,
+        size=settings.size and (settings.size[1], settings.size[0]),
+        speed=settings.speed,
+        turn=settings.turn,
+        pan=settings.pan,
+        seed=settings.seed,
     )

@@ -10,7 +10,7 @@ from bandlift._aliases import Progress, no_progress
 from bandlift._version import __version__
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.report import ReportFolder, group_means
-from bandlift.evaluation._protocols.video.clips import Staging, open_clip
+from bandlift.evaluation._protocols.video.clips import ClipSettings, open_clip
 from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
 from bandlift.evaluation._protocols.video.page import METRICS, markdown_blocks
 from bandlift.evaluation._protocols.video.stages import FrameStages, MeasuredClip
@@ -20,7 +20,7 @@ from bandlift.evaluation._tally import check_peak
 def run_video_benchmark(
     sources: Sequence[Sequence[Path]],
     out: Path,
-    staging: Staging,
+    settings: ClipSettings,
     *,
     experiments: Sequence[str] = (),
     every: int = 1,
@@ -33,7 +33,7 @@ def run_video_benchmark(
     Args:
         sources: For each clip, a dense video's folder, or a background and a foreground still.
         out: The report's folder.
-        staging: How the clips are made and measured. Each clip's seed is one more than the last's.
+        settings: How the clips are made and measured. Each clip's seed is one more than the last's.
         experiments: Keys of `EXPERIMENTS`. By default, all.
         every: Score one frame in this many.
         peak: The value that counts as 255. By default 1, or the largest value of a clip in counts.
@@ -55,7 +55,7 @@ def run_video_benchmark(
     for number, paths in enumerate(sources):
         name = " over ".join(path.resolve().stem for path in reversed(paths))
         name += f" ({number + 1})" if any(name == other.name for other in videos) else ""
-        own = replace(staging, seed=staging.seed + number)
+        own = replace(settings, seed=settings.seed + number)
         videos.append(MeasuredClip(name, open_clip(paths, own, spare=1), own, peak))
 
     frames = {v.name: range(min(every, v.count) // 2, v.count, every) for v in videos}
@@ -82,7 +82,7 @@ def run_video_benchmark(
         "protocol": "video",
         "version": __version__,
         "sources": [[path.resolve().name for path in paths] for paths in sources],
-        "staging": asdict(staging) | {"every": every},
+        "staging": asdict(settings) | {"every": every},
         "sparse": asdict(FrameStages(videos[0], 0).restorer().settings),
         "clips": clips,
         "experiments": {name: _described(name) for name in chosen},

@@ -12,7 +12,7 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.evaluation._protocols.video.clips import DenseClip, Staging
+from bandlift.evaluation._protocols.video.clips import ClipSettings, DenseClip
 from bandlift.evaluation._tally import tally
 from bandlift.video._clip import read_ahead
 from bandlift.video.restoration import plan_restoration
@@ -36,9 +36,11 @@ _LARGEST_REFLECTANCE = 2  # a clip with higher values is taken to be in counts
 class MeasuredClip:
     """A clip as a rig would measure it. Its last dense frame is not scored: see `extra_cube`."""
 
-    def __init__(self, name: str, clip: DenseClip, staging: Staging, peak: float | None) -> None:
-        self.name, self.clip, self.seed = name, clip, staging.seed
-        self.schedule = staging.schedule_for(clip.wavelengths)
+    def __init__(
+        self, name: str, clip: DenseClip, settings: ClipSettings, peak: float | None
+    ) -> None:
+        self.name, self.clip, self.seed = name, clip, settings.seed
+        self.schedule = settings.schedule_for(clip.wavelengths)
         self.count = len(clip) - 1
         if self.count < self.schedule.cycle:
             raise InputError(
@@ -53,7 +55,7 @@ class MeasuredClip:
         self.peak = peak or (largest if largest > _LARGEST_REFLECTANCE else 1.0)
         self.is_composed = isinstance(clip, ComposedClip)
         usual_noise = self.peak / 255 if self.is_composed else 0.0
-        self.noise = usual_noise if staging.noise is None else staging.noise
+        self.noise = usual_noise if settings.noise is None else settings.noise
         self.layout, _ = read_ahead(self._thinned(self.schedule), clip.wavelengths)
         self.frames = self._filled(self._thinned(self.schedule))
 
