@@ -24,6 +24,7 @@ nav:
       - calibration.md
       - models.md
       - model-card.md
+      - extending.md
   - Video:
       - video.md
   - Using the result:

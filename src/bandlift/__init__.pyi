@@ -11,6 +11,7 @@ from .calibration._profile import Profile as Profile
 from .calibration._profile_file import load_profile as load_profile
 from .cube import Cube as Cube
 from .cube import Flag as Flag
+from .errors import Caveat as Caveat
 from .errors import InputError as InputError
 from .evaluation._metrics import ciede2000 as ciede2000
 from .evaluation._metrics import coverage as coverage

@@ -31,6 +31,10 @@ class Flag(IntFlag):
     """Transparent or NaN in the input. These are the only pixels that are NaN."""
     UNSEEN = 16
     """Video: no neighbouring frame saw this pixel, so its missing bands are predicted."""
+    UNFAMILIAR = 32
+    """Unlike anything that the model was trained on, so the spectrum is an extrapolation."""
+    UNMATCHED = 64
+    """The captures or bands could not be matched here, as with parallax or a thing that moved."""
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The one error and the one warning that users are meant to see."""
 
 from importlib import import_module
 from typing import Any
@@ -6,6 +6,13 @@ from typing import Any
 
 class InputError(ValueError):
     """Something the user can mend. The message names the file, the cause and the mend."""
+
+
+class Caveat(UserWarning):
+    """A doubt about a result, such as a guess that had to be made or an input that was not used.
+
+    A cube keeps the same sentences in ``metadata["caveats"]``.
+    """
 
 
 def require(module: str, *, extra: str, purpose: str) -> Any:

@@ -102,7 +102,9 @@ def test_exif_picks_a_measured_camera(tmp_path, data):
 )
 def test_a_white_that_may_be_wrong_is_remarked_on(tmp_path, white, options, words):
     path = shot(tmp_path, "2900K", white=white)
-    assert re.search(words, " ".join(measured(path, camera=CAMERA, **options).remarks))
+    assert re.search(
+        words, " ".join(bandlift.recover(path, camera=CAMERA, **options).metadata["caveats"])
+    )
 
 
 def test_radiance_from_a_raw_file_keeps_the_colour_of_its_lamp(tmp_path):

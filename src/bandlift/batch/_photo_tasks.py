@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import PathLike, Progress
+from bandlift._caveats import caveat, gathering
 from bandlift._strips import regrouped, row_spans
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._results import Halt, new_draft, writing
@@ -63,15 +64,18 @@ class Made(NamedTuple):
 
 def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     """Write a photo's cube as a draft."""
-    inputs, plan = _contents(task.capture), open_plan(task.capture, job.options)
+    inputs, plan = _opened(task.capture, job.options)
     draft = new_draft(task.drafts, task.target.name)
     with writing(task.target, draft):
         report = write_plan(plan, draft, job.reduction, job.storage)
     yield Made(draft, inputs, report)
 
 
-def _contents(capture: Capture) -> dict[str, Content]:
-    return {str(path): content_of(str(path)) for path in paths_among(capture.photo)}
+def _opened(capture: Capture, options: Options) -> tuple[dict[str, Content], Plan]:
+    """Return what a photo's file holds, and its plan. The run passes on the caveats."""
+    inputs = {str(path): content_of(str(path)) for path in paths_among(capture.photo)}
+    with gathering(quiet=True):
+        return inputs, open_plan(capture, options)
 
 
 def make_on_workers(
@@ -97,6 +101,8 @@ def make_on_workers(
         ((_, made),) = make_in_parts(runner, job, jobs, overwrite=overwrite, progress=progress)
     if isinstance(made, Exception):
         raise made
+    for doubt in made.report.caveats:
+        caveat(doubt)
     return made.report
 
 
@@ -189,7 +195,7 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
 def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[_Opened]:
     """Decode and calibrate a photo once, and leave its pixels where every part can read them."""
     _, task = numbered
-    inputs, plan = _contents(task.capture), open_plan(task.capture, job.options)
+    inputs, plan = _opened(task.capture, job.options)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
     with writing(task.target):
         photo = _spooled(plan.measurement.photo, new_draft(task.drafts, "pixels"))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift._caveats import caveat
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._manifest import Entry
 from bandlift.batch._names import name_cubes
@@ -59,6 +60,7 @@ def recover_files(
         scheduler: The address of a Dask scheduler whose workers share the disks, or its `Client`.
         progress: Called with the photos done, and the photos that needed doing.
         warn: Called at once with each failure or caution, such as a disk that looks too small.
+            By default each is a `Caveat` warning.
         **options: As for `recover`, but that `std` is on by default.
 
     Returns:
@@ -92,7 +94,7 @@ def recover_files(
     ):
         runner.check_paths([*job.files, *spread(found.photos)], results.drafts)
         names = name_cubes(found.photos, results.manifest)
-        run = _Run(job, results, names, suffix, warn or (lambda message: None))
+        run = _Run(job, results, names, suffix, warn or caveat)
         run.summary.passed_over, run.summary.failed = found.passed_over, dict(found.unreadable)
         for reason in found.unreadable.values():
             run.warn(reason)
@@ -139,9 +141,8 @@ class _Run:
             try:
                 if isinstance(made, Exception):
                     raise made
-                entry = replace(
-                    self._entry(photo, made.inputs[photo]), message=made.report.describe()
-                )
+                message = "\n".join((made.report.describe(), *made.report.caveats))
+                entry = replace(self._entry(photo, made.inputs[photo]), message=message)
                 entry = self.results.publish(entry, made.path)
             except Exception as error:
                 self._fail(photo, error)
@@ -188,7 +189,7 @@ class _Run:
 
     def _remark(self, photo: str, report: Report) -> None:
         """Pass on each remark the first time, up to a screenful. The manifest has them all."""
-        for remark in report.remarks:
+        for remark in (*report.remarks, *report.caveats):
             if remark not in self._remarks and len(self._remarks) < _MOST_REMARKS:
                 self._remarks.add(remark)
                 self.warn(f"{photo}: {remark}")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._caveats import caveat
 from bandlift.calibration._capture import PhotoSource, Setup
 from bandlift.calibration._white_reference import balanced, reference_reading
 from bandlift.errors import InputError
@@ -36,7 +37,7 @@ class Measurement:
         absolute: Whether a reference has made a perfect white 1, whatever the exposure.
         camera_error: What doubt about the camera adds to `std`, as a share of the spectrum.
         notes: How these were decided, for the cube's metadata.
-        remarks: What the user should be told of that, as sentences.
+        remarks: What the user should be told of that, as sentences. Doubts go by `caveat`.
         profile: The one that was given, or that the chart gave.
     """
 
@@ -121,7 +122,7 @@ def _with_white(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any])
         raw = raw_sensor(photo, setup.camera, setup.illuminant, white, setup.ir_cut)
         setup = replace(setup, camera=raw.camera, illuminant=raw.illuminant)
         white, notes = raw.white, notes | raw.notes
-        doubts = {"camera_error": raw.camera_error, "remarks": raw.remarks}
+        doubts = {"camera_error": raw.camera_error}
     photo = photo if white is None else balanced(photo, white)
     return replace(_measurement(photo, setup, model, notes), **doubts)
 
@@ -138,6 +139,8 @@ def _with_chart(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any])
     photo = calibrated(photo, profile, lighting)
     shadow = shadow_warnings(photo, profile.corners, was_found=setup.chart is True)
     profile = replace(profile, warnings=(*profile.warnings, *shadow))
+    for warning in profile.warnings:
+        caveat(warning)
     notes = notes | {"balance_from": "chart", "chart": profile.record()}
     if setup.illuminant is None:
         notes["illuminant_from"] = "chart"
@@ -147,7 +150,7 @@ def _with_chart(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any])
     return replace(
         _measurement(photo, fitted, model, notes),
         camera_error=profile.camera_error,
-        remarks=(profile.describe_errors(), *profile.warnings),
+        remarks=(profile.describe_errors(),),
         profile=profile,
     )
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._caveats import caveat
 from bandlift.calibration._chart.target import chart_spectra
 from bandlift.calibration._white_reference import keeps_channel_gains
 from bandlift.errors import InputError
@@ -34,7 +35,6 @@ class RawSensor(NamedTuple):
     white: Floats
     camera_error: float
     notes: dict[str, Any]
-    remarks: tuple[str, ...]
 
 
 def raw_sensor(
@@ -50,11 +50,11 @@ def raw_sensor(
     the camera's own setting.
     """
     notes: dict[str, Any] = {}
-    camera_error, remarks, was_guessed = 0.0, [], illuminant is None
+    camera_error, was_guessed = 0.0, illuminant is None
     if camera is None:
         camera, camera_error = _matrix_camera_of(photo), MATRIX_ERROR
         notes["camera_from"] = "the file's colour matrix, so the error bars are wider"
-        remarks.append(
+        caveat(
             "There are no measured sensitivities for this camera, so they are estimated from "
             "its colour matrix and the error bars are wider. A chart (--chart) does better."
         )
@@ -81,10 +81,10 @@ def raw_sensor(
             "camera and lamp",
         )
     if reference is None and (was_guessed or white is as_shot):
-        remarks.append(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
+        caveat(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
     elif reference is not None and balancer is not None and not was_guessed:
-        remarks += _contradiction(balancer, illuminant, reference, ir_cut)
-    return RawSensor(camera, illuminant, white, camera_error, notes, tuple(remarks))
+        _check_white(balancer, illuminant, reference, ir_cut)
+    return RawSensor(camera, illuminant, white, camera_error, notes)
 
 
 def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
@@ -101,18 +101,18 @@ def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: floa
     )
 
 
-def _contradiction(
+def _check_white(
     camera: Camera, illuminant: Illuminant, white: Floats, ir_cut: float | None
-) -> list[str]:
+) -> None:
     """Say if a white reference contradicts the named illuminant, unless that is the flat E."""
     misfit = np.log(predicted_white(camera, illuminant, ir_cut).clip(1e-6) / white).std()
     if misfit <= _UNLIKE_A_LAMP or illuminant.name == "E":
-        return []
+        return
     nearest, _ = illuminant_for_white(camera, white, ir_cut)
-    return [
+    caveat(
         f"The white reference does not look lit by {illuminant.name}: the nearest temperature is "
         f"{nearest.name}. Check the illuminant, and that the reference is neutral."
-    ]
+    )
 
 
 def matrix_camera(xyz_to_camera: Floats, name: str, prior: CameraPrior | None = None) -> Camera:

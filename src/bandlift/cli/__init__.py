@@ -1,12 +1,16 @@
 """The command line: one module per command, each a thin layer over the Python interface."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, cast
 
 import click
 
 from bandlift._version import __version__
-from bandlift.errors import InputError
+from bandlift.cli._terminal import say
+from bandlift.errors import Caveat, InputError
 
 COMMANDS = (
     "demo",
@@ -30,6 +34,24 @@ class _Refusal(click.ClickException):
     exit_code = 2
 
 
+@contextmanager
+def _caveats_as_lines() -> Iterator[None]:
+    """Print each distinct `Caveat` once, on standard error, without Python's file and line."""
+    said: set[str] = set()
+    show_other = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *place: Any) -> None:
+        if not issubclass(category, Caveat):
+            show_other(message, category, *place)
+        elif str(message) not in said:
+            said.add(str(message))
+            say(str(message))
+
+    with warnings.catch_warnings(action="always", category=Caveat):
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
+
+
 class _Commands(click.Group):
     """Imports a command's module only when it runs, and shows an InputError as one message."""
 
@@ -43,7 +65,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _caveats_as_lines():
+                return super().invoke(ctx)
         except InputError as error:
             raise _Refusal(str(error)) from error
 

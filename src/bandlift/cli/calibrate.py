@@ -73,7 +73,5 @@ def command(
         layouts = ("{patch}", "{sam:5.1f}", "{rmse:.3f}", "{ciede2000:5.1f}")
         cells = [[layout.format(**row) for layout in layouts] for row in rows]
         print_table([("left-out patch", "  SAM", "RMSE", "CIEDE2000"), *cells])
-    for warning in profile.warnings:
-        say(warning)
     result = f"{profile.camera_name} under {profile.illuminant.name}."
     say(f"Wrote {output}: {result}" if output else f"Fitted {result} Give -o to save the profile.")

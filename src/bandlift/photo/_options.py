@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Rectangle
+from bandlift._caveats import gathering
 from bandlift.calibration._capture import Capture, PhotoSource, ProfileSource, Setup
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.cube import check_quantity
@@ -49,6 +50,7 @@ class Options:
         quantity: What to return, ``"reflectance"`` or ``"radiance"``.
         std: Whether to give error bars.
         inputs: The paths and names that were given, which no output may replace.
+        caveats: The doubts that reading them raised.
     """
 
     setup: Setup
@@ -56,6 +58,7 @@ class Options:
     quantity: str
     std: bool
     inputs: tuple[PathLike, ...]
+    caveats: tuple[str, ...]
 
     def setup_of(self, capture: Capture | None = None) -> Setup:
         """Return how a capture was taken or, given none, any plain photo."""
@@ -86,9 +89,15 @@ def resolve_options(**keywords: Unpack[Keywords]) -> Options:
     model = load_model(given.pop("model", None))
     if (model.quantity, quantity) == ("radiance", "reflectance"):
         raise InputError(_ONLY_RADIANCE)
-    setup = Setup().updated(**given)
+    with gathering() as caveats:
+        setup = Setup().updated(**given)
     return Options(
-        setup=setup, model=model, quantity=quantity or model.quantity, std=std, inputs=inputs
+        setup=setup,
+        model=model,
+        quantity=quantity or model.quantity,
+        std=std,
+        inputs=inputs,
+        caveats=tuple(caveats),
     )
 
 

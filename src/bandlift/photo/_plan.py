@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats, Progress, no_progress
+from bandlift._caveats import gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
 from bandlift.calibration._capture import Capture
@@ -127,6 +128,13 @@ class Plan:
 
 def open_plan(capture: Capture, options: Options) -> Plan:
     """Open a photo and settle its sensor, white, noise and exposure."""
+    with gathering() as caveats:
+        plan = _planned(capture, options)
+    plan.metadata["caveats"] = list(dict.fromkeys([*options.caveats, *caveats]))
+    return plan
+
+
+def _planned(capture: Capture, options: Options) -> Plan:
     model = options.model
     measurement = measure(capture.photo, options.setup_of(capture), model)
     photo, sensor, illuminant = measurement.photo, measurement.sensor, measurement.illuminant

@@ -19,6 +19,8 @@ _FLAGS = {
     Flag.OUT_OF_GAMUT: "outside the model's gamut",
     Flag.BRIGHTER_THAN_WHITE: "brighter than the white reference",
     Flag.NO_DATA: "without data",
+    Flag.UNFAMILIAR: "unlike anything in the model",
+    Flag.UNMATCHED: "from the first capture alone",
 }
 
 
@@ -29,6 +31,7 @@ class Report:
     Attributes:
         assumptions: From `Plan.describe`.
         remarks: What else the user should be told of how the photo was taken, as sentences.
+        caveats: Each doubt about the cube, as in its metadata.
         pixels: How many the cube has.
         flagged: How many of them have each flag.
         storage_error: The largest error that 16-bit storage added to a value.
@@ -36,6 +39,7 @@ class Report:
 
     assumptions: str
     remarks: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
     pixels: int = 0
     flagged: Counter[Flag] = field(default_factory=Counter)
     storage_error: float | None = None
@@ -43,7 +47,7 @@ class Report:
     @classmethod
     def of(cls, plan: Plan) -> "Report":
         """Return the report of a plan, with no pixel counted yet."""
-        return cls(plan.describe(), plan.measurement.remarks)
+        return cls(plan.describe(), plan.measurement.remarks, tuple(plan.metadata["caveats"]))
 
     def counting(self, strips: Iterable[Cube]) -> Iterator[Cube]:
         """Yield some strips, and count their pixels and flags on the way."""
