@@ -10,7 +10,7 @@ import pyvips
 import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
-from bandlift import Flag, InputError
+from bandlift import Caveat, Flag, InputError
 from bandlift.formats import _pictures as pictures
 from bandlift.formats._photos import is_photo, open_photo
 
@@ -115,6 +115,40 @@ def test_conventions(array, options, expected):
 def test_refusals(array, options, cause):
     with pytest.raises(InputError, match=cause):
         open_photo(array, **options)
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "is_developed", "is_grey"),
+    [
+        (CODES, {}, True, False),
+        (CODES[..., 0], {}, True, True),
+        (FLOATS[..., 0], {}, False, True),
+        (CODES, {"encoding": "srgb"}, False, False),
+        (WORDS, {"white_level": 65535}, False, False),
+        (WORDS[..., 0], {"camera_channels": 1}, False, False),
+    ],
+)
+def test_what_was_guessed(array, options, is_developed, is_grey):
+    photo = open_photo(array, **options)
+    assert (photo.is_developed, photo.is_grey) == (is_developed, is_grey)
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_untagged_deep_data_is_doubted(tmp_path):
+    with pytest.warns(Caveat, match="16-bit values are taken as sRGB"):
+        open_photo(WORDS)
+    open_photo(CODES.tolist())
+    open_photo(WORDS, encoding="srgb")
+    tifffile.imwrite(tmp_path / "a.tif", WORDS, iccprofile=P3)
+    assert open_photo(tmp_path / "a.tif").is_developed
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif", "avif"])
+def test_developed_photos_name_their_camera(tmp_path, suffix):
+    exif = Image.Exif()
+    exif.update({271: "NIKON CORPORATION", 272: "NIKON D70"})
+    Image.fromarray(CODES).save(tmp_path / f"a.{suffix}", exif=exif)
+    assert open_photo(tmp_path / f"a.{suffix}").camera_name == "NIKON D70"
 
 
 @pytest.mark.parametrize("channels", [3, 5])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
 from bandlift.formats._photos import spaces
 from bandlift.formats._photos.photo import Photo
@@ -48,7 +49,8 @@ def to_photo(stored: Stored, request: Request) -> Photo:
             "are not counts. Give no levels or encoding, or export it as untagged RGB."
         )
     samples, alpha = _split_alpha(stored, request)
-    if samples.shape[2] == 1 and request.camera_channels != 1:
+    is_grey = samples.shape[2] == 1 and request.camera_channels != 1
+    if is_grey:
         samples = np.broadcast_to(samples, (*samples.shape[:2], 3))
     rows, columns, channels = samples.shape
     encoded = _is_encoded(stored, channels, request)
@@ -70,10 +72,12 @@ def to_photo(stored: Stored, request: Request) -> Photo:
     )
     error = hypot(1 / sqrt(12) / float((white - black).min()), stored.loss)
     noise = Noise(_SLOPE_FLOOR * error, _SLOPE_GROWTH * error**2) if encoded else Noise(error)
+    is_srgb = encoded or matrix is not None
+    curve_is_known = is_float or request.encoding or (stored.space and stored.space.is_exact)
     return Photo(
         name=request.name,
         shape=(rows, columns, channels),
-        space="srgb" if encoded or matrix is not None else "linear",
+        space="srgb" if is_srgb else "linear",
         read=strip_reader(
             samples,
             decoding,
@@ -82,6 +86,9 @@ def to_photo(stored: Stored, request: Request) -> Photo:
             stored.clipped,
         ),
         noise=None if is_float else noise,
+        is_developed=is_srgb and not curve_is_known,
+        is_grey=is_grey,
+        camera_name=stored.camera_name,
     )
 
 
@@ -114,22 +121,33 @@ def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
         encoded = not space.is_linear
     else:
         encoded = not request.has_levels and channels == 3
-        if encoded and request.has_camera and dtype.itemsize > 1:
-            raise InputError(
-                f"{name} has {8 * dtype.itemsize}-bit values and no colour profile, so they may "
-                "be linear or gamma-encoded. For the camera's own linear counts, give "
-                'encoding="linear" (--encoding linear). For a developed photo, name no camera.'
-            )
+        if encoded and dtype.itemsize > 1:
+            _doubt_encoding(stored, request)
     has_primaries = space and space.to_srgb is not None and not request.encoding and channels == 3
     if request.has_camera and (encoded or has_primaries):
         raise InputError(
             f"{name} is a developed photo, whose colours are no longer its camera's own, and a "
-            "camera's sensitivities apply only to raw or linear data. Name no camera, or use "
-            "the raw "
-            'file. If it does hold linear camera values, give encoding="linear" '
+            "camera's sensitivities apply only to raw or linear data. Name no camera, or use the "
+            'raw file. If it does hold linear camera values, give encoding="linear" '
             "(--encoding linear)."
         )
     return encoded
+
+
+def _doubt_encoding(stored: Stored, request: Request) -> None:
+    """Untagged data of over 8 bits is as often a sensor's counts as an editor's export."""
+    bits = int(_full_scale(stored, request)).bit_length()
+    if request.has_camera:
+        raise InputError(
+            f"{request.name} has {bits}-bit values and no colour profile, so they may be linear "
+            "or gamma-encoded. For the camera's own linear counts, give "
+            'encoding="linear" (--encoding linear). For a developed photo, name no camera.'
+        )
+    if bits > 8:
+        caveat(
+            f"There is no colour profile in {request.name}, so its {bits}-bit values are taken as "
+            'sRGB. If they are linear counts, give encoding="linear" (--encoding linear).'
+        )
 
 
 def _full_scale(stored: Stored, request: Request) -> float:

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding
 from bandlift.formats._photos import icc, spaces, vips
-from bandlift.formats._photos.stored import Stored
+from bandlift.formats._photos.stored import Stored, full_camera_name
 
 
 def read(path: Path) -> Stored:
@@ -25,6 +26,8 @@ def read(path: Path) -> Stored:
         check_size(str(path), image.size[1], image.size[0], 3)
         # A copy, because a view would not keep libheif's memory alive.
         samples, info = np.atleast_3d(np.array(image)), image.info
+        exif = Image.Exif()
+        exif.load(info.get("exif") or b"")
     space = spaces.SRGB
     if profile := info.get("icc_profile"):
         if (described := icc.read_profile(profile, str(path))) is None:
@@ -45,6 +48,7 @@ def read(path: Path) -> Stored:
         else "none",
         space=space,
         maximum=2 ** info["bit_depth"] - 1 if samples.dtype != np.uint8 else None,
+        camera_name=full_camera_name(exif.get(ExifTags.Base.Make), exif.get(ExifTags.Base.Model)),
         loss=vips.TYPICAL_LOSS,
     )
 

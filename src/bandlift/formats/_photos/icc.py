@@ -4,6 +4,7 @@ They are applied here because a colour engine clips to a gamut and rounds to 16 
 """
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bandlift.formats._photos.spaces import ColourSpace, Curve
 from bandlift.sensors._colorimetry import decode_srgb
 
 _PARAMETER_COUNTS = (1, 3, 4, 5, 7)
+_OUR_MARK = b"(bandlift)"  # ends the description of every profile that bandlift writes
 
 
 def read_profile(profile: bytes, name: str) -> ColourSpace | None:
@@ -27,7 +29,7 @@ def read_profile(profile: bytes, name: str) -> ColourSpace | None:
         raise InputError(
             f"The ICC profile in {name} is damaged, so its colours are unknown. Export it again."
         ) from error
-    return space
+    return space and replace(space, is_exact=_OUR_MARK in profile)
 
 
 def _is_sound(space: ColourSpace) -> bool:

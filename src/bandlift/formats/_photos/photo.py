@@ -33,7 +33,11 @@ class Photo:
             for other linear data, in a named camera's channels or else in linear sRGB.
         read: Returns the given rows.
         noise: What the file implies about its noise, or None for float data.
-        camera_name: The make and model in a raw file's EXIF.
+        is_developed: Whether its tone curve is a guess. A camera or an editor renders colours by
+            a curve that no colour space records. False for raw files, floats and linear counts,
+            where an encoding was given, and for a picture that bandlift wrote.
+        is_grey: Whether it was stored with one channel, which now stands for all three.
+        camera_name: The make and model in the file's EXIF.
         xyz_to_camera: A raw file's colour matrix, (3, 3), from CIE XYZ to its channels.
         as_shot_white: What a raw file's channels read for a neutral surface, as the camera set it.
     """
@@ -43,6 +47,8 @@ class Photo:
     space: Literal["srgb", "raw", "linear"]
     read: Callable[[slice], Strip]
     noise: Noise | None = None
+    is_developed: bool = False
+    is_grey: bool = False
     camera_name: str | None = None
     xyz_to_camera: Floats | None = None
     as_shot_white: Floats | None = None

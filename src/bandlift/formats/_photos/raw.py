@@ -15,6 +15,7 @@ from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos.conventions import Request, levels
 from bandlift.formats._photos.photo import Photo
 from bandlift.formats._photos.sensor_noise import estimate_noise
+from bandlift.formats._photos.stored import full_camera_name
 from bandlift.formats._photos.strips import Decoding, strip_reader
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 
@@ -137,7 +138,5 @@ def camera_name(path: Path) -> str | None:
         for source in (*whole, *map(io.BytesIO, blocks[start[:2] not in (b"II", b"MM") :])):
             with suppress(Exception):  # a photo is of use without its camera's name
                 tags = exifread.process_file(source, details=False, extract_thumbnail=False)
-                make, model = (str(tags[f"Image {tag}"]).strip() for tag in ("Make", "Model"))
-                repeats = model.lower().startswith(make.lower().partition(" ")[0])
-                return model if repeats else f"{make} {model}"
+                return full_camera_name(tags["Image Make"], tags["Image Model"])
     return None

@@ -32,10 +32,12 @@ class ColourSpace:
     Attributes:
         curves: One for all channels, or one for each.
         to_srgb: (3, 3) from its linear channels to linear sRGB, or None if it names no primaries.
+        is_exact: Whether bandlift wrote the file, which then has no tone curve but `curves`.
     """
 
     curves: tuple[Curve, ...]
     to_srgb: Floats | None = None
+    is_exact: bool = False
 
     @property
     def is_linear(self) -> bool:

@@ -19,6 +19,7 @@ class Stored:
         loss: The RMS error of lossy compression, as a share of the encoded range.
         clipped: If a colour engine made the samples, the pixels that were at the file's limit.
         original: If it made them from RGB or grey, those values.
+        camera_name: The make and model in its EXIF.
         turned: If the file does not name its axes, the samples with another axis as the channels.
     """
 
@@ -29,6 +30,7 @@ class Stored:
     loss: float = 0.0
     clipped: Array | None = None
     original: "Stored | None" = None
+    camera_name: str | None = None
     turned: Array | None = None
 
 
@@ -39,3 +41,10 @@ def upright(samples: Array, orientation: int) -> Array:
     if orientation in (2, 3, 6, 7):
         samples = samples[:, ::-1]
     return samples[::-1] if orientation in (3, 4, 7, 8) else samples
+
+
+def full_camera_name(make: object, model: object) -> str | None:
+    """Join EXIF's make and model, which often repeats the make."""
+    make, model = (str(tag or "").strip(" \0") for tag in (make, model))
+    repeats = model.lower().startswith(make.lower().partition(" ")[0])
+    return (model if repeats else f"{make} {model}") if model else None

@@ -14,7 +14,7 @@ from bandlift.errors import InputError
 from bandlift.formats._libraries import needs_codecs, require_codecs
 from bandlift.formats._opening import decoding
 from bandlift.formats._photos import icc, spaces, vips
-from bandlift.formats._photos.stored import Stored, upright
+from bandlift.formats._photos.stored import Stored, full_camera_name, upright
 
 _LINEAR_NOTE = "bandlift: linear values"
 _GREY, _RGB, _PALETTE, _LAB = 1, 2, 3, 8
@@ -57,6 +57,7 @@ def read(path: Path) -> Stored:
         space = icc.read_profile(profile, str(path)) if profile else None
         if page.description == _LINEAR_NOTE:
             space = spaces.LINEAR
+        camera = full_camera_name(page.tags.valueof("Make"), page.tags.valueof("Model"))
         packed = page.bitspersample in _PACKED
         plain = page.photometric in (_GREY, _RGB) and page.bitspersample >= 8
         # OpenCV does not say that a fourth sample is alpha.
@@ -70,6 +71,7 @@ def read(path: Path) -> Stored:
                 stored,
                 alpha="none" if plain and alpha == "none" else stored.alpha,
                 space=stored.space or space,
+                camera_name=camera,
                 loss=vips.TYPICAL_LOSS if page.compression in _JPEG else stored.loss,
             )
         require_codecs(page, path)
@@ -82,6 +84,7 @@ def read(path: Path) -> Stored:
             turned=turned,
             alpha=alpha,
             space=space,
+            camera_name=camera,
             maximum=2**page.bitspersample - 1 if packed else None,
         )
 

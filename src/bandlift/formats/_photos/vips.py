@@ -15,7 +15,7 @@ from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos import icc, jpeg, png, spaces
 from bandlift.formats._photos.spaces import ColourSpace
-from bandlift.formats._photos.stored import Stored, upright
+from bandlift.formats._photos.stored import Stored, full_camera_name, upright
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 
 TYPICAL_LOSS = 2 / 255
@@ -66,6 +66,11 @@ def _field(image: Any, name: str, default: Any = None) -> Any:
     return image.get(name) if image.get_typeof(name) else default
 
 
+def _exif(image: Any, tag: str) -> str:
+    """Return an EXIF value without the description that libvips appends in brackets."""
+    return str(_field(image, f"exif-{tag}", "")).partition(" (")[0]
+
+
 def _samples(image: Any) -> Array:
     samples = np.frombuffer(image.write_to_memory(), _TYPES[image.format])
     return samples.reshape(image.height, image.width, image.bands)
@@ -111,6 +116,7 @@ def _read(path: Path, start: bytes, strict: bool) -> Stored:
             samples=upright(samples, orientation),
             alpha="straight" if image.hasalpha() else "none",
             space=space,
+            camera_name=full_camera_name(_exif(image, "ifd0-Make"), _exif(image, "ifd0-Model")),
         )
         if needs_engine:
             converted, space = _through_colour_engine(image)
