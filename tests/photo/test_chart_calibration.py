@@ -17,7 +17,7 @@ from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
 from bandlift.calibration._chart.target import chart_spectra
 from bandlift.calibration._chart.validation import left_out_errors
-from bandlift.calibration._measurement import measure
+from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile_file import load_profile
 from bandlift.calibration._response import calibrated
 from bandlift.formats._photos import open_photo

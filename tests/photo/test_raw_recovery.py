@@ -9,7 +9,7 @@ from made_up import smooth_cube
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.calibration._measurement import measure
+from bandlift.calibration._measuring import measure
 from bandlift.calibration._raw import MATRIX_ERROR
 from bandlift.photo._options import resolve_options
 

@@ -20,7 +20,7 @@ BELLS = np.exp(-(((GRID - np.array([[610], [540], [460]])) / 35) ** 2))
 
 def test_every_list_of_keywords_agrees():
     of_setup = {item.name for item in fields(Setup)}
-    assert {item.name for item in fields(Capture)} - {"photo"} == of_setup
+    assert {item.name for item in fields(Capture)} - {"photo", "time"} == of_setup
     assert of_setup < set(Keywords.__annotations__)
     explicit = set(inspect.signature(bandlift.recover).parameters)
     assert explicit - {"photo", "out", "overwrite", "progress"} == set(Keywords.__annotations__)

@@ -1,20 +1,23 @@
 """A capture: one photo, with what is known of how it was taken."""
 
 import os
+import re
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Corners, PathLike, Rectangle
+from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._photos import Photo, open_photo
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._filter import band_pass
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 PhotoSource: TypeAlias = PathLike | ArrayLike
 ProfileSource: TypeAlias = "PathLike | Profile"
+FilterSource: TypeAlias = PathLike | Illuminant | tuple[float, float]
 
 _BRIGHTEST_REFERENCE = 1.2  # paper with optical brighteners reads above 1
 
@@ -40,10 +44,16 @@ class Capture:
             raw file names its own camera, and anything else is sRGB.
         illuminant: A CIE name, a temperature such as ``"2900K"``, a table or an `Illuminant`. By
             default D65, or for a raw file the temperature that fits its white.
-        white: (x, y, width, height) of a neutral reference, which makes the scale absolute.
+        filter: A filter on the lens or the lamp: a table of its transmittance, an `Illuminant`
+            that holds it, or a band-pass filter's (centre, width) in nm.
+        white: (x, y, width, height) of a neutral reference, which makes the scale absolute. Or a
+            photo of one that fills the frame, at the same exposure.
         white_reflectance: That reference's reflectance, or the white card's. By default 1.
-        chart: True to find a ColorChecker in the photo, or its four (x, y) corners. It gives the
+        chart: True to find a colour chart in the photo, or its four (x, y) corners. It gives the
             absolute scale, the tone curve, and the illuminant and camera where those are unknown.
+        chart_reference: What the chart is: its measured spectra as CGATS, CxF or CSV, or a `Cube`
+            with a pixel for each patch. By default the 24-patch ColorChecker.
+        chart_layout: Its (rows, columns), where the patches' names do not tell.
         profile: What `calibrate` returned or saved for this camera and illuminant. The scale is
             relative to the exposure of the chart's photo, unless `white` is given too.
         white_card: A photo of a plain card that fills the frame, to even out the light.
@@ -55,6 +65,7 @@ class Capture:
         black_level: The stored count for no light, in linear data.
         white_level: The stored count at which the sensor saturates.
         ir_cut: The cut-off of the camera's infrared filter in nm, if its sensitivities omit it.
+        time: When it was taken, in seconds, as a frame for `restore`.
 
     Example:
         >>> import numpy as np
@@ -67,9 +78,12 @@ class Capture:
     photo: PhotoSource = field(kw_only=False, repr=False)
     camera: CameraSource | Sensor | None = None
     illuminant: IlluminantSource | None = None
-    white: Rectangle | None = None
+    filter: FilterSource | None = None
+    white: Rectangle | PhotoSource | None = None
     white_reflectance: float | None = None
     chart: bool | ArrayLike | None = None
+    chart_reference: PathLike | Cube | None = None
+    chart_layout: tuple[int, int] | None = None
     profile: "ProfileSource | None" = None
     white_card: PhotoSource | None = None
     noise: NoiseLevels | None = None
@@ -77,6 +91,7 @@ class Capture:
     black_level: ArrayLike | None = None
     white_level: ArrayLike | None = None
     ir_cut: float | None = None
+    time: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,9 +103,12 @@ class Setup:
 
     camera: Camera | Sensor | None = None
     illuminant: Illuminant | None = None
-    white: Rectangle | None = None
+    filter: Illuminant | None = None
+    white: Rectangle | PhotoSource | None = None
     white_reflectance: float = 1.0
     chart: bool | Corners = False
+    chart_reference: Path | Cube | None = None
+    chart_layout: tuple[int, int] | None = None
     profile: "Profile | None" = None
     white_card: PhotoSource | None = None
     noise: NoiseLevels | None = None
@@ -122,15 +140,32 @@ class Setup:
             raise InputError("white_reflectance needs the reference's place: give white (--white).")
         if self.chart and self.white is not None:
             raise InputError("A chart sets the white itself. Give chart or white, not both.")
-        if isinstance(self.camera, Sensor) and self.ir_cut is not None:
-            raise InputError("A Sensor already holds its filter. Give ir_cut to Sensor.of instead.")
+        if self.white_card is not None and self.card is not self.white_card:
+            raise InputError("white is a photo, and so is white_card. Give one of them.")
+        if not self.chart and (self.chart_reference is not None or self.chart_layout is not None):
+            raise InputError(
+                "chart_reference and chart_layout describe a chart in the photo. "
+                "Give chart (--chart or --chart-corners) as well."
+            )
+        if isinstance(self.camera, Sensor) and (self.ir_cut, self.filter) != (None, None):
+            raise InputError("A Sensor already holds its filters. Leave out ir_cut and filter.")
         if self.profile is not None:
-            for name in ("chart", "camera", "illuminant", "ir_cut"):
+            for name in ("chart", "camera", "illuminant", "filter", "ir_cut"):
                 if (value := getattr(self, name)) is not None and value is not False:
                     raise InputError(
                         "A profile already holds its chart's camera and illuminant. "
                         f"Give profile or {name}, not both."
                     )
+
+    @property
+    def white_patch(self) -> Rectangle | None:
+        """The place of the neutral reference, if `white` is not a photo."""
+        return None if _is_photo(self.white) else cast(Rectangle, self.white)
+
+    @property
+    def card(self) -> PhotoSource | None:
+        """The photo of a white card, whether it was given as `white` or as `white_card`."""
+        return self.white if _is_photo(self.white) else self.white_card
 
     @property
     def channels(self) -> int | None:
@@ -174,12 +209,29 @@ def _load_profile(source: ProfileSource) -> "Profile":
     return load_profile(source)
 
 
-def _located(photo: PhotoSource) -> PhotoSource:
-    """Return a photo's file as a path that a worker in another folder can open."""
-    if not isinstance(photo, str | os.PathLike):
-        return photo
-    first_bytes(Path(photo))
-    return Path(photo).absolute()
+def _is_photo(white: object) -> bool:
+    return isinstance(white, Path) or getattr(white, "ndim", 0) > 1
+
+
+def load_filter(source: FilterSource) -> Illuminant:
+    """Return a filter's transmittance. Text such as ``550/40`` is a band-pass filter."""
+    if isinstance(source, str) and re.fullmatch(r"\d+(\.\d*)?/\d+(\.\d*)?", source):
+        return band_pass(*map(float, source.split("/")))
+    if isinstance(source, Illuminant):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return load_illuminant(_located(source))
+    if np.shape(source) != (2,):
+        raise InputError("filter must be a table, an Illuminant, or (centre, width) in nm.")
+    return band_pass(*source)
+
+
+def _located(source: Any) -> Any:
+    """Return a file's name as a path that a worker in another folder can open."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    first_bytes(Path(source))
+    return Path(source).absolute()
 
 
 _LOADERS: dict[str, Any] = {
@@ -187,5 +239,8 @@ _LOADERS: dict[str, Any] = {
     "illuminant": load_illuminant,
     "chart": _chart_choice,
     "profile": _load_profile,
+    "filter": load_filter,
+    "white": _located,
     "white_card": _located,
+    "chart_reference": _located,
 }

@@ -1,4 +1,4 @@
-"""Working out how a photo was taken: its camera, its illuminant and its white."""
+"""A measurement: a photo made linear and white-balanced, with the sensor that took it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift._caveats import caveat
-from bandlift.calibration._capture import PhotoSource, Setup
+from bandlift.calibration._capture import Setup
 from bandlift.calibration._white_reference import balanced, reference_reading
 from bandlift.errors import InputError
-from bandlift.formats._cameras import find_camera
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
 from bandlift.sensors._camera import Camera
@@ -53,22 +51,6 @@ class Measurement:
     profile: "Profile | None" = None
 
 
-def measure(source: PhotoSource, setup: Setup, model: Model) -> Measurement:
-    """Open a photo and white-balance it. What a plain JPEG does not need is imported late."""
-    photo = setup.open(source)
-    if setup.profile is not None:
-        return _with_profile(photo, setup.profile, setup, model)
-    camera = setup.camera
-    if camera is None and photo.space == "raw" and photo.camera_name:
-        camera = find_camera(photo.camera_name)
-    check_channels(photo.name, photo.shape[2], camera)
-    notes: dict[str, Any] = {"illuminant_from": "given" if setup.illuminant else "default"}
-    if camera is not None:
-        notes["camera_from"] = "given" if setup.camera else "the file's EXIF"
-    found = replace(setup, camera=camera)
-    return (_with_chart if setup.chart else _with_white)(photo, found, model, notes)
-
-
 def check_channels(name: str, channels: int, camera: Camera | Sensor | None) -> None:
     """Refuse a photo whose channels are not those of its camera, or of sRGB."""
     if camera is None:
@@ -103,15 +85,17 @@ def nominal_sensor(setup: Setup, wavelengths: Floats) -> Sensor:
     return Sensor.of(known.camera, illuminant, wavelengths, ir_cut=setup.ir_cut)
 
 
-def _with_white(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> Measurement:
+def measure_with_white(
+    photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]
+) -> Measurement:
     """Balance by a white reference or a card, or else as the file or the sensor says."""
     white = None
-    if (lighting := _lighting(photo, setup)) is not None:
+    if (lighting := card_lighting(photo, setup)) is not None:
         level = np.median(lighting.cells, axis=(0, 1))
         photo = lighting.evened(photo, level)
         white, notes["balance_from"] = level / setup.white_reflectance, "white card"
-    if setup.white is not None:
-        white, notes["balance_from"] = _reference_white(photo, setup), "white reference"
+    if setup.white_patch is not None:
+        white, notes["balance_from"] = reference_white(photo, setup), "white reference"
 
     doubts: dict[str, Any] = {}
     if isinstance(setup.camera, Sensor):
@@ -124,58 +108,10 @@ def _with_white(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any])
         white, notes = raw.white, notes | raw.notes
         doubts = {"camera_error": raw.camera_error}
     photo = photo if white is None else balanced(photo, white)
-    return replace(_measurement(photo, setup, model, notes), **doubts)
+    return replace(settled(photo, setup, model, notes), **doubts)
 
 
-def _with_chart(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> Measurement:
-    from bandlift.calibration._chart.faults import shadow_warnings
-    from bandlift.calibration._chart.profiling import fit_profile
-    from bandlift.calibration._response import calibrated
-
-    if isinstance(setup.camera, Sensor):  # its matrix holds the illuminant already
-        setup = replace(setup, camera=setup.camera.as_camera(), illuminant=standard_illuminant("E"))
-    lighting = _lighting(photo, setup)
-    profile = fit_profile(photo, setup, lighting, model)
-    photo = calibrated(photo, profile, lighting)
-    shadow = shadow_warnings(photo, profile.corners, was_found=setup.chart is True)
-    profile = replace(profile, warnings=(*profile.warnings, *shadow))
-    for warning in profile.warnings:
-        caveat(warning)
-    notes = notes | {"balance_from": "chart", "chart": profile.record()}
-    if setup.illuminant is None:
-        notes["illuminant_from"] = "chart"
-    if setup.camera is None and profile.camera is not None:
-        notes["camera_from"] = "chart"
-    fitted = replace(setup, camera=setup.camera or profile.camera, illuminant=profile.illuminant)
-    return replace(
-        _measurement(photo, fitted, model, notes),
-        camera_error=profile.camera_error,
-        remarks=(profile.describe_errors(),),
-        profile=profile,
-    )
-
-
-def _with_profile(photo: Photo, profile: "Profile", setup: Setup, model: Model) -> Measurement:
-    from bandlift.calibration._response import calibrated, check_same_kind, mean_value
-
-    check_same_kind(photo, profile)
-    photo = calibrated(photo, profile.for_brightness(mean_value(photo)), _lighting(photo, setup))
-    notes: dict[str, Any] = dict.fromkeys(
-        ("camera_from", "illuminant_from", "balance_from"), "profile"
-    )
-    if setup.white is not None:
-        photo = balanced(photo, _reference_white(photo, setup))
-        notes["balance_from"] = "white reference"
-    known = replace(setup, camera=profile.camera, illuminant=profile.illuminant)
-    return replace(
-        _measurement(photo, known, model, notes | {"chart": profile.record()}),
-        camera_error=profile.camera_error,
-        remarks=(profile.describe_errors(),),
-        profile=profile,
-    )
-
-
-def _measurement(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> Measurement:
+def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> Measurement:
     """Return the measurement of a balanced photo, whose setup now names all that was found."""
     sensor = nominal_sensor(setup, model.wavelengths)
     noise_is_given = setup.noise is not None or any(noise != Noise() for noise in sensor.noise)
@@ -185,10 +121,10 @@ def _measurement(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]
         sensor = sensor.with_noise(photo.noise or Noise())
     if model.quantity == "radiance":
         notes["illuminant_from"] = "model"
-    if (card := setup.white_card) is not None:
+    if (card := setup.card) is not None:
         notes["white_card"] = card.name if isinstance(card, Path) else "an array"
-    if setup.white is not None:
-        notes["white_reference"] = [int(number) for number in setup.white]
+    if setup.white_patch is not None:
+        notes["white_reference"] = [int(number) for number in setup.white_patch]
     if setup.white is not None or setup.white_reflectance != 1:
         notes["white_reflectance"] = float(setup.white_reflectance)
     return Measurement(
@@ -202,14 +138,16 @@ def _measurement(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]
     )
 
 
-def _lighting(photo: Photo, setup: Setup) -> "Lighting | None":
-    if setup.white_card is None:
+def card_lighting(photo: Photo, setup: Setup) -> "Lighting | None":
+    """Return the light across the frame, if there is a photo of a white card."""
+    if setup.card is None:
         return None
     from bandlift.calibration._white_card import read_lighting
 
-    return read_lighting(setup.open(setup.white_card), photo)
+    return read_lighting(setup.open(setup.card), photo)
 
 
-def _reference_white(photo: Photo, setup: Setup) -> Floats:
-    assert setup.white is not None
-    return reference_reading(photo, setup.white) / setup.white_reflectance
+def reference_white(photo: Photo, setup: Setup) -> Floats:
+    """Return what a perfect white reads, by the neutral patch."""
+    assert setup.white_patch is not None
+    return reference_reading(photo, setup.white_patch) / setup.white_reflectance

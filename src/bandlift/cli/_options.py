@@ -65,6 +65,19 @@ class Wavelengths(click.ParamType[list[float]]):
         return [first + step * index for index in range(count)]
 
 
+class _RectangleOrFile(click.ParamType):
+    """Numbers with commas between them are a rectangle, and anything else is a file."""
+
+    name = "X,Y,WIDTH,HEIGHT|FILE"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        is_numbers = isinstance(value, tuple) or not str(value).strip("0123456789,.- ")
+        return (RECTANGLE if is_numbers and not Path(str(value)).exists() else PATH).convert(
+            value, param, ctx
+        )
+
+
+RECTANGLE_OR_FILE = _RectangleOrFile()
 RECTANGLE = Numbers("X,Y,WIDTH,HEIGHT")
 POINT = Numbers("X,Y")
 WAVELENGTHS = Wavelengths()

@@ -1,98 +1,135 @@
 """The options that describe how a photo was taken. Their names are those of `recover`."""
 
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from bandlift.cli._options import PATH, RECTANGLE, Command, Numbers, add_options
+from bandlift.cli._options import PATH, RECTANGLE_OR_FILE, Command, Numbers, add_options
+from bandlift.errors import InputError
+
+if TYPE_CHECKING:
+    from bandlift import Capture
 
 CORNERS = Numbers("X,Y,X,Y,X,Y,X,Y", float)
-_CORNERS_KEY = "bandlift.chart_corners"
 
-camera_option = click.option(
-    "--camera",
-    metavar="NAME|FILE",
-    help="A measured camera's name, or a table of spectral sensitivities, for raw or linear data.",
-)
-illuminant_option = click.option(
-    "--illuminant",
-    metavar="NAME|FILE",
-    help="A CIE name (D65, A, FL11, LED-B3), a temperature (2900K) or a table of its spectrum.",
-)
-ir_cut_option = click.option(
-    "--ir-cut",
-    type=float,
-    metavar="NM",
-    help="The cut-off of the camera's infrared filter, if its sensitivities omit it.",
-)
-white_card_option = click.option(
-    "--white-card",
-    type=PATH,
-    help="A photo of a plain card that fills the frame, to even out the light.",
-)
+_OF_A_CAPTURE: dict[str, dict[str, Any]] = {
+    "camera": {
+        "metavar": "NAME|FILE",
+        "help": "A measured camera, or a table of spectral sensitivities, for raw or linear data.",
+    },
+    "illuminant": {
+        "metavar": "NAME|FILE",
+        "help": "A CIE name (D65, A, FL11, LED-B3), a temperature (2900K) or a measured spectrum.",
+    },
+    "filter": {
+        "metavar": "FILE|NM/NM",
+        "help": "A filter's transmittance, its centre and width (550/40), or none.",
+    },
+    "white": {
+        "type": RECTANGLE_OR_FILE,
+        "help": "A neutral patch, or a photo of one that fills the frame, for an absolute scale.",
+    },
+    "white_reflectance": {"type": float, "help": "Its reflectance, if that is not 1."},
+    "chart_corners": {"type": CORNERS, "help": "Calibrate from the chart inside these corners."},
+    "chart_reference": {
+        "type": PATH,
+        "help": "The chart's measured spectra (CGATS, CxF or CSV), unless it is a ColorChecker.",
+    },
+    "chart_layout": {
+        "type": Numbers("ROWS,COLUMNS", int),
+        "help": "The chart's grid, where the patches' names do not tell.",
+    },
+    "profile": {"type": PATH, "help": "From `calibrate`, for this camera and illuminant."},
+    "white_card": {
+        "type": PATH,
+        "help": "A photo of a plain card that fills the frame, to even out the light.",
+    },
+    "noise": {
+        "type": float,
+        "help": "The noise's standard deviation, where white is 1. By default, from the file.",
+    },
+    "ir_cut": {
+        "type": float,
+        "metavar": "NM",
+        "help": "The cut-off of the camera's infrared filter, if its sensitivities omit it.",
+    },
+    "encoding": {
+        "type": click.Choice(["srgb", "linear"]),
+        "help": "How the values are stored, where the file does not say.",
+    },
+    "black_level": {"type": float, "help": "The count for no light, in linear data."},
+    "white_level": {"type": float, "help": "The count at which the sensor saturates."},
+}
 
 
-def _keep_corners(ctx: click.Context, param: click.Parameter, numbers: Any) -> None:
-    ctx.meta[_CORNERS_KEY] = numbers and tuple(zip(numbers[::2], numbers[1::2], strict=True))
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-def _chart_or_corners(ctx: click.Context, param: click.Parameter, search: bool) -> Any:
-    """Two options fill one field, as a --chart with an optional value would swallow the photo."""
-    return ctx.meta.get(_CORNERS_KEY) or search
+def capture_option(name: str, *, multiple: bool = False) -> Any:
+    """Return the option for one keyword of `Capture`."""
+    return click.option(_flag(name), multiple=multiple, **_OF_A_CAPTURE[name])
+
+
+camera_option, illuminant_option = capture_option("camera"), capture_option("illuminant")
+ir_cut_option, white_card_option = capture_option("ir_cut"), capture_option("white_card")
 
 
 def level_options(command: Command) -> Command:
     """Add the options that say what a file's numbers mean."""
-    options = (
-        click.option(
-            "--encoding",
-            type=click.Choice(["srgb", "linear"]),
-            help="How the values are stored, where the file does not say.",
-        ),
-        click.option("--black-level", type=float, help="The count for no light, in linear data."),
-        click.option("--white-level", type=float, help="The count at which the sensor saturates."),
-    )
-    return add_options(command, options)
+    names = ("encoding", "black_level", "white_level")
+    return add_options(command, [capture_option(name) for name in names])
 
 
 def photo_options(command: Command) -> Command:
-    """Add an option for each keyword of `recover`."""
+    """Add the options of a capture, and the model. Pass their values to `as_keywords`."""
     options = (
-        camera_option,
-        illuminant_option,
-        click.option("--white", type=RECTANGLE, help="A neutral patch, for an absolute scale."),
-        click.option("--white-reflectance", default=1.0, help="That patch's reflectance."),
-        click.option(
-            "--chart",
-            is_flag=True,
-            callback=_chart_or_corners,
-            help="Find a ColorChecker in the photo, and calibrate from it.",
-        ),
-        click.option(
-            "--chart-corners",
-            type=CORNERS,
-            is_eager=True,
-            expose_value=False,
-            callback=_keep_corners,
-            help="Calibrate from the chart inside these four corners.",
-        ),
-        click.option(
-            "--profile", type=PATH, help="From `calibrate`, for this camera and illuminant."
-        ),
-        white_card_option,
+        click.option("--chart", is_flag=True, help="Find a colour chart, and calibrate from it."),
+        *(capture_option(name, multiple=True) for name in _OF_A_CAPTURE),
         click.option("--model", type=PATH, help="A model from `train`, in place of the bundled."),
-        click.option("--std/--no-std", default=True, help="Write error bars beside the cube."),
-        click.option(
-            "--quantity",
-            type=click.Choice(["reflectance", "radiance"]),
-            help="Radiance is the reflectance times the illuminant.",
-        ),
-        click.option(
-            "--noise",
-            type=float,
-            help="The noise's standard deviation, where white is 1. By default, from the file.",
-        ),
-        ir_cut_option,
-        level_options,
     )
     return add_options(command, options)
+
+
+def as_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Return a command's options as keywords that hold for all its photos, or refuse a repeat."""
+    for name in _OF_A_CAPTURE:
+        if len(set(options[name])) > 1:
+            raise InputError(
+                f"{_flag(name)} is given {len(options[name])} times. Give it once for all photos, "
+                "or add --combine if they are captures of one scene, each with its own."
+            )
+    return _shared(options) | _of_capture(options, 0)
+
+
+def as_captures(
+    photos: Sequence[Path], options: dict[str, Any]
+) -> tuple[list["Capture"], dict[str, Any]]:
+    """Return captures, with options given once or once for each, and the other keywords."""
+    from bandlift import Capture
+
+    for name in _OF_A_CAPTURE:
+        if len(options[name]) not in (0, 1, len(photos)):
+            raise InputError(
+                f"{_flag(name)} is given {len(options[name])} times for {len(photos)} captures. "
+                "Give it once for all, or once for each in their order."
+            )
+    captures = [Capture(photo, **_of_capture(options, n)) for n, photo in enumerate(photos)]
+    return captures, _shared(options)
+
+
+def _shared(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in _OF_A_CAPTURE}
+
+
+def _of_capture(options: dict[str, Any], index: int) -> dict[str, Any]:
+    given = {name: options[name] for name in _OF_A_CAPTURE if options[name]}
+    keywords = {name: values[index % len(values)] for name, values in given.items()}
+    if keywords.get("filter") == "none":
+        del keywords["filter"]
+    # Two options fill one keyword, as a --chart with an optional value would swallow the photo.
+    if "chart_corners" in keywords:
+        keywords["chart"] = keywords.pop("chart_corners")
+    return keywords

@@ -7,7 +7,7 @@ import click
 
 from bandlift.cli._batch_options import batch_options, long_progress
 from bandlift.cli._options import PATH, output_option
-from bandlift.cli._photo_options import photo_options
+from bandlift.cli._photo_options import as_keywords, photo_options
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import InputError
@@ -23,6 +23,12 @@ _LIST_SUFFIXES = (".txt", ".lst", ".list")
 @output_option("A folder or, for one photo, a cube: .hdr (ENVI), .npz, .mat, .tif, .exr or .zarr.")
 @click.option("--list", "listed", type=PATH, help="A text file of photos or folders, one a line.")
 @photo_options
+@click.option("--std/--no-std", default=True, help="Write error bars beside the cube.")
+@click.option(
+    "--quantity",
+    type=click.Choice(["reflectance", "radiance"]),
+    help="Radiance is the reflectance times the illuminant.",
+)
 @storage_options
 @batch_options
 def command(
@@ -50,7 +56,7 @@ def command(
       bandlift recover leaf.nef -o leaf.hdr --illuminant 2900K --white 680,910,40,40
       bandlift recover herbarium -o cubes --bin 4 --storage uint16 --workers 8
     """
-    photos = list(sources)
+    photos, options = list(sources), as_keywords(options)
     if not photos and listed is None:
         raise click.UsageError("Give a photo, a folder of photos, or --list.")
     if listed is None and len(photos) == 1 and photos[0].suffix.lower() in _LIST_SUFFIXES:

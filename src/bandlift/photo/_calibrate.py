@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike
 from bandlift.calibration._capture import Capture, PhotoSource
-from bandlift.calibration._measurement import measure
+from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile import Profile
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource

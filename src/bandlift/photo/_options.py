@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Rectangle
 from bandlift._caveats import gathering
-from bandlift.calibration._capture import Capture, PhotoSource, ProfileSource, Setup
+from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, ProfileSource, Setup
 from bandlift.calibration._measurement import nominal_sensor
-from bandlift.cube import check_quantity
+from bandlift.cube import Cube, check_quantity
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
@@ -26,9 +26,12 @@ class Keywords(TypedDict, total=False):
     camera: CameraSource | Sensor | None
     illuminant: IlluminantSource | None
     model: PathLike | Model | None
-    white: Rectangle | None
+    filter: FilterSource | None
+    white: Rectangle | PhotoSource | None
     white_reflectance: float
     chart: bool | ArrayLike
+    chart_reference: PathLike | Cube | None
+    chart_layout: tuple[int, int] | None
     profile: "ProfileSource | None"
     white_card: PhotoSource | None
     noise: NoiseLevels | None
@@ -69,9 +72,9 @@ class Options:
     def check_ahead(self, *, has_raw: bool = False) -> None:
         """Refuse now what would fail on every photo. Raw files bring their own cameras."""
         setup = self.setup_of()
-        if setup.white_card is not None and setup.profile is None:
-            setup.open(setup.white_card)
-        if setup.camera is not None or setup.profile is not None or not has_raw:
+        if setup.card is not None and setup.profile is None:
+            setup.open(setup.card)
+        if setup.camera is not None or setup.profile is not None or not (has_raw or setup.chart):
             nominal_sensor(setup, self.model.wavelengths).with_noise(setup.noise or 0.0)
 
     def settings(self) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from bandlift._caveats import gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
 from bandlift.calibration._capture import Capture
-from bandlift.calibration._measurement import Measurement, measure
+from bandlift.calibration._measurement import Measurement
+from bandlift.calibration._measuring import measure
 from bandlift.calibration._noise_estimate import estimate_noise
 from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube, Flag

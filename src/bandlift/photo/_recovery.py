@@ -7,7 +7,7 @@ from typing import Unpack, overload
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Progress, Rectangle, no_progress
-from bandlift.calibration._capture import Capture, PhotoSource, ProfileSource
+from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, ProfileSource
 from bandlift.cube import Cube
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
@@ -42,9 +42,12 @@ def recover(
     camera: CameraSource | Sensor | None = None,
     illuminant: IlluminantSource | None = None,
     model: PathLike | Model | None = None,
-    white: Rectangle | None = None,
+    filter: FilterSource | None = None,
+    white: Rectangle | PhotoSource | None = None,
     white_reflectance: float = 1.0,
     chart: bool | ArrayLike = False,
+    chart_reference: PathLike | Cube | None = None,
+    chart_layout: tuple[int, int] | None = None,
     profile: "ProfileSource | None" = None,
     white_card: PhotoSource | None = None,
     noise: NoiseLevels | None = None,
@@ -70,9 +73,12 @@ def recover(
         camera: The camera's spectral sensitivities. `Capture` describes this keyword, and those
             down to `ir_cut`, in full.
         illuminant: What lit the scene.
-        white: (x, y, width, height) of a neutral reference.
+        filter: A filter on the lens or the lamp.
+        white: (x, y, width, height) of a neutral reference, or a photo of one.
         white_reflectance: That reference's reflectance.
-        chart: True to find a ColorChecker in the photo, or its four (x, y) corners.
+        chart: True to find a colour chart in the photo, or its four (x, y) corners.
+        chart_reference: The measured spectra of its patches, unless it is a ColorChecker.
+        chart_layout: Its (rows, columns).
         profile: What `calibrate` gave for this camera and illuminant.
         white_card: A photo of a plain card, to even out the light.
         noise: The standard deviation of the noise, where white is 1.
