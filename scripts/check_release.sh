@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the last commit with no extras, from its git URL and as a wheel, and run the demo on each:
-# outside the checkout, offline, and with the install folder read-only.
+# outside the checkout, and with the install folder read-only.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -14,7 +14,7 @@ fi
 
 demo() {
     chmod -R a-w venv
-    "${unprivileged[@]}" env -u BANDLIFT_DATA BANDLIFT_OFFLINE=1 XDG_CACHE_HOME="$scratch/cache" \
+    "${unprivileged[@]}" env -u BANDLIFT_DATA XDG_CACHE_HOME="$scratch/cache" \
         venv/bin/bandlift demo -o "$1"
     test -s "$1/photo.png" -a -s "$1/video.html"
     test -z "$(find venv -name '*.nbi')"  # nothing was cached in the install

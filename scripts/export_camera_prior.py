@@ -1,7 +1,4 @@
-"""Export what the measured cameras have in common: their mean curves and main variations.
-
-No camera's own curves are kept. Set BANDLIFT_DATA, or let the script download them.
-"""
+"""Export what the measured cameras have in common: their mean curves and main variations."""
 
 import json
 from pathlib import Path

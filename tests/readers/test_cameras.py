@@ -1,50 +1,21 @@
-"""Cameras by name. Downloads go only to a server that the test starts on the loopback address."""
+"""Cameras by name."""
 
-import hashlib
 import json
-import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from bandlift import InputError, load_camera
-from bandlift.formats import _rawtoaces as rawtoaces
-from bandlift.formats._camera_names import listed_name
+from bandlift.formats._camera_names import listed_name, measured_cameras
 from bandlift.formats._cameras import find_camera
 
 FILE = "Nikon_D700_380_780_5.json"
 BODY = json.dumps({"400": [0, 0, 1], "500": [0, 1, 0], "600": [1, 0, 0], "700": [1, 0, 0]}).encode()
 
 
-@pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
-    monkeypatch.setenv("BANDLIFT_OFFLINE", "1")
-    monkeypatch.setenv("BANDLIFT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.delenv("BANDLIFT_DATA", raising=False)
-
-
-@pytest.fixture
-def served(offline, monkeypatch, tmp_path):
-    """A folder that stands in for the real address."""
-    folder = tmp_path / "served"
-    folder.mkdir()
-    with HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)
-    ) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(rawtoaces, "ADDRESS", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setitem(rawtoaces._checksums(), FILE, hashlib.sha256(BODY).hexdigest())
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.delenv("BANDLIFT_OFFLINE")
-        yield folder
-        server.shutdown()
-
-
 def test_every_listed_name_finds_itself():
-    names = rawtoaces.camera_names()
+    names = list(measured_cameras())
     assert len(names) == 52
     assert [listed_name(name.upper()) for name in names] == names
 
@@ -89,39 +60,15 @@ def test_near_misses_are_suggested():
         load_camera("curves.csv")
 
 
-def test_downloads_once(served):
-    (served / FILE).write_bytes(BODY)
-    assert load_camera("d700").name == "Nikon D700"
-    (served / FILE).unlink()
-    np.testing.assert_array_equal(load_camera("d700").curves[0], [0, 0, 1, 1])
-
-
-@pytest.mark.parametrize(("body", "cause"), [(None, "failed"), (BODY + b" ", "checksum")])
-def test_a_failed_download_says_how_to_work_offline(served, tmp_path, body, cause):
-    if body:
-        (served / FILE).write_bytes(body)
-    with pytest.raises(InputError, match=f"{cause}.*offline.*BANDLIFT_DATA"):
-        load_camera("d700")
-    assert not list(tmp_path.glob("cache/*/*"))
-
-
-def test_offline_never_downloads(served, monkeypatch):
-    (served / FILE).write_bytes(BODY)
-    monkeypatch.setenv("BANDLIFT_OFFLINE", "1")
-    with pytest.raises(InputError, match="BANDLIFT_OFFLINE"):
-        load_camera("d700")
-
-
-def test_folders_serve_offline(tmp_path, monkeypatch):
+def test_a_folder_serves_in_place_of_the_bundled_cameras(tmp_path):
+    assert find_camera("NIKON D700").curves.shape == (3, 81)
     (tmp_path / FILE).write_bytes(BODY)
-    assert load_camera("d700", folder=tmp_path).name == "Nikon D700"
+    assert load_camera("d700", folder=tmp_path).curves.shape == (3, 4)
     with pytest.raises(InputError, match="has no Nikon_D70_"):
         load_camera("d70", folder=tmp_path)
-    monkeypatch.setenv("BANDLIFT_DATA", str(tmp_path))
-    assert find_camera("NIKON D700").curves.shape == (3, 4)
 
 
-def test_command_lists_without_downloading(run):
+def test_command_lists(run):
     assert len(json.loads(run("cameras", "--json").stdout)) == 52
     assert run("cameras", "fuji").stdout.splitlines() == [
         "Fujifilm GFX 100",

@@ -1,6 +1,5 @@
 """Real files, against other readers: Pillow with Little CMS, NumPy, SciPy and json."""
 
-import hashlib
 import io
 import json
 
@@ -11,7 +10,6 @@ import scipy.io
 from PIL import Image, ImageCms, ImageOps
 
 from bandlift import InputError, load_camera
-from bandlift.formats import _rawtoaces as rawtoaces
 from bandlift.formats._cameras import all_cameras
 from bandlift.formats._photos import open_photo
 from bandlift.formats._spectra import is_table, read_spectra
@@ -63,9 +61,8 @@ def test_raw_photo(data):
 
 
 def test_measured_cameras(data):
-    for camera in all_cameras(folder=data):
-        path = rawtoaces.camera_file(camera.name, data)
-        assert hashlib.sha256(path.read_bytes()).hexdigest() == rawtoaces._checksums()[path.name]
+    for camera in all_cameras():
+        path = data / f"cameras/rawtoaces/{camera.name.replace(' ', '_')}_380_780_5.json"
         document = json.loads(path.read_bytes())
         assert camera.name == "{manufacturer} {model}".format(**document["header"])
         table = document["spectral_data"]["data"]["main"]

@@ -50,16 +50,15 @@ def command(
     \b
     Examples:
       bandlift simulate photo scene.hdr -o scene.jpg
-      bandlift simulate photo scene.hdr -o scene.tif --camera curves.csv --illuminant A
+      bandlift simulate photo scene.hdr -o scene.tif --camera camera.csv --illuminant A
     """
-    from bandlift.formats._output import check_distinct, check_vacant
-    from bandlift.formats._simulated import write_simulated
+    from bandlift.formats._output import check_vacant
+    from bandlift.formats._pictures import write_simulated
     from bandlift.formats.cubes import open_cube
     from bandlift.photo._forward import simulate
 
-    check_distinct([output], [cube])
-    check_vacant(output, overwrite=overwrite)
     with open_cube(cube, wavelengths) as reader:
+        check_vacant(output, overwrite=overwrite)
         photo = simulate(reader, camera, illuminant, noise=noise, ir_cut=ir_cut, seed=seed)
     clipped = write_simulated(photo, output, is_srgb=camera is None, bits=bits, overwrite=overwrite)
     note = f" {clipped:.1%} were clipped: a .tif keeps them." if clipped >= 5e-4 else ""

@@ -6,7 +6,7 @@ from typing import Any, cast
 import click
 
 from bandlift.cli._options import RECTANGLE, WAVELENGTHS, Command, add_options
-from bandlift.formats._storages import STORAGES
+from bandlift.formats._suffixes import STORAGES
 
 _OPTIONS = (
     click.option(

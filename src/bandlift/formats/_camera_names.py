@@ -8,8 +8,11 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cache
+from importlib.resources import files
 
-from bandlift.formats._rawtoaces import camera_names
+import numpy as np
+
+from bandlift._aliases import Floats
 
 _MAKERS = {
     "Arashi": "arashivision",
@@ -37,6 +40,13 @@ _NUMERALS = {"2": "ii", "3": "iii", "4": "iv"}
 _GENERATION = re.compile(r"(.+?)(?:(?:mark)?(iii|ii|iv)|m([234]))")
 
 
+@cache
+def measured_cameras() -> dict[str, Floats]:
+    """Return each bundled camera's wavelengths, R, G and B as rows. data/NOTICE credits them."""
+    with (files("bandlift") / "data/cameras.npz").open("rb") as file:
+        return dict(np.load(file))
+
+
 def listed_name(text: str) -> str | None:
     """Return the listed name of the body that text names, or None."""
     makers, model = _parts(text)
@@ -56,7 +66,7 @@ def names_containing(text: str) -> list[str]:
     """Return the listed names that a search for part of a name should show."""
     makers, model = _parts(text)
     found = {name for spelling, name in _spellings().items() if model in spelling}
-    return [name for name in camera_names() if name in found and makers <= {name.split()[0]}]
+    return [name for name in measured_cameras() if name in found and makers <= {name.split()[0]}]
 
 
 def _parts(text: str) -> tuple[set[str], str]:
@@ -72,7 +82,7 @@ def _parts(text: str) -> tuple[set[str], str]:
 def _spellings() -> dict[str, str]:
     return {
         spelling: name
-        for name in camera_names()
+        for name in measured_cameras()
         for alias in (name, *_ALSO_SOLD_AS.get(name, ()))
         for spelling in _generations(_parts(alias)[1])
     }

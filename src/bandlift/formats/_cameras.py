@@ -5,13 +5,14 @@ from typing import TypeAlias
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
-from bandlift.formats._camera_names import listed_name, similar_names
+from bandlift.formats._camera_names import listed_name, measured_cameras, similar_names
 from bandlift.formats._opening import looks_like_file
-from bandlift.formats._rawtoaces import camera_file, camera_names
 from bandlift.formats._sensitivities import read_camera
 from bandlift.sensors._camera import Camera
 
 CameraSource: TypeAlias = PathLike | Camera
+
+_SUBFOLDERS = ("", "cameras/rawtoaces", "rawtoaces", "data/camera")
 
 
 def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Camera:
@@ -20,11 +21,15 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
     Args:
         source: The name of a measured camera, such as ``"Nikon D700"``, ``"rebel t3i"`` or
             ``"a7 III"``; or a CSV, TXT, XLSX, MAT or JSON file of sensitivity against wavelength.
-        folder: Holds the measured cameras' files, so that none is downloaded. By default they
-            are looked for in BANDLIFT_DATA, and then downloaded once.
+        folder: A copy of rawtoaces-data, from which to read a named camera in place of the
+            bundled measurement.
 
     Returns:
         The camera, with three channels in the order R, G, B.
+
+    Example:
+        >>> load_camera("rebel t3i").name
+        'Canon EOS 600D'
     """
     if isinstance(source, Camera):
         return source
@@ -44,9 +49,20 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
 def find_camera(exif_name: str, *, folder: PathLike | None = None) -> Camera | None:
     """Return the measured camera with this make and model, or None for an unlisted body."""
     name = listed_name(exif_name)
-    return None if name is None else read_camera(camera_file(name, folder), name)
+    return None if name is None else _measured(name, folder)
 
 
-def all_cameras(*, folder: PathLike | None = None) -> list[Camera]:
-    """Return every measured camera, downloading those that are not at hand."""
-    return [read_camera(camera_file(name, folder), name) for name in camera_names()]
+def all_cameras() -> list[Camera]:
+    """Return every measured camera."""
+    return [_measured(name, None) for name in measured_cameras()]
+
+
+def _measured(name: str, folder: PathLike | None) -> Camera:
+    if folder is None:
+        table = measured_cameras()[name]
+        return Camera(table[0], table[1:], name)
+    file = f"{name.replace(' ', '_')}_380_780_5.json"
+    for path in (Path(folder, subfolder, file) for subfolder in _SUBFOLDERS):
+        if path.is_file():
+            return read_camera(path, name)
+    raise InputError(f"{folder} has no {file}. Name no folder, to use the bundled measurement.")

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bandlift.errors import InputError
+from bandlift.formats._inputs import note_input
 
 
 def looks_like_file(text: str) -> bool:
@@ -17,6 +18,7 @@ def looks_like_file(text: str) -> bool:
 @contextmanager
 def accessing(path: Path | str) -> Iterator[None]:
     """Report a file that is missing, or that the system will not let be read."""
+    note_input(path)
     try:
         yield
     except FileNotFoundError as error:
@@ -41,6 +43,7 @@ def file_text(path: Path) -> str:
     """Return a file as text. Every text file that another program wrote is decoded here."""
     from charset_normalizer import from_bytes
 
+    note_input(path)
     encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
     return str(from_bytes(path.read_bytes(), threshold=10, cp_isolation=encodings).best() or "")
 

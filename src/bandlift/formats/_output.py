@@ -3,11 +3,12 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
+from bandlift.formats._inputs import input_at
 from bandlift.formats._staging import claimed_staging, clear_killed_run, publish
 
 FolderTest = Callable[[Path], bool]
@@ -23,6 +24,8 @@ def _no_folder(folder: Path) -> bool:
 
 def check_vacant(path: PathLike, *, overwrite: bool) -> None:
     """Refuse an output that exists. Call it before long work, so that the refusal is quick."""
+    if source := input_at(Path(path)):
+        raise _destroys_input(Path(path), source)
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
     _check_writable(Path(path))
@@ -40,15 +43,22 @@ def check_replaceable(
 
 
 def check_distinct(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
-    """Refuse an output that is one of the inputs, under any name, or a folder that holds one."""
+    """Refuse an output that is, or holds, an input which has not been read yet.
+
+    Files that were read are protected anyway. This call only makes the refusal come sooner.
+    """
     existing = [Path(path) for path in outputs if os.path.exists(path)]  # noqa: PTH110
     for source in (Path(path).resolve() for path in inputs if existing):
         for output in existing:
             if source.exists() and any(map(output.samefile, (source, *source.parents))):
-                raise InputError(
-                    f"Writing {output} would destroy the input {source.name}. "
-                    "Choose another name for the output."
-                )
+                raise _destroys_input(output, source)
+
+
+def _destroys_input(output: Path, source: Path) -> InputError:
+    return InputError(
+        f"Writing {output} would destroy the input {source.name}. "
+        "Choose another name for the output."
+    )
 
 
 def check_free_space(path: PathLike, size: int) -> None:
@@ -122,6 +132,8 @@ def _nearest_folder(target: Path) -> Path:
 
 
 def _check_writable(target: Path) -> None:
+    with _writing(target), suppress(FileNotFoundError, NotADirectoryError):
+        target.lstat()  # raises for a name that the system cannot hold
     folder = _nearest_folder(target)
     if not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
         raise InputError(

@@ -1,23 +1,35 @@
-"""Ordinary pictures: writing renders, figures and animations, and reading counts."""
+"""Ordinary pictures: writing renders, figures and animations, and reading counts.
 
-from collections.abc import Iterable
+Nothing is written through libvips, whose writers hang in a forked process.
+"""
+
+import io
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, Bytes, PathLike
+from bandlift._aliases import Array, Bytes, Floats, PathLike
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift.errors import InputError
+from bandlift.formats._icc_profiles import icc_profile
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
 from bandlift.formats._photos import png, vips
 from bandlift.formats._photos.opener import photo_format, read_stored
 from bandlift.formats._suffixes import ANIMATIONS
+from bandlift.sensors._colorimetry import encode_srgb
+from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace
 
 _DEPTHS = {".png": (8, 16), ".jpg": (8,), ".jpeg": (8,), ".tif": (8, 16, 32), ".tiff": (8, 16, 32)}
-_FIGURES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".eps")
+_VECTOR_FIGURES = (".pdf", ".svg", ".eps")
+_LINEAR_NOTE = "bandlift: linear values"  # A TIFF's description, which the photo reader looks for.
+_LINEAR_GAMMA = (100_000).to_bytes(4)
+_PNG_HEADER_BYTES = 33
 
 
 def write_picture(
@@ -27,6 +39,7 @@ def write_picture(
     overwrite: bool = False,
     bits: int = 8,
     linear: bool = False,
+    space: OutputSpace = SRGB,
     quality: int = 95,
 ) -> None:
     """Write a PNG, JPEG or TIFF. No transfer function is applied to the values.
@@ -38,6 +51,8 @@ def write_picture(
         overwrite: Whether to replace a file that exists.
         bits: 8, 16, or for TIFF 32, which is float and is not clipped.
         linear: Tag the values as linear, so that they are read back as such.
+        space: What three channels of integers that are not linear mean. Its profile is embedded.
+            For CIELAB, the values are L*, a* and b*.
         quality: Of a JPEG, 1-100.
     """
     suffix = _suffix(path, _DEPTHS)
@@ -47,47 +62,140 @@ def write_picture(
         raise InputError(f"{path} cannot hold {channels} channels of {bits} bits. Write a .tif.")
     if linear and suffix.startswith(".jp"):
         raise InputError(f"{path} is a JPEG, which cannot hold linear values. Write a .tif.")
-    samples = values.astype(np.float32, copy=False) if bits == 32 else _quantised(values, bits)
-    with atomic_output(path, overwrite=overwrite) as scratch:
+    profile = icc_profile(space) if channels == 3 and bits < 32 and not linear else None
+    is_lab = space is CIELAB
+    samples = np.asarray(values, np.float32) if bits == 32 else _quantised(values, bits, is_lab)
+    samples = samples[..., 0] if channels == 1 else samples
+    with _encoding(path, overwrite) as file:
         if is_tiff:
-            from bandlift.formats._photos.tiff import write_tiff
-
-            write_tiff(samples, scratch, linear=linear)
+            _save_tiff(file, samples, profile, linear=linear, is_lab=is_lab)
         elif suffix == ".png":
-            encoded = vips.encode(samples, path, suffix, bitdepth=bits)
-            scratch.write_bytes(png.tagged_linear(encoded) if linear else encoded)
+            _save_png(file, samples, profile, linear=linear)
         else:
-            scratch.write_bytes(vips.encode(samples, path, suffix, Q=quality))
+            from PIL import Image
+
+            image = Image.fromarray(samples)
+            subsampling = "4:4:4" if quality >= 90 else "4:2:0"
+            image.save(file, "JPEG", quality=quality, subsampling=subsampling, icc_profile=profile)
 
 
-def _quantised(values: Array, bits: int) -> Array:
-    samples = np.empty(values.shape, f"u{bits // 8}")
-    for rows in row_spans(len(values), values[0].size):
-        fractions = np.nan_to_num(values[rows].astype(np.float32)).clip(0, 1)
-        samples[rows] = np.rint(fractions * (2**bits - 1))
-    return samples
+def master_bits(path: Path, space: OutputSpace, bits: int | None) -> int:
+    """Return the depth for a colour picture, or refuse a file that cannot hold it."""
+    suffix = _suffix(path, _DEPTHS)
+    is_tiff = suffix.startswith(".tif")
+    if bits is None:
+        bits = 16 if is_tiff or (suffix == ".png" and space is not SRGB) else 8
+    if space is CIELAB and not (is_tiff and bits == 16):
+        raise InputError(f"{path} cannot hold CIELAB. Write a .tif of 16 bits.")
+    if bits not in (8, 16) or bits not in _DEPTHS[suffix]:
+        raise InputError(f"{path} cannot hold {bits} bits. Write 8, or 16 in a .tif or .png.")
+    return bits
+
+
+def write_values(values: Floats, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write linear values as they are, in a float TIFF or an NPY file."""
+    if _suffix(path, (".tif", ".tiff", ".npy")) != ".npy":
+        write_picture(values, path, overwrite=overwrite, bits=32, linear=True)
+        return
+    with _encoding(path, overwrite) as file:
+        np.save(file, values)
+
+
+def write_simulated(
+    photo: Floats,
+    path: PathLike,
+    *,
+    is_srgb: bool,
+    bits: int | None = None,
+    overwrite: bool = False,
+) -> float:
+    """Write a linear photo so that `open_photo` reads it back, and return the share clipped."""
+    suffix = _suffix(path, (*_DEPTHS, ".npy"))
+    if suffix == ".npy":
+        write_values(photo, path, overwrite=overwrite)
+        return 0.0
+    bits = bits or max(_DEPTHS[suffix])
+    is_encoded = is_srgb and bits < 32
+    values = encode_srgb(photo) if is_encoded else photo
+    write_picture(values, path, overwrite=overwrite, bits=bits, linear=not is_encoded)
+    return 0.0 if bits == 32 else float(np.any((photo < 0) | (photo > 1), axis=2).mean())
 
 
 def write_figure(figure: Any, path: PathLike, *, overwrite: bool = False) -> None:
     """Save a matplotlib figure, in the format that the suffix names."""
-    _suffix(path, _FIGURES)
+    is_vector = _suffix(path, (*_DEPTHS, ".webp", *_VECTOR_FIGURES)) in _VECTOR_FIGURES
+    options = {} if is_vector else {"pil_kwargs": {"icc_profile": icc_profile(SRGB)}}
     with atomic_output(path, overwrite=overwrite) as scratch:
-        figure.savefig(scratch)
+        figure.savefig(scratch, **options)
 
 
 def write_animation(
     frames: Iterable[Bytes], path: PathLike, *, fps: float, overwrite: bool = False
 ) -> None:
-    """Write uint8 (rows, columns, 3) frames as a looping GIF or WebP."""
+    """Write uint8 (rows, columns, 3) frames of sRGB as a looping GIF or WebP."""
+    from PIL import Image
+
     suffix = _suffix(path, ANIMATIONS)
     if not fps > 0:
         raise InputError(f"The frame rate of {path} must be above zero, not {fps}.")
-    with atomic_output(path, overwrite=overwrite) as scratch:
-        held = list(frames)
-        if len({frame.shape for frame in held}) != 1:
+    with _encoding(path, overwrite) as file:
+        images = [Image.fromarray(frame) for frame in frames]
+        if len({image.size for image in images}) != 1:
             raise InputError(f"{path} needs at least one frame, and all of one size.")
-        delays = [round(1000 / fps)] * len(held)
-        scratch.write_bytes(vips.encode(np.concatenate(held), path, suffix, delays=delays))
+        options = {"duration": round(1000 / fps), "loop": 0, "icc_profile": icc_profile(SRGB)}
+        images[0].save(file, suffix[1:], save_all=True, append_images=images[1:], **options)
+
+
+@contextmanager
+def _encoding(path: PathLike, overwrite: bool) -> Iterator[io.BytesIO]:
+    """Yield a buffer to save as the output. Libraries that write files can miss a full disk."""
+    with atomic_output(path, overwrite=overwrite) as scratch:
+        yield (file := io.BytesIO())
+        scratch.write_bytes(file.getbuffer())
+
+
+def _quantised(values: Array, bits: int, is_lab: bool) -> Array:
+    samples = np.empty(values.shape, f"u{bits // 8}")
+    for rows in row_spans(len(values), values[0].size):
+        strip = np.nan_to_num(values[rows].astype(np.float32))
+        if is_lab:  # TIFF keeps L* in 0-100 unsigned, and a* and b* in signed steps of 1/256.
+            samples[rows, :, 0] = np.rint(strip[..., 0].clip(0, 100) * 655.35)
+            samples.view("i2")[rows, :, 1:] = np.rint(256 * strip[..., 1:]).clip(-32768, 32767)
+        else:
+            samples[rows] = np.rint(strip.clip(0, 1) * (2**bits - 1))
+    return samples
+
+
+def _save_tiff(
+    file: io.BytesIO, samples: Array, profile: bytes | None, *, linear: bool, is_lab: bool
+) -> None:
+    """Write one page, in which no channel is taken for alpha."""
+    import tifffile
+
+    channels = np.atleast_3d(samples).shape[2]
+    tifffile.imwrite(
+        file,
+        samples,
+        photometric="cielab" if is_lab else "rgb" if channels == 3 else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        extrasamples=None if channels in (1, 3) else [0] * (channels - 1),
+        description=_LINEAR_NOTE if linear else None,
+        iccprofile=profile,
+        metadata=None,
+    )
+
+
+def _save_png(file: io.BytesIO, samples: Array, profile: bytes | None, *, linear: bool) -> None:
+    import cv2  # Pillow cannot write 16-bit colour.
+
+    is_done, encoded = cv2.imencode(".png", samples[..., ::-1] if samples.ndim == 3 else samples)
+    if not is_done:
+        raise OSError("it is too large for PNG")
+    file.write(encoded.data[:_PNG_HEADER_BYTES])
+    if profile or linear:
+        chunk = b"iCCPprofile\0\0" + zlib.compress(profile) if profile else b"gAMA" + _LINEAR_GAMMA
+        file.write((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4))
+    file.write(encoded.data[_PNG_HEADER_BYTES:])
 
 
 def _suffix(path: PathLike, known: Iterable[str]) -> str:

@@ -1,4 +1,6 @@
-"""File suffixes on which several readers and writers must agree."""
+"""Names on which readers, writers and --help must agree. Importing them loads nothing else."""
 
 BAND_IMAGES = (".png", ".tif", ".tiff", ".pgm", ".bmp", ".jpg", ".jpeg")
 ANIMATIONS = (".gif", ".webp")
+STORAGES = ("float32", "float64", "uint16", "compressed", "uint16-compressed")
+COLOUR_SPACES = ("srgb", "display-p3", "adobe-rgb", "ecirgb", "prophoto", "lab")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,11 +16,16 @@ from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats.cubes import CubeReader, open_cube
-from bandlift.sensors._colorimetry import encode_srgb, srgb_matrix, visible_share
-from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.sensors._colorimetry import srgb_matrix, visible_share
+from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace, output_space
+from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._illuminant_record import own_illuminant, recorded_illuminant
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._sensor import NoiseLevels, Sensor, refuse_filter_on_srgb
 
+CubeOrFile: TypeAlias = Cube | CubeReader | PathLike
+
+_GAMUT_TOLERANCE = 1e-3  # Less than this beyond 0-1 is rounding, and is not counted as clipped.
 _LEAST_VISIBLE_SHARE = 0.2  # of the eye's response; a cube with less has no colour to show
 
 
@@ -42,6 +48,8 @@ def cube_matrix(
             "Use simulate to get them all."
         )
     own, grid = own_illuminant(cube.metadata), cube.wavelengths
+    if is_picture:  # Radiance of unknown light is shown as a display would emit it.
+        own = recorded_illuminant(cube.metadata) or standard_illuminant("D65")
     lighting = own if illuminant is None else load_illuminant(illuminant)
     is_radiance = cube.metadata.get("quantity") == "radiance"
     if is_radiance and lighting.name not in ("E", own.name):
@@ -61,7 +69,7 @@ def cube_matrix(
 
 
 def simulate(
-    cube: Cube | CubeReader | PathLike,
+    cube: CubeOrFile,
     camera: CameraSource | Sensor | None = None,
     illuminant: IlluminantSource | None = None,
     *,
@@ -90,7 +98,7 @@ def simulate(
         >>> simulate(grey, illuminant="A").round(3)
         array([[[0.5, 0.5, 0.5]]], dtype=float32)
     """
-    with _opened(cube) as source:
+    with opened(cube) as source:
         if not isinstance(camera, Sensor):
             matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=False)
             sensor = Sensor(matrix, source.wavelengths)
@@ -104,33 +112,68 @@ def simulate(
 
 
 def render(
-    cube: Cube | CubeReader | PathLike,
+    cube: CubeOrFile,
     illuminant: IlluminantSource | None = None,
     camera: CameraSource | None = None,
     *,
     ir_cut: float | None = None,
+    space: str = "srgb",
 ) -> Floats:
-    """Return an sRGB picture of a cube.
+    """Return a picture of a cube. `write_master` saves one with its ICC profile.
 
     The eye is taken to have adapted to the illuminant, so white stays white. Counts and per cent
     are scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
 
     Args:
         cube: A cube, or its file.
-        illuminant: The illuminant. By default the cube's own, or else D65.
+        illuminant: As for `load_illuminant`. By default the cube's own, or else D65.
         camera: Show this three-channel camera's own R, G and B, with no colour correction.
         ir_cut: The cut-off of that camera's infrared filter, in nm.
+        space: ``"srgb"``, ``"display-p3"``, ``"adobe-rgb"``, ``"ecirgb"``, ``"prophoto"``, or
+            ``"lab"`` for CIELAB adapted to D50, as ICC profiles define it.
 
     Returns:
-        Gamma-encoded floats in 0-1, (rows, columns, 3).
+        float32, (rows, columns, 3): encoded RGB clipped to 0-1, or L*, a* and b*.
+
+    Example:
+        >>> grey = Cube(np.full((1, 1, 31), 0.18), range(400, 701, 10))
+        >>> render(grey, "A").round(2)
+        array([[[0.46, 0.46, 0.46]]], dtype=float32)
     """
-    with _opened(cube) as source:
-        matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=True)
-        matrix /= max(white_level(source), 1)
-        return _by_strips(source, 3, lambda data: encode_srgb(fill_gaps(finite(data)) @ matrix.T))
+    with opened(cube) as source:
+        white = max(white_level(source), 1)
+        return encoded_picture(source, illuminant, camera, ir_cut, output_space(space), white)[0]
 
 
-def _opened(cube: Cube | CubeReader | PathLike) -> AbstractContextManager[CubeSource]:
+def encoded_picture(
+    cube: CubeSource,
+    illuminant: IlluminantSource | None,
+    camera: CameraSource | None,
+    ir_cut: float | None,
+    space: OutputSpace,
+    white: float,
+) -> tuple[Floats, float]:
+    """Return `render`'s picture with this value as white, and the share too vivid or bright."""
+    if camera is not None and space is not SRGB:
+        raise InputError(
+            "A camera's own R, G and B are in no colour space. Leave out the camera or the space."
+        )
+    matrix = cube_matrix(cube, camera, illuminant, ir_cut, is_picture=True)
+    matrix = (space.from_srgb @ matrix / white).astype(np.float32)
+    clipped = 0
+
+    def colours(spectra: Array) -> Floats:
+        nonlocal clipped
+        linear = fill_gaps(finite(spectra)) @ matrix.T
+        bounded = linear[..., 1:2] if space is CIELAB else linear  # Only L* has a near limit.
+        clipped += int(np.any(np.abs(bounded - 0.5) > 0.5 + _GAMUT_TOLERANCE, axis=2).sum())
+        return space.encode(linear)
+
+    return _by_strips(cube, 3, colours), clipped / (cube.shape[0] * cube.shape[1])
+
+
+def opened(cube: CubeOrFile) -> AbstractContextManager[CubeSource]:
+    """Return a context that yields a cube as it is, or a reader of its file."""
     if isinstance(cube, str | os.PathLike):
         return open_cube(cube)
     if not isinstance(cube, Cube | CubeReader):

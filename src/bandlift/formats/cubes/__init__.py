@@ -5,6 +5,7 @@ from bandlift.formats.cubes._listing import cubes_in
 from bandlift.formats.cubes._reader import CubeReader, is_cube, open_cube, read_cube
 from bandlift.formats.cubes._writer import (
     RowWriter,
+    check_companions,
     check_output,
     cube_files,
     staged_cube,
@@ -15,6 +16,7 @@ from bandlift.formats.cubes._writer import (
 __all__ = [
     "CubeReader",
     "RowWriter",
+    "check_companions",
     "check_output",
     "convert_cube",
     "cube_files",

@@ -7,11 +7,13 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._inputs import protecting_inputs
 from bandlift.formats.cubes._reader import open_cube
 from bandlift.formats.cubes._writer import check_output, write_strips
 from bandlift.reduction import Reduction
 
 
+@protecting_inputs()
 def convert_cube(
     source: PathLike,
     output: PathLike,
@@ -42,7 +44,7 @@ def convert_cube(
     """
     reduction = reduction or Reduction()
     with open_cube(source, wavelengths, variable=variable, relabel=relabel) as reader:
-        check_output(output, overwrite=overwrite, storage=storage, inputs=reader.files)
+        check_output(output, overwrite=overwrite, storage=storage)
         try:
             rows, _ = reduction.area(reader.shape)
             Reduction(bands=reduction.bands, resample=reduction.resample).apply(

@@ -19,7 +19,7 @@ from bandlift.formats.cubes._envi_header import (
     header_text,
     listed,
 )
-from bandlift.formats.cubes._envi_pair import find_pair, paired_files
+from bandlift.formats.cubes._envi_pair import PAIRING, find_pair, own_pair, paired_files
 from bandlift.formats.cubes._raw import RawArray, fingerprint
 from bandlift.formats.cubes._record import RECORD, escaped, parse_record, record_text, unescaped
 from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, sliced_layer
@@ -28,7 +28,6 @@ from bandlift.formats.cubes._table import format_to_read
 _LAYERS = ("data", "std", "flags")
 # Where rows, columns and bands lie among the file's axes.
 _AXES = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
-_PAIRING = "bandlift pairing"
 _WRITTEN_BACK = ("description", "map info", "coordinate system string", "projection info")
 _INTERPRETED = frozenset(
     {"samples", "lines", "bands", "header offset", "file type", "data type", "interleave"}
@@ -47,7 +46,7 @@ def load(path: Path, request: Request) -> Stored:
         companion = _beside(header.path, name, ".hdr")
         if companion.is_file() and name in record.get("layers", _LAYERS):
             other, values = find_pair(companion)
-            if other.fields.get(_PAIRING) == header.fields.get(_PAIRING):
+            if other.fields.get(PAIRING) == header.fields.get(PAIRING):
                 layers[name] = _layer(other, values, request)
                 used += [companion, values]
             elif record:
@@ -139,6 +138,12 @@ def files(path: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def foreign_files(path: Path) -> list[Path]:
+    """Return those of `files` that exist, and that bandlift did not write."""
+    ours = {file for name in _LAYERS for file in own_pair(_pair(path, name)[0])}
+    return [file for file in files(path) if file not in ours and os.path.lexists(file)]
+
+
 def _beside(path: Path, layer: str, suffix: str) -> Path:
     return path.with_suffix(suffix if layer == "data" else f".{layer}{suffix}")
 
@@ -196,7 +201,7 @@ def finish(path: Path, plan: Stored) -> None:
             fields |= _band_fields(plan) | _scaling_fields(layer)
         if name == "data":
             fields[RECORD] = folded(escaped(record))
-        fields |= {_PAIRING: pairing, "bandlift data suffix": data.suffix}
+        fields |= {PAIRING: pairing, "bandlift data suffix": data.suffix}
         header.write_text(header_text(fields), encoding="ascii", newline="\n")
 
 

@@ -9,19 +9,11 @@ from bandlift.formats.cubes._envi_header import Header, read_header
 from bandlift.formats.cubes._stored import NotACube
 from bandlift.formats.cubes._table import SUFFIXES
 
+PAIRING = "bandlift pairing"
+"""The field that ties the headers of a cube and its companions together."""
 _USUAL = (
-    ".img",
-    "",
-    ".dat",
-    ".raw",
-    ".bsq",
-    ".bil",
-    ".bip",
-    ".bin",
-    ".cube",
-    ".envi",
-    ".hyspex",
-    ".sli",
+    *(".img", "", ".dat", ".raw", ".bsq", ".bil", ".bip"),
+    *(".bin", ".cube", ".envi", ".hyspex", ".sli"),
 )
 
 
@@ -68,9 +60,10 @@ def _declared(header: Header) -> Path | None:
     return None
 
 
-def _data_file(header: Header) -> Path:
+def data_files(header: Header) -> list[Path]:
+    """Return the files beside a header that it could describe. A sound pair has one."""
     if declared := _declared(header):
-        return declared
+        return [declared]
     folder, stem, size = header.path.parent, header.path.stem, header.file_size
     named = [path for path in folder.iterdir() if stem in (path.name, path.stem) and path.is_file()]
     # NAME.dat beside NAME.dat.hdr belongs to that header, not to NAME.hdr.
@@ -83,11 +76,15 @@ def _data_file(header: Header) -> Path:
     suffixes = (".tif", ".tiff") if header.is_for_tiff else _USUAL
     usual = [path for path in others if path.name == stem or path.suffix.lower() in suffixes]
     exact = [path for path in others if path.stat().st_size == size]
-    found = [path for path in usual if path in exact] or exact or usual
+    return [path for path in usual if path in exact] or exact or usual
+
+
+def _data_file(header: Header) -> Path:
+    found = data_files(header)
     if not found:
         raise InputError(
-            f"{header.path} has no data file beside it, such as {stem}.img, of {size:,} bytes. "
-            "Copy both files of the pair."
+            f"{header.path} has no data file beside it, such as {header.path.stem}.img, of "
+            f"{header.file_size:,} bytes. Copy both files of the pair."
         )
     if len(found) > 1:
         raise InputError(
@@ -97,11 +94,16 @@ def _data_file(header: Header) -> Path:
     return found[0]
 
 
-def paired_files(header_path: Path) -> list[Path]:
-    """Return the data file that an existing header describes, if that is beyond doubt."""
+def own_pair(header_path: Path) -> list[Path]:
+    """Return a header that bandlift wrote and its data file, or nothing for any other."""
     with suppress(InputError, OSError):
-        if header_path.is_file():
-            header, data = find_pair(header_path)
-            if data.stat().st_size == header.file_size:
-                return [data]
+        if header_path.is_file() and PAIRING in (header := read_header(header_path)).fields:
+            return [header_path, *filter(None, [_declared(header)])]
+    return []
+
+
+def paired_files(header_path: Path) -> list[Path]:
+    """Return the data files that an existing header may describe."""
+    with suppress(InputError, OSError):
+        return data_files(read_header(header_path)) if header_path.is_file() else []
     return []

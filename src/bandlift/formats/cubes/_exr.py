@@ -102,8 +102,12 @@ def _preview(planes: list[Array], grid: list[float], is_radiance: bool) -> dict[
         return {}
     from bandlift.sensors._colorimetry import srgb_matrix
     from bandlift.sensors._illuminant import standard_illuminant
+    from bandlift.sensors._matrix import illuminant_in_bands
 
-    matrix = srgb_matrix(standard_illuminant("E" if is_radiance else "D65"), np.array(grid))
+    daylight, bands = standard_illuminant("D65"), np.array(grid)
+    matrix = srgb_matrix(daylight, bands)
+    if is_radiance:  # the illuminant is in the values already
+        matrix /= np.maximum(illuminant_in_bands(daylight, bands), 1e-6)
     colours = np.zeros((3, *planes[0].shape), np.float32)
     with np.errstate(all="ignore"):
         for weights, plane in zip(matrix.T.astype(np.float32), planes, strict=True):

@@ -7,6 +7,7 @@ from natsort import natsorted
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
+from bandlift.formats._inputs import only_looking
 from bandlift.formats.cubes._reader import is_cube, open_cube, reading
 from bandlift.formats.cubes._table import ENVI, format_to_read
 
@@ -27,6 +28,7 @@ def cubes_in(folder: PathLike) -> list[Path]:
     return natsorted(filter(is_main, paths))
 
 
+@only_looking()
 def is_part_of_cube(path: Path) -> bool:
     """Whether a file records wavelengths, or is the `std` or `flags` of one that does."""
     for candidate in filter(None, (_main_file(path), path)):

@@ -1,5 +1,6 @@
 """NumPy's .npy, with NAME.npy.json for the wavelengths and NAME.std.npy and NAME.flags.npy."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,6 +40,15 @@ def write_npy(file: IO[bytes], name: str, layer: Layer) -> None:
 def files(path: Path) -> list[Path]:
     """Return the array, its record and its companions."""
     return [path, _sidecar(path), _companion(path, "std"), _companion(path, "flags")]
+
+
+def foreign_files(path: Path) -> list[Path]:
+    """Return those of `files` that exist, and that bandlift did not write."""
+    ours = []
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        written = parse_record(_sidecar(path).read_bytes(), path)["fingerprints"]
+        ours = [_sidecar(path), *(_companion(path, name) for name in written)]
+    return [file for file in files(path) if file not in ours and file.exists()]
 
 
 def _sidecar(path: Path) -> Path:

@@ -13,7 +13,8 @@ from bandlift._limits import check_size
 from bandlift._wavelengths import describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._inputs import note_input, only_looking
+from bandlift.formats._opening import accessing, decoding, first_bytes
 from bandlift.formats.cubes._bands import Bands, resolve_bands
 from bandlift.formats.cubes._envi_pair import has_header
 from bandlift.formats.cubes._stored import (
@@ -186,6 +187,7 @@ def read_cube(
         return reader.window()
 
 
+@only_looking()
 def is_cube(path: PathLike) -> bool:
     """Whether a path holds a cube rather than a photo, table or model, judging by its header."""
     path = Path(path)
@@ -203,15 +205,18 @@ def is_cube(path: PathLike) -> bool:
 
 def load_stored(path: Path, request: Request) -> Stored:
     """Open a file with its format's module, and check what its header claims."""
-    with reading(str(path)):
+    with accessing(path):
         if not path.is_dir():
             if path.exists() and not path.is_file():
                 raise NotACube(f"{path} is a device or a pipe. Save the cube to a file first.")
             first_bytes(path)
+    with reading(str(path)):
         kind = format_to_read(path)
         stored: Stored = (ENVI if kind is TIFF and has_header(path) else kind).module.load(
             path, request
         )
+    for file in (path, *stored.files):
+        note_input(file)
     check_size(str(path), *stored.data.shape)
     for key, layer in stored.layers.items():
         expected = (*stored.data.shape[:2], 1) if key == "flags" else stored.data.shape

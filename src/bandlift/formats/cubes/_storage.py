@@ -8,7 +8,7 @@ import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
-from bandlift.formats._storages import STORAGES
+from bandlift.formats._suffixes import STORAGES
 from bandlift.formats.cubes._stored import EVERYTHING, Layer, Scaling, Stored
 from bandlift.formats.cubes._table import Format
 

@@ -2,8 +2,8 @@
 
 A module has ``load(path, request) -> Stored`` and ``save(path, stored, compress)``. One whose rows
 can be written in any order has ``create(path, plan, compress)``, ``write_rows(path, plan, start,
-arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has ``files(path)``,
-and one that is a folder has ``is_only_a_cube(folder)``.
+arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has ``files(path)``
+and ``foreign_files(path)``, and one that is a folder has ``is_only_a_cube(folder)``.
 """
 
 from dataclasses import dataclass

@@ -14,6 +14,7 @@ from bandlift._aliases import Array
 from bandlift.errors import InputError
 from bandlift.formats._libraries import require_codecs
 from bandlift.formats.cubes._bands import wavelengths_in
+from bandlift.formats.cubes._envi_pair import find_pair, has_header
 from bandlift.formats.cubes._gdal_tags import GdalTags, gdal_tags, geotiff_metadata
 from bandlift.formats.cubes._raw import RawArray
 from bandlift.formats.cubes._record import (
@@ -140,6 +141,12 @@ def _page_names(tiff: Any, parts: list[Any]) -> list[str] | None:
     pages = [page.aspage() for series in parts for page in series]
     names = [str(page.tags.valueof("PageName") or page.description) for page in pages]
     return names if len(names) > 1 and wavelengths_in(names) is not None else None
+
+
+def foreign_files(path: Path) -> list[Path]:
+    """Return the ENVI header and GDAL's mask of an existing TIFF, which would spoil a new one."""
+    header = [find_pair(path)[0].path] if path.is_file() and has_header(path) else []
+    return header + [mask for mask in [path.with_name(f"{path.name}.msk")] if mask.exists()]
 
 
 def save(path: Path, stored: Stored, compress: bool) -> None:

@@ -1,8 +1,9 @@
 """Writing a cube: from memory, strip by strip, or from several processes at once."""
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from bandlift._strips import regrouped
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._inputs import only_looking
 from bandlift.formats._output import (
     check_distinct,
     check_free_space,
@@ -191,7 +193,7 @@ def cube_files(path: PathLike) -> list[Path]:
     Companions are listed whether or not they exist. A folder is listed as itself.
     """
     path = Path(path)
-    return [path] if path.is_dir() else _files(format_to_write(path), path)
+    return [path] if os.path.isdir(path) else _files(format_to_write(path), path)  # noqa: PTH112
 
 
 def check_output(
@@ -205,6 +207,22 @@ def check_output(
     output = _Output.at(path, overwrite, storage)
     check_distinct(output.files(), inputs)
     check_replaceable(output.files, overwrite=overwrite, may_delete=output.may_delete)
+    check_companions(output.path)
+
+
+@only_looking()
+def check_companions(path: Path) -> None:
+    """Refuse to write a cube if that would delete or orphan a file that another program wrote.
+
+    Permission to overwrite covers only the named file and bandlift's own companions of it.
+    """
+    find = getattr(format_to_write(path).module, "foreign_files", None)
+    for file in find(path) if find else ():
+        if file != path:
+            raise InputError(
+                f"Writing {path} would delete or orphan {file.name}, which bandlift did not write. "
+                "Choose another name, or remove that file yourself."
+            )
 
 
 @dataclass(frozen=True)
@@ -231,6 +249,7 @@ class _Output:
         with staged_output(
             self.files, overwrite=self.overwrite, may_delete=self.may_delete, is_shared=is_shared
         ) as main:
+            check_companions(self.path)
             yield main.with_name(self.path.name)
 
     def plan(self, like: Cube, rows: int) -> Stored:
@@ -267,8 +286,12 @@ class _Output:
         module.finish(scratch, stored)
 
 
+@only_looking()
 def _files(kind: Format, path: Path) -> list[Path]:
-    return list(kind.module.files(path)) if hasattr(kind.module, "files") else [path]
+    with suppress(OSError):  # A path that cannot be examined is refused when it is written.
+        if hasattr(kind.module, "files"):
+            return list(kind.module.files(path))
+    return [path]
 
 
 def _arrays(cube: Cube) -> dict[str, Array]:
