@@ -91,7 +91,7 @@ def test_exif_picks_a_measured_camera(tmp_path, data):
 @pytest.mark.parametrize(
     ("white", "options", "words"),
     [
-        (sensor("D65").sum(axis=1), {}, "camera's own setting. If"),
+        (sensor("D65").sum(axis=1), {}, "camera's own setting. The"),
         (sensor("D65").sum(axis=1) * (1, 0.6, 1), {}, "no ordinary lamp"),
         (None, {}, "daylight is assumed"),
         (None, {"illuminant": "D65", **GREY}, "not look lit by D65: the nearest .* 2900K"),

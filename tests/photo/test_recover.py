@@ -119,7 +119,7 @@ def test_noise_dulls_no_mean_colour_unless_the_user_asks_to_denoise():
 def test_intervals_hold_on_a_jpeg_of_a_real_scene(pompoms, tmp_path):
     truth, model = pompoms
     write_picture(bandlift.render(truth), tmp_path / "scene.jpg", quality=85)
-    cube = bandlift.recover(tmp_path / "scene.jpg", model=model, std=True)
+    cube = bandlift.recover(tmp_path / "scene.jpg", model=model, encoding="srgb", std=True)
     assert 0.8 < bandlift.coverage(cube, truth) < 0.97
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.calibration._capture import Setup
-from bandlift.calibration._white_reference import balanced, reference_reading
+from bandlift.calibration._white_reference import balanced, check_neutral, reference_reading
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
@@ -34,6 +34,9 @@ class Measurement:
         noise_is_given: Whether the user stated the noise.
         absolute: Whether a reference has made a perfect white 1, whatever the exposure.
         camera_error: What doubt about the camera adds to `std`, as a share of the spectrum.
+        white_is_guessed: Whether the white is a camera's own guess, or none at all.
+        tone_is_guessed: Whether the photo went through a tone curve that nothing has undone.
+        reference_level: The reflectance of the neutral reference, if there is one.
         notes: How these were decided, for the cube's metadata.
         remarks: What the user should be told of that, as sentences. Doubts go by `caveat`.
         profile: The one that was given, or that the chart gave.
@@ -46,6 +49,9 @@ class Measurement:
     noise_is_given: bool
     absolute: bool
     camera_error: float = 0.0
+    white_is_guessed: bool = False
+    tone_is_guessed: bool = False
+    reference_level: float | None = None
     notes: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     profile: "Profile | None" = None
@@ -96,8 +102,14 @@ def measure_with_white(
         white, notes["balance_from"] = level / setup.white_reflectance, "white card"
     if setup.white_patch is not None:
         white, notes["balance_from"] = reference_white(photo, setup), "white reference"
+    if white is not None:
+        check_neutral(white, photo, setup)
 
-    doubts: dict[str, Any] = {}
+    doubts: dict[str, Any] = {
+        "white_is_guessed": photo.is_developed and white is None,
+        "tone_is_guessed": photo.is_developed,
+        "reference_level": None if setup.white is None else setup.white_reflectance,
+    }
     if isinstance(setup.camera, Sensor):
         white = setup.camera.white if white is None else white
     elif photo.space == "raw":
@@ -106,7 +118,7 @@ def measure_with_white(
         raw = raw_sensor(photo, setup.camera, setup.illuminant, white, setup.ir_cut)
         setup = replace(setup, camera=raw.camera, illuminant=raw.illuminant)
         white, notes = raw.white, notes | raw.notes
-        doubts = {"camera_error": raw.camera_error}
+        doubts |= {"camera_error": raw.camera_error, "white_is_guessed": raw.white_is_guessed}
     photo = photo if white is None else balanced(photo, white)
     return replace(settled(photo, setup, model, notes), **doubts)
 

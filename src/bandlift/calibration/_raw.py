@@ -7,7 +7,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift.calibration._chart.target import chart_spectra
-from bandlift.calibration._white_reference import keeps_channel_gains
+from bandlift.calibration._white_reference import keeps_channel_gains, not_neutral
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.sensors._camera import Camera
@@ -25,6 +25,7 @@ MATRIX_ERROR = 0.04
 _MATRIX_MISFIT = 0.03  # how far a maker's matrix is from the camera's own readings, as a share
 _TEMPERATURES = np.unique(np.round(1e6 / np.arange(80, 540, 8), -2))
 _UNLIKE_A_LAMP = 0.15  # in log channel ratios; a sodium lamp is 0.07 from any temperature
+_COLOURED = 0.3  # the same measure, beyond which a white reference is no grey under any lamp
 
 
 class RawSensor(NamedTuple):
@@ -34,6 +35,7 @@ class RawSensor(NamedTuple):
     illuminant: Illuminant
     white: Floats
     camera_error: float
+    white_is_guessed: bool
     notes: dict[str, Any]
 
 
@@ -67,7 +69,9 @@ def raw_sensor(
     if white is None and as_shot is not None and (illuminant is None or balancer is None):
         white, notes["balance_from"] = as_shot, "as-shot white"
     if illuminant is None and white is not None and balancer is not None and len(white) > 1:
-        illuminant, _ = illuminant_for_white(balancer, white, ir_cut)
+        illuminant, misfit = illuminant_for_white(balancer, white, ir_cut)
+        if reference is not None and len(white) == 3 and misfit > _COLOURED:
+            raise not_neutral(photo, white / predicted_white(balancer, illuminant, ir_cut))
         notes["illuminant_from"] = "as-shot white" if reference is None else "white reference"
     illuminant = illuminant or standard_illuminant("D65")
     if white is None:
@@ -80,11 +84,12 @@ def raw_sensor(
             predicted_white(balancer, illuminant, ir_cut),
             "camera and lamp",
         )
-    if reference is None and (was_guessed or white is as_shot):
+    white_is_guessed = reference is None and (was_guessed or white is as_shot)
+    if white_is_guessed:
         caveat(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
     elif reference is not None and balancer is not None and not was_guessed:
         _check_white(balancer, illuminant, reference, ir_cut)
-    return RawSensor(camera, illuminant, white, camera_error, notes)
+    return RawSensor(camera, illuminant, white, camera_error, white_is_guessed, notes)
 
 
 def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
@@ -96,8 +101,9 @@ def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: floa
             basis += ", which no ordinary lamp would give"
     either = "" if camera is None else "the illuminant (--illuminant), "
     return (
-        f"{basis}. If the subject's light differed, every spectrum is tilted beyond its error bar: "
-        f"give {either}a neutral patch (--white) or a chart (--chart)."
+        f"{basis}. The error bars allow for its usual error. If the subject's light was far from "
+        f"it, every spectrum is tilted: give {either}a neutral patch (--white) or a chart "
+        "(--chart)."
     )
 
 

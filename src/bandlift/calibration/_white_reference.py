@@ -5,12 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from bandlift._aliases import Floats, Rectangle
+from bandlift.calibration._capture import Setup
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._colorimetry import XYZ_TO_SRGB, observer
+from bandlift.sensors._matrix import band_responses
+from bandlift.sensors._sensor import Sensor
 
 _MOST_CLIPPED = 0.1
+# A grey under tungsten reads 8 to 1 between the channels of sRGB that was never balanced.
+_MOST_CAST = 9.0
+# Green squared over red times blue. Lamps give 1 to 2, and a camera's own channels up to 5.
+_TINTS = {"sRGB": (0.4, 4.0), "camera": (0.4, 12.0)}
 
 
 def balanced(photo: Photo, white: Floats) -> Photo:
@@ -50,6 +58,39 @@ def reference_reading(photo: Photo, rectangle: Rectangle) -> Floats:
     if not len(patch) or np.any((reading := patch.mean(axis=0, dtype=np.float64)) <= 0):
         raise InputError(f"{where} is black or empty in {photo.name}. Choose a lit, neutral patch.")
     return np.asarray(reading)
+
+
+def check_neutral(white: Floats, photo: Photo, setup: Setup) -> None:
+    """Refuse a white reference whose colour no ordinary lamp could give to a grey.
+
+    Only three channels are judged. A filter, or an illuminant that is named, may explain any cast.
+    Raw files are judged later, by their camera's own sensitivities.
+    """
+    if len(white) != 3 or photo.space == "raw" or isinstance(setup.camera, Sensor):
+        return
+    casts = [white]
+    if setup.illuminant is not None:
+        unbalanced = band_responses(setup.camera or observer(), setup.illuminant, np.array([550.0]))
+        expected = unbalanced[:, 0] if setup.camera else XYZ_TO_SRGB @ unbalanced[:, 0]
+        if expected.min() <= expected.max() / _MOST_CAST**2:
+            return
+        casts.append(white / expected)
+    low, high = _TINTS["camera" if setup.camera else "sRGB"]
+    for red, green, blue in casts:
+        is_mild = max(red, green, blue) < _MOST_CAST * min(red, green, blue)
+        if is_mild and low < green**2 / (red * blue) < high:
+            return
+    raise not_neutral(photo, white)
+
+
+def not_neutral(photo: Photo, cast: Floats) -> InputError:
+    """Return the refusal of a coloured white reference."""
+    ratios = " : ".join(f"{value:.1f}" for value in cast / cast.min())
+    return InputError(
+        f"The white reference for {photo.name} is strongly coloured (R : G : B = {ratios}), and no "
+        "ordinary lamp makes a grey look so. Choose a white or grey patch. If the light really has "
+        "that colour, give its spectrum (--illuminant)."
+    )
 
 
 def keeps_channel_gains(camera: Camera) -> bool:

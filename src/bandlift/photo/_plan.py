@@ -19,6 +19,7 @@ from bandlift.calibration._noise_estimate import estimate_noise
 from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model
+from bandlift.photo._allowances import Allowances, Widened, allowances_for
 from bandlift.photo._options import Options
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
@@ -36,6 +37,7 @@ class Plan:
         measurement: The photo and its sensor.
         model: Which spectra are likely.
         conditions: How the photo was measured, in the model's units.
+        allowances: What guesses about it add to the error bars.
         units: What the photo is divided by, to meet the model's scale.
         radiance_gains: What each band is multiplied by to give radiance, or None.
         std: Whether to give error bars.
@@ -45,6 +47,7 @@ class Plan:
     measurement: Measurement
     model: Model
     conditions: Conditions
+    allowances: Allowances
     units: float
     radiance_gains: Floats | None
     std: bool
@@ -53,7 +56,10 @@ class Plan:
     @cached_property
     def estimator(self) -> Estimator:
         """The model, prepared for this photo. Each process makes its own."""
-        return self.model.estimator(self.conditions)
+        estimator = self.model.estimator(self.conditions)
+        if self.allowances.causes:
+            estimator = Widened(estimator, self.allowances, self.conditions.white)
+        return estimator
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -101,25 +107,20 @@ class Plan:
         first = max(span.start - self.estimator.halo, 0)
         last = min(span.stop + self.estimator.halo, self.shape[0])
         wanted = slice(span.start - first, span.stop - first)
-        pixels, clipped = self.measurement.photo.read(slice(first, last))
+        pixels, marks = self.measurement.photo.read(slice(first, last))
         scaled = pixels if self.units == 1 else pixels / np.float32(self.units)
-        if slice(first, last) == span:
-            self.estimator.estimate(scaled, data, std, flags, first)
-        else:
-            padded = self._blank(last - first)
-            self.estimator.estimate(scaled, *padded, first)
-            for kept, whole in zip((data, std, flags), padded, strict=True):
-                if kept is not None and whole is not None:
-                    kept[:] = whole[wanted]
+        layers = (data, std, flags) if slice(first, last) == span else self._blank(last - first)
+        if marks is not None:
+            layers[2][:] = marks
+        self.estimator.estimate(scaled, *layers, first)
+        for kept, whole in zip((data, std, flags), layers, strict=True):
+            if kept is not None and whole is not None and kept is not whole:
+                kept[:] = whole[wanted]
 
-        if clipped is not None:
-            flags |= clipped[wanted]
         if self.measurement.absolute:
             brightness = np.einsum("yxc->yx", pixels[wanted]) / pixels.shape[2]
             is_brighter = (brightness > _WHITE_MARGIN) & (brightness < np.inf)
             flags[is_brighter] |= np.uint8(Flag.BRIGHTER_THAN_WHITE)
-        if std is not None and self.measurement.camera_error:
-            np.sqrt(std**2 + (np.float32(self.measurement.camera_error) * data) ** 2, out=std)
         if self.units != 1 or self.radiance_gains is not None:
             gains = self.units * (1 if self.radiance_gains is None else self.radiance_gains)
             for layer in (data, std):
@@ -153,6 +154,7 @@ def _planned(capture: Capture, options: Options) -> Plan:
         denoise=measurement.noise_is_given or sensor.channels > 3,
         shape=photo.shape[:2],
     )
+    allowances = allowances_for(measurement, sample, white)
     metadata = {
         **common_metadata(options, absolute=measurement.absolute),
         "camera": measurement.camera_name,
@@ -161,6 +163,7 @@ def _planned(capture: Capture, options: Options) -> Plan:
         "source": Path(photo.name).name,
         "noise": vars(sensor.mean_noise).copy(),
         "white": white,
+        "std_allows_for": list(allowances.causes),
         "matrix": sensor.matrix.tolist(),
     }
     is_converted = options.quantity != model.quantity
@@ -168,6 +171,7 @@ def _planned(capture: Capture, options: Options) -> Plan:
         measurement=measurement,
         model=model,
         conditions=conditions,
+        allowances=allowances,
         units=units,
         radiance_gains=illuminant_in_bands(illuminant, model.wavelengths) if is_converted else None,
         std=options.std,
