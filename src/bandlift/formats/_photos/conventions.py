@@ -61,12 +61,13 @@ def to_photo(stored: Stored, request: Request) -> Photo:
     in_srgb = channels == 3 and not request.has_camera
     matrix = stored.space.to_srgb if stored.space and in_srgb else None
     full_scale = _full_scale(stored, request)
-    black, white = levels(request, channels, 0, full_scale)
+    black, white = levels(request, channels, stored.minimum, full_scale)
     is_float = samples.dtype.kind == "f"
+    clipped_from = np.minimum(white, stored.saturation or np.inf)
     decoding = Decoding(
         black=black,
         white=white,
-        clipped_from=None if is_float and request.white_level is None else white,
+        clipped_from=None if is_float and request.white_level is None else clipped_from,
         curves=curves,
         matrix=matrix,
     )

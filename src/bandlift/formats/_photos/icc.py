@@ -22,9 +22,11 @@ def read_profile(profile: bytes, name: str) -> ColourSpace | None:
     """Return a profile's colour space, or None if it is built on look-up tables."""
     try:
         with np.errstate(all="ignore"):
-            space = _parse(profile)
+            space = _parse(profile, name)
             if space and not _is_sound(space):
                 raise ValueError("its curves or colourants are not finite")
+    except InputError:
+        raise
     except (struct.error, ValueError, LookupError, ArithmeticError) as error:
         raise InputError(
             f"The ICC profile in {name} is damaged, so its colours are unknown. Export it again."
@@ -38,12 +40,15 @@ def _is_sound(space: ColourSpace) -> bool:
     return bool(np.isfinite(ramps).all() and np.isfinite(matrix).all() and np.ptp(ramps) > 0)
 
 
-def _parse(profile: bytes) -> ColourSpace | None:
+def _parse(profile: bytes, name: str) -> ColourSpace | None:
     if profile[36:40] != b"acsp":
         raise ValueError("no signature")
     (count,) = struct.unpack_from(">I", profile, 128)
     entries = struct.iter_unpack(">4sII", profile[132 : 132 + 12 * min(count, 200)])
     tags = {tag: profile[start : start + size] for tag, start, size in entries}
+    # The tables of an HDR profile tone-map it for ordinary screens. Its code points are exact.
+    if b"cicp" in tags and tags[b"cicp"][9] in spaces.HDR_TRANSFERS:
+        return spaces.from_code_points(tags[b"cicp"][8], tags[b"cicp"][9], name)
     if b"A2B0" in tags or b"A2B1" in tags:
         return None
     if profile[16:20] == b"GRAY":

@@ -1,6 +1,7 @@
 """Choosing the reader for a photo."""
 
 import os
+import sys
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +15,7 @@ from bandlift._limits import check_size
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos.conventions import Request, to_photo
+from bandlift.formats._photos.heif import is_avif
 from bandlift.formats._photos.photo import Photo
 from bandlift.formats._photos.stored import Stored
 
@@ -23,15 +25,17 @@ RAW_SUFFIXES = frozenset(
 )
 PHOTO_SUFFIXES = RAW_SUFFIXES.union(
     {".avif", ".bmp", ".exr", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg"},
-    {".npy", ".pfm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"},
+    {".jxl", ".npy", ".pfm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"},
 )
 
+_RAW_FORMATS = ("dng", "raw")
 # The module that reads each format, by the bytes that start it and where they stand.
 _SIGNATURES = {
-    "vips": ((0, b"\xff\xd8\xff"), (0, b"\x89PNG"), (0, b"GIF8"), (8, b"WEBP"), (4, b"ftypavi")),
+    "vips": ((0, b"\xff\xd8\xff"), (0, b"\x89PNG"), (0, b"GIF8"), (8, b"WEBP")),
     "tiff": ((0, b"II*\0"), (0, b"MM\0*"), (0, b"II+\0"), (0, b"MM\0+")),
     "exr": ((0, b"\x76\x2f\x31\x01"),),
     "heic": ((4, b"ftyphe"), (4, b"ftypmif1"), (4, b"ftypmsf1")),
+    "jxl": ((0, b"\xff\x0a"), (4, b"JXL ")),
     "bitmap": tuple((0, start) for start in (b"BM", b"P2", b"P3", b"P5", b"P6", b"PF", b"Pf")),
 }
 
@@ -53,7 +57,7 @@ def open_photo(
     """Open a photo, upright and linear.
 
     Args:
-        source: A file, or an array shaped (rows, columns) or (rows, columns, channels).
+        source: A file, a Pillow image, or an array (rows, columns) or (rows, columns, channels).
         encoding: ``"srgb"`` or ``"linear"``. By default floats, counts with levels and stacks
             without three channels are linear, and other integers are encoded.
         has_camera: Whether a camera's sensitivities will be used. A developed photo is refused.
@@ -75,6 +79,13 @@ def open_photo(
     )
     if encoding not in (None, "srgb", "linear"):
         raise InputError(f'The encoding must be "srgb" or "linear", not {encoding!r}.')
+    if "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
+        from bandlift.formats._photos import pillow
+
+        file = pillow.unchanged_file(source, request.name)
+        if file is None:
+            return to_photo(pillow.read(source, request.name), request)
+        source = file
     if not isinstance(source, str | os.PathLike):
         return to_photo(_from_array(source, request.name), request)
     path = Path(source)
@@ -84,31 +95,38 @@ def open_photo(
         stored = _from_array(array, request.name)
         turned = np.moveaxis(stored.samples, 0, -1) if array.ndim == 3 else None
         return to_photo(replace(stored, turned=turned), request)
-    if photo_format(path) == "raw":
-        from bandlift.formats._photos.raw import open_raw
-
-        return open_raw(path, request)
+    if (kind := photo_format(path)) in _RAW_FORMATS:
+        if encoding == "srgb":
+            raise InputError(f"{path} is a raw file, which is always linear. Give no encoding.")
+        return cast(
+            Photo, import_module(f"bandlift.formats._photos.{kind}").open_raw(path, request)
+        )
     return to_photo(read_stored(path), request)
 
 
 def read_stored(path: Path) -> Stored:
     """Return the samples of any picture but a raw file."""
-    if (kind := photo_format(path)) == "raw":
+    if (kind := photo_format(path)) in _RAW_FORMATS:
         raise InputError(f"{path} is a camera raw file. Export it as a TIFF.")
     return cast(Stored, import_module(f"bandlift.formats._photos.{kind}").read(path))
 
 
 def photo_format(path: Path) -> str:
     """Return the name of the module that reads a file."""
-    start = first_bytes(path)
+    start, suffix = first_bytes(path, 64), path.suffix.lower()
     kinds = (k for k, marks in _SIGNATURES.items() if any(start.startswith(m, n) for n, m in marks))
-    kind = next(kinds, None)
-    if kind in (None, "tiff") and path.suffix.lower() in RAW_SUFFIXES:
-        return "raw"
-    if kind == "tiff":
-        from bandlift.formats._photos.tiff import is_raw
+    kind = "vips" if is_avif(start) else next(kinds, None)
+    if kind == "tiff" and (suffix == ".dng" or suffix not in RAW_SUFFIXES):
+        from bandlift.formats._photos.tiff import tiff_format
 
-        return "raw" if is_raw(path) else kind
+        return tiff_format(path)
+    if kind in (None, "tiff") and suffix in RAW_SUFFIXES:
+        return "raw"
+    if kind == "jxl":
+        raise InputError(
+            f"{path} is a JPEG XL picture, whose colour space bandlift cannot read. Convert it to "
+            "PNG with libjxl's djxl, which keeps that space and every bit."
+        )
     if kind is None:
         raise InputError(
             f"{path} is not a photo that bandlift reads, or its start is damaged. Give a JPEG, "

@@ -2,10 +2,13 @@
 
 import struct
 import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bandlift.formats._photos import spaces
 from bandlift.formats._photos.spaces import ColourSpace
+from bandlift.formats._photos.stored import Stored
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER_END = 33
@@ -19,27 +22,37 @@ def colour_chunks(path: Path) -> dict[bytes, bytes]:
         file.seek(len(SIGNATURE))
         while len(head := file.read(8)) == 8 and head[4:] != b"IDAT":
             size = int.from_bytes(head[:4])
-            if head[4:] in (b"cICP", b"sRGB", b"gAMA", b"cHRM") and size <= 32:
+            if head[4:] in (b"cICP", b"sRGB", b"gAMA", b"cHRM", b"sBIT") and size <= 32:
                 chunks[head[4:]], size = file.read(size), 0
             file.seek(size + 4, 1)
     return chunks
 
 
-def stated_space(chunks: dict[bytes, bytes], name: str) -> ColourSpace | None:
-    """Return the space that the chunks state, in the specification's order of precedence."""
+def is_interlaced(start: bytes) -> bool:
+    """Whether a file's first bytes show an interlaced PNG."""
+    return start.startswith(SIGNATURE) and start[28:29] == b"\x01"
+
+
+def with_chunks(stored: Stored, chunks: dict[bytes, bytes], name: str) -> Stored:
+    """Return samples with what the chunks state, in the specification's order of precedence."""
+    depth = 8 * stored.samples.itemsize
+    if depth == 16 and 8 <= (bits := min(chunks.get(b"sBIT") or [16])) < 16:
+        stored = replace(stored, saturation=(2**bits - 1) << (16 - bits))
     if b"cICP" in chunks:
-        primaries, transfer, _, full_range = chunks[b"cICP"]
-        space = spaces.from_code_points(primaries, transfer, name)
-        if full_range:
-            return space
-        return ColourSpace((lambda x: space.curves[0]((255 * x - 16) / 219),), space.to_srgb)
+        primaries, transfer, _, is_full_range = chunks[b"cICP"]
+        if not is_full_range:
+            stored = replace(stored, minimum=16 << (depth - 8), maximum=235 << (depth - 8))
+        return replace(stored, space=spaces.from_code_points(primaries, transfer, name))
     if b"sRGB" in chunks:
-        return spaces.SRGB
-    matrix = None
-    if any(chunks.get(b"cHRM", b"")):
-        points = [point / _UNIT for point in struct.unpack(">8I", chunks[b"cHRM"])]
-        matrix = spaces.matrix_from_chromaticities(points[2:] + points[:2])
+        return replace(stored, space=stored.space or spaces.SRGB)
+    points = struct.unpack(">8I", chunks.get(b"cHRM", bytes(32)))
     gamma = int.from_bytes(chunks.get(b"gAMA", b"")) / _UNIT
+    return replace(stored, space=stored.space or gamma_space(gamma, [p / _UNIT for p in points]))
+
+
+def gamma_space(gamma: float, points: Sequence[float]) -> ColourSpace | None:
+    """Return the space of a gamma and the x, y of white, red, green and blue. 0 is unstated."""
+    matrix = spaces.matrix_from_chromaticities([*points[2:], *points[:2]]) if any(points) else None
     # Writers mark plain sRGB with a gamma of 1/2.2, as the specification tells them to.
     like_srgb = matrix is None or (matrix == spaces.SRGB.to_srgb).all()
     if not gamma or (abs(gamma - 1 / 2.2) < 1e-3 and like_srgb):

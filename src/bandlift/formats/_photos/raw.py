@@ -1,52 +1,66 @@
-"""Camera raw files, through LibRaw: demosaiced, but linear and in the camera's own channels."""
+"""Camera makers' raw files, through LibRaw: demosaiced, but linear and in their own channels."""
 
 import io
+import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Array, Floats
 from bandlift._limits import check_size
-from bandlift.errors import InputError, require
+from bandlift.errors import require
 from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._photos import photosites
 from bandlift.formats._photos.conventions import Request, levels
 from bandlift.formats._photos.photo import Photo
-from bandlift.formats._photos.sensor_noise import estimate_noise
 from bandlift.formats._photos.stored import full_camera_name
 from bandlift.formats._photos.strips import Decoding, strip_reader
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 
 _FULL_SCALE = 65535
-_NEARLY = 0.99
-"""A sensor's response bends just before it saturates, and its noise blurs the plateau."""
+_FIRST_PROCESS = os.getpid()
 _TIFF_HEADER = re.compile(rb"II\*\x00|MM\x00\*")
 
 
-def open_raw(path: Path, request: Request) -> Photo:
-    """Return a raw file as a photo that is 0 at its black level and 1 at its white level."""
+@contextmanager
+def unpacked(path: Path) -> Iterator[Any]:
+    """Yield a `rawpy.RawPy` that holds a file's counts."""
     rawpy = require("rawpy", extra="raw", purpose=f"Reading {path}")
-    if request.encoding == "srgb":
-        raise InputError(f"{path} is a raw file, which is always linear. Give no encoding.")
-    with decoding(path, "a raw file that LibRaw knows"), rawpy.RawPy() as raw:
+    # OpenMP's threads do not survive a fork, and a child that reuses them hangs.
+    one_thread = threadpool_limits(1 if os.getpid() != _FIRST_PROCESS else None, "openmp")
+    with one_thread, decoding(path, "a raw file that LibRaw knows"), rawpy.RawPy() as raw:
         with path.open("rb") as file:  # LibRaw's own opening fails on some non-ASCII names
             raw.open_buffer(file)
         check_size(str(path), raw.sizes.height, raw.sizes.width, raw.num_colors)
         raw.unpack()
+        yield raw
+
+
+def open_raw(path: Path, request: Request) -> Photo:
+    """Return a raw file as a photo that is 0 at its black level and 1 at its white level."""
+    with unpacked(path) as raw:
         channels, stated_white = raw.num_colors, raw.white_level
         stated_black = raw.black_level_per_channel[:channels]
         black, white = levels(request, channels, stated_black, stated_white)
         saturation = white if request.white_level is not None else _saturation(raw, black.max())
-        noise = estimate_noise((_one_colour(raw) - black.mean()) / (white - black).mean())
+        noise = photosites.estimate_noise(_one_colour(raw), black.mean(), white.mean())
         matrix, as_shot = _colour_matrix(raw), _as_shot_white(raw)
-        samples = _demosaiced(raw, rawpy, None if request.black_level is None else black)
-    gain = _FULL_SCALE / max(stated_white - black.min(), 1)
+        # LibRaw clips noise at black, which lifts shadows, so black stays in as a pedestal. Only
+        # Phase One's must go first, as it differs for each row and precedes a flat field.
+        pedestal = 0 if path.suffix.lower() == ".iiq" else black.min()
+        is_usual = pedestal == 0 and request.black_level is None
+        samples = _demosaiced(raw, None if is_usual else black - pedestal)
+    gain = _FULL_SCALE / max(stated_white - black.min() + pedestal, 1)
+    highest = np.minimum(saturation, stated_white) - black
     scale = Decoding(
-        black=np.zeros(channels),
-        white=gain * (white - black.min()),
-        clipped_from=_NEARLY * np.minimum(gain * (saturation - black), _FULL_SCALE),
+        black=np.full(channels, gain * pedestal),
+        white=gain * (pedestal + white - black.min()),
+        clipped_from=gain * (pedestal + photosites.NEARLY_CLIPPED * highest),
     )
     return Photo(
         name=str(path),
@@ -60,7 +74,10 @@ def open_raw(path: Path, request: Request) -> Photo:
     )
 
 
-def _demosaiced(raw: Any, rawpy: Any, black: Floats | None) -> Array:
+def _demosaiced(raw: Any, black: Floats | None) -> Array:
+    """Return 16-bit channels less `black`, or by default less the black that LibRaw finds."""
+    import rawpy
+
     options = {}
     if black is not None:
         offsets = (black - black.min()).round().astype(int).tolist()
@@ -70,9 +87,7 @@ def _demosaiced(raw: Any, rawpy: Any, black: Floats | None) -> Array:
             "user_cblack": [*offsets, *[second_green] * 3][:4],
         }
     samples = raw.postprocess(
-        # Sharper methods borrow detail across channels. Without white balance that adds green's
-        # noise to a weak channel, and AHD, the default, reads it up to 5% low.
-        demosaic_algorithm=rawpy.DemosaicAlgorithm.LINEAR,
+        demosaic_algorithm=rawpy.DemosaicAlgorithm.LINEAR,  # `photosites.demosaic` says why
         gamma=(1, 1),
         no_auto_bright=True,
         output_bps=16,
@@ -85,28 +100,20 @@ def _demosaiced(raw: Any, rawpy: Any, black: Floats | None) -> Array:
 
 
 def _one_colour(raw: Any) -> Array:
-    """Return counts at photosites of a single colour, at most about a million of them."""
-    counts = raw.raw_image_visible
-    plane = (
-        counts[..., 0]
-        if counts.ndim == 3
-        else counts[:: len(raw.raw_pattern), :: len(raw.raw_pattern)]
-    )
-    blocks = np.arange(len(plane)) // 16
-    return np.asarray(plane[blocks % (1 + plane.size // 10**6) == 0])
+    """Return the counts at photosites of a single colour."""
+    counts: Array = raw.raw_image_visible
+    if counts.ndim == 3:
+        return counts[..., 0]
+    return counts[:: len(raw.raw_pattern), :: len(raw.raw_pattern)]
 
 
 def _saturation(raw: Any, black: float) -> float:
-    """Return the count at which the sensor clips, which is often below the stated white level."""
-    white, counts = raw.white_level, raw.raw_image_visible
-    plausible = black + 0.6 * (white - black)
-    limits = [white, *(n for n in raw.camera_white_level_per_channel or () if n > plausible)]
-    # Clipping piles counts up at one value, far more than at the values just below it.
-    if (top := int(counts.max())) > plausible:
-        near = counts[counts >= top - 0.05 * (top - black)]
-        if np.count_nonzero(near >= top - 0.002 * (top - black)) > max(16, 0.5 * near.size):
-            limits.append(top)
-    return float(min(limits))
+    """Return the count at which the sensor clips, by its counts or by its maker's note."""
+    plausible = black + photosites.LOWEST_CLIPPING * (raw.white_level - black)
+    noted = [level for level in raw.camera_white_level_per_channel or () if level > plausible]
+    return float(
+        min([photosites.clipping_level(raw.raw_image_visible, black, raw.white_level), *noted])
+    )
 
 
 def _colour_matrix(raw: Any) -> Floats | None:

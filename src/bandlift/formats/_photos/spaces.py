@@ -17,11 +17,16 @@ D65 = (0.3127, 0.3290)
 # The x and y of red, green, blue and white, under their numbers in ITU-T H.273.
 _PRIMARIES = {
     1: (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, *D65),
+    4: (0.67, 0.33, 0.21, 0.71, 0.14, 0.08, 0.310, 0.316),
     5: (0.64, 0.33, 0.29, 0.60, 0.15, 0.06, *D65),
     6: (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65),
+    7: (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65),
+    8: (0.681, 0.319, 0.243, 0.692, 0.145, 0.049, 0.310, 0.316),
     9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046, *D65),
+    10: (1, 0, 0, 1, 0, 0, 1 / 3, 1 / 3),
     11: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06, 0.314, 0.351),
     12: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06, *D65),
+    22: (0.63, 0.34, 0.295, 0.605, 0.155, 0.077, *D65),
 }
 
 
@@ -97,21 +102,23 @@ def _hlg(values: Floats) -> Floats:
 
 
 _TRANSFERS: dict[int, Curve] = {
-    **dict.fromkeys((1, 6, 14, 15), _bt709),
+    **dict.fromkeys((1, 6, 11, 12, 14, 15), _bt709),
     4: power_curve(2.2),
     5: power_curve(2.8),
     8: linear,
     13: decode_srgb,
     16: _pq,
+    17: lambda values: np.maximum(values, 0) ** 2.6 * 52.37 / 48,
     18: _hlg,
 }
-_UNSPECIFIED = 2
+UNSPECIFIED = 2
+HDR_TRANSFERS = (16, 18)
 
 
 def from_code_points(primaries: int, transfer: int, name: str) -> ColourSpace:
     """Return the space that ITU-T H.273 numbers so, as PNG's cICP and HEIF's nclx do."""
-    primaries = 1 if primaries == _UNSPECIFIED else primaries
-    transfer = 13 if transfer == _UNSPECIFIED else transfer
+    primaries = 1 if primaries == UNSPECIFIED else primaries
+    transfer = 13 if transfer == UNSPECIFIED else transfer
     if primaries not in _PRIMARIES or transfer not in _TRANSFERS:
         raise InputError(
             f"{name} is in a colour space that bandlift does not know (primaries {primaries}, "
@@ -122,6 +129,8 @@ def from_code_points(primaries: int, transfer: int, name: str) -> ColourSpace:
 
 SRGB = ColourSpace((decode_srgb,), np.eye(3))
 LINEAR = ColourSpace((linear,))
+ADOBE_RGB_IN_EXIF = "R03"
+"""The interoperability index by which cameras mark Adobe RGB. They embed no profile."""
 ADOBE_RGB = ColourSpace(
     (power_curve(563 / 256),),
     matrix_from_chromaticities((0.64, 0.33, 0.21, 0.71, 0.15, 0.06, *D65)),

@@ -15,7 +15,9 @@ class Stored:
         samples: (rows, columns, channels) in the file's own type, upright. It may be a view.
         alpha: What the file says of its last channel. ``"unstated"`` leaves it to the values.
         space: The colour space that the file states, if any.
-        maximum: The largest value that the file can hold, where that is not its type's.
+        minimum: The value for black, in the narrow range of video.
+        maximum: The value for white, where that is not its type's largest.
+        saturation: The value from which a pixel is clipped, if that is below `maximum`.
         loss: The RMS error of lossy compression, as a share of the encoded range.
         clipped: If a colour engine made the samples, the pixels that were at the file's limit.
         original: If it made them from RGB or grey, those values.
@@ -26,7 +28,9 @@ class Stored:
     samples: Array
     alpha: Literal["none", "straight", "premultiplied", "unstated"] = "unstated"
     space: ColourSpace | None = None
+    minimum: int = 0
     maximum: int | None = None
+    saturation: int | None = None
     loss: float = 0.0
     clipped: Array | None = None
     original: "Stored | None" = None

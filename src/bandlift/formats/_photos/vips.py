@@ -1,4 +1,8 @@
-"""JPEG, PNG, WebP, GIF, AVIF and compressed TIFF, through libvips."""
+"""JPEG, PNG, WebP, GIF, AVIF and compressed TIFF, through libvips.
+
+Nothing here may start libvips' pool of threads. It does not survive a fork and cannot be restarted,
+so a worker of `multiprocessing` would wait on it for ever.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Array, PathLike
+from bandlift._caveats import caveat
 from bandlift._limits import check_size
+from bandlift._strips import row_spans
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
-from bandlift.formats._photos import icc, jpeg, png, spaces
+from bandlift.formats._photos import heif, icc, jpeg, png, spaces
 from bandlift.formats._photos.spaces import ColourSpace
 from bandlift.formats._photos.stored import Stored, full_camera_name, upright
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
@@ -24,7 +30,8 @@ TYPICAL_LOSS = 2 / 255
 _TYPES = {"uchar": "u1", "char": "i1", "ushort": "u2", "short": "i2", "uint": "u4", "int": "i4"}
 _TYPES |= {"float": "f4", "double": "f8"}
 _PROFILE = "icc-profile-data"
-_NOT_RGB = ("cmyk", "lab", "labs", "labq")
+_NOT_RGB = ("cmyk", "lab", "labs")
+_FETCHED_VALUES = 2**18
 _XYZ_RANGE = 2.0
 _DEFLATE_LIMIT = 1032
 _LOST_DATA = re.compile("premature end|Huffman|instead of RST", re.IGNORECASE)
@@ -72,8 +79,26 @@ def _exif(image: Any, tag: str) -> str:
 
 
 def _samples(image: Any) -> Array:
-    samples = np.frombuffer(image.write_to_memory(), _TYPES[image.format])
-    return samples.reshape(image.height, image.width, image.bands)
+    """Decode on this thread, as a region does and every other way to the pixels does not."""
+    import pyvips
+
+    samples = np.empty((image.height, image.width, image.bands), _TYPES[image.format])
+    region = pyvips.Region.new(image)
+    for rows in row_spans(image.height, samples[0].size, multiple=16, values=_FETCHED_VALUES):
+        fetched = region.fetch(0, rows.start, image.width, rows.stop - rows.start)
+        samples[rows] = np.frombuffer(fetched, samples.dtype).reshape(samples[rows].shape)
+    return samples
+
+
+def _decoded(image: Any, path: Path) -> Array:
+    """Return a file's samples. The loaders of WebP and interlaced PNG would start the pool."""
+    start = first_bytes(path)
+    if start[8:12] != b"WEBP" and not png.is_interlaced(start):
+        return _samples(image)
+    from bandlift.formats._photos.bitmap import decode
+
+    samples = decode(path)  # grey with alpha comes as RGBA
+    return samples[..., ::3] if image.bands == 2 else samples[..., : image.bands]
 
 
 def page_count(path: Path) -> int:
@@ -85,14 +110,14 @@ def page_count(path: Path) -> int:
 def read_page(path: Path, page: int) -> Array:
     """Return one page as stored, (rows, columns, channels)."""
     with _opened(path, False, **({"page": page} if page else {})) as image:
-        return _samples(image)
+        return _decoded(image, path)
 
 
-def read(path: Path) -> Stored:
-    """Return a picture's samples and what its tags say of them."""
+def read(path: Path, **options: int) -> Stored:
+    """Return a picture's samples and what its tags say of them. `options` choose a TIFF's page."""
     start = first_bytes(path)
     if not start.startswith(jpeg.SIGNATURE):
-        return _read(path, start, strict=False)
+        return _read(path, start, strict=False, **options)
     # Only a warning tells that a JPEG's data are corrupt, but some cameras' quirks raise one too.
     try:
         return _read(path, start, strict=True)
@@ -106,73 +131,109 @@ def read(path: Path) -> Stored:
     return stored
 
 
-def _read(path: Path, start: bytes, strict: bool) -> Stored:
-    with _opened(path, strict) as image:
-        orientation = _field(image, "orientation", 1)
-        space, needs_engine = _space(image, path, start)
-        image = image.copy_memory() if needs_engine else image
-        samples = _samples(image)
+def _read(path: Path, start: bytes, strict: bool, **options: int) -> Stored:
+    name = str(path)
+    with _opened(path, strict, **options) as image:
+        samples, loader = _decoded(image, path), _field(image, "vips-loader")
+        is_adobe = _exif(image, "ifd4-InteroperabilityIndex") == spaces.ADOBE_RGB_IN_EXIF
         stored = Stored(
-            samples=upright(samples, orientation),
-            alpha="straight" if image.hasalpha() else "none",
-            space=space,
+            samples=upright(samples, _field(image, "orientation", 1)),
+            alpha="straight" if image.hasalpha() and samples.shape[2] > 1 else "none",
+            space=spaces.ADOBE_RGB if is_adobe else None,
             camera_name=full_camera_name(_exif(image, "ifd0-Make"), _exif(image, "ifd0-Model")),
         )
-        if needs_engine:
-            converted, space = _through_colour_engine(image)
-            stored = replace(
-                stored,
-                samples=upright(_samples(converted), orientation),
-                space=space,
-                loss=0.3 / 255,
-                clipped=_clipped(stored.samples, image.interpretation, image.hasalpha()),
-                original=None if image.interpretation in _NOT_RGB else stored,
-            )
+        if not loader.startswith("tiff"):
+            mention_other_pictures(name, _field(image, "n-pages", 1))
+        if loader.startswith("heif"):
+            if (bits := _field(image, "bits-per-sample", 8)) > 8:  # shifted to the top of 16
+                stored = replace(stored, samples=stored.samples >> (16 - bits), maximum=2**bits - 1)
+            return as_described(stored, heif.describe(path), name)
+        profile = _field(image, _PROFILE)
+        if start.startswith(png.SIGNATURE):
+            chunks = png.colour_chunks(path)
+            stored = png.with_chunks(stored, chunks, name)
+            profile = None if b"cICP" in chunks else profile
+        stored = with_profile(stored, profile, name, image.interpretation)
     if start.startswith(jpeg.SIGNATURE):
-        loss = TYPICAL_LOSS if needs_engine else jpeg.compression_loss(path, samples)
-        return replace(stored, loss=loss)
+        is_converted = stored.clipped is not None
+        return replace(
+            stored, loss=TYPICAL_LOSS if is_converted else jpeg.compression_loss(path, samples)
+        )
     is_lossy_webp = start[8:12] == b"WEBP" and b"VP8L" not in first_bytes(path, 2**14)
-    return replace(stored, loss=TYPICAL_LOSS) if is_lossy_webp or start[4:8] == b"ftyp" else stored
+    return replace(stored, loss=TYPICAL_LOSS) if is_lossy_webp else stored
 
 
-def _clipped(samples: Array, interpretation: str, has_alpha: bool) -> Array:
+def mention_other_pictures(name: str, count: int) -> None:
+    """Say so if a file holds more pictures than the one that is read."""
+    if count > 1:
+        caveat(f"{name} holds {count} pictures, and only one is read. Save each as its own file.")
+
+
+def as_described(stored: Stored, description: heif.Description, name: str) -> Stored:
+    """Return the samples of an AVIF or a HEIC with what its boxes say of them."""
+    if description.code_points and not description.profile:
+        stored = replace(stored, space=spaces.from_code_points(*description.code_points, name))
+    if description.is_premultiplied and stored.alpha != "none":
+        stored = replace(stored, alpha="premultiplied")
+    return replace(with_profile(stored, description.profile, name), loss=TYPICAL_LOSS)
+
+
+def with_profile(stored: Stored, profile: bytes | None, name: str, model: str = "rgb") -> Stored:
+    """Return samples with their ICC profile's space, converted if only a colour engine can read it.
+
+    `model` matters if it is ``"cmyk"``, ``"lab"``, or ``"labs"`` for Lab in signed 16 bits.
+    """
+    if model not in _NOT_RGB:
+        colours = stored.samples.shape[2] - (stored.alpha != "none")
+        # A profile that is left over from before a conversion describes nothing.
+        if not profile or profile[16:20] in (b"CMYK", b"Lab "):
+            return stored
+        space = icc.read_profile(profile, name)
+        fits_engine = stored.samples.dtype.kind == "u" and (colours == 3) == (
+            profile[16:20] == b"RGB "
+        )
+        if space or not fits_engine:
+            return replace(stored, space=space or stored.space)
+    return Stored(
+        samples=_through_colour_engine(stored, profile, model),
+        alpha="none" if stored.alpha == "none" else "straight",
+        space=ColourSpace((spaces.power_curve(2),), XYZ_TO_SRGB * _XYZ_RANGE),
+        loss=0.3 / 255,
+        clipped=_clipped(stored, model),
+        original=None if model in _NOT_RGB else stored,
+        camera_name=stored.camera_name,
+    )
+
+
+def _clipped(stored: Stored, model: str) -> Array:
     """Return the pixels that the file could make no brighter in some channel."""
-    colours = samples[..., : -1 if has_alpha else None]
-    if interpretation == "cmyk":
+    colours = stored.samples[..., : None if stored.alpha == "none" else -1]
+    if model == "cmyk":
         return np.asarray((colours[..., 3] == 0) & (colours[..., :3] == 0).any(axis=2))
-    top = np.inf if colours.dtype.kind == "f" else np.iinfo(colours.dtype).max
-    return np.asarray((colours[..., : 1 if interpretation in _NOT_RGB else 3] >= top).any(axis=2))
+    top = stored.maximum or (100 if colours.dtype.kind == "f" else np.iinfo(colours.dtype).max)
+    return np.asarray((colours[..., : 1 if model in _NOT_RGB else 3] >= top).any(axis=2))
 
 
-def _space(image: Any, path: Path, start: bytes) -> tuple[ColourSpace | None, bool]:
-    """Return the stated space, and whether it takes a colour engine instead."""
-    if image.interpretation in _NOT_RGB:
-        return None, True
-    chunks = png.colour_chunks(path) if start.startswith(png.SIGNATURE) else {}
-    profile = _field(image, _PROFILE)
-    # A profile left over from before a conversion to or from CMYK describes nothing.
-    if profile and b"cICP" not in chunks and profile[16:20] != b"CMYK":
-        space = icc.read_profile(profile, str(path))
-        return space, space is None and image.format != "float"
-    # Cameras mark Adobe RGB in EXIF and embed no profile.
-    if _field(image, "exif-ifd4-InteroperabilityIndex", "").startswith("R03"):
-        return spaces.ADOBE_RGB, False
-    return png.stated_space(chunks, str(path)), False
-
-
-def _through_colour_engine(image: Any) -> tuple[Any, ColourSpace]:
+def _through_colour_engine(stored: Stored, profile: bytes | None, model: str) -> Array:
     """Return CMYK, Lab or a profile of look-up tables as 16-bit XYZ with a square-root curve."""
-    alpha = image[image.bands - 1] if image.hasalpha() else None
+    import pyvips
+
+    image = pyvips.Image.new_from_array(np.ascontiguousarray(stored.samples))
+    alpha = None if stored.alpha == "none" else image[image.bands - 1]
     colours = image if alpha is None else image[: image.bands - 1]
-    if image.interpretation.startswith("lab"):
-        xyz = colours.colourspace("xyz")
+    if model.startswith("lab"):
+        xyz = colours.copy(interpretation=model).colourspace("xyz")
     else:
-        fallback = "cmyk" if image.interpretation == "cmyk" else "srgb"
+        if stored.maximum:
+            colours = (colours * (65535 / stored.maximum) + 0.5).cast("ushort")
+        colours = colours.copy(interpretation="cmyk" if model == "cmyk" else "multiband")
+        if profile:
+            colours.set_type(pyvips.GValue.blob_type, _PROFILE, profile)
+        fallback = "cmyk" if model == "cmyk" else "srgb"
         xyz = colours.icc_import(embedded=True, input_profile=fallback, pcs="xyz")
     coded = ((xyz > 0).ifthenelse(xyz, 0) / (100 * _XYZ_RANGE)) ** 0.5 * 65535 + 0.5
     coded = coded if alpha is None else coded.bandjoin((alpha > 0).ifthenelse(65535, 0))
-    space = ColourSpace((spaces.power_curve(2),), XYZ_TO_SRGB * _XYZ_RANGE)
-    return coded.cast("ushort"), space
+    return _samples(coded.cast("ushort"))
 
 
 def encode(
