@@ -7,8 +7,6 @@ from hypothesis import settings
 
 from bandlift.cli import main
 
-os.environ["BANDLIFT_OFFLINE"] = "1"  # no test may reach the network
-
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

@@ -1,4 +1,6 @@
 from ._version import __version__ as __version__
+from .analysis._colour import colour_difference_map as colour_difference_map
+from .analysis._colour import write_master as write_master
 from .analysis._regions import Spectrum as Spectrum
 from .analysis._regions import label_spectra as label_spectra
 from .analysis._regions import region_spectrum as region_spectrum
@@ -48,6 +50,7 @@ from .video.restoration import restore as restore
 from .video.schedule import Schedule as Schedule
 from .viewer._figures import plot_band as plot_band
 from .viewer._figures import plot_bands as plot_bands
+from .viewer._figures import plot_colour_difference as plot_colour_difference
 from .viewer._figures import plot_error as plot_error
 from .viewer._figures import plot_picture as plot_picture
 from .viewer._figures import plot_spectrum as plot_spectrum

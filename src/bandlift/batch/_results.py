@@ -20,7 +20,7 @@ from bandlift.errors import InputError
 from bandlift.formats._output import NoFreeSpace, check_vacant
 from bandlift.formats._staging import claimed_staging, clear_killed_run, publish
 from bandlift.formats._suffixes import ANIMATIONS
-from bandlift.formats.cubes import cube_files
+from bandlift.formats.cubes import check_companions, cube_files
 from bandlift.formats.cubes._table import ZARR
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -166,11 +166,11 @@ class Results:
         return [files[0].with_name(name) for name in names]
 
     def _check(self, output: str, files: Sequence[Path], is_stranger: bool = False) -> None:
+        known = self.manifest.get(output)
         for path in self._foreign(output, files, is_stranger):
             if self.is_input(path):
                 raise InputError(f"Writing {path} would destroy an input. Choose another folder.")
             if not self.overwrite:
-                known = self.manifest.get(output)
                 if known is None or path.name not in known.files:
                     why = "already exists, and no run in this folder wrote it"
                 elif is_stranger:
@@ -178,6 +178,8 @@ class Results:
                 else:
                     why = "has been changed since it was written"
                 raise InputError(f"{path} {why}. Move it away, or pass --overwrite.")
+            if path != files[0] and not (known and path.name in known.files):
+                check_companions(files[0])
             is_zarr = path.suffix.lower() in ZARR.suffixes and ZARR.module.is_only_a_cube(path)
             if not (is_zarr or path.is_file() or path.is_symlink()):
                 raise InputError(f"{path} is in the way, and is no file or cube. Move it away.")

@@ -11,6 +11,7 @@ import click
 from bandlift._version import __version__
 from bandlift.cli._terminal import say
 from bandlift.errors import Caveat, InputError
+from bandlift.formats._inputs import protecting_inputs
 
 COMMANDS = (
     "demo",
@@ -65,10 +66,16 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _caveats_as_lines():
+            with _caveats_as_lines(), protecting_inputs():
                 return super().invoke(ctx)
         except InputError as error:
             raise _Refusal(str(error)) from error
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise _Refusal(f"Cannot use {error.filename}: {error.strerror}.") from error
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(130) from None
 
 
 @click.group(

@@ -6,8 +6,8 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._levels import CubeSource, white_level
-from bandlift._wavelengths import describe_grid, fill_gaps
-from bandlift.errors import InputError
+from bandlift._wavelengths import fill_gaps
+from bandlift.analysis._colour import check_true_colour, has_true_colour
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.photo._forward import cube_matrix
@@ -15,7 +15,6 @@ from bandlift.sensors._colorimetry import (
     XYZ_TO_SRGB,
     encode_srgb,
     srgb_matrix,
-    visible_share,
     xyz_matrix,
 )
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
@@ -32,15 +31,6 @@ ILLUMINANTS = {
     "LED-RGB1": "RGB LED (LED-RGB1)",
 }
 
-_LEAST_VISIBLE_SHARE = 0.8
-
-
-def has_true_colour(cube: CubeSource) -> bool:
-    """Whether the cube has enough bands over enough of the visible range to have a colour."""
-    grid = cube.wavelengths
-    visible = np.count_nonzero((grid >= 380) & (grid <= 780))
-    return bool(visible >= 3 and visible_share(grid) >= _LEAST_VISIBLE_SHARE)
-
 
 def false_colour_label(cube: CubeSource) -> str | None:
     """Return which bands stand for red, green and blue, or None for a true-colour picture."""
@@ -48,15 +38,6 @@ def false_colour_label(cube: CubeSource) -> str | None:
         return None
     red, green, blue = cube.wavelengths[_false_bands(cube)]
     return f"False colour: R {red:g} nm, G {green:g} nm, B {blue:g} nm"
-
-
-def check_true_colour(cube: CubeSource, purpose: str) -> None:
-    """Refuse something that needs a colour, if the cube has none."""
-    if not has_true_colour(cube):
-        raise InputError(
-            f"{purpose} needs three or more bands that span about 420-680 nm. The cube has "
-            f"{len(cube.wavelengths)}, over {describe_grid(cube.wavelengths)}."
-        )
 
 
 def picture(

@@ -16,7 +16,7 @@ from bandlift.formats._figure_style import ERROR_COLOURS, UNCERTAINTY_COLOURS, a
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.viewer._colours import false_colour_label, picture
 from bandlift.viewer._maps import band_maps, error_map, uncertainty_map
-from bandlift.viewer._sources import binning_for, quantity_name
+from bandlift.viewer._sources import binned, binning_for, quantity_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -232,6 +232,26 @@ def plot_error(
     values = error_map(cube, truth, binning_for(cube, FIGURE_PIXELS))
     label = "Error (RMSE)"
     return _draw_map(_axis(ax), values, _extent(cube), ERROR_COLOURS, label, limit)
+
+
+def plot_colour_difference(
+    differences: Floats, ax: "Axes | None" = None, *, limit: float | None = None
+) -> "Axes":
+    """Draw a map of CIEDE2000, with a colour bar.
+
+    Args:
+        differences: From `colour_difference_map`.
+        ax: The axis to draw on. By default, a new one.
+        limit: The top of the colour bar. By default, the 99.9th percentile, and at least 1.
+
+    Returns:
+        The axis.
+    """
+    rows, columns = differences.shape
+    values = binned(differences, math.ceil(math.sqrt(differences.size / FIGURE_PIXELS)))
+    extent = (-0.5, columns - 0.5, rows - 0.5, -0.5)
+    limit = max(_top(values, None), 1) if limit is None else limit
+    return _draw_map(_axis(ax), values, extent, ERROR_COLOURS, "CIEDE2000", limit)
 
 
 def _axis(ax: "Axes | None") -> "Axes":

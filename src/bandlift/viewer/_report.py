@@ -9,15 +9,15 @@ import numpy as np
 from bandlift._aliases import Floats, PathLike
 from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import fill_gaps
+from bandlift.analysis._colour import check_true_colour, has_true_colour
 from bandlift.analysis._regions import Spectrum
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._figure_style import fitted_figure, report_axis
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.sensors._colorimetry import colour_difference, spectra_to_lab
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._illuminant_record import own_illuminant
-from bandlift.viewer._canvas import fitted_figure, report_axis
-from bandlift.viewer._colours import check_true_colour, has_true_colour
 from bandlift.viewer._figures import plot_spectrum
 
 if TYPE_CHECKING:
