@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from bandlift._aliases import PathLike
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
 from bandlift.formats._opening import looks_like_file
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
@@ -17,8 +18,8 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
 
     Args:
         source: A CIE name such as ``"D65"``, ``"A"``, ``"FL2"`` or ``"LED-B3"``; a colour
-            temperature such as ``2900`` or ``"2900K"``; or a CSV, TXT, XLSX, MAT or JSON file of
-            power against wavelength.
+            temperature such as ``2900`` or ``"2900K"``; a table of power against wavelength; or a
+            file from a lamp meter or a spectrometer. Photon units become energy.
 
     Returns:
         Its relative spectral power distribution. The named ones are those of CIE 15:2018.
@@ -38,18 +39,29 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
 
 
 def _read_illuminant(path: Path) -> Illuminant:
-    from bandlift.formats._tables import read_table
+    from bandlift.formats._instruments import folders, forms, scales
+    from bandlift.formats._instruments.readings import Source, some_of
 
-    table = read_table(path)
-    if len(table.values) > 1:
-        names = ", ".join(label for label in table.labels[:8] if label)
+    readings = forms.read_file(Source(path))
+    if (count := len(readings.table.values)) > 1:
+        names = some_of([label for label in readings.table.labels if label])
         raise InputError(
-            f"{path} has {len(table.values)} spectra{f' ({names})' if names else ''}, and an "
-            "illuminant has one. Keep only the wavelengths and its power."
+            f"{path} has {count} spectra{f' ({names})' if names else ''}, and an illuminant has "
+            "one. Choose it with `bandlift convert --columns`."
         )
+    if readings.measure and not readings.is_light:
+        doubt = f"{path} says that it holds {readings.measure}, not the power of a light."
+        if readings.white:
+            raise InputError(f"{doubt} If that is wrong, `bandlift convert --unit radiance` it.")
+        caveat(f"{doubt} Check that it is the right file.")
+    (group,) = folders.scaled_groups(
+        {str(path): readings}, None if readings.is_light else "radiance"
+    )
+    table = group[str(path)].table
     power = table.complete_values(str(path))[0]
-    if power.max() <= 0 or power.min() < -0.2 * power.max():
+    visible = power[scales.within(table.wavelengths, scales.VISIBLE)]  # The ends may be noise.
+    if power.max() <= 0 or visible.min() < -0.2 * abs(visible.max()):
         raise InputError(
             f"{path} has no power, or power far below zero. Give linear values, not logarithms."
         )
-    return Illuminant(table.wavelengths, power, path.name)
+    return Illuminant(table.wavelengths, power.clip(0), path.name)

@@ -24,9 +24,9 @@ def read_camera(path: Path, name: str | None = None) -> Camera:
     Three channels are put in the order R, G, B: by their names or, failing that, by descending peak
     wavelength. A Bayer sensor's two greens are averaged. Other counts keep the file's order.
     """
-    from bandlift.formats._tables import read_table
+    from bandlift.formats._instruments.forms import read_columns
 
-    table = read_table(path)
+    table = read_columns(path)
     _check_none_is_missing(table.labels, table.unfilled, path)
     sensitivities = table.complete_values(str(path))
     channels = [label or str(number) for number, label in enumerate(table.labels, 1)]

@@ -1,6 +1,8 @@
-"""Tables of spectra, read as cubes one column wide."""
+"""Tables of spectra and instruments' files, read as cubes one column wide."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,92 +10,215 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike
+from bandlift._aliases import Floats, PathLike
+from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._tables import read_table
+from bandlift.formats._instruments import folders, forms, scales
+from bandlift.formats._instruments.headings import white_in
+from bandlift.formats._instruments.readings import PER_CENT, Columns, Readings, Source, some_of
+from bandlift.formats._opening import first_bytes
+from bandlift.formats._tables import write_csv
+from bandlift.formats._tables.cells import NotSpectra, is_mostly_text
 from bandlift.formats._tables.table import Table
 from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 
-TABLE_SUFFIXES = frozenset(
-    {".csv", ".tsv", ".tab", ".txt", ".dat", ".prn", ".asc", ".json", ".xlsx", ".xlsm", ".xls"}
-    | {".reflect", ".illum", ".spectra", ".spd", ".sp", ".ti3", ".cgats", ".cie", ".it8"}
-)
-
-_REFLECTANCE = re.compile(r"reflect|transmit|%\s?[RT]\b", re.IGNORECASE)
-_RADIANCE = re.compile(r"radian|\bpower\b|\bcounts\b|\bW ?/", re.IGNORECASE)
-_ABSORBANCE = re.compile(r"absorbance|optical density|^(?-i:Abs)\W*$", re.IGNORECASE)
-_REFERENCE = re.compile(r"\b(dark|ref|reference)\b", re.IGNORECASE)
-_PER_CENT = re.compile(r"%|per ?cent", re.IGNORECASE)
+# Any other file is known by its content. These are tables even if they are empty or damaged.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".xlsx", ".xlsm", ".xls")
+_OTHER_TEXT = re.compile(rb"ENVI|P[1-7Ff]\s|#\?R|\0+\Z")  # Headers of cubes and of pictures.
 
 
 def is_table(path: PathLike) -> bool:
-    """Whether a file is a table of spectra, and not a cube or a photo."""
+    """Whether a file is a table or an instrument's spectra, and not a cube or a photo."""
     path = Path(path)
-    if path.suffix.lower() == ".dat":  # also the data of an ENVI pair
-        return not (path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists())
-    if path.suffix.lower() != ".mat":
-        return path.suffix.lower() in TABLE_SUFFIXES
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        return not path.is_dir()
     try:
-        # Only loading shows what a struct holds, and by then it is known to be small.
-        return all(len(shape) < 3 for shape in matlab_shapes(path)) and all(
-            array.ndim < 3 for array in matlab_variables(path).values()
-        )
-    except InputError:
+        if path.suffix.lower() == ".mat":
+            # Only loading shows what a struct holds, and by then it is known to be small.
+            return all(len(shape) < 3 for shape in matlab_shapes(path)) and all(
+                array.ndim < 3 for array in matlab_variables(path).values()
+            )
+        if not path.is_file():
+            return False
+        if forms.binary_form(path):
+            return True
+        start = first_bytes(path, 4096)
+    except (InputError, OSError):
         return False
+    is_cube_data = path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists()
+    is_text = is_mostly_text(start.decode("latin-1")) and bool(re.search(rb"\d", start))
+    return is_text and not is_cube_data and not _OTHER_TEXT.match(start)
 
 
-def _spectra_alone(table: Table, path: PathLike) -> Table:
-    """Keep the result of a spectrometer that saves its dark and reference readings beside it."""
-    kept = [index for index, label in enumerate(table.labels) if _REFLECTANCE.search(label)]
-    others = [label for label in table.labels if not _REFLECTANCE.search(label)]
-    if len(kept) == 1 and any(map(_REFERENCE.search, others)) and len(others) <= 4:
-        return replace(table, values=table.values[kept], labels=(table.labels[kept[0]],))
-    if label := next(filter(_ABSORBANCE.search, table.labels), None):
-        raise InputError(
-            f"{label} in {path} is logarithmic. Save the reflectance, 10 ** -absorbance."
-        )
-    return table
+def read_spectra(
+    path: PathLike,
+    wavelengths: ArrayLike | None = None,
+    *,
+    unit: str | None = None,
+    columns: Columns | None = None,
+) -> Cube:
+    """Read a table, an instrument's file or a folder of them as a cube shaped (count, 1, bands).
 
-
-def read_spectra(path: PathLike, wavelengths: ArrayLike | None = None) -> Cube:
-    """Read a table of spectra as a cube shaped (count, 1, bands).
-
-    Reflectance in per cent becomes 0-1, and an empty cell becomes NaN. The NUS data set's radiance
-    is divided by its illuminant.
+    Per cent becomes 0-1, photons become energy, and an empty cell becomes NaN.
 
     Args:
-        path: A CSV, TXT, XLSX, MAT or JSON file, with a spectrum in each column or each row.
-        wavelengths: In nm, for a table that records none.
+        path: A file in any form that the manual lists, or a folder, with its subfolders.
+        wavelengths: In nm, for a file that records none.
+        unit: ``"fraction"``, ``"percent"``, ``"radiance"`` or ``"photons"``, for files that declare
+            none or the wrong one.
+        columns: The spectra to read from each file: names, numbers from 1, or ranges (``"2-5"``).
 
     Returns:
-        One spectrum to a row. Their names, if any, are in ``metadata["labels"]``.
+        One spectrum to a row. The metadata has their ``labels``, the ``quantity``, the
+        ``instrument``, what was ``left_out``, and a chart's other ``fields``, where known.
 
     Example:
         >>> _ = Path("paints.csv").write_text("nm,red,blue\\n450,5,60\\n550,10,20\\n650,70,5")
         >>> paints = read_spectra("paints.csv")
-        >>> paints.shape, paints.metadata["labels"]
-        ((2, 1, 3), ['red', 'blue'])
+        >>> paints.shape, paints.metadata["labels"], paints.metadata["read_as"]
+        ((2, 1, 3), ['red', 'blue'], 'per cent')
     """
-    if wavelengths is not None:
-        sorted_grid(wavelengths, str(path))
-    table = read_table(Path(path), None if wavelengths is None else np.array(wavelengths, float))
-    table = _spectra_alone(table, path)
-    values, metadata = table.values, dict[str, Any](source=Path(path).name)
-    if _REFLECTANCE.search(table.caption):
-        metadata["quantity"] = "reflectance"
-    elif _RADIANCE.search(table.caption):
-        metadata["quantity"] = "radiance"
-    if table.caption == "relative":
-        metadata |= {"quantity": "reflectance", "scale": "relative"}
-    elif metadata.get("quantity") != "radiance":
-        # A surface reflects about 1 at most, so values that run far past it are per cent.
-        bright = np.nanpercentile(values, 95)
-        if (1.2 if _PER_CENT.search(table.caption) else 2) < bright <= 150:
-            values, metadata["read_as"] = values / 100, "per cent"
-    if any(table.labels):
-        metadata["labels"] = list(table.labels)
-    if np.nanmax(np.abs(values)) > np.finfo(np.float32).max:
-        raise InputError(f"{path} has a value too large to be a measurement. Correct it.")
-    return Cube(values[:, None].astype(np.float32, order="C"), table.wavelengths, metadata=metadata)
+    path, grid = Path(path), _grid(wavelengths, path)
+    with gathering() as caveats:
+        if path.is_dir():
+            files, passed_over = _read_folder(path, grid, columns)
+        else:
+            files, passed_over = {str(path): forms.read_file(Source(path, grid, columns))}, []
+        groups = folders.scaled_groups(files, unit)
+        scaled = {name: readings for group in groups for name, readings in group.items()}
+        cube = _as_cube(folders.joined({name: scaled[name] for name in files}), path.name)
+    counted = {"files": len(files)} if path.is_dir() else {}
+    extra = {"passed_over": passed_over, "caveats": caveats}
+    cube.metadata.update(counted | {key: value for key, value in extra.items() if value})
+    return cube
+
+
+def read_tables(
+    paths: Iterable[PathLike],
+    wavelengths: ArrayLike | None = None,
+    *,
+    unit: str | None = None,
+    columns: Columns | None = None,
+) -> dict[str, Cube]:
+    """Read files and folders as `read_spectra` does, but keep libraries and different forms apart.
+
+    Returns:
+        Each library, and the small files of each form together, by a name for messages.
+    """
+    files: dict[str, Readings] = {}
+    for path in map(Path, paths):
+        grid = _grid(wavelengths, path)
+        if path.is_dir():
+            files |= _read_folder(path, grid, columns)[0]
+        else:
+            files[str(path)] = _read_with_fallback(Source(path, grid, columns))
+    cubes = {}
+    for group in folders.scaled_groups(files, unit):
+        name = some_of(list(group), 1)
+        cubes[name] = _as_cube(folders.joined(group), Path(name).name)
+    return cubes
+
+
+def reflectance_divisor(values: Floats, wavelengths: Floats, heading: str, name: str) -> float:
+    """Return 1 or 100 for reflectances (count, bands), by their heading or else by their size."""
+    table = Table(wavelengths, np.atleast_2d(values), ())
+    return white_in(heading) or scales.judged_white({name: Readings(table)})[0] or 1.0
+
+
+def write_spectra(spectra: Cube, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write spectra as CSV, one to a column, with headings that declare the quantity and scale.
+
+    Args:
+        spectra: A cube one column wide, as from `read_spectra`.
+        path: The file to write.
+        overwrite: Whether to replace a file that is there.
+    """
+    count, width, _ = spectra.shape
+    if width != 1:
+        raise InputError(f"{path} can hold a table, but not an image {width} pixels wide.")
+    facts = spectra.metadata
+    ratio = "transmittance" if facts.get("measured") == "transmittance" else facts.get("quantity")
+    unit = f"{ratio or ''} 0-1".strip()
+    if ratio == "radiance" or facts.get("scale") == "relative":
+        unit = "radiance" if ratio == "radiance" else "relative reflectance"
+    labels = facts.get("labels", ())
+    names = labels if len(labels) == count else [""] * count
+    header = [f"{name or f'spectrum {n}'} ({unit})" for n, name in enumerate(names, 1)]
+    rows = (
+        [f"{nm:.10g}", *("" if np.isnan(value) else f"{value:.7g}" for value in values.tolist())]
+        for nm, values in zip(spectra.wavelengths, spectra.data[:, 0].T, strict=True)
+    )
+    write_csv([["wavelength (nm)", *header], *rows], path, overwrite=overwrite)
+
+
+def _grid(wavelengths: ArrayLike | None, path: Path) -> Floats | None:
+    if wavelengths is None:
+        return None
+    sorted_grid(wavelengths, str(path))
+    return np.array(wavelengths, float)
+
+
+def _read_with_fallback(source: Source) -> Readings:
+    """Use the given wavelengths only for a file that cannot be read without them."""
+    try:
+        return forms.read_file(replace(source, wavelengths=None))
+    except InputError:
+        if source.wavelengths is not None:
+            with suppress(InputError):
+                return forms.read_file(source)
+        raise
+
+
+def _read_folder(
+    folder: Path, wavelengths: Floats | None, columns: Columns | None
+) -> tuple[dict[str, Readings], list[str]]:
+    """Return the files of spectra, and name the others. A damaged one stops the reading."""
+    files, passed_over = {}, []
+    for path in folders.files_in(folder):
+        is_copy = path.suffix.lower() == ".hdr"  # An ENVI library is read once, by its data file.
+        with suppress(NotSpectra):
+            if is_table(path):
+                if not is_copy:
+                    files[str(path)] = _read_with_fallback(Source(path, wavelengths, columns))
+                continue
+        passed_over.append(path.relative_to(folder).as_posix())
+    if not files:
+        held = f", only {some_of(passed_over, 3)}" if passed_over else ""
+        raise InputError(
+            f"{folder} holds no cubes or tables of spectra{held}. Name the files to use."
+        )
+    if passed_over:
+        caveat(
+            f"Passed over {len(passed_over):,} of the files in {folder}, which hold no spectra: "
+            f"{some_of(passed_over)}."
+            + " `bandlift info --json` lists them all."
+            * (len(passed_over) > 8)
+        )
+    return files, passed_over
+
+
+def _as_cube(readings: Readings, name: str) -> Cube:
+    table = readings.table
+    if readings.white:
+        table, spans = scales.without_noisy_bands(table)
+        if spans:
+            caveat(f"{name} is only noise at {spans}, so those bands are left out.")
+    if np.nanmax(np.abs(table.values)) > np.finfo(np.float32).max:
+        raise InputError(f"{name} has a value too large to be a measurement. Correct it.")
+    is_relative = readings.is_relative or readings.measure == "counts"
+    metadata: dict[str, Any] = {
+        "source": name,
+        "instrument": readings.form != forms.PLAIN and readings.form,
+        "quantity": "radiance" if readings.is_light else readings.measure and "reflectance",
+        "measured": readings.measure not in ("reflectance", "power") and readings.measure,
+        "scale": is_relative and "relative",
+        "read_as": readings.white == PER_CENT and "per cent",
+        "labels": any(table.labels) and list(table.labels),
+        "left_out": list(table.left_out),
+        "fields": {key: list(items) for key, items in readings.fields.items()},
+        "keywords": dict(readings.keywords),
+    }
+    data = table.values[:, None].astype(np.float32, order="C")
+    return Cube(data, table.wavelengths, metadata={k: v for k, v in metadata.items() if v})

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from bandlift._aliases import PathLike
 from bandlift._limits import MAX_TABLE_BYTES
@@ -27,6 +27,15 @@ _LETTER = re.compile(r"[^\W\d_eE]")
 _QUOTED = re.compile(r'^ *"([^"]*)" *$')
 _MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 _SAMPLED_LINES = 200
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
+
+
+class NotSpectra(InputError):
+    """The file may be sound, but holds something other than spectra."""
+
+
+class Share(float):
+    """A number that was shown with a per cent sign, and so is already a hundredth of its digits."""
 
 
 def read_rows(path: PathLike) -> Rows:
@@ -66,9 +75,15 @@ def read_text(path: Path) -> str:
     """Return the contents of a text table or list."""
     check_table_size(path, path.stat().st_size)
     text = file_text(path)
-    if "\0" in text or not text.strip():
-        raise InputError(f"{path} is not a table of text. Save it as CSV, XLSX, MAT or JSON.")
-    return text
+    if not is_mostly_text(text):
+        raise NotSpectra(f"{path} is not a table of text. Save it as CSV, XLSX, MAT or JSON.")
+    return re.sub("\0+", " ", text)
+
+
+def is_mostly_text(text: str) -> bool:
+    """Whether there are words and few control codes. Instruments pad their names with NUL."""
+    start = text[:4096].rstrip("\x1a")
+    return bool(text.strip("\0 \t\r\n")) and len(_CONTROL.findall(start)) <= len(start) / 100
 
 
 def read_sheets(path: Path) -> dict[str, Rows]:
@@ -158,7 +173,7 @@ def to_cell(text: str, decimal: str = ".") -> Cell:
         return text
     if not math.isfinite(value):
         return text
-    return value / 100 if text.endswith("%") else value
+    return Share(value / 100) if text.endswith("%") else value
 
 
 def _trimmed(row: list[Cell]) -> list[Cell]:
@@ -176,7 +191,7 @@ def _workbook(path: Path) -> dict[str, Rows]:
             check_table_size(path, sum(member.file_size for member in archive.infolist()))
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers claim the wrong size
-            stored = [list(row) for row in sheet.values]
+            stored = [[_shown(cell) for cell in row] for row in sheet.rows]
             typed = [[c.translate(_TYPOGRAPHY) for c in r if isinstance(c, str)] for r in stored]
             decimal = _decimal_mark(typed, path, "")
             rows = [_trimmed([as_cell(cell, decimal) for cell in row]) for row in stored]
@@ -185,8 +200,19 @@ def _workbook(path: Path) -> dict[str, Rows]:
     return sheets
 
 
+def _shown(cell: Any) -> object:
+    is_share = isinstance(cell.value, float | int) and "%" in (cell.number_format or "")
+    return (
+        Share(cell.value)
+        if is_share and not re.search(r'["\\]%', cell.number_format)
+        else cell.value
+    )
+
+
 def as_cell(value: object, decimal: str = ".") -> Cell:
     """Return a value from a workbook or from JSON as a cell."""
+    if isinstance(value, Share):
+        return value
     if isinstance(value, str):
         return to_cell(value.translate(_TYPOGRAPHY), decimal)
     return "" if value is None else to_cell(str(value))

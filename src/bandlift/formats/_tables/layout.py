@@ -9,7 +9,7 @@ from bandlift._aliases import Floats
 from bandlift._limits import MAX_TABLE_BYTES
 from bandlift.errors import InputError
 from bandlift.formats._tables.axes import Axis, find_axes
-from bandlift.formats._tables.cells import Cell, Rows, is_comment, is_text, to_cell
+from bandlift.formats._tables.cells import Cell, Rows, Share, is_comment, is_text, to_cell
 from bandlift.formats._tables.table import (
     Table,
     make_table,
@@ -55,7 +55,17 @@ def find_table(rows: Rows, name: str, wavelengths: Floats | None = None) -> Tabl
         )
     twins = [other for other in axes if axis.is_twin(other)]
     table = _paired_table(twins, name) if len(twins) > 1 else _table(axis, name)
+    if any(isinstance(cell, Share) for line in axis.lines[:3] for cell in axis.rows[line]):
+        table = _with_signs(table, axis)
     return replace(table, caption=remarks)
+
+
+def _with_signs(table: Table, axis: Axis) -> Table:
+    """Mark the spectra whose cells had per cent signs, which have already been divided."""
+    shares = {cell for line in axis.lines for cell in axis.rows[line] if isinstance(cell, Share)}
+    had_signs = np.isin(table.values, list(shares)).mean(axis=1) > 0.5
+    pairs = zip(table.headings, had_signs, strict=True)
+    return table.headed(heading + " [fraction]" * bool(signs) for heading, signs in pairs)
 
 
 def _axes(rows: Rows, width: int) -> list[Axis]:
@@ -133,12 +143,22 @@ def _check_no_row_is_lost(axis: Axis, columns: list[int], name: str) -> None:
         adjoins = line <= last + 1 and not all(number.is_integer() for number in numbers)
         under_header = axis.named and not axis.turned and not names_wavelength(cell)
         unexplained = not is_text(cell) or (under_header and not _SUMMARY.search(cell))
+        is_footer = line > last + 1 or (
+            line > last and _has_footer(axis) and not cell[:1].isdigit()
+        )
         mistyped = bool(_MISTYPED.search(cell)) or (adjoins and unexplained)
+        mistyped &= not is_footer
         if (first < line < last and not names_wavelength(cell)) or mistyped:
             raise InputError(
                 f"In {axis.place(line, axis.column)} of {name}, {cell!r:.40} should be a "
                 "wavelength. Correct it, or keep one table to a file."
             )
+
+
+def _has_footer(axis: Axis) -> bool:
+    """Whether several named rows follow the values. One alone may be a mistyped wavelength."""
+    following = axis.rows[axis.lines[-1] + 1 :][:2]
+    return not axis.turned and sum(is_text(row[axis.column]) for row in following) == 2
 
 
 def _labels(axis: Axis, columns: list[int], name: str) -> list[str]:
@@ -180,19 +200,40 @@ def _table(axis: Axis, name: str) -> Table:
         raise InputError(f"{name} has wavelengths but no values. Put each spectrum beside them.")
     _check_no_row_is_lost(axis, columns, name)
     values = _values(axis, columns, name)
-    if len(columns) == 1 and len(np.unique(axis.wavelengths)) <= len(axis.lines) / 2:
+    headings = _headings(axis, columns)
+    if len(np.unique(axis.wavelengths)) <= len(axis.lines) / 2:
         for column in range(len(axis.rows[0])):
             keys = [axis.rows[line][column] for line in axis.lines]
-            if all(map(is_text, keys)) and len(set(keys)) > 1 and column != axis.column:
-                return _long_table(axis.wavelengths, values[0], np.array(keys), name)
+            others = [index for index, other in enumerate(columns) if other != column]
+            are_names = all(is_text(k) or (isinstance(k, float) and k.is_integer()) for k in keys)
+            are_keys = len(set(zip(keys, axis.wavelengths, strict=True))) == len(keys)
+            if are_names and are_keys and len(others) == 1 and 1 < len(set(keys)) <= len(keys) / 2:
+                names = np.array([_label(key) for key in keys])
+                table = _long_table(axis.wavelengths, values[others[0]], names, name)
+                return table.headed([headings[others[0]]] * len(table.labels))
     labels = _labels(axis, columns, name)
     above = axis.rows[: axis.lines[0]]
     header = next((row for row in above if _label(row[columns[0]]) == labels[0] != ""), [])
     if re.search("length", labels[0]) or names_wavelength(labels[0]):
         header = []  # Spaces have split it into more words than there are columns.
-    others = set(range(axis.column + 1, len(header))) - set(columns)
-    unfilled = tuple(_label(header[column]) for column in sorted(others) if header[column] != "")
-    return replace(make_table(name, axis.wavelengths, values, labels), unfilled=unfilled)
+    after = set(range(axis.column + 1, len(header))) - set(columns)
+    unfilled = tuple(_label(header[column]) for column in sorted(after) if header[column] != "")
+    table = make_table(name, axis.wavelengths, values, labels, headings)
+    return replace(table.noting(*unfilled, *_other_measures(axis, columns)), unfilled=unfilled)
+
+
+def _headings(axis: Axis, columns: list[int]) -> list[str]:
+    """Return the words above each column, which may give a unit in a row of its own."""
+    above = [row for row in axis.rows[: axis.lines[0]] if is_text(row[columns[0]])][-2:]
+    return [" ".join(_label(row[column]) for row in above).strip() for column in columns]
+
+
+def _other_measures(axis: Axis, columns: list[int]) -> list[str]:
+    """Return the names of the numbers beside the spectra, such as L* or a footer's total."""
+    lines = set(range(0 if axis.turned else axis.lines[0], len(axis.rows))) - set(axis.lines)
+    rows = (axis.rows[line] for line in sorted(lines))
+    named = (row for row in rows if is_text(row[axis.column]))
+    return [str(row[axis.column]) for row in named if isinstance(row[columns[0]], float)]
 
 
 def _long_table(wavelengths: Floats, values: Floats, keys: Floats, name: str) -> Table:
@@ -246,7 +287,7 @@ def _bare_table(rows: Rows, name: str, wavelengths: Floats, caption: str) -> Tab
         labels = [first if isinstance(first := rows[line][0], str) else "" for line in lines]
     elif lines[0] and len(rows[lines[0] - 1]) == len(values):
         labels = [_label(cell) for cell in rows[lines[0] - 1]]
-    return make_table(name, wavelengths, values, labels, caption)
+    return replace(make_table(name, wavelengths, values, labels), caption=caption)
 
 
 def oriented(values: Floats, bands: int, name: str) -> Floats:

@@ -3,46 +3,47 @@
 import re
 from pathlib import Path
 
-import numpy as np
-
 from bandlift._aliases import Floats, PathLike
 from bandlift.errors import InputError
-from bandlift.formats._opening import decoding, first_bytes
-from bandlift.formats._tables.cells import read_rows, read_sheets, read_text, text_rows
+from bandlift.formats._opening import first_bytes
+from bandlift.formats._tables.cells import NotSpectra, read_rows, read_sheets, read_text, text_rows
 from bandlift.formats._tables.layout import find_table
-from bandlift.formats._tables.table import Table, make_table
+from bandlift.formats._tables.table import Table
 from bandlift.formats._tables.variables import (
     json_variables,
     matlab_variables,
     table_from_variables,
 )
 
-# Simon Fraser University's spectra: one value to a line, after a count, an origin and a step.
-_SFU_HEADER = re.compile(r"^#!.*\bn=(\d+) +o=([\d.]+) +s=([\d.]+)", re.MULTILINE)
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(path: Path, wavelengths: Floats | None = None) -> Table:
+def is_container(path: Path) -> bool:
+    """Whether a table is a workbook or a MATLAB file, and not text."""
+    return first_bytes(path).startswith((b"MATLAB", *_WORKBOOKS)) or path.suffix.lower() == ".mat"
+
+
+def read_table(path: Path, wavelengths: Floats | None = None, text: str | None = None) -> Table:
     """Return the spectra in a CSV, TXT, XLSX, MAT or JSON file.
 
     Args:
         path: The file. Its kind is told from its contents.
         wavelengths: In nm, in the file's order, for a file that records none.
+        text: The contents of a text file, if they have been read already.
     """
-    start, name = first_bytes(path), str(path)
-    if start.startswith(b"MATLAB") or path.suffix.lower() == ".mat":
-        table = table_from_variables(matlab_variables(path), name, wavelengths)
-    elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        table = _workbook_table(path, wavelengths)
-    else:
-        text = read_text(path)
+    name = str(path)
+    if text is not None or not is_container(path):
+        text = text or read_text(path)
         if path.suffix.lower() == ".json" or re.match(r'\s*(\{\s*"|\[\s*[\[{])', text):
             table = table_from_variables(json_variables(text, path), name, wavelengths)
-        elif header := _SFU_HEADER.search(text, endpos=2000):
-            table = _sfu_table(text, header, name)
         else:
             table = find_table(text_rows(text, path), name, wavelengths)
+    elif first_bytes(path).startswith(_WORKBOOKS):
+        table = _workbook_table(path, wavelengths)
+    else:
+        table = table_from_variables(matlab_variables(path), name, wavelengths)
     if table is None:
-        raise InputError(
+        raise NotSpectra(
             f"{path} has no values against wavelengths. It needs a column or a row of "
             "wavelengths in nm or µm, best headed 'wavelength', with each spectrum beside it."
         )
@@ -73,10 +74,3 @@ def _workbook_table(path: Path, wavelengths: Floats | None) -> Table | None:
             "Save the one you mean as a file of its own."
         )
     return next(iter(tables.values()), None)
-
-
-def _sfu_table(text: str, header: re.Match[str], name: str) -> Table:
-    with decoding(name, "a list of spectra"):
-        values = np.array(re.sub("#.*", "", text).split(), float).reshape(-1, int(header[1]))
-        grid = float(header[2]) + float(header[3]) * np.arange(values.shape[1])
-    return make_table(name, grid, values, [""] * len(values))

@@ -1,7 +1,8 @@
 """Spectra against wavelength, and how to tell which numbers are the wavelengths."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Table:
         caption: The titles, headings and comments, which may state a quantity or a unit.
         own_ranges: Whether each spectrum came with its own wavelengths, and is NaN beyond them.
         unfilled: The headings that have no numbers under them.
+        left_out: What the file has besides, such as other columns.
+        full_headings: Each spectrum's name with its unit, where the header has several rows.
     """
 
     wavelengths: Floats
@@ -47,6 +50,32 @@ class Table:
     caption: str = ""
     own_ranges: bool = False
     unfilled: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    full_headings: tuple[str, ...] = ()
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """All that the header says of each spectrum."""
+        return self.full_headings or self.labels
+
+    def headed(self, headings: Iterable[str]) -> "Table":
+        """Return the table with these headings, one for each spectrum."""
+        return replace(self, full_headings=tuple(headings))
+
+    def noting(self, *left_out: str) -> "Table":
+        """Return the table with more things named as left out."""
+        return replace(self, left_out=self.left_out + left_out)
+
+    def only(self, indices: Iterable[int]) -> "Table":
+        """Return these spectra, and name the others as left out."""
+        kept = list(indices)
+        others = sorted(set(range(len(self.labels))) - set(kept))
+        return replace(
+            self.noting(*(self.labels[index] or f"column {index + 1}" for index in others)),
+            values=self.values[kept],
+            labels=tuple(self.labels[index] for index in kept),
+            full_headings=tuple(self.headings[index] for index in kept),
+        )
 
     def complete_values(self, name: str) -> Floats:
         """Return the values, zero beyond a spectrum's own range, or refuse a gap by its place."""
@@ -62,12 +91,18 @@ class Table:
 
 
 def make_table(
-    name: str, wavelengths: Floats, values: Floats, labels: list[str], caption: str = ""
+    name: str, wavelengths: Floats, values: Floats, labels: list[str], headings: Iterable[str] = ()
 ) -> Table:
-    """Return a `Table` in ascending order, of spectra alone, without empty or repeated rows."""
+    """Return a `sorted_table` of spectra alone."""
+    table = Table(wavelengths, values, tuple(labels)).headed(headings)
+    table = table.only(_spectra_among(wavelengths, values, labels) or range(len(labels)))
+    ordered = sorted_table(name, wavelengths, table.values, list(table.labels))
+    return ordered.headed(table.headings).noting(*table.left_out)
+
+
+def sorted_table(name: str, wavelengths: Floats, values: Floats, labels: list[str]) -> Table:
+    """Return a `Table` in ascending order, without empty or repeated rows."""
     values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
-    if spectra := _spectra_among(wavelengths, values, labels):
-        values, labels = values[spectra], [labels[index] for index in spectra]
     kept = ~np.isnan(values).all(axis=0)
     if np.count_nonzero(kept) < 2:
         raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
@@ -79,7 +114,8 @@ def make_table(
         raise InputError(
             f"{name} has {new.sum():,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
         )
-    return Table(sorted_grid(grid[new], name)[0], values[:, new], tuple(labels), caption)
+    empty = () if kept.all() else (f"{np.sum(~kept)} bands with no data",)
+    return Table(sorted_grid(grid[new], name)[0], values[:, new], tuple(labels), left_out=empty)
 
 
 def _spectra_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:

@@ -107,7 +107,8 @@ def table_from_variables(
     if {"tensor", "illumination"} == set(numbers) and numbers["illumination"].shape == (31,):
         radiance = oriented(np.atleast_2d(numbers["tensor"]), 31, name)
         illuminant = np.where(numbers["illumination"] > 0, numbers["illumination"], np.nan)
-        return make_table(name, _NUS_GRID, radiance / illuminant, [""] * len(radiance), "relative")
+        table = make_table(name, _NUS_GRID, radiance / illuminant, [""] * len(radiance))
+        return table.headed(["relative reflectance"] * len(radiance))
     grids = _wavelength_variables(numbers)
     if not grids:
         sheets = [key for key, value in arrays.items() if value.ndim == 2]
@@ -115,8 +116,8 @@ def table_from_variables(
             sheet = arrays[sheets[0]]
             header: Rows = [[*row] for row in words if len(row) == sheet.shape[1]]
             rows = header[:1] + [[as_cell(cell) for cell in row] for row in sheet.tolist()]
-            table = find_table(rows, name, wavelengths)
-            return table and replace(table, caption=f"{caption} {table.caption}")
+            found = find_table(rows, name, wavelengths)
+            return found and replace(found, caption=f"{caption} {found.caption}")
         if wavelengths is None:
             return None
     grid = next(iter(grids.values()), wavelengths)
@@ -131,7 +132,8 @@ def table_from_variables(
     spectra = {key: value for key, value in numbers.items() if key not in grids}
     values, labels = _spectra(spectra, words, len(grid), name)
     unfilled = [key for key, v in variables.items() if key not in numbers and v.size != 1]
-    return replace(make_table(name, grid, values, labels, caption), unfilled=tuple(unfilled))
+    table = make_table(name, grid, values, labels)
+    return replace(table, caption=caption, unfilled=tuple(unfilled))
 
 
 def _wavelength_variables(numbers: Variables) -> dict[str, Floats]:
