@@ -1,5 +1,6 @@
 """Saying what a file holds: a cube, a photo, a model or a table."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike
+from bandlift._aliases import Floats, PathLike
+from bandlift._caveats import gathering
 from bandlift.errors import InputError
 from bandlift.formats._opening import first_bytes
 from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
@@ -22,18 +24,29 @@ _SPACES = {"srgb": "developed", "raw": "raw, in the camera's channels", "linear"
 
 
 def describe(
-    path: PathLike, wavelengths: ArrayLike | None = None, *, variable: str | None = None
+    path: PathLike,
+    wavelengths: ArrayLike | None = None,
+    *,
+    variable: str | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
-    """Return facts about a file, as values that JSON can hold. ``kind`` decides the rest."""
+    """Return facts about a file, as values that JSON can hold. ``kind`` decides the rest.
+
+    `reading` holds the keywords of `read_spectra`, for a table or a folder of them.
+    """
+    from bandlift.formats._spectra import holds_spectra
+
     path = Path(path)
     if path.is_file() and is_model(path):
         return {"path": str(path), "kind": "model", **_model(path)}
     kind, facts = "cube", None
-    if path.is_file() and not is_cube(path) and variable is None:
+    if variable is None and holds_spectra(path):
+        kind, facts = "table", _spectra(path, wavelengths, reading)
+    elif path.is_file() and not is_cube(path) and variable is None:
         kind, facts = _other(path, wavelengths)
     if facts is None:
         try:
-            facts = _cube(path, wavelengths, variable)
+            kind, facts = "cube", _cube(path, wavelengths, variable)
         except SeveralCubes as several:
             kind, facts = "several cubes", {"variables": several.shapes}
     return {"path": str(path), "kind": kind, **facts}
@@ -42,10 +55,7 @@ def describe(
 def _other(path: Path, wavelengths: ArrayLike | None) -> tuple[str, dict[str, Any] | None]:
     """Describe a file that is not evidently a cube, or leave it to the cube readers."""
     from bandlift.formats._photos import is_photo
-    from bandlift.formats._spectra import is_table
 
-    if is_table(path):
-        return "table", _table(path, wavelengths)
     is_ome = path.stem.lower().endswith(".ome")
     may_be_cube = path.suffix.lower() in (".hdr", ".npz", ".mat") or is_ome
     if may_be_cube or wavelengths is not None:
@@ -132,14 +142,60 @@ def _model(path: Path) -> dict[str, Any]:
     }
 
 
-def _table(path: Path, wavelengths: ArrayLike | None) -> dict[str, Any]:
-    from bandlift.formats._tables import read_table
+def _spectra(
+    path: Path, wavelengths: ArrayLike | None, reading: dict[str, Any]
+) -> dict[str, Any] | None:
+    """Describe what `train` would use, or return None for a folder with no spectra in it."""
+    from bandlift.formats._instruments.readings import Unclear
+    from bandlift.formats._spectra import read_spectra
+    from bandlift.formats._tables.cells import NotSpectra
 
-    table = read_table(path, None if wavelengths is None else np.array(wavelengths, dtype=float))
+    try:
+        with gathering(quiet=True) as notes:
+            spectra = read_spectra(path, wavelengths, **reading)
+    except NotSpectra:
+        if path.is_dir():
+            return None  # It may be band images that record no wavelengths.
+        raise
+    except Unclear as unclear:
+        if path.is_dir() or wavelengths is not None:
+            raise
+        return _as_stored(path) | {"notes": [str(unclear)]}
+    facts = spectra.metadata
     return {
-        "curves": len(table.values),
-        "labels": list(table.labels) if any(table.labels) else [],
-        "bands": len(table.wavelengths),
-        "wavelengths": table.wavelengths.tolist(),
-        "values": {"min": float(np.nanmin(table.values)), "max": float(np.nanmax(table.values))},
+        "instrument": facts.get("instrument", "none named"),
+        "quantity": facts.get("quantity", "not declared"),
+        **{key: facts[key] for key in ("measured", "files") if key in facts},
+        "scale": _scale(facts),
+        **_extent(spectra.data[:, 0], spectra.wavelengths, facts.get("labels", [])),
+        "left_out": facts.get("left_out", []),
+        "passed_over": facts.get("passed_over", []),
+        "notes": notes,
+    }
+
+
+def _scale(facts: dict[str, Any]) -> str:
+    if facts.get("measured") == "photons":
+        return "photons, converted to energy"
+    if facts.get("read_as") == "per cent":
+        return "per cent, divided by 100"
+    is_stored = facts.get("quantity") == "radiance"
+    return str(facts.get("scale", "as stored" if is_stored else "0-1"))
+
+
+def _as_stored(path: Path) -> dict[str, Any]:
+    """Describe a table whose columns or scale are unclear. It may serve as a camera or a lamp."""
+    from bandlift.formats._instruments.forms import read_columns
+
+    table = read_columns(path)
+    return {"scale": "as stored"} | _extent(table.values, table.wavelengths, table.labels)
+
+
+def _extent(values: Floats, wavelengths: Floats, labels: Sequence[str]) -> dict[str, Any]:
+    return {
+        "curves": len(values),
+        "labels": list(labels) if any(labels) else [],
+        "bands": len(wavelengths),
+        "wavelengths": wavelengths.tolist(),
+        "values": {"min": float(np.nanmin(values)), "max": float(np.nanmax(values))},
     }

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from bandlift.cli._options import PATH, json_option, wavelengths_option
+from bandlift.cli._options import PATH, json_option, overwrite_option, wavelengths_option
+from bandlift.cli._spectra_options import spectra_options
 from bandlift.cli._terminal import print_json, print_table
 
 _WIDEST = 100
@@ -17,21 +18,43 @@ _WIDEST = 100
 @click.argument("file", type=PATH)
 @wavelengths_option
 @click.option("--variable", metavar="NAME", help="The array to describe, in a file with several.")
+@spectra_options
+@click.option("--plot", type=PATH, help="Draw a table's spectra in this file: .png, .svg or .pdf.")
+@overwrite_option
 @json_option
 def command(
-    file: Path, wavelengths: list[float] | None, variable: str | None, as_json: bool
+    file: Path,
+    wavelengths: list[float] | None,
+    variable: str | None,
+    plot: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    **reading: Any,
 ) -> None:
-    """Describe a cube, a photo, a model or a table of curves.
+    """Describe a cube, a photo, a model, or spectra in a file or a folder.
 
-    Long values are cut short; --json gives them in full.
+    For spectra it shows what `train` would use. Long values are cut short; --json gives them in
+    full.
 
     \b
-    Example:
+    Examples:
       bandlift info leaf.hdr
+      bandlift info readings/ --plot readings.png
     """
     from bandlift.analysis._description import describe
 
-    facts = describe(file, wavelengths, variable=variable)
+    facts = describe(file, wavelengths, variable=variable, **reading)
+    if facts["kind"] != "table" and (plot or any(reading.values())):
+        raise click.UsageError(f"--plot, --unit and --columns are for spectra, not for {file}.")
+    if plot:
+        from bandlift._caveats import gathering
+        from bandlift.formats._pictures import write_figure
+        from bandlift.formats._spectra import read_spectra
+        from bandlift.viewer._spectra_figure import spectra_figure
+
+        with gathering(quiet=True):  # The description has them as notes.
+            spectra = read_spectra(file, wavelengths, **reading)
+        write_figure(spectra_figure(spectra), plot, overwrite=overwrite)
     if as_json:
         print_json(facts)
     else:
@@ -45,6 +68,10 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield label, _grid(value)
         elif key == "values":
             yield label, _range(value)
+        elif key == "curves":
+            yield "spectra", f"{value:,}"
+        elif key in ("left_out", "passed_over"):
+            yield from (("" if index else label, item) for index, item in enumerate(value))
         elif key == "notes":
             yield from (("note", note) for note in value)
         elif isinstance(value, dict) and value:

@@ -1,7 +1,7 @@
 """Tables of spectra and instruments' files, read as cubes one column wide."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,11 @@ from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._inputs import only_looking
 from bandlift.formats._instruments import folders, forms, scales
 from bandlift.formats._instruments.headings import white_in
 from bandlift.formats._instruments.readings import PER_CENT, Columns, Readings, Source, some_of
 from bandlift.formats._opening import first_bytes
-from bandlift.formats._tables import write_csv
 from bandlift.formats._tables.cells import NotSpectra, is_mostly_text
 from bandlift.formats._tables.table import Table
 from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
@@ -29,6 +29,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".xlsx", ".xlsm", ".xls")
 _OTHER_TEXT = re.compile(rb"ENVI|P[1-7Ff]\s|#\?R|\0+\Z")  # Headers of cubes and of pictures.
 
 
+@only_looking()
 def is_table(path: PathLike) -> bool:
     """Whether a file is a table or an instrument's spectra, and not a cube or a photo."""
     path = Path(path)
@@ -50,6 +51,15 @@ def is_table(path: PathLike) -> bool:
     is_cube_data = path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists()
     is_text = is_mostly_text(start.decode("latin-1")) and bool(re.search(rb"\d", start))
     return is_text and not is_cube_data and not _OTHER_TEXT.match(start)
+
+
+def holds_spectra(path: PathLike) -> bool:
+    """Whether `read_spectra` is the reader for a path: a table, or a folder with no cubes."""
+    from bandlift.formats.cubes import cubes_in, is_cube
+
+    if not Path(path).is_dir():
+        return is_table(path)
+    return not is_cube(path) and all(map(is_table, cubes_in(path)))
 
 
 def read_spectra(
@@ -127,32 +137,6 @@ def reflectance_divisor(values: Floats, wavelengths: Floats, heading: str, name:
     return white_in(heading) or scales.judged_white({name: Readings(table)})[0] or 1.0
 
 
-def write_spectra(spectra: Cube, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write spectra as CSV, one to a column, with headings that declare the quantity and scale.
-
-    Args:
-        spectra: A cube one column wide, as from `read_spectra`.
-        path: The file to write.
-        overwrite: Whether to replace a file that is there.
-    """
-    count, width, _ = spectra.shape
-    if width != 1:
-        raise InputError(f"{path} can hold a table, but not an image {width} pixels wide.")
-    facts = spectra.metadata
-    ratio = "transmittance" if facts.get("measured") == "transmittance" else facts.get("quantity")
-    unit = f"{ratio or ''} 0-1".strip()
-    if ratio == "radiance" or facts.get("scale") == "relative":
-        unit = "radiance" if ratio == "radiance" else "relative reflectance"
-    labels = facts.get("labels", ())
-    names = labels if len(labels) == count else [""] * count
-    header = [f"{name or f'spectrum {n}'} ({unit})" for n, name in enumerate(names, 1)]
-    rows = (
-        [f"{nm:.10g}", *("" if np.isnan(value) else f"{value:.7g}" for value in values.tolist())]
-        for nm, values in zip(spectra.wavelengths, spectra.data[:, 0].T, strict=True)
-    )
-    write_csv([["wavelength (nm)", *header], *rows], path, overwrite=overwrite)
-
-
 def _grid(wavelengths: ArrayLike | None, path: Path) -> Floats | None:
     if wavelengths is None:
         return None
@@ -186,17 +170,17 @@ def _read_folder(
         passed_over.append(path.relative_to(folder).as_posix())
     if not files:
         held = f", only {some_of(passed_over, 3)}" if passed_over else ""
-        raise InputError(
+        raise NotSpectra(
             f"{folder} holds no cubes or tables of spectra{held}. Name the files to use."
         )
-    if passed_over:
-        caveat(
-            f"Passed over {len(passed_over):,} of the files in {folder}, which hold no spectra: "
-            f"{some_of(passed_over)}."
-            + " `bandlift info --json` lists them all."
-            * (len(passed_over) > 8)
-        )
+    name_passed_over(folder, passed_over)
     return files, passed_over
+
+
+def name_passed_over(folder: Path, names: Sequence[str]) -> None:
+    """Count and name the files in a folder that were not used."""
+    if names:
+        caveat(f"Passed over {len(names):,} of the files in {folder}: {some_of(names, 20)}.")
 
 
 def _as_cube(readings: Readings, name: str) -> Cube:

@@ -11,6 +11,7 @@ from bandlift.formats._instruments.readings import (
     Measure,
     Readings,
     Source,
+    Unclear,
     absorbance_error,
     is_in_counts,
     ratio,
@@ -52,9 +53,12 @@ _UNIT = re.compile(r"[(\[].*|\b(spectrum|data)\b|(?<=\w )counts|[\W\d_]+$", re.I
 _SETTING = re.compile(
     r"\b(id|no|nr|number|index|scan|time|exposure|gain|temp\w*)\b|^sample$", re.IGNORECASE
 )
+_RELATIVE = re.compile(r"\(relative( reflectance)?\)$")
 _IDEAL_LEVELS = (0, 1, 100)
 
-OWN_UNITS = re.compile(r" \(((relative )?(reflectance|transmittance)( 0-1)?|radiance|0-1)\)$")
+OWN_UNITS = re.compile(
+    r" \(((relative )?(reflectance|transmittance)( 0-1)?|radiance|relative|0-1)\)$"
+)
 """How the headings end in the tables that `write_spectra` writes."""
 
 
@@ -98,7 +102,7 @@ def as_headed(table: Table, source: Source, usual: list[int]) -> Readings:
     readings = Readings(
         replace(table, labels=tuple(OWN_UNITS.sub("", label) for label in table.labels)),
         measure or _first_match(_TITLES, table.caption),
-        is_relative=all("relative reflectance" in heading.lower() for heading in table.headings),
+        is_relative=all(map(_RELATIVE.search, table.headings)),
     )
     return readings if readings.is_light else replace(readings, white=_white(table, source))
 
@@ -134,7 +138,7 @@ def chosen_columns(table: Table, source: Source) -> list[int]:
 
 def unclear_columns(table: Table, source: Source, cause: str) -> InputError:
     """Return the refusal of a table in which some columns may not be spectra."""
-    return InputError(
+    return Unclear(
         f"It is unclear which columns of {source.path} are spectra: {cause}. Choose among "
         f"{_listed(table)} with --columns in `bandlift convert` or `train`, or columns= in "
         "read_spectra."

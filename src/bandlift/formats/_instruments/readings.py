@@ -22,6 +22,10 @@ BRIGHTEST_PER_CENT = 150
 """Gloss and fluorescence take a sample past 100%, but not this far at most wavelengths."""
 
 
+class Unclear(InputError):
+    """The user must say which columns are spectra, or on what scale."""
+
+
 @dataclass(frozen=True)
 class Source:
     """A file, and what the user has said of it."""

@@ -13,6 +13,7 @@ from bandlift.formats._instruments.readings import (
     BRIGHTEST_PER_CENT,
     PER_CENT,
     Readings,
+    Unclear,
     is_in_counts,
     some_of,
 )
@@ -89,7 +90,7 @@ def check_declared(name: str, readings: Readings) -> None:
 
 
 def _unclear(name: str, cause: str) -> InputError:
-    return InputError(
+    return Unclear(
         f"{name} {cause}, so its scale is unclear. Give --unit ({', '.join(UNITS)}) to `bandlift "
         "convert` or `train`, or unit= to read_spectra. If only some columns are spectra, choose "
         "them with --columns."

@@ -108,7 +108,7 @@ def table_from_variables(
         radiance = oriented(np.atleast_2d(numbers["tensor"]), 31, name)
         illuminant = np.where(numbers["illumination"] > 0, numbers["illumination"], np.nan)
         table = make_table(name, _NUS_GRID, radiance / illuminant, [""] * len(radiance))
-        return table.headed(["relative reflectance"] * len(radiance))
+        return table.headed(["(relative reflectance)"] * len(radiance))
     grids = _wavelength_variables(numbers)
     if not grids:
         sheets = [key for key, value in arrays.items() if value.ndim == 2]

@@ -1,0 +1,210 @@
+"""A drone camera's capture: one TIFF from each lens, with its band and calibration in the tags.
+
+MicaSense, DJI and Parrot share the Pix4D ``Camera`` tags of XMP. The makers' own tags convert
+counts to radiance, by the radiometric models that they publish.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift._caveats import caveat
+from bandlift._limits import check_size
+from bandlift.cube import Flag
+from bandlift.errors import InputError
+from bandlift.formats._opening import decoding
+from bandlift.formats._xml import parse_xml
+from bandlift.formats.cubes._stored import Deferred, Request, Stored, sliced_layer
+from bandlift.formats.cubes._variables import SeveralCubes
+
+_OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
+_CLIPPED_SHARE = 0.998  # Sensors of 10 or 12 bits are shifted to 16, and stop short of 65535.
+
+
+@dataclass(frozen=True)
+class _Band:
+    """One lens's file, with its XMP properties and its EXIF tags by name."""
+
+    path: Path
+    shape: tuple[int, ...]
+    tags: dict[str, Any]
+
+    def numbers(self, *names: str) -> Floats:
+        """Return the numbers of the first of these tags that is present, or none."""
+        text = next((str(self.tags[name]) for name in names if name in self.tags), "")
+        return np.array(re.findall(r"[+-]?\d+\.?\d*(?:[eE][+-]?\d+)?", text), float)
+
+    def number(self, *names: str, default: float = 0.0) -> float:
+        return float(next(iter(self.numbers(*names)), default))
+
+    @property
+    def wavelength(self) -> float:
+        return self.number("CentralWavelength", "BandFreq")
+
+    @property
+    def exposure(self) -> float:
+        """Seconds times gain, or 0 if the tags do not say."""
+        if "SensorGain" in self.tags:  # DJI counts microseconds.
+            gain = self.number("SensorGain") / (self.number("SensorGainAdjustment") or 1)
+            return 1e-6 * self.number("ExposureTime") * gain
+        return (
+            self.number("seconds") * self.number("ISOSpeed", "ISOSpeedRatings", default=100) / 100
+        )
+
+
+def load_capture(images: Sequence[Path], request: Request) -> Stored | None:
+    """Return the capture among a folder's images, or None if they are not from such a camera."""
+    tiffs = [image for image in images if image.suffix.lower() in (".tif", ".tiff")]
+    try:
+        if not tiffs or not _read_tags(tiffs[0]).wavelength:
+            return None
+    except InputError:
+        return None
+    name, files = _chosen([_read_tags(tiff) for tiff in tiffs], request)
+    shapes = [band.shape for band in files]
+    shape = max(shapes, key=shapes.count)
+    bands = [b for b in files if b.shape == shape and _OPTICAL[0] < b.wavelength < _OPTICAL[1]]
+    if len(shape) != 2 or not bands:
+        return None
+    check_size(str(tiffs[0].parent), shape[0], shape[1], len(bands))
+    has_exposure = all(band.exposure > 0 for band in bands)
+
+    @cache
+    def read() -> tuple[Array, Array]:
+        planes, clipped = zip(*(_developed(band, has_exposure) for band in bands), strict=True)
+        return np.stack(planes, axis=-1), np.any(clipped, axis=0) * np.uint8(Flag.CLIPPED)
+
+    is_absolute = has_exposure and all(_micasense(band) is not None for band in bands)
+    taken = {band.path for band in bands}
+    others = images if request.variable is None else [band.path for band in files]
+    caveats = _caveats(name, bands, [p.name for p in others if p not in taken], has_exposure)
+    camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
+    widths = np.array([band.number("WavelengthFWHM") for band in bands])
+    return Stored(
+        {
+            "data": sliced_layer(Deferred((*shape, len(bands)), "f4", lambda: read()[0])),
+            "flags": sliced_layer(Deferred(shape, "u1", lambda: read()[1])),
+        },
+        np.array([band.wavelength for band in bands]),
+        "nm",
+        {"quantity": "radiance", "caveats": caveats}
+        | ({"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"})
+        | ({"instrument": camera} if camera else {}),
+        fwhm=widths if widths.all() else None,
+        files=[band.path for band in bands],
+    )
+
+
+def _read_tags(path: Path) -> _Band:
+    import tifffile
+
+    with decoding(path, "a TIFF"), tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        tags = {name: page.tags.valueof(name) for name in ("Make", "Model") if name in page.tags}
+        exif = page.tags.valueof("ExifTag", {})
+        tags |= {name: exif[name] for name in ("ISOSpeed", "ISOSpeedRatings") if name in exif}
+        if "ExposureTime" in exif:
+            tags["seconds"] = exif["ExposureTime"][0] / exif["ExposureTime"][1]
+        if black := page.tags.get("BlackLevel"):
+            levels = np.ravel(black.value).astype(float)
+            is_rational = black.dtype == tifffile.DATATYPE.RATIONAL
+            tags["BlackLevel"] = np.mean(levels[::2] / levels[1::2] if is_rational else levels)
+        packet = page.tags.valueof("XMP", b"")
+        packet = packet.encode() if isinstance(packet, str) else bytes(packet)
+        if document := re.search(rb"(?s)<rdf:RDF.*</rdf:RDF>", packet):
+            for description in parse_xml(document[0]).iter("Description"):
+                tags |= description.attrib
+                tags |= {item.tag: " ".join(item.itertext()).strip() for item in description}
+        return _Band(path, page.shape, tags)
+
+
+def _chosen(files: list[_Band], request: Request) -> tuple[str, list[_Band]]:
+    """Return the name and the files of one capture. A flight leaves many in a folder."""
+    groups = defaultdict(list)
+    for band in files:
+        shot = band.tags.get("CaptureId") or band.tags.get("CaptureUUID")
+        groups[shot or band.path.stem.rpartition("_")[0]].append(band)
+    if len({band.wavelength for band in files}) == len(files):
+        groups = defaultdict(list, {"": files})
+    captures = {}
+    for group in groups.values():
+        stem = os.path.commonprefix([band.path.stem for band in group]).rstrip("_- ")
+        captures[stem if stem and stem not in captures else group[0].path.stem] = group
+    if request.variable is None and len(captures) == 1:
+        return captures.popitem()
+    if request.variable not in captures:
+        raise SeveralCubes(
+            f"{files[0].path.parent} holds {len(captures):,} captures, named like "
+            f"{next(iter(captures))}. Choose one with --variable (variable= in Python).",
+            {name: (*group[0].shape, len(group)) for name, group in captures.items()},
+        )
+    return request.variable, captures[request.variable]
+
+
+def _caveats(name: str, bands: list[_Band], unused: list[str], has_exposure: bool) -> list[str]:
+    notes = [
+        f"Each band of {name} has its own lens, and they are not yet aligned or corrected for "
+        "distortion."
+    ]
+    if not has_exposure:
+        notes.append(f"{name} records no exposures, so its bands may be on different scales.")
+    if any("Irradiance" in band.tags for band in bands):
+        notes.append(f"The sun sensor's reading in {name} is not used, so this is not reflectance.")
+    if unused:
+        notes.append(f"Not among the bands of {name}: {', '.join(unused[:8])}.")
+    for note in notes:
+        caveat(note)
+    return notes
+
+
+def _micasense(band: _Band) -> Floats | None:
+    """Return MicaSense's three coefficients: the radiance of full scale, and two for the row."""
+    found = band.numbers("RadiometricCalibration")
+    return found if len(found) == 3 else None
+
+
+def _developed(band: _Band, has_exposure: bool) -> tuple[Array, Array]:
+    """Return a band's light as float32, and where it was clipped."""
+    from bandlift.formats._photos.opener import read_stored
+
+    stored = read_stored(band.path)
+    counts = stored.samples[..., 0]
+    white = stored.maximum or (np.iinfo(counts.dtype).max if counts.dtype.kind in "iu" else 1)
+    levels = band.numbers("BlackLevel", "BlackCurrent")
+    black = float(levels.mean()) if levels.size else 0.0
+    if not 0 <= black < white:
+        raise InputError(f"{band.path} has a black level of {black:g}, past white. Copy it again.")
+    light = (counts - np.float32(black)) / (white - black) * _vignetting_gain(band)
+    if has_exposure:
+        light /= band.exposure
+        if (calibration := _micasense(band)) is not None:
+            scale, per_second, per_row = calibration
+            rows = np.arange(len(counts))[:, None]
+            gradient = 1 + (per_second / band.number("seconds") - per_row) * rows
+            light *= scale * (white - black) / (white + 1) / gradient
+    return light.astype(np.float32), counts >= _CLIPPED_SHARE * white
+
+
+def _vignetting_gain(band: _Band) -> Floats | float:
+    """Return what evens out the lens's fall-off. DJI gives that gain, and others its inverse."""
+    y, x = np.ogrid[: band.shape[0], : band.shape[1]]
+    if (terms := band.numbers("VignettingPolynomial2D")).size:
+        powers = band.numbers("VignettingPolynomial2DName").reshape(-1, 2)
+        u, v = x / band.shape[1], y / band.shape[0]
+        return 1 / sum(k * u**i * v**j for k, (i, j) in zip(terms, powers, strict=True))
+    centre = band.numbers("VignettingCenter")
+    if not centre.size:
+        centre = np.array([band.number(f"CalibratedOpticalCenter{axis}") for axis in "XY"])
+    terms = band.numbers("VignettingData", "VignettingPolynomial")
+    if not terms.size or band.number("VignettingFlag"):  # The flag says that it is already done.
+        return 1.0
+    radial: Floats = np.polyval([*terms[::-1], 1], np.hypot(x - centre[0], y - centre[1]))
+    return radial if "VignettingData" in band.tags else 1 / radial
