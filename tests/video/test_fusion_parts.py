@@ -10,15 +10,15 @@ from bandlift.video._fusion import (
     estimate,
     gaussian,
     groups,
-    labelling,
     regression,
     sample_errors,
     samples,
 )
 from bandlift.video._fusion.gaussian import Gaussian
-from bandlift.video._fusion.guides import Guide
-from bandlift.video._fusion.motion import estimate_motion, pixel_grid
-from bandlift.video._fusion.scaling import ScaledFrame, measure_noise
+from bandlift.video._motion import labelling
+from bandlift.video._motion.estimation import estimate_motion, pixel_grid
+from bandlift.video._motion.guides import Guide
+from bandlift.video._motion.scaling import ScaledFrame, measure_noise
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """A clip's layout, and its frames checked against that layout."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +18,8 @@ from bandlift.video.schedule import all_wavelengths
 MAX_READ_AHEAD = 1000
 """The most frames that are read to find a clip's bands."""
 
+_MOST_MISSING = 0.5  # of a frame's pixels
+_KEPT_FLAGS = np.uint8(Flag.CLIPPED | Flag.NO_DATA | Flag.UNSEEN | Flag.UNMATCHED)
 _REPEATS = 3  # times that each band must come before the clip's bands are taken as known
 
 
@@ -26,11 +29,14 @@ class Frame:
 
     Attributes:
         index: Its place in the clip, from 0.
-        time: When it was taken, in the caller's units. By default, its index.
+        time: The mean of its bands' times, in the caller's units. By default, its index.
         data: Finite float32 values in the caller's units, (rows, columns, measured bands),
             C-contiguous and read-only. A pixel with no data holds its nearest neighbour's values.
         bands: The place of each measured band in `Layout.wavelengths`, ascending.
-        flags: The input's `Flag.CLIPPED`, `Flag.NO_DATA` and `Flag.UNSEEN` bits, (rows, columns).
+        flags: The input's `Flag` bits that say a pixel is no measurement, (rows, columns).
+        offsets: Each band's time less the frame's, or None if the bands are simultaneous.
+        noise: Known noise that the pixels may not show, as `ScaledFrame.noise`, or None.
+        metadata: The input's.
     """
 
     index: int
@@ -38,6 +44,9 @@ class Frame:
     data: Floats
     bands: Array
     flags: Bytes
+    offsets: Floats | None = None
+    noise: Floats | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +58,27 @@ class Layout:
         shape: (rows, columns).
         cycle: The fewest consecutive frames that measure every band, at the start of the clip.
         interval: The usual time from one frame to the next.
+        is_timed: Whether the frames have times.
+        is_staggered: Whether a frame's bands have different times.
+        causal: Whether a result may depend only on its own frame and earlier ones.
+        alignment: For each measured band, the 2x3 map from the result's (x, y) to that band's,
+            or None if the bands are in register.
+        sensor: For broad bands, T of all the channels, (channels, bands).
+        model: For broad bands, the checksum of the model.
     """
 
     wavelengths: Floats
     shape: tuple[int, int]
     cycle: int
     interval: float = 1.0
+    is_timed: bool = False
+    is_staggered: bool = False
+    causal: bool = False
+    alignment: Floats | None = None
+    sensor: Floats | None = None
+    model: str | None = None
 
-    def frame(self, cube: Cube, index: int, time: float) -> Frame:
+    def frame(self, cube: Cube, index: int) -> Frame:
         """Return a copy of a cube as a `Frame`, or refuse one that does not belong to the clip."""
         name = frame_name(cube, index)
         if cube.shape[:2] != self.shape:
@@ -74,12 +96,51 @@ class Layout:
         data = np.array(cube.data, dtype=np.float32, order="C")
         flags = np.zeros(self.shape, np.uint8)
         if cube.flags is not None:
-            flags |= cube.flags & np.uint8(Flag.CLIPPED | Flag.NO_DATA | Flag.UNSEEN)
+            flags |= cube.flags & _KEPT_FLAGS
         if not np.isfinite(data).all():
             flags[~np.isfinite(data).all(axis=2)] |= np.uint8(Flag.NO_DATA)
-        _fill_holes(data, flags & np.uint8(Flag.NO_DATA))
+        holes = flags & np.uint8(Flag.NO_DATA)
+        if (missing := np.count_nonzero(holes) / holes.size) > _MOST_MISSING:
+            raise InputError(
+                f"{name} is NaN or has no data in {missing:.0%} of its pixels. Check its dark and "
+                "white frames, crop the clip to the valid area, or drop the frame."
+            )
+        _fill_holes(data, holes)
         data.flags.writeable = False
-        return Frame(index, time, data, distances.argmin(axis=1), flags)
+        time, offsets = _timing(cube, index)
+        if ("band_times" in cube.metadata) != self.is_timed or (
+            offsets is not None and not self.is_staggered
+        ):
+            raise InputError(
+                f"{name} is not timed as the clip's first frames are. Give every frame a time for "
+                "each band, or one time, or none."
+            )
+        bands, noise = distances.argmin(axis=1), _stated_noise(data, cube.std)
+        return Frame(index, time, data, bands, flags, offsets, noise, cube.metadata)
+
+
+def _timing(cube: Cube, index: int) -> tuple[float, Floats | None]:
+    """Return a frame's time, and its bands' offsets from that unless they are simultaneous."""
+    times = np.array(cube.metadata.get("band_times", [index]), np.float64)
+    return (float(times.mean()), times - times.mean()) if np.ptp(times) else (float(times[0]), None)
+
+
+def _stated_noise(data: Floats, std: Floats | None) -> Floats | None:
+    """Fit a floor and a slope to a frame's stated variance, in units of each band's level."""
+    if std is None:
+        return None
+    terms = np.zeros((data.shape[2], 2), np.float32)
+    for band in range(len(terms)):
+        values, spread = (a[::4, ::4, band].astype(np.float64).ravel() for a in (data, std))
+        level = np.sqrt(np.mean(values**2)) or 1
+        values, variances = (
+            np.maximum(values / level, 0),
+            np.nan_to_num(spread / level, posinf=0) ** 2,
+        )
+        slope = np.mean((values - values.mean()) * variances) / (values.var() + 1e-6)
+        slope = np.clip(slope, 0, variances.mean() / (values.mean() + 1e-6))
+        terms[band] = variances.mean() - slope * values.mean(), slope
+    return terms
 
 
 def frame_name(cube: Cube, index: int) -> str:
@@ -103,8 +164,8 @@ def read_ahead(cubes: Iterator[Cube], wavelengths: ArrayLike | None) -> tuple[La
     for index, cube in enumerate(cubes):
         check_size(frame_name(cube, index), *cube.shape)
         # A camera's driver may hand over the same buffer every time.
-        flags = None if cube.flags is None else cube.flags.copy()
-        head.append(Cube(cube.data.copy(), cube.wavelengths, None, flags, cube.metadata))
+        std, flags = (None if a is None else a.copy() for a in (cube.std, cube.flags))
+        head.append(Cube(cube.data.copy(), cube.wavelengths, std, flags, cube.metadata))
         seen = all_wavelengths(cube.wavelengths for cube in head)
         measured = _measured(head, seen)
         awaited = grid is not None and len(seen) < len(grid) and index < _REPEATS * len(grid)
@@ -120,7 +181,15 @@ def read_ahead(cubes: Iterator[Cube], wavelengths: ArrayLike | None) -> tuple[La
             )
     if not head:
         raise InputError("The clip is empty: it has no frame 0. Give at least one frame.")
-    layout = Layout(seen if grid is None else grid, head[0].shape[:2], _shortest_cover(measured))
+    times, offsets = zip(*map(_timing, head, range(len(head))), strict=True)
+    layout = Layout(
+        seen if grid is None else grid,
+        head[0].shape[:2],
+        _shortest_cover(measured),
+        interval=float(np.median(np.diff(times))) if len(times) > 1 else 1.0,
+        is_timed="band_times" in head[0].metadata,
+        is_staggered=any(own is not None for own in offsets),
+    )
     return layout, head
 
 
@@ -141,9 +210,7 @@ def _shortest_cover(measured: Array) -> int:
 
 def _fill_holes(data: Floats, holes: Bytes) -> None:
     """Give each pixel in a hole the values of the nearest pixel outside it."""
-    if holes.all():
-        data[:] = 0
-    elif holes.any():
+    if holes.any():
         _, nearest = cv2.distanceTransformWithLabels(
             holes, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
         )

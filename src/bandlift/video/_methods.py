@@ -32,8 +32,9 @@ class Restorer(Protocol):
     def restore(self, index: int, window: Mapping[int, Frame], *, std: bool) -> Cube:
         """Return every band of a frame, as new float32 arrays in the units of the input.
 
-        `window` holds those frames of `needs(index)` that exist, by ascending index. The caller
-        adds the metadata and the input's flags, and blanks the pixels that had no data.
+        `window` holds those frames of `needs(index)` that exist, by ascending index, and none
+        after `index` if the layout is causal. The caller adds
+        the metadata and the input's flags, and blanks the pixels that had no data.
         """
 
 

@@ -1,6 +1,6 @@
 """An sRGB animation of restored frames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import ceil
 
 import cv2
@@ -35,12 +35,18 @@ def write_preview(
         whites = np.max([np.quantile(_shrunk(read_cube(c)), 0.99, (0, 1)) for c in spread], axis=0)
         matrix = matrix * 0.9 / np.where(whites > 0, whites, 1)
 
-    def pictures() -> Iterator[Bytes]:
-        for cube in cubes[::step]:
-            colours = encode_srgb(_shrunk(read_cube(cube)) @ matrix.T.astype(np.float32))
-            yield np.rint(255 * colours).astype(np.uint8)
+    pictures = (_picture(read_cube(cube), matrix) for cube in cubes[::step])
+    write_animation(pictures, path, fps=fps / step, overwrite=overwrite)
 
-    write_animation(pictures(), path, fps=fps / step, overwrite=overwrite)
+
+def preview_picture(cube: Cube) -> Bytes:
+    """Return an sRGB picture of one reflectance cube, at most `WIDEST` pixels across."""
+    return _picture(cube, _colour_matrix(cube.wavelengths))
+
+
+def _picture(cube: Cube, matrix: Floats) -> Bytes:
+    colours = encode_srgb(_shrunk(cube) @ matrix.T.astype(np.float32))
+    return np.asarray(np.rint(255 * colours), np.uint8)
 
 
 def _colour_matrix(wavelengths: Floats) -> Floats:

@@ -3,27 +3,36 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
-from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats
+from bandlift._aliases import PathLike
+from bandlift._caveats import gathering
 from bandlift._version import __version__
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.video._clip import Frame, Layout, frame_name, read_ahead
+from bandlift.video._clip import Frame, Layout, read_ahead
+from bandlift.video._intake import AnyFrame, Times, as_cubes, is_broad
 from bandlift.video._methods import Restorer, make_restorer
+from bandlift.video._synchronisation import Synchroniser
+
+if TYPE_CHECKING:
+    from bandlift.models._base import Model
+    from bandlift.video._broad import BroadBands
 
 
 def restore(
-    frames: Iterable[Cube],
+    frames: Iterable[AnyFrame],
     *,
     method: str = "fusion",
     std: bool = False,
     wavelengths: ArrayLike | None = None,
-    times: ArrayLike | None = None,
+    times: Times | None = None,
+    causal: bool = False,
+    align: bool = True,
+    model: "PathLike | Model | None" = None,
     **settings: Any,
 ) -> Iterator[Cube]:
     """Yield every band of every frame of a clip that measured a few bands per frame.
@@ -31,16 +40,24 @@ def restore(
     Only a window of frames is held, so the clip may be of any length, or live.
 
     Args:
-        frames: Cubes of one size, each with the bands that it measured, in any linear unit.
+        frames: Cubes of one size, each with the narrow bands that it measured, in any linear unit.
+            Or a `Capture` for each frame, for broad bands such as a camera's under LEDs.
         method: ``"fusion"``, or ``"sparse"`` for Mian and Hartley's method.
         std: Whether to estimate the error of each value.
-        wavelengths: Every band of the clip, in nm. By default, frames are read ahead until each
-            band seen has come three times, and a new band after that is refused.
-        times: When each frame was taken, ascending, in any unit. A gap marks dropped frames.
+        wavelengths: Every narrow band of the clip, in nm. By default, frames are read ahead until
+            each band seen has come three times, and a new band after that is refused.
+        times: For each frame, when it was taken, or a list with the time of each of its bands, in
+            any unit. It may be a generator. A gap marks dropped frames. By default a cube's
+            ``metadata["band_times"]`` or a capture's `time`; without those, bands are simultaneous.
+        causal: Use no later frame, so that each result is ready as soon as its frame is, once
+            the clip's bands are known. This is less accurate, and suits a live preview.
+        align: Whether to bring bands that are out of register onto the middle band.
+        model: For broad bands, a trained model or its file. By default the bundled one.
         **settings: The method's own settings.
 
     Returns:
-        One float32 cube per frame, in the units of the input.
+        One float32 cube per frame, at the mean time of its bands, which is ``metadata["time"]``.
+        Narrow bands keep their units. Broad bands give spectra on the model's wavelengths.
 
     Raises:
         InputError: If the clip is empty, or on reaching a frame that does not belong to it.
@@ -55,23 +72,25 @@ def restore(
         >>> next(restore(frames)).shape
         (48, 48, 3)
     """
-    if isinstance(frames, Cube | str | PathLike):
+    if isinstance(frames, str) or not np.iterable(frames):
         raise InputError(
             "restore takes a list or a stream of cubes, one for each frame. "
             "Open a clip on disk with bandlift.open_frames."
         )
-    cubes = iter(frames)
-    plan, head = _plan(cubes, method, std, wavelengths, times, settings)
-    return plan._stream(chain(_drained(head), cubes), first=0, indices=count())
+    plan, cubes = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
+    return plan._stream(cubes, first=0, indices=count())
 
 
 def plan_restoration(
-    frames: Sequence[Cube],
+    frames: Sequence[AnyFrame],
     *,
     method: str = "fusion",
     std: bool = False,
     wavelengths: ArrayLike | None = None,
-    times: ArrayLike | None = None,
+    times: Times | None = None,
+    causal: bool = False,
+    align: bool = True,
+    model: "PathLike | Model | None" = None,
     **settings: Any,
 ) -> "Plan":
     """Read the first frames of a clip, and return a `Plan` that can restore any part of it.
@@ -83,7 +102,10 @@ def plan_restoration(
         >>> plan_restoration(frames).needs(10, 11, len(frames))
         range(4, 15)
     """
-    return _plan(iter(frames), method, std, wavelengths, times, settings)[0]
+    if times is not None and np.iterable(times):
+        times = tuple(islice(times, len(frames)))
+    plan, _ = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
+    return replace(plan, times=None if times is None else tuple(times))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,18 +115,18 @@ class Plan:
     layout: Layout
     method: str
     std: bool
-    times: Floats | None
     settings: Mapping[str, Any]
+    broad: "BroadBands | None" = None
+    times: Sequence[ArrayLike] | None = None
 
     def needs(self, start: int, stop: int, length: int) -> range:
         """Return the frames that results [start, stop) depend on, in a clip of this length."""
         restorer = self._restorer()
-        return range(
-            max(restorer.needs(start).start, 0), min(restorer.needs(stop - 1).stop, length)
-        )
+        first, last = (self._reach(restorer, index)[1] for index in (start, stop - 1))
+        return range(max(first.start, 0), min(last.stop, length))
 
     def restore(
-        self, frames: Sequence[Cube], start: int = 0, stop: int | None = None
+        self, frames: Sequence[AnyFrame], start: int = 0, stop: int | None = None
     ) -> Iterator[Cube]:
         """Yield results [start, stop), equal bit for bit to those of a whole run.
 
@@ -112,84 +134,106 @@ class Plan:
         """
         indices = range(len(frames))[start:stop]
         needed = self.needs(indices.start, indices.stop, len(frames))
-        return self._stream((frames[index] for index in needed), needed.start, indices)
+        times = None if self.times is None else self.times[needed.start :]
+        cubes = as_cubes((frames[index] for index in needed), times, self.broad, needed.start)
+        return self._stream(cubes, needed.start, indices)
+
+    @property
+    def _measured(self) -> Layout:
+        """The layout of what the rig measures, in which broad channels stand for bands."""
+        if self.broad is None:
+            return self.layout
+        return replace(self.layout, wavelengths=np.array(sorted(self.broad.rows)))
 
     def _restorer(self) -> Restorer:
-        return make_restorer(self.method, self.layout, self.settings)
+        return make_restorer(self.method, self._measured, self.settings)
+
+    def _reach(self, restorer: Restorer, index: int) -> tuple[range, range]:
+        """Return the frames that the method uses, and those that it takes to synchronise them."""
+        used, margin = restorer.needs(index), int(self.layout.is_staggered)
+        if self.layout.causal:
+            return range(used.start, index + 1), range(used.start - margin, index + 1)
+        return used, range(used.start - margin, used.stop + margin)
 
     def _stream(self, cubes: Iterable[Cube], first: int, indices: Iterable[int]) -> Iterator[Cube]:
         """Yield the results at `indices`, from the clip's cubes from number `first` on."""
-        restorer = self._restorer()
-        frames = (self._frame(cube, index) for index, cube in enumerate(cubes, first))
-        window: dict[int, Frame] = {}
+        restorer, layout = self._restorer(), self._measured
+        synchroniser = Synchroniser(causal=layout.causal)
+        frames = (layout.frame(cube, index) for index, cube in enumerate(cubes, first))
+        held: dict[int, Frame] = {}
         read = first
         for index in indices:
-            needed = restorer.needs(index)
-            window = {number: frame for number, frame in window.items() if number in needed}
+            used, needed = self._reach(restorer, index)
+            held = {number: frame for number, frame in held.items() if number in needed}
             for frame in islice(frames, needed.stop - read):
-                window[frame.index] = frame
+                held[frame.index] = frame
                 read += 1
-            if index not in window:
+            if index not in held:
                 return
-            yield self._finished(restorer.restore(index, window, std=self.std), window[index])
+            yield self._result(restorer, index, synchroniser.window(held, used))
 
-    def _frame(self, cube: Cube, index: int) -> Frame:
-        if self.times is not None and index >= len(self.times):
-            raise InputError(
-                f"{frame_name(cube, index)} has no time: times= holds only {len(self.times)}. "
-                "Give one time for each frame."
-            )
-        time = index if self.times is None else self.times[index]
-        return self.layout.frame(cube, index, float(time))
-
-    def _finished(self, cube: Cube, frame: Frame) -> Cube:
-        holes = (frame.flags & Flag.NO_DATA).astype(bool)
-        for values in (cube.data, cube.std):
-            if values is not None:
-                values[holes] = np.nan
-        metadata = cube.metadata | {
-            "method": self.method,
-            "version": __version__,
-            "frame": frame.index,
-            "time": frame.time,
-            "measured_wavelengths": self.layout.wavelengths[frame.bands].tolist(),
-        }
-        flags = frame.flags if cube.flags is None else frame.flags | cube.flags
-        return Cube(cube.data, cube.wavelengths, cube.std, flags.copy(), metadata)
+    def _result(self, restorer: Restorer, index: int, window: Mapping[int, Frame]) -> Cube:
+        frame = window[index]
+        with gathering() as caveats:
+            cube = restorer.restore(index, window, std=self.std or self.broad is not None)
+            for values in (cube.data, cube.std):
+                if values is not None:
+                    values[frame.flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
+            flags = frame.flags | (np.uint8(0) if cube.flags is None else cube.flags)
+            cube = Cube(cube.data, cube.wavelengths, cube.std, flags, cube.metadata)
+            if self.broad is not None:
+                cube = self.broad.spectra(cube, std=self.std)
+                cube.metadata["scale"] = frame.metadata.get("scale", "relative")
+        cube.metadata.update(
+            method=self.method,
+            version=__version__,
+            frame=index,
+            time=frame.time,
+            measured_wavelengths=self._measured.wavelengths[frame.bands].tolist(),
+            caveats=list(dict.fromkeys([*frame.metadata.get("caveats", ()), *caveats])),
+        )
+        return cube
 
 
 def _plan(
-    cubes: Iterator[Cube],
+    frames: Iterable[AnyFrame],
     method: str,
     std: bool,
     wavelengths: ArrayLike | None,
-    times: ArrayLike | None,
+    times: Times | None,
+    causal: bool,
+    align: bool,
+    model: "PathLike | Model | None",
     settings: Mapping[str, Any],
-) -> tuple[Plan, list[Cube]]:
-    """Return a plan, and the cubes that were read to make it."""
-    clock = None if times is None else _checked_times(times)
+) -> tuple[Plan, Iterator[Cube]]:
+    """Return a plan, and the clip's cubes from the first on."""
+    sources = iter(frames)
+    first = list(islice(sources, 1))
+    broad = _broad_bands(model, wavelengths) if any(map(is_broad, first)) else None
+    if broad is None and model is not None:
+        raise InputError("model= is for broad bands, and these frames have narrow ones. Omit it.")
+    cubes = as_cubes(chain(_drained(first), sources), times, broad)
     layout, head = read_ahead(cubes, wavelengths)
-    if clock is not None and len(steps := np.diff(clock[: len(head)])):
-        layout = replace(layout, interval=float(np.median(steps)))
     make_restorer(method, layout, settings)  # refuse bad settings now, not at the first frame
-    return Plan(layout, method, std, clock, dict(settings)), head
+    layout = replace(layout, causal=causal)
+    if broad is not None:
+        broad.is_complete = True
+        grid, checksum = broad.model.wavelengths, broad.model.checksum
+        layout = replace(layout, wavelengths=grid, sensor=broad.sensor.matrix, model=checksum)
+    return Plan(layout, method, std, dict(settings), broad), chain(_drained(head), cubes)
 
 
-def _checked_times(times: ArrayLike) -> Floats:
-    try:
-        clock = np.array(times, dtype=np.float64).ravel()
-    except (TypeError, ValueError) as error:
-        raise InputError("times= must be a list of numbers, one for each frame.") from error
-    wrong = np.flatnonzero(~np.isfinite(clock) | ~(np.diff(clock, prepend=-np.inf) > 0))
-    if wrong.size:
-        raise InputError(
-            f"Frame {wrong[0]} has the time {clock[wrong[0]]:g}. "
-            "Give each frame a finite time, later than the one before."
-        )
-    return clock
+def _broad_bands(model: "PathLike | Model | None", wavelengths: ArrayLike | None) -> "BroadBands":
+    """Load what only broad bands need."""
+    from bandlift.photo._options import resolve_options
+    from bandlift.video._broad import BroadBands
+
+    if wavelengths is not None:
+        raise InputError("Broad bands give the model's wavelengths. Leave out wavelengths=.")
+    return BroadBands(resolve_options(model=model).model)
 
 
-def _drained(cubes: list[Cube]) -> Iterator[Cube]:
-    """Yield a list's cubes, and let go of each."""
-    while cubes:
-        yield cubes.pop(0)
+def _drained(items: list[Any]) -> Iterator[Any]:
+    """Yield a list's items, and let go of each."""
+    while items:
+        yield items.pop(0)

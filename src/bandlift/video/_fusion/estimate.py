@@ -11,7 +11,7 @@ from bandlift.video._fusion.gaussian import STRIP, Gaussian, error_factors, fuse
 from bandlift.video._fusion.groups import by_colour, by_place
 from bandlift.video._fusion.regression import correct
 from bandlift.video._fusion.sample_errors import SampleErrors, squared_gradient
-from bandlift.video._fusion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame
 
 _MOST_FEATURES = 6
 _UNKNOWN = 0.25  # the variance of a band before any sample, over the pixel's squared brightness

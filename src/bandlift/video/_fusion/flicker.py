@@ -7,7 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.video._fusion.samples import Samples
-from bandlift.video._fusion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame
 
 _POINTS = 3000
 _FEWEST_POINTS = 16

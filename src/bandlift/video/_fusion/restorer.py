@@ -14,8 +14,8 @@ from bandlift.video._fusion.flicker import remove_flicker
 from bandlift.video._fusion.gaussian import STRIP
 from bandlift.video._fusion.sample_errors import SampleErrors
 from bandlift.video._fusion.samples import choose_sources, gather
-from bandlift.video._fusion.scaling import ScaledFrame
 from bandlift.video._fusion.shots import Shots
+from bandlift.video._motion.scaling import ScaledFrame
 
 _UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the brightest level
 
@@ -27,7 +27,7 @@ class FusionRestorer:
 
     def __init__(self, layout: Layout, settings: CheckedSettings) -> None:
         self._layout = layout
-        self._shots = Shots(layout.cycle)
+        self._shots = Shots(layout.cycle, causal=layout.causal)
 
     def needs(self, index: int) -> range:
         """Return the frames that one result depends on: three cycles before, and two after."""

@@ -13,7 +13,7 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import concurrently, in_parallel, kernel
 from bandlift.video._fusion.gaussian import STRIP, Gaussian
 from bandlift.video._fusion.samples import Samples
-from bandlift.video._fusion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame
 
 # Chosen by hand on clips composed from CAVE scenes.
 _OCCLUDED = 2.0  # a larger squared forward-backward error means that the neighbour did not see it

@@ -8,9 +8,9 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, kernel
-from bandlift.video._fusion.motion import pixel_grid
-from bandlift.video._fusion.scaling import ScaledFrame
 from bandlift.video._fusion.shots import Step
+from bandlift.video._motion.estimation import pixel_grid
+from bandlift.video._motion.scaling import ScaledFrame
 
 _LOST = 1e6  # the forward-backward error of a pixel that left the frame
 _STRIP = 60

@@ -9,9 +9,9 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift._compiled import concurrently
 from bandlift.video._clip import Frame
-from bandlift.video._fusion.guides import Guide
-from bandlift.video._fusion.motion import Motion, estimate_motion
-from bandlift.video._fusion.scaling import ScaledFrame
+from bandlift.video._motion.estimation import Motion, estimate_motion
+from bandlift.video._motion.guides import Guide
+from bandlift.video._motion.scaling import ScaledFrame
 
 _LEAST_AGREEMENT = 0.65  # below this `Motion.agreement`, two frames may lie across a cut
 _STEADY, _ABRUPT = 0.05, 0.25  # relative changes of a band's level over a cycle
@@ -32,8 +32,8 @@ class Shots:
     A frame's repeat is the frame with the same bands a cycle earlier or, at the start, a cycle on.
     """
 
-    def __init__(self, cycle: int) -> None:
-        self._cycle = cycle
+    def __init__(self, cycle: int, *, causal: bool) -> None:
+        self._cycle, self._causal = cycle, causal
         self._window: Mapping[int, Frame] = {}
         self._scaled: dict[int, ScaledFrame] = {}
         self._guides: dict[int, tuple[Guide, Mask]] = {}
@@ -83,7 +83,7 @@ class Shots:
         )
 
     def _repeat(self, index: int) -> ScaledFrame | None:
-        direction = -1 if index >= self._cycle else 1
+        direction = -1 if index >= self._cycle or self._causal else 1
         for distance in range(self._cycle, 0, -1):  # dropped frames bring a repeat nearer
             other = self._window.get(index + direction * distance)
             if other is not None and np.array_equal(other.bands, self._window[index].bands):
@@ -116,6 +116,8 @@ class Shots:
 
     def _changes_across(self, index: int) -> list[float | None]:
         """Return the change between each pair of repeats that span a frame and the next."""
+        if self._causal:
+            return []
         later = (at for at in range(index + 1, index + self._cycle + 1) if at in self._window)
         repeats = ((self.scaled(at), self._repeat(at)) for at in later if at < 2 * self._cycle)
         return [v.level_change(t) for v, t in repeats if t and t.frame.index <= index]
@@ -126,9 +128,10 @@ class Shots:
         The shapes may then be the same, but the light or the colours are not.
         """
         repeats = [repeat for at in (index, index + 1) if (repeat := self._repeat(at))]
-        if index + 1 == self._cycle:  # each repeat lies beyond the other frame
+        is_early = not self._causal and index < self._cycle  # so the repeats lie ahead
+        if is_early and index + 1 == self._cycle:  # each repeat lies beyond the other frame
             return min(before, after) > _ABRUPT
-        if index < self._cycle:
+        if is_early:
             return (
                 after < _STEADY
                 and before > _ABRUPT

@@ -104,7 +104,7 @@ class MeasuredClip:
     def _filled(self, frames: Iterator[Cube]) -> list[Cube]:
         """Return frames with their holes filled, as `restore` does, and their index."""
         return [
-            Cube(self.layout.frame(cube, i, i).data, cube.wavelengths, metadata={"frame": i})
+            Cube(self.layout.frame(cube, i).data, cube.wavelengths, metadata={"frame": i})
             for i, cube in enumerate(frames)
         ]
 

@@ -48,7 +48,11 @@ class ScaledFrame:
             return level, *measure_noise(plane)
 
         found = np.array(in_parallel(measure, len(planes)))
-        return cls(frame, planes, found[:, 0], found[:, 1:].astype(np.float32), flags)
+        noise = found[:, 1:].astype(np.float32)
+        if frame.noise is not None:
+            is_higher = frame.noise.sum(axis=1) > noise.sum(axis=1)
+            noise[is_higher] = np.maximum(frame.noise, [_QUIETEST**2, 0])[is_higher]
+        return cls(frame, planes, found[:, 0], noise, flags)
 
     def variances(self) -> Floats:
         """Return the variance of the noise on `planes`."""

@@ -11,10 +11,10 @@ import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import concurrently, in_parallel
-from bandlift.video._fusion.guides import Guide, shared_features
-from bandlift.video._fusion.labelling import choose, mismatch
-from bandlift.video._fusion.large_displacements import distant_matches
-from bandlift.video._fusion.layers import FEWEST_POINTS, evenly, find_layers, refine
+from bandlift.video._motion.guides import Guide, shared_features
+from bandlift.video._motion.labelling import choose, mismatch
+from bandlift.video._motion.large_displacements import distant_matches
+from bandlift.video._motion.layers import FEWEST_POINTS, evenly, find_layers, refine
 
 # Costs are in units of `mismatch`. All were chosen by hand on clips composed from CAVE scenes.
 _DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie

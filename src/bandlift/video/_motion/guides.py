@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift.video._fusion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame
 
 _SPACING = 4  # pixels between the points that motions are fitted to
 _CONTRAST_WINDOW = (31, 31)

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift.video._fusion.guides import Guide
-from bandlift.video._fusion.layers import evenly
+from bandlift.video._motion.guides import Guide
+from bandlift.video._motion.layers import evenly
 
 _SEARCH_SIDE = 140  # frames are shrunk until their area is about this squared
 _PATCH, _STRIDE = 12, 7  # in the shrunk frame

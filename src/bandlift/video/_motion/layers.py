@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
-from bandlift.video._fusion.guides import Guide
+from bandlift.video._motion.guides import Guide
 
 _MOST_LAYERS = 4
 FEWEST_POINTS = 24

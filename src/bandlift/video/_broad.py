@@ -1,0 +1,113 @@
+"""Broad bands: LEDs, overlapping filters, or a colour camera under changing illuminants.
+
+Each distinct channel is restored through time as if it were a narrow band at its mean wavelength.
+Every frame then has all the channels, and its spectra are recovered as a photo's are.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift._caveats import gathering
+from bandlift._wavelengths import TOLERANCE
+from bandlift.calibration._capture import Capture, Setup
+from bandlift.calibration._measuring import measure
+from bandlift.cube import Cube, Flag
+from bandlift.errors import InputError
+from bandlift.models._base import Model
+from bandlift.photo._recovery import recover
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._sensor import Sensor
+
+_MOST_CHANNELS = 100
+_SAME_CHANNEL = 1e-4  # the largest difference between two rows of T, each of which sums to 1
+_SMOOTHNESS = 60  # nm over which a spectrum's errors are taken to be correlated
+
+
+@dataclass(eq=False)
+class BroadBands:
+    """The distinct channels of a clip, which it collects as the first frames are read.
+
+    Attributes:
+        model: Which spectra are likely.
+        rows: Each channel's row of T, by the wavelength that stands for the channel.
+        is_complete: Whether a further channel is refused.
+    """
+
+    model: Model
+    rows: dict[float, Floats] = field(default_factory=dict)
+    is_complete: bool = False
+
+    @property
+    def sensor(self) -> Sensor:
+        """All the channels, in the order of their wavelengths."""
+        return Sensor([self.rows[key] for key in sorted(self.rows)], self.model.wavelengths)
+
+    def channels(self, frame: Cube | Capture, index: int) -> tuple[Cube, Array]:
+        """Return a frame's linear channels as the bands of a cube, and the order that they took."""
+        if isinstance(frame, Cube):
+            camera = Camera(**frame.metadata["sensitivities"])
+            capture = Capture(frame.data.astype(np.float32), camera=camera, illuminant="E")
+        elif isinstance(frame, Capture):
+            capture = frame
+        else:
+            raise InputError(f"Frame {index} is of type {type(frame).__name__}, not a Capture.")
+        try:
+            setup = Setup().of(capture)
+            setup.check()
+            with gathering() as caveats:
+                found = measure(capture.photo, setup, self.model)
+            pixels, flags = found.photo.read(slice(0, found.photo.shape[0]))
+        except InputError as error:
+            raise InputError(f"Frame {index}: {error}") from error
+        keys = np.array([self._wavelength_of(row, index) for row in found.sensor.matrix])
+        if len(set(keys)) < len(keys):
+            raise InputError(
+                f"Frame {index} has two channels with the same spectral sensitivity. Average them."
+            )
+        std = np.sqrt(found.sensor.variance(pixels))
+        metadata = {"caveats": caveats, "scale": "absolute" if found.absolute else "relative"}
+        if isinstance(frame, Cube):
+            std, flags, metadata = frame.std, frame.flags, frame.metadata
+        return Cube(pixels, keys, std, flags, metadata), np.argsort(keys)
+
+    def spectra(self, channels: Cube, *, std: bool) -> Cube:
+        """Return the spectra of a frame that has every channel, and each one's `std`."""
+        assert channels.std is not None and channels.flags is not None
+        noise = np.nanmedian(channels.std[::4, ::4], axis=(0, 1))
+        sensor = self.sensor.with_noise(np.nan_to_num(noise).tolist())
+        cube = recover(channels.data, camera=sensor, model=self.model, std=std)
+        assert cube.flags is not None
+        if cube.std is not None:
+            # Recovery allowed for each channel's usual error. Outlines have more than that.
+            excess = np.maximum(channels.std**2 - noise**2, 0)
+            gains = np.square(_gain(sensor, noise, float(np.nanmean(channels.data))))
+            np.sqrt(cube.std**2 + np.einsum("yxc,bc->yxb", excess, gains), out=cube.std)
+        flags = channels.flags | (cube.flags & ~np.uint8(Flag.NO_DATA))
+        kept = ("quantity", "model_checksum", "caveats")
+        metadata = {key: cube.metadata[key] for key in kept if key in cube.metadata}
+        return Cube(cube.data, cube.wavelengths, cube.std, flags, metadata)
+
+    def _wavelength_of(self, row: Floats, index: int) -> float:
+        for wavelength, known in self.rows.items():
+            if np.abs(known - row).max() < _SAME_CHANNEL:
+                return wavelength
+        if self.is_complete or len(self.rows) >= _MOST_CHANNELS:
+            raise InputError(
+                f"Frame {index} has a camera, filter or illuminant that no earlier frame had. Give "
+                "each step of the cycle the same ones every time, and name a raw file's illuminant."
+            )
+        wavelength = float(np.average(self.model.wavelengths, weights=np.abs(row)))
+        while any(abs(wavelength - other) < 2 * TOLERANCE for other in self.rows):
+            wavelength += TOLERANCE  # a narrow and a wide filter may share their centre
+        self.rows[wavelength] = row
+        return wavelength
+
+
+def _gain(sensor: Sensor, noise: Floats, level: float) -> Floats:
+    """Return about how much each band moves with each channel, by Wiener estimation."""
+    distances = np.subtract.outer(sensor.wavelengths, sensor.wavelengths)
+    cross = sensor.matrix @ np.exp(-np.abs(distances) / _SMOOTHNESS) * (level / 2) ** 2
+    covariance = cross @ sensor.matrix.T + np.diag(np.square(noise, dtype=np.float64))
+    return np.asarray(np.linalg.lstsq(covariance, cross)[0].T, np.float32)

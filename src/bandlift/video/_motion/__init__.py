@@ -1,0 +1,1 @@
+"""Motion between frames that measured different bands."""
