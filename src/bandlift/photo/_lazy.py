@@ -67,7 +67,7 @@ def recover_lazily(capture: Capture, options: Options) -> Any:
 
     known = _known_ahead(capture, options, values.shape[-1])
     options = replace(options, setup=options.setup_of(capture))
-    wavelengths = options.model.wavelengths
+    wavelengths = options.wavelengths
     layers = _layers(values, options, len(wavelengths))
     kept = image.coords.items() if is_labelled else ()
     coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
@@ -82,6 +82,8 @@ def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str,
     """Refuse bad options now, and return the metadata that does not depend on the pixels."""
     setup = options.setup_of(capture)
     known = common_metadata(options, absolute=setup.white is not None or bool(setup.chart))
+    if options.evidence is not None:  # which sets the scale, and may fit the camera
+        return {key: value for key, value in known.items() if key != "scale"}
     if setup.chart:  # which may fit both the camera and the illuminant
         return known
     named = setup.profile or setup

@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike, Rectangle
+from bandlift._aliases import Floats, PathLike, Rectangle
 from bandlift._caveats import gathering
 from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, ProfileSource, Setup
 from bandlift.calibration._measurement import nominal_sensor
@@ -18,6 +18,12 @@ from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
+
+if TYPE_CHECKING:
+    from bandlift.calibration._known.evidence import Evidence
+    from bandlift.calibration._known.spots import Spots
+
+_EVIDENCE = ("spots", "coarse", "coarse_points")
 
 
 class Keywords(TypedDict, total=False):
@@ -39,6 +45,9 @@ class Keywords(TypedDict, total=False):
     black_level: ArrayLike | None
     white_level: ArrayLike | None
     ir_cut: float | None
+    spots: "PathLike | Spots | None"
+    coarse: PathLike | Cube | None
+    coarse_points: ArrayLike | None
     quantity: str | None
     std: bool
 
@@ -50,6 +59,7 @@ class Options:
     Attributes:
         setup: How the photos were taken, where a capture does not say.
         model: Which spectra are likely.
+        evidence: Spots or a coarse cube, if there are any.
         quantity: What to return, ``"reflectance"`` or ``"radiance"``.
         std: Whether to give error bars.
         inputs: The paths and names that were given, which no output may replace.
@@ -58,10 +68,16 @@ class Options:
 
     setup: Setup
     model: Model
+    evidence: "Evidence | None"
     quantity: str
     std: bool
     inputs: tuple[PathLike, ...]
     caveats: tuple[str, ...]
+
+    @property
+    def wavelengths(self) -> Floats:
+        """The bands of the result: a coarse cube's, or else the model's."""
+        return ((self.evidence and self.evidence.coarse) or self.model).wavelengths
 
     def setup_of(self, capture: Capture | None = None) -> Setup:
         """Return how a capture was taken or, given none, any plain photo."""
@@ -80,7 +96,8 @@ class Options:
     def settings(self) -> dict[str, Any]:
         """Return everything that affects a result, by its keyword."""
         quantity = None if self.quantity == self.model.quantity else self.quantity
-        return vars(self.setup) | {"model": self.model, "quantity": quantity, "std": self.std}
+        chosen = {"model": self.model, "quantity": quantity, "std": self.std}
+        return vars(self.setup) | chosen | ({} if self.evidence is None else vars(self.evidence))
 
 
 def resolve_options(**keywords: Unpack[Keywords]) -> Options:
@@ -92,11 +109,17 @@ def resolve_options(**keywords: Unpack[Keywords]) -> Options:
     model = load_model(given.pop("model", None))
     if (model.quantity, quantity) == ("radiance", "reflectance"):
         raise InputError(_ONLY_RADIANCE)
+    measured, evidence = {name: given.pop(name, None) for name in _EVIDENCE}, None
     with gathering() as caveats:
         setup = Setup().updated(**given)
+        if any(value is not None for value in measured.values()):
+            from bandlift.calibration._known.evidence import load_evidence
+
+            evidence = load_evidence(model, **measured)
     return Options(
         setup=setup,
         model=model,
+        evidence=evidence,
         quantity=quantity or model.quantity,
         std=std,
         inputs=inputs,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack, overload
+from typing import TYPE_CHECKING, Unpack, overload
 
 from numpy.typing import ArrayLike
 
@@ -17,6 +17,9 @@ from bandlift.photo._options import Keywords, as_capture, resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.photo._saving import check_destination, write_plan
 from bandlift.sensors._sensor import NoiseLevels, Sensor
+
+if TYPE_CHECKING:
+    from bandlift.calibration._known.spots import Spots
 
 
 @overload
@@ -55,6 +58,9 @@ def recover(
     black_level: ArrayLike | None = None,
     white_level: ArrayLike | None = None,
     ir_cut: float | None = None,
+    spots: "PathLike | Spots | None" = None,
+    coarse: PathLike | Cube | None = None,
+    coarse_points: ArrayLike | None = None,
     quantity: str | None = None,
     std: bool = False,
     out: PathLike | None = None,
@@ -86,6 +92,12 @@ def recover(
         black_level: The stored count for no light.
         white_level: The stored count at which the sensor saturates.
         ir_cut: The cut-off of the camera's infrared filter, in nm.
+        spots: Spectra measured at some places in the photo: `Spots`, or a table of places with
+            their spectra or the instrument's files. They set the scale and correct the model.
+        coarse: A spectral cube of about the same view, at any resolution, or its file. The result
+            has its bands and its scale, and the photo's pixels.
+        coarse_points: Two or more matching points, where the two views differ much. Each is x and
+            y in the photo, then x and y in the coarse cube.
         model: A trained model or its file. By default the bundled one, 400-700 nm.
         quantity: ``"radiance"`` multiplies the reflectance by the illuminant.
         std: Whether to give error bars.

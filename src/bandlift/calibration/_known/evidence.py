@@ -1,0 +1,287 @@
+"""Spots and a coarse cube, and their first job: to calibrate the photo and its sensor."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Floats, Mask, PathLike
+from bandlift._caveats import caveat
+from bandlift._levels import upper_level
+from bandlift._wavelengths import describe_grid, fill_gaps
+from bandlift.calibration._known.levelling import Levelling, fit_levels
+from bandlift.calibration._known.sensitivities import fit_sensitivities
+from bandlift.calibration._known.spectra import KnownSpectra, on_grid
+from bandlift.calibration._known.spots import Spots, read_in_photo
+from bandlift.calibration._measurement import Measurement
+from bandlift.calibration._sampling import exposure_white, sample_rows
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.models._base import Model
+from bandlift.sensors._sensor import Sensor
+
+if TYPE_CHECKING:
+    from bandlift.calibration._known.coarse import CoarseCube
+
+_BRIGHTEST, _DIMMEST = 2.0, 0.005  # a set of reflectances peaks between these
+_MOST_RESCALING = 3.0  # of a photo whose scale is already known; light varies less than this
+_LEAST_SEEN = 0.5  # of some channel's response, that the evidence must cover
+_SAMPLES_TO_FIT = 24  # from which the spectral sensitivities are fitted too
+_GOOD_MISS = 0.002  # unless those in hand miss the colours by less than this
+_BETTER = 0.5  # to replace a named camera's, they must miss by less than this share of its miss
+_SAMPLES_FOR_WHITE, _SAMPLES_FOR_TONE = 3, 10  # from which those are no longer guesses
+# A spot contradicts the photo if it misses by this many spreads, kept within these limits.
+_SPREADS, _LIGHTNESS_LIMITS, _COLOUR_LIMITS = 6.0, (0.4, 1.3), (0.12, 0.3)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What was measured of a scene besides its photo.
+
+    Attributes:
+        spots: Readings at some places.
+        coarse: A spectral scan.
+    """
+
+    spots: Spots | None = None
+    coarse: "CoarseCube | None" = None
+
+    def calibrated(self, measurement: Measurement, model: Model) -> Measurement:
+        """Return a measurement on the evidence's scale, with the evidence among its `known`."""
+        if self.coarse is not None:
+            measurement = _with_coarse(measurement, self.coarse, model)
+        if self.spots is not None:
+            measurement = _with_spots(measurement, self.spots, model, self.coarse)
+        return measurement
+
+
+def load_evidence(
+    model: Model,
+    spots: PathLike | Spots | None = None,
+    coarse: PathLike | Cube | None = None,
+    coarse_points: ArrayLike | None = None,
+) -> Evidence:
+    """Return what these keywords of `recover` name, checked against the model."""
+    if isinstance(spots, str | os.PathLike):
+        from bandlift.calibration._known.spots_table import read_spots
+
+        spots = read_spots(Path(spots))
+    elif spots is not None and not isinstance(spots, Spots):
+        raise InputError(
+            "Give spots as a table's path, or as bandlift.Spots(places, spectra, ...)."
+        )
+    if spots is not None:
+        _check(spots, "the spots", model)
+    if coarse is None:
+        if coarse_points is not None:
+            raise InputError("Matching points need their coarse cube. Give coarse (--coarse) too.")
+        if spots is not None and model.quantity == "reflectance":
+            _check_reflectance(spots)
+        return Evidence(spots)
+
+    from bandlift.calibration._known.coarse import load_coarse
+
+    cube = load_coarse(coarse, coarse_points)
+    _check(cube, cube.name, model)
+    return Evidence(spots, cube)
+
+
+def _check(evidence: "Spots | CoarseCube", name: str, model: Model) -> None:
+    on_grid(evidence.wavelengths, evidence.wavelengths, model.wavelengths, name)
+    if evidence.quantity not in (None, model.quantity):
+        raise InputError(
+            f"The values of {name} are {evidence.quantity}, but the model's are {model.quantity}. "
+            f"Reflectance is radiance over that of a white reference. Convert them, or train a "
+            f"model of {evidence.quantity}."
+        )
+
+
+def _check_reflectance(spots: Spots) -> None:
+    peak = np.nan_to_num(spots.spectra)
+    peak = float(np.quantile(peak, 0.9, axis=1).max())
+    if not _DIMMEST < peak < _BRIGHTEST:
+        raise InputError(
+            f"The spots' values reach {peak:.3g}, so they are not reflectance in 0-1. Divide per "
+            "cent by 100, and counts or radiance by the reading of a white reference."
+        )
+
+
+def _with_coarse(measurement: Measurement, cube: "CoarseCube", model: Model) -> Measurement:
+    from bandlift.calibration._known.coarse import locate, no_match
+
+    view = locate(cube, measurement.photo)
+    measurement, fit = _fitted(measurement, view, cube.name, is_pinned=False)
+    if fit.spreads[1] > _COLOUR_LIMITS[1]:
+        raise no_match(cube, measurement.photo)
+    blocks = fit.levels.of_pixels(view.blocks)
+    doubt = np.hypot(fit.lightness, fit.colour)
+    view = replace(view, blocks=blocks, readings=blocks.means(blocks.readings), doubt=doubt)
+    is_reflectance = model.quantity == "reflectance" and upper_level(view.spectra) < _BRIGHTEST
+    measurement = replace(
+        measurement,
+        absolute=is_reflectance and not cube.is_relative,
+        known=measurement.known if is_reflectance else (),  # a chart's patches are in 0-1
+    )
+    return _levelled(measurement, fit, view, view.record())
+
+
+def _with_spots(
+    measurement: Measurement, spots: Spots, model: Model, coarse: "CoarseCube | None"
+) -> Measurement:
+    known, faults = read_in_photo(spots, measurement.photo, _white(measurement))
+    spectra = on_grid(known.spectra, known.wavelengths, model.wavelengths, "the spots")
+    for index in np.flatnonzero(np.isnan(spectra).all(axis=1)):
+        faults[int(index)] = "it has no value within the model's wavelengths"
+    is_pinned = measurement.absolute or coarse is not None
+    usable = np.setdiff1d(np.arange(len(spots)), list(faults))
+    if len(usable):
+        if is_pinned:
+            _check_scale(known.only(usable), measurement, coarse)
+        _, fit = _fitted(measurement, known.only(usable), "the spots", is_pinned=is_pinned)
+        is_wrong, reasons = _contradictions(fit, known.only(usable))
+        if np.mean(is_wrong) > 0.5 and len(usable) > 3:
+            is_wrong[:] = True
+            reasons[:] = "most of the spots disagree with the photo"
+        faults |= dict(zip(usable[is_wrong].tolist(), reasons[is_wrong].tolist(), strict=True))
+        usable = usable[~is_wrong]
+
+    def entry(index: int) -> dict[str, Any]:
+        (x, y), size = spots.places[index].tolist(), int(spots.size[index])
+        return {"name": spots.names[index], "x": x, "y": y, "size": size}
+
+    record = {
+        "used": [entry(index) for index in usable],
+        "set_aside": [entry(index) | {"reason": faults[index]} for index in sorted(faults)],
+    }
+    for reason in dict.fromkeys(faults.values()):
+        named = [s for s in record["set_aside"] if s["reason"] == reason]
+        listed = ", ".join("{name} at {x},{y}".format(**spot) for spot in named)
+        subject = f"Spot {listed} is" if len(named) == 1 else f"Spots {listed} are"
+        caveat(f"{subject} set aside: {reason}. Check each one's x, y and spectrum.")
+    if not len(usable):
+        return _noted(measurement, "spots", record)
+
+    known = known.only(usable)
+    if coarse is not None:  # which has set the levels far better than a few spots can
+        return _noted(replace(measurement, known=(*measurement.known, known)), "spots", record)
+    measurement, fit = _fitted(measurement, known, "the spots", is_pinned=is_pinned)
+    known = replace(known, readings=fit.levels.of_pixels(known.pixels).readings)
+    measurement = replace(measurement, absolute=model.quantity == "reflectance")
+    return _levelled(measurement, fit, known, record)
+
+
+def _check_scale(
+    known: KnownSpectra, measurement: Measurement, coarse: "CoarseCube | None"
+) -> None:
+    predicted = _on_sensor(known, measurement.sensor, "the spots")[0] @ measurement.sensor.matrix.T
+    ratio = np.median(predicted.mean(axis=1) / known.readings.mean(axis=1).clip(1e-12))
+    # One or two spots that are far too bright may simply be misplaced.
+    limit = _MOST_RESCALING if len(predicted) > 2 else _MOST_RESCALING**3
+    if not 1 / limit < ratio < limit:
+        other = "the photo's white reference" if coarse is None else coarse.name
+        raise InputError(
+            f"The spots are {ratio:.3g} times as bright as {other} says. Give both in the same "
+            "units, such as reflectance in 0-1."
+        )
+
+
+def _contradictions(fit: Levelling, known: KnownSpectra) -> tuple[Mask, Any]:
+    """Return which samples the photo contradicts, and how."""
+    slack = 0.0 if known.doubt is None else np.minimum(known.doubt, 0.3)
+    in_lightness = np.clip(_SPREADS * fit.spreads[0], *_LIGHTNESS_LIMITS) + slack
+    in_colour = np.clip(_SPREADS * fit.spreads[1], *_COLOUR_LIMITS) + slack / 2
+    is_off_colour = fit.colour > in_colour
+    reasons = np.where(is_off_colour, "another colour", "much lighter or darker").astype(object)
+    is_wrong = is_off_colour | (np.abs(fit.lightness) > in_lightness)
+    return is_wrong, "the photo is " + reasons + " there"
+
+
+def _on_sensor(known: KnownSpectra, sensor: Sensor, name: str) -> tuple[Floats, Mask]:
+    """Return the spectra on the sensor's bands, flat beyond their ends, and the channels they cover."""
+    spectra = on_grid(known.spectra, known.wavelengths, sensor.wavelengths, name)
+    response = np.abs(sensor.matrix)
+    seen = response @ np.isfinite(spectra).any(axis=0) / response.sum(axis=1)
+    if seen.max() < _LEAST_SEEN:
+        raise InputError(
+            f"The camera sees too little of the wavelengths of {name} "
+            f"({describe_grid(known.wavelengths)}) to compare the two. Check that they are in nm, "
+            "or measure more of the range that the camera sees."
+        )
+    return fill_gaps(spectra), seen > min(0.85, 0.99 * seen.max())
+
+
+def _fitted(
+    measurement: Measurement, known: KnownSpectra, name: str, *, is_pinned: bool
+) -> tuple[Measurement, Levelling]:
+    """Fit the photo's levels and, where that explains the samples much better, its sensor."""
+    sensor, photo, white = measurement.sensor, measurement.photo, _white(measurement)
+    spectra, is_covered = _on_sensor(known, sensor, name)
+    doubt = np.zeros(len(spectra)) if known.doubt is None else known.doubt
+
+    def levelled(predicted: Floats) -> Levelling:
+        options = {"has_tone": measurement.tone_is_guessed, "is_pinned": is_pinned}
+        return fit_levels(known.pixels, predicted, doubt, white, photo.shape[:2], **options)
+
+    # A channel that looks beyond the measured range is taken to agree as well as the others do.
+    predicted = spectra @ sensor.matrix.T
+    covered = [values[:, is_covered].sum(axis=1) for values in (predicted, known.readings)]
+    ratios = (covered[0] / np.maximum(covered[1], 1e-6 * white))[:, None]
+    nominal = fit = levelled(np.where(is_covered, predicted, ratios * known.readings))
+    if len(spectra) < _SAMPLES_TO_FIT or not is_covered.all() or nominal.miss < _GOOD_MISS:
+        return measurement, nominal
+    for _ in range(2):
+        readings = known.pixels.means(fit.levels.of_pixels(known.pixels).readings)
+        level = readings.mean(axis=1).clip(0) + 0.1 * upper_level(readings)
+        weights = 1 / (level * np.hypot(1, np.abs(fit.lightness) / (3 * fit.spreads[0])))
+        matrix = fit_sensitivities(readings, spectra, sensor.wavelengths, weights)
+        if not np.all(matrix.sum(axis=1) > 0):
+            return measurement, nominal
+        matrix /= matrix.sum(axis=1, keepdims=True)
+        fit = levelled(spectra @ matrix.T)
+    is_named = "camera_from" in measurement.notes and not measurement.camera_error
+    # A fit to few samples explains them too well, by about the share of unknowns among them.
+    if (
+        fit.miss * (1 + _SAMPLES_TO_FIT / 2 / len(spectra))
+        > (_BETTER if is_named else 1) * nominal.miss
+    ):
+        return measurement, nominal
+    fitted = replace(
+        measurement,
+        sensor=Sensor(matrix, sensor.wavelengths, sensor.noise),
+        camera_name=f"the sensitivities that fit {name}",
+        camera_error=0.0,
+        known=(),  # a chart's patches were read through other sensitivities
+        notes=measurement.notes | {"camera_from": known.kind},
+    )
+    return fitted, fit
+
+
+def _levelled(
+    measurement: Measurement, fit: Levelling, known: KnownSpectra, record: dict[str, Any]
+) -> Measurement:
+    """Return the measurement with a fit applied to its photo and its noise."""
+    sensor, gains = measurement.sensor, np.exp(fit.levels.channels)
+    noise = [level.scaled(float(gain)) for level, gain in zip(sensor.noise, gains, strict=True)]
+    count = len(known.names)
+    levelled = replace(
+        measurement,
+        photo=fit.levels.of_photo(measurement.photo),
+        sensor=sensor.with_noise(noise),
+        known=(*measurement.known, known),
+        white_is_guessed=measurement.white_is_guessed and count < _SAMPLES_FOR_WHITE,
+        tone_is_guessed=measurement.tone_is_guessed and count < _SAMPLES_FOR_TONE,
+        notes=measurement.notes | {"balance_from": known.kind},
+    )
+    return _noted(levelled, known.kind, record)
+
+
+def _noted(measurement: Measurement, kind: str, record: dict[str, Any]) -> Measurement:
+    records = measurement.notes.get("known_spectra", {}) | {kind: record}
+    return replace(measurement, notes=measurement.notes | {"known_spectra": records})
+
+
+def _white(measurement: Measurement) -> float:
+    return 1.0 if measurement.absolute else exposure_white(sample_rows(measurement.photo))

@@ -1,0 +1,108 @@
+"""Where a coarse cube's pixels lie in a photo, and what each one averages.
+
+A coarse pixel is called a cell here. It is the mean of a square, seen through a Gaussian blur.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from bandlift._aliases import Floats
+from bandlift.calibration._sampling import Shrunk
+
+_REACH = 2.5  # standard deviations of blur that a footprint includes
+
+
+class Pose(NamedTuple):
+    """A coarse cube's view of a photo. In both, a pixel's centre has whole coordinates.
+
+    Attributes:
+        matrix: The homography from a cell's (x, y, 1) to the photo's.
+        blur: The standard deviation of the blur, in cells.
+    """
+
+    matrix: Floats
+    blur: float = 0.0
+
+    def in_photo(self, cells: Floats) -> Floats:
+        """Return the photo's (x, y) for some of the cube's, (..., 2)."""
+        return _mapped(self.matrix, cells)
+
+    def in_cube(self, places: Floats) -> Floats:
+        """Return the cube's (x, y) for some of the photo's, (..., 2)."""
+        return _mapped(np.linalg.inv(self.matrix), places)
+
+    def steps(self, shape: tuple[int, ...]) -> Floats:
+        """Return how far a cell's step along x and along y goes in the photo, at the centre."""
+        centre = (np.array(shape[1::-1]) - 1) / 2
+        return np.asarray(self.in_photo(centre + np.eye(2)) - self.in_photo(centre))
+
+    def ratio(self, shape: tuple[int, ...]) -> float:
+        """Return the side of a cell in the photo's pixels."""
+        return float(np.sqrt(abs(np.linalg.det(self.steps(shape)))))
+
+    def binned(self, factor: float) -> "Pose":
+        """Return the pose of the same cube after binning."""
+        return Pose(self.matrix @ enlargement(factor, factor), self.blur / factor)
+
+
+def enlargement(across: float, down: float) -> Floats:
+    """Return the matrix from a picture's pixels to those of one that is so many times as large."""
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
+def grid_places(shape: tuple[int, ...]) -> Floats:
+    """Return every pixel's (x, y), shaped (rows, columns, 2)."""
+    return np.moveaxis(np.indices(shape[:2], float)[::-1], 0, -1)
+
+
+def block_places(small: Shrunk) -> Floats:
+    """Return the (x, y) in the photo of each block's centre."""
+    return grid_places(small.pixels.shape) * small.block + (small.block - 1) / 2
+
+
+def cell_share(offsets: Floats, width: float, blur: float) -> Floats:
+    """Return the share of a pixel's light that falls in a cell, along one axis.
+
+    The pixel is `width` wide and lies at these offsets from the cell's centre, all in cells.
+    """
+    blur = max(blur, 1e-4)
+
+    def twice_integrated(edges: Floats) -> Floats:
+        bell = blur * np.exp(-0.5 * (edges / blur) ** 2) / np.sqrt(2 * np.pi)
+        return np.asarray(edges * special.ndtr(edges / blur) + bell)
+
+    outer, inner = (1 + width) / 2, (1 - width) / 2
+    ends = twice_integrated(offsets + outer) + twice_integrated(offsets - outer)
+    middle = twice_integrated(offsets + inner) + twice_integrated(offsets - inner)
+    return np.asarray((ends - middle) / width)
+
+
+def footprints(pose: Pose, places: Floats, block: int, shape: tuple[int, ...]) -> Any:
+    """Return the sparse (cells, blocks) weights of some square blocks of the photo.
+
+    The weights of a cell that lies wholly among the blocks sum to about 1.
+    """
+    widths = block / np.linalg.norm(pose.steps(shape), axis=1)
+    cells, shares = [], []
+    for centres, width, size in zip(pose.in_cube(places).T, widths, shape[1::-1], strict=True):
+        reach = (1 + width) / 2 + _REACH * pose.blur
+        near = np.ceil(centres - reach)[:, None] + np.arange(int(np.ceil(2 * reach)))
+        is_inside = (near >= 0) & (near < size)
+        cells.append(np.where(is_inside, near, 0).astype(np.int32))
+        shares.append(width * is_inside * cell_share(near - centres[:, None], width, pose.blur))
+    weights = (shares[1][:, :, None] * shares[0][:, None]).astype(np.float32)
+    weights[weights < 1e-4 * widths.prod()] = 0
+    indices = cells[1][:, :, None] * shape[1] + cells[0][:, None]
+    starts = np.arange(len(places) + 1) * shares[0].shape[1] * shares[1].shape[1]
+    size = (shape[0] * shape[1], len(places))
+    matrix = sparse.csc_array((weights.ravel(), indices.ravel(), starts), size)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _mapped(matrix: Floats, points: Floats) -> Floats:
+    x, y = points[..., 0], points[..., 1]
+    across, down, depth = (a * x + b * y + c for a, b, c in matrix.tolist())
+    return np.stack([across / depth, down / depth], axis=-1)
