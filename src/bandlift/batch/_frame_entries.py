@@ -19,8 +19,8 @@ def frame_output(index: int, suffix: str) -> str:
 
 def clip_home(source: FrameSource) -> Path:
     """Return the folder that holds a clip's frames, or the one file that does."""
-    files = [frame.cube or frame.pages[0].path for frame in source.frames]
-    is_one_file = source.frames[0].cube is None and len(set(files)) == 1
+    first, files = source.frames[0], [frame.path for frame in source.frames]
+    is_one_file = (first.cube is None or first.place is not None) and len(set(files)) == 1
     return (files[0] if is_one_file else files[0].parent).resolve()
 
 
@@ -40,17 +40,17 @@ class FrameEntries:
         manifest: Manifest,
     ) -> None:
         self.home = str(clip_home(source))
-        self._source, self._plan = replace(source, table=None), plan
+        self._source, self._plan = replace(source, table=None, sidecars=()), plan
         self._suffix, self._manifest = suffix, manifest
         references = {"dark": source.dark, "white": source.white}
-        named = {role: path and path.name for role, path in references.items()}
-        self._settings = settings | plain(named | {"bits": source.bits})
-        exposures: dict[float, float | None] = {}  # each band's first sets the unit of the rest
-        for band in (band for frame in source.frames for band in frame.step.bands):
-            exposures.setdefault(band.wavelength, band.exposure)
-        self._shared = digest(
-            [self._settings, plain(vars(plan.layout)), plain([*exposures.items()])]
-        )
+        named = {role: getattr(value, "name", value) for role, value in references.items()}
+        if source.white:
+            named["white_reflectance"] = source.white_reflectance
+        self._settings = settings | plain(named | vars(source.decoding))
+        # Each band's first exposure sets the unit of the rest.
+        exposures = [(band.wavelength, band.exposure) for band in source.first_bands]
+        curves = list(source.sensitivities.values())
+        self._shared = digest([self._settings, plain([vars(plan.layout), exposures, curves])])
         self._contents: dict[str, Content] = {}
         self._marks = [self._mark(index, time) for index, time in enumerate(source.times)]
 
@@ -90,5 +90,5 @@ class FrameEntries:
         """Return a digest of one measured frame."""
         frame = self._source.frames[index]
         files = [(Path(path).name, item.sha256) for path, item in self._inputs(index).items()]
-        pages = [(page.path.name, page.number) for page in frame.pages]
+        pages = [(page.path.name, page.number, page.sample) for page in frame.pages]
         return digest([files, pages, plain(frame.step.bands), float(time)])

@@ -1,5 +1,6 @@
-"""Clips as rigs save them: a folder of cubes, or grey images with a schedule."""
+"""Clips as rigs save them: cubes, images, stacks or video, and their schedules."""
 
-from bandlift.formats.frames._source import FrameSource, open_frames
+from bandlift.formats.frames._opening import open_frames
+from bandlift.formats.frames._source import FrameSource
 
 __all__ = ["FrameSource", "open_frames"]

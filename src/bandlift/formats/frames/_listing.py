@@ -3,14 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from natsort import natsorted, ns
 
 from bandlift.errors import InputError
-from bandlift.formats._pictures import page_count
 from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.cubes import cubes_in
 from bandlift.formats.cubes._reader import reading
@@ -19,21 +17,10 @@ from bandlift.formats.cubes._table import ENVI
 _SCHEDULES = ("schedule.csv", "schedule.txt", "schedule.tsv", "schedule.xlsx")
 
 
-@dataclass(frozen=True)
-class Page:
-    """One grey image: a file, or a page of one, counted from 0."""
-
-    path: Path
-    number: int = 0
-
-    def __str__(self) -> str:
-        return f"page {self.number + 1} of {self.path}" if self.number else str(self.path)
-
-
 def find_schedule(clip: Path) -> Path | None:
-    """Return the schedule table that lies in a clip's folder, or beside its TIFF."""
+    """Return the schedule table that lies in a clip's folder, or beside its file."""
     folder, names = (clip, ()) if clip.is_dir() else (clip.parent, (f"{clip.stem.lower()}.csv",))
-    found = {path.name.lower(): path for path in _entries(folder)}
+    found = {path.name.lower(): path for path in entries(folder)}
     return next((found[name] for name in (*names, *_SCHEDULES) if name in found), None)
 
 
@@ -47,7 +34,7 @@ def cube_series(folder: Path, excluded: Collection[Path]) -> list[Path]:
     patterns = {_pattern(stem) for stem in stems}
     damaged = {
         path.stem: path
-        for path in _entries(folder)
+        for path in entries(folder)
         if path.stem not in stems
         and path.suffix.lower() in suffixes
         and _pattern(path.stem) in patterns
@@ -60,14 +47,8 @@ def image_series(clip: Path, excluded: Collection[Path] = ()) -> list[Path]:
     """Return a folder's images in natural order, or the one file that is the clip."""
     if not clip.is_dir():
         return [clip]
-    images = [path for path in _entries(clip) if path.suffix.lower() in BAND_IMAGES]
+    images = [path for path in entries(clip) if path.suffix.lower() in BAND_IMAGES]
     return _without_strays([path for path in images if path.resolve() not in excluded])
-
-
-def pages_of(files: Sequence[Path]) -> list[Page]:
-    """Return every page of some images."""
-    counts = (page_count(file) if file.suffix.lower().startswith(".tif") else 1 for file in files)
-    return [Page(file, n) for file, count in zip(files, counts, strict=True) for n in range(count)]
 
 
 def check_one_series(files: Sequence[Path]) -> None:
@@ -97,7 +78,8 @@ def serial_numbers(files: Sequence[Path]) -> list[int] | None:
     return columns[0] if steps.min() == 1 and np.median(steps) < 2 else None
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
+    """Return what a folder holds, in natural order and without hidden files."""
     with reading(str(folder)):
         paths = [path for path in folder.iterdir() if not path.name.startswith(".")]
     return natsorted(paths, alg=ns.PATH | ns.IGNORECASE)

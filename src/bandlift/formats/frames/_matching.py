@@ -1,34 +1,41 @@
 """Matching a clip's files to its schedule."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from bandlift._caveats import caveat
 from bandlift._wavelengths import same_grid
 from bandlift.errors import InputError
 from bandlift.formats.cubes import open_cube
 from bandlift.formats.cubes._bands import wavelength_in
-from bandlift.formats.frames._listing import (
-    Page,
-    check_one_series,
-    counters,
-    pages_of,
-    serial_numbers,
-)
+from bandlift.formats.frames._listing import check_one_series, counters, serial_numbers
+from bandlift.formats.frames._pages import Page, Recording
 from bandlift.formats.frames._schedule_table import Band, Step
 
 
 @dataclass(frozen=True)
 class StoredFrame:
-    """Where a frame is: one cube, or a grey image for each of its step's bands."""
+    """Where a frame is: one cube, or an image for each of its step's bands.
+
+    Attributes:
+        place: Which time point of `cube` it is, if that holds a whole time series.
+    """
 
     step: Step
     cube: Path | None = None
     pages: tuple[Page, ...] = ()
+    place: int | None = None
+
+    @property
+    def path(self) -> Path:
+        """Its first file."""
+        return self.cube or self.pages[0].path
 
 
 def match_cubes(cubes: list[Path], steps: list[Step] | None, first_step: int) -> list[StoredFrame]:
@@ -47,14 +54,25 @@ def match_cubes(cubes: list[Path], steps: list[Step] | None, first_step: int) ->
         expected = None if step is None else [band.wavelength for band in step.bands]
         try:
             with open_cube(path, expected) as reader:
-                found = reader.wavelengths
+                found, metadata = reader.wavelengths.tolist(), reader.metadata
         except InputError as error:
             raise InputError(f"Frame {index}: {error}") from error
         if expected is not None:
-            _check_bands(index, path, found.tolist(), expected)
-        bands = tuple(map(Band, found.tolist()))
-        frames.append(StoredFrame(step or Step(number, bands), cube=path))
+            _check_bands(index, path, found, expected)
+        step = step or Step(number, tuple(map(Band, found)))
+        frames.append(StoredFrame(with_cube_times(step, metadata), cube=path))
     return frames
+
+
+def with_cube_times(step: Step, metadata: Mapping[str, Any]) -> Step:
+    """Return a step with the times that its cube records, unless the schedule gave its own."""
+    times = metadata.get("band_times", [metadata.get("time")] * len(step.bands))
+    is_usable = isinstance(times, list) and all(isinstance(time, int | float) for time in times)
+    if step.bands[0].time is not None or not is_usable or len(times) != len(step.bands):
+        return step
+    bands = sorted(step.bands, key=lambda band: band.wavelength)
+    timed = {band: replace(band, time=time) for band, time in zip(bands, times, strict=True)}
+    return replace(step, bands=tuple(timed[band] for band in step.bands))
 
 
 def match_named(folder: Path, steps: list[Step]) -> list[StoredFrame]:
@@ -77,17 +95,22 @@ def match_named(folder: Path, steps: list[Step]) -> list[StoredFrame]:
 
 
 def match_in_order(
-    files: list[Path], steps: list[Step], first_step: int, *, is_cycle: bool
+    recording: Recording, steps: list[Step], first_step: int, *, is_cycle: bool
 ) -> list[StoredFrame]:
     """Deal images out to a schedule's frames, repeating it as often as needed.
 
     The clip may end before a schedule that `is_cycle` does. A table may be a log of every image.
     """
-    check_one_series(files)
-    pages = pages_of(files)
+    files, listed = recording.files, sum(len(step.bands) for step in steps)
+    pages = list(recording.pages)
+    while pages[-1] is None:
+        pages.pop()
+    if listed == len(recording.present) and not is_cycle:
+        pages = list(recording.present)
     clip = f"the {len(pages)} images of {files[0].parent if len(files) > 1 else files[0]}"
-    listed = sum(len(step.bands) for step in steps)
-    if listed != len(pages):
+    if recording.channels:
+        pages = _against_channels(pages, recording.channels, steps, files[0])
+    elif listed != len(pages) and None not in pages:
         _check_no_gap(files)
     if listed > len(pages) and not is_cycle:
         ends = np.cumsum([len(step.bands) for step in steps])
@@ -100,16 +123,51 @@ def match_in_order(
     dealt, ahead = 0, _repeated(steps, first_step, clip)
     while dealt < len(pages):
         step = next(ahead)
-        own = tuple(pages[dealt : dealt + len(step.bands)])
-        if len(own) < len(step.bands):
+        own = pages[dealt : dealt + len(step.bands)]
+        if len(own) < len(step.bands) and not recording.channels:
             raise InputError(
                 f"The schedule does not fit {clip}: frame {len(frames)}, from {own[0]} on, has "
                 f"{len(own)} of its {len(step.bands)} bands. Check the schedule, and that no "
                 "image is missing."
             )
-        frames.append(StoredFrame(step, pages=_by_name(len(frames), own, step)))
         dealt += len(own)
+        if taken := [pair for pair in zip(step.bands, own, strict=False) if pair[1]]:
+            bands, images = zip(*taken, strict=True)
+            frames.append(_frame(len(frames), Step(step.number, bands), images))
     return frames
+
+
+def match_by_metadata(recording: Recording) -> list[StoredFrame] | None:
+    """Return a frame for each time point, if the files record the wavelength of every image."""
+    if not all(page.wavelength for page in recording.present):
+        return None
+    frames: list[StoredFrame] = []
+    count = recording.channels or 1
+    for number in range(len(recording.pages) // count):
+        if pages := tuple(filter(None, recording.pages[number * count : (number + 1) * count])):
+            bands = tuple(Band(page.wavelength or 0) for page in pages)
+            frames.append(_frame(len(frames), Step(number, bands), pages))
+    return frames
+
+
+def _against_channels(
+    pages: list[Page | None], channels: int, steps: list[Step], path: Path
+) -> list[Page | None]:
+    """Refuse a schedule that cannot be these channels'. One that renames them all is believed."""
+    planned = [band.wavelength for step in steps for band in step.bands]
+    if len(planned) % channels and len(planned) != len(pages):
+        raise InputError(
+            f"{path} has {channels} images at each time point, which does not fit the schedule's "
+            f"{len(planned)}. List every image of one cycle."
+        )
+    own = sorted({page.wavelength for page in pages if page and page.wavelength})
+    if not own or same_grid(np.array(own), np.unique(planned)):
+        return pages
+    caveat(
+        f"{path.name} records the wavelengths {', '.join(f'{nm:g}' for nm in own)} nm. "
+        "The schedule's are used in their place."
+    )
+    return [page and replace(page, wavelength=None) for page in pages]
 
 
 def steps_from_names(files: list[Path]) -> list[Step] | None:
@@ -127,17 +185,39 @@ def _repeated(steps: list[Step], first_step: int, clip: str) -> Iterator[Step]:
     if not 0 <= first_step < len(steps):
         raise InputError(f"The first step must be 0 to {len(steps) - 1}, not {first_step}.")
     yield from steps[first_step:]
-    bands = [[band.wavelength for band in step.bands] for step in steps]
-    periods = (p for p in range(1, len(steps) // 2 + 1) if bands[p:] == bands[:-p])
+    bands = [[band.identity for band in step.bands] for step in steps]
+    period = next((p for p in range(1, len(steps) // 2 + 1) if bands[p:] == bands[:-p]), None)
     has_gaps = steps[-1].number - steps[0].number != len(steps) - 1
-    if has_gaps or steps[0].time is not None or len(steps) % next(periods, 1):
+    times = sorted({band.time for step in steps for band in step.bands if band.time is not None})
+    is_timed_log = times and (len(times) < 2 or bands[0] in bands[1:])
+    if has_gaps or is_timed_log or len(steps) % (period or 1):
         raise InputError(
             f"The schedule ends before frame {len(steps) - first_step} of {clip}, and is not a "
-            "cycle that can repeat. List every frame, or exactly one cycle without times."
+            "cycle that can repeat. List every frame, or exactly one cycle."
         )
+    duration = _cycle_duration(steps, times) if times else 0.0
     while True:
-        steps = [replace(step, number=step.number + len(steps)) for step in steps]
+        steps = [_later(step, len(steps), duration) for step in steps]
         yield from steps
+
+
+def _cycle_duration(steps: list[Step], times: list[float]) -> float:
+    """Return how long a cycle lasts if the next follows as each of its frames followed the last."""
+    pauses = [
+        min(band.time or 0 for band in after.bands) - max(band.time or 0 for band in before.bands)
+        for before, after in pairwise(steps)
+    ]
+    duration = times[-1] - times[0] + float(np.median(pauses or np.diff(times)))
+    caveat(
+        f"The schedule times only one cycle, which is taken to repeat every {duration:.4g}. "
+        "If the rig paused between cycles, list every image."
+    )
+    return duration
+
+
+def _later(step: Step, frames: int, duration: float) -> Step:
+    bands = (b if b.time is None else replace(b, time=b.time + duration) for b in step.bands)
+    return Step(step.number + frames, tuple(bands))
 
 
 def _check_no_gap(files: list[Path]) -> None:
@@ -155,14 +235,22 @@ def _check_no_gap(files: list[Path]) -> None:
             )
 
 
-def _by_name(index: int, pages: tuple[Page, ...], step: Step) -> tuple[Page, ...]:
-    """Return pages in the step's order, by the wavelengths in their names if they have them."""
-    named = {nm: page for page in pages if (nm := wavelength_in(page.path.stem)) is not None}
-    if len(named) < len(pages):
-        return pages
-    expected = [band.wavelength for band in step.bands]
-    _check_bands(index, pages[0].path, list(named), expected)
-    return tuple(named[min(named, key=lambda nm: abs(nm - wanted))] for wanted in expected)
+def _frame(index: int, step: Step, pages: tuple[Page, ...]) -> StoredFrame:
+    """Pair bands with pages, by wavelength if known, and take their times and exposures."""
+    named = {page.wavelength: page for page in pages if page.wavelength}
+    if len(named) == len(pages) and not any(band.passband for band in step.bands):
+        expected = [band.wavelength for band in step.bands]
+        _check_bands(index, pages[0].path, list(named), expected)
+        pages = tuple(named[min(named, key=lambda nm: abs(nm - wanted))] for wanted in expected)
+    bands = (
+        replace(
+            band,
+            time=page.time if band.time is None else band.time,
+            exposure=band.exposure or page.exposure,
+        )
+        for band, page in zip(step.bands, pages, strict=True)
+    )
+    return StoredFrame(Step(step.number, tuple(bands)), pages=pages)
 
 
 def _check_bands(index: int, path: Path, found: Sequence[float], wanted: Sequence[float]) -> None:

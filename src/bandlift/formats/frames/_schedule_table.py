@@ -1,137 +1,296 @@
-"""A schedule as a table: which band each image shows, and to which frame it belongs."""
+"""A schedule as a table: which band each image shows, when, and to which frame it belongs."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
+from bandlift.formats._opening import looks_like_file
 from bandlift.formats._tables.cells import Cell, is_text, read_rows, to_cell
+from bandlift.formats.frames._passbands import Passband, centre_of
+from bandlift.formats.frames._units import NANOMETRES, SECONDS
+from bandlift.sensors._illuminant import is_standard_name
 
-_COLUMNS = {
-    "file": r"(image ?)?(file ?(name)?|path)|image( name)?",
-    "frame": r"frame( ?(no|nr|number|index|id))?|step",
-    "wavelength": r"(cent(re|er) )?(wave ?lengths?|wl|lambda|λ|nm)( ?\d+)?",
-    "band": r"(bands?|filter|led|channel)( ?\d+)?",
-    "exposure": r"(exposure|integration)( ?time)?",
-    "time": r"time( ?stamp)?|t",
+_NUMBER = r"( ?(no|nr|num|number|index|idx|id|count|counter))?"
+_ROLES = {
+    "file": r"((image|img) ?)?(file ?(name|path)?|path)|(image|img)( name)?",
+    "frame": rf"(frame|step|time ?point){_NUMBER}",
+    "wavelength": r"((cent(re|er|ral)|peak|band|filter|led) )?(wave ?lengths?|wl|cwl|lambda|λ|nm)"
+    r"( ?\d+)?|(band )?cent(re|er)",
+    "band": r"(bands?|channel)( ?\d+)?",
+    "filter": r"filter( ?\d+| file| name)?",
+    "lamp": r"(lamp|illuminant|illumination|light( source)?|leds?)( ?\d+| file| name)?",
+    "width": r"fwhm|band ?width|width",
+    "exposure": r"(exposure|expo?|integration|int|shutter)( ?(time|speed))?|t ?(exp|int)",
+    "time": r"((elapsed|capture|acquisition|acq|frame|date) ?)?time( ?stamp)?|t|elapsed|delta ?t",
     "shift_x": r"(shift|offset) ?x|x ?(shift|offset)|dx",
     "shift_y": r"(shift|offset) ?y|y ?(shift|offset)|dy",
 }
-_UNIT = re.compile(r"\s*[(\[].*[)\]]|\s+(nm|ms|us|µs|s|px)$")
+_UNITS = {"time": SECONDS, "wavelength": NANOMETRES, "width": NANOMETRES}
+_UNIT = re.compile(
+    rf"\s*[(\[](.*)[)\]]$|\s+(?:in )?({'|'.join([*SECONDS, *NANOMETRES, 'px', 'pixels'])})$"
+)
 SHORTEST_NM = 100
+WIDEST_NARROW_BAND = 15
+"""In nm. A model sampled every 10 nm cannot tell a band this narrow from a single wavelength."""
 
 
 @dataclass(frozen=True)
 class Band:
-    """One band of one frame.
+    """One image of one frame.
 
     Attributes:
-        wavelength: In nm.
+        wavelength: In nm. For a broad band, its centre.
         file: The name of its image, if the table gives one.
         exposure: In any unit, if known.
         shift: How far right and down the band's image lies from where it should, in pixels.
+        time: When it was taken, if known. In seconds, unless a table gave no unit.
+        passband: What shapes it, if it is a broad band.
     """
 
     wavelength: float
     file: str | None = None
     exposure: float | None = None
     shift: tuple[float, float] = (0.0, 0.0)
+    time: float | None = None
+    passband: Passband | None = None
+
+    @property
+    def identity(self) -> tuple[float, Passband | None]:
+        """What is the same each time that the band comes round."""
+        return self.wavelength, self.passband
 
 
 @dataclass(frozen=True)
 class Step:
-    """One frame of a schedule, with its number and, if the table has one, its time."""
+    """One frame of a schedule, with its number."""
 
     number: float
     bands: tuple[Band, ...]
-    time: float | None = None
+
+
+class _Column(NamedTuple):
+    role: str  # empty if it is not used
+    heading: str = ""
+    unit: str = ""
 
 
 def read_schedule(path: Path) -> list[Step]:
     """Read a table with a row for each image, or with a row of wavelengths for each frame."""
-    roles, rows = _header_and_body(read_rows(path), path)
-    lines = [_step(roles, row, place, path) for place, row in enumerate(rows)]
+    columns, rows = _header_and_body(read_rows(path), path)
+    columns = _without_narrow_optics(columns, rows)
+    filled = {place for row in rows for place, cell in enumerate(row) if cell != ""}
+    unused = [
+        c.heading or f"column {n + 1}" for n, c in enumerate(columns) if n in filled and not c.role
+    ]
+    if unused:
+        caveat(
+            f"These columns of {path.name} are not used: {', '.join(unused)}. A schedule can have "
+            "frame, wavelength, file, time, exposure, shift_x, shift_y and, for broad bands, "
+            "lamp, filter and width."
+        )
+    centre = cache(centre_of)  # A log names the same few tables on every row.
+    lines = [_step(columns, row, place, path, centre) for place, row in enumerate(rows)]
     if all(band.file for line in lines for band in line.bands):
         lines.sort(key=lambda line: line.number)  # named files may be listed in any order
     steps: list[Step] = []
     for number, group in groupby(lines, key=lambda line: line.number):
-        first, *others = group
-        bands = first.bands + tuple(band for line in others for band in line.bands)
+        bands = tuple(band for line in group for band in line.bands)
         if steps and number < steps[-1].number:
             raise InputError(
                 f"In {path}, frame {number:g} comes after frame {steps[-1].number:g}. "
                 "List the images in the order of capture."
             )
-        if len({band.wavelength for band in bands}) < len(bands):
+        if len({band.identity for band in bands}) < len(bands):
             raise InputError(
                 f"In {path}, frame {number:g} has one wavelength twice. Remove the extra row."
             )
-        steps.append(Step(number, bands, first.time))
-    return steps
+        steps.append(Step(number, bands))
+    return _from_first_time(steps)
 
 
-def _role(cell: Cell) -> str:
-    name = _UNIT.sub("", re.sub(r"[\s_.#-]+", " ", str(cell).lower()).strip())
-    return next((role for role, names in _COLUMNS.items() if re.fullmatch(names, name)), "")
+def _column(cell: Cell) -> _Column:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(cell))
+    name = re.sub(r"[\s_.#/,-]+", " ", words.lower()).strip()
+    unit = _UNIT.search(name)
+    name = name[: unit.start()] if unit else name
+    role = next((role for role, names in _ROLES.items() if re.fullmatch(names, name)), "")
+    return _Column(role, str(cell), (unit[1] or unit[2] or "").strip() if unit else "")
 
 
-def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[str], list[list[Cell]]]:
+def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[_Column], list[list[Cell]]]:
     """Return what each column holds, and the rows below the header."""
     for place, row in enumerate(rows):
-        roles = [_role(cell) for cell in row]
-        if "wavelength" not in roles:
-            roles = ["wavelength" if role == "band" else role for role in roles]
-        if "wavelength" in roles and not any(isinstance(cell, float) for cell in row):
-            # A header may come again, and a remark may follow the table.
-            body = [
-                other
-                for other in rows[place + 1 :]
-                if other != row and not (len(other) == 1 < len(row) and is_text(other[0]))
+        columns = list(map(_column, row))
+        names_bands = any(c.role in ("wavelength", "band", "filter", "lamp") for c in columns)
+        if not names_bands or any(isinstance(cell, float) for cell in row):
+            continue
+        # A header may come again, and a remark may follow the table.
+        body = [
+            other
+            for other in rows[place + 1 :]
+            if other != row and not (len(other) == 1 < len(row) and is_text(other[0]))
+        ]
+        if body and len(row) > 1 and not any(map(_is_entry, body[0])):
+            units = [str(cell).strip("()[]").lower() for cell in body.pop(0)] + [""] * len(row)
+            columns = [c._replace(unit=c.unit or u) for c, u in zip(columns, units, strict=False)]
+        if not body:
+            break
+        if not any(column.role == "wavelength" for column in columns):
+            columns = [
+                column._replace(role="wavelength") if _lists_wavelengths(column, cell) else column
+                for column, cell in zip(columns, body[0] + [""] * len(row), strict=False)
             ]
-            if body and not any(re.search(r"\d", str(cell)) for cell in body[0]):
-                del body[0]  # units
-            if not body:
-                break
-            last = roles[-1] if roles[-1] == "wavelength" and _role(row[-1]) == "band" else ""
-            is_list = last or str(row[-1]).lower().startswith("wavelengths")
-            return roles + ["wavelength" if is_list else ""] * max(map(len, body)), body
+        last = columns[-1]
+        is_list = last.role == "wavelength" and (
+            _column(last.heading).role != "wavelength" or "wavelengths" in last.heading.lower()
+        )
+        columns += [last if is_list else _Column("")] * (max(map(len, body)) - len(row))
+        roles = [column.role for column in columns]
+        return [
+            column._replace(role="")
+            if column.role == "band" or (column.role != "wavelength" and column.role in roles[:n])
+            else column
+            for n, column in enumerate(columns)
+        ], body
     if not rows or any(is_text(cell) for row in rows for cell in row):
         raise InputError(
             f"{path} is not a schedule: it needs a header with the columns frame and wavelength, "
             "then a row for each image."
         )
     is_numbered = isinstance(rows[0][0], float) and rows[0][0] < SHORTEST_NM
-    return ["frame"] * is_numbered + ["wavelength"] * max(map(len, rows)), rows
+    roles = ["frame"] * is_numbered + ["wavelength"] * max(map(len, rows))
+    return list(map(_Column, roles)), rows
 
 
-def _step(roles: list[str], row: list[Cell], place: int, path: Path) -> Step:
+def _is_entry(cell: Cell) -> bool:
+    return bool(re.search(r"\d", str(cell))) or _is_spectrum(cell)
+
+
+def _is_spectrum(cell: Cell) -> bool:
+    return isinstance(cell, str) and (looks_like_file(cell) or is_standard_name(cell))
+
+
+def _lists_wavelengths(column: _Column, cell: Cell) -> bool:
+    """Whether a column such as ``filter`` holds wavelengths, and not the names of spectra."""
+    if column.role == "band":
+        return True
+    is_number = isinstance(to_cell(str(cell).removesuffix("nm")), float)
+    return is_number and bool(re.match("filter|led", column.heading.lower())) and column.role != ""
+
+
+def _without_narrow_optics(columns: list[_Column], rows: list[list[Cell]]) -> list[_Column]:
+    """Set aside the lamp, filter and width where the wavelength already says what a band is."""
+    roles = [column.role for column in columns]
+    if "wavelength" not in roles:
+        return [c._replace(role="") if c.role == "width" else c for c in columns]
+
+    def cells(role: str) -> list[Cell]:
+        place = roles.index(role) if role in roles else None
+        return [row[place] for row in rows if place is not None and place < len(row)]
+
+    def names_files(role: str) -> bool:
+        return any(isinstance(cell, str) and looks_like_file(cell) for cell in cells(role))
+
+    widths = [to_cell(str(cell).removesuffix("nm")) for cell in cells("width") if cell != ""]
+    scale = NANOMETRES.get(columns[roles.index("width")].unit, 1) if widths else 1
+    is_broad = any(isinstance(w, str) or w * scale > WIDEST_NARROW_BAND for w in widths) or any(
+        names_files(role) and len(set(cells(role))) > 1 for role in ("lamp", "filter")
+    )
+    is_used = {
+        "width": is_broad,
+        "lamp": is_broad and any(map(_is_spectrum, cells("lamp"))),
+        "filter": is_broad and names_files("filter"),
+    }
+    return [c if is_used.get(c.role, True) else c._replace(role="") for c in columns]
+
+
+def _step(
+    columns: list[_Column],
+    row: list[Cell],
+    place: int,
+    path: Path,
+    centre: Callable[[Passband], float],
+) -> Step:
+    roles = [column.role for column in columns]
+
     def refusal(cause: str) -> InputError:
         shown = ", ".join(f"{cell:g}" if isinstance(cell, float) else cell for cell in row)
         return InputError(f"In {path}, row {place + 1} ({shown[:80]}) {cause}")
 
+    def cells(role: str) -> list[tuple[_Column, Cell]]:
+        pairs = zip(columns, row, strict=False)
+        return [(column, cell) for column, cell in pairs if column.role == role and cell != ""]
+
     def numbers(role: str) -> list[float]:
         found = []
-        for its_role, cell in zip(roles, row, strict=False):
-            if its_role == role and cell != "":
-                value = to_cell(cell.removesuffix("nm")) if isinstance(cell, str) else cell
-                if isinstance(value, str):
-                    raise refusal(f"has {cell!r} as its {role}. Write a plain number.")
-                found.append(value)
-        if role in roles and not found and not role.startswith("shift"):
+        for column, cell in cells(role):
+            if (value := _number(cell, column)) is None:
+                raise refusal(f"has {cell!r} as its {role}. Write a plain number.")
+            found.append(value)
+        if role in roles and not found and role not in ("shift_x", "shift_y", "width"):
             raise refusal(f"has no {role}. Fill it in.")
         return found
 
-    wavelengths, exposures = numbers("wavelength"), numbers("exposure")
-    if min(wavelengths) < SHORTEST_NM:
+    def name(role: str) -> str | None:
+        return next((f"{c:g}" if isinstance(c, float) else c for _, c in cells(role)), None)
+
+    def spectrum(role: str) -> str | None:
+        text = name(role)
+        return (
+            str(path.parent / text.replace("\\", "/")) if text and looks_like_file(text) else text
+        )
+
+    wavelengths, exposures, widths = map(numbers, ("wavelength", "exposure", "width"))
+    if wavelengths and min(wavelengths) < SHORTEST_NM:
         raise refusal(f"has a wavelength of {min(wavelengths):g}. Give wavelengths in nm.")
-    if exposures and exposures[0] <= 0:
-        raise refusal("has an exposure that is not above zero. Mend it.")
-    file = next((str(c) for role, c in zip(roles, row, strict=False) if role == "file"), "")
-    if "file" in roles and not file:
+    if min([*exposures, *widths], default=1) <= 0:
+        raise refusal("has an exposure or a width that is not above zero. Mend it.")
+    if "file" in roles and not name("file"):
         raise refusal("names no file. Fill it in.")
+    passband: Passband | None = None
+    if {"lamp", "filter", "width"} & set(roles) or not wavelengths:
+        passband = Passband(spectrum("lamp"), spectrum("filter"), next(iter(widths), None))
+        if passband == Passband():
+            raise refusal("has no lamp, filter or width. Fill one in.")
+        wavelengths = wavelengths or [centre(passband)]
     shift = (sum(numbers("shift_x")), sum(numbers("shift_y")))
-    bands = (Band(nm, file or None, next(iter(exposures), None), shift) for nm in wavelengths)
-    return Step(
-        next(iter(numbers("frame")), place), tuple(bands), next(iter(numbers("time")), None)
+    exposure, time = next(iter(exposures), None), next(iter(numbers("time")), None)
+    bands = tuple(Band(nm, name("file"), exposure, shift, time, passband) for nm in wavelengths)
+    return Step(next(iter(numbers("frame")), place), bands)
+
+
+def _number(cell: Cell, column: _Column) -> float | None:
+    """Return a cell in seconds or nm if its column is in such units, or None if it is no number."""
+    units, unit = _UNITS.get(column.role, {}), column.unit
+    parts = re.fullmatch(r"(.*\d)\s*([^\W\d]+)", cell.lower()) if isinstance(cell, str) else None
+    if parts and parts[2] in units:
+        cell, unit = to_cell(parts[1]), parts[2]
+    if isinstance(cell, float):
+        return round(cell * units.get(unit, 1), 9)
+    try:
+        moment = datetime.fromisoformat(cell if "-" in cell else f"1970-01-01 {cell}")
+    except ValueError:
+        return None
+    return (
+        moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if column.role == "time" else None
     )
+
+
+def _from_first_time(steps: list[Step]) -> list[Step]:
+    """Count dates and Unix times from the first image, so that they stay exact and readable."""
+    start = steps[0].bands[0].time
+    if start is None or start < 1e9:
+        return steps
+    return [
+        replace(
+            step, bands=tuple(replace(b, time=round((b.time or 0) - start, 6)) for b in step.bands)
+        )
+        for step in steps
+    ]

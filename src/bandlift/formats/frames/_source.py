@@ -1,108 +1,80 @@
 """A clip on disk, as a sequence of corrected frames."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats, PathLike
+from bandlift._aliases import Floats, Rectangle
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.formats._pictures import read_counts
-from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.cubes import cube_files, read_cube
-from bandlift.formats.frames import _listing as listing
-from bandlift.formats.frames import _matching as matching
-from bandlift.formats.frames._corrections import Reference, read_reference, uncovered, unshifted
+from bandlift.formats.frames._corrections import (
+    Reference,
+    read_reference,
+    uncovered,
+    unshifted,
+    white_in_view,
+)
+from bandlift.formats.frames._encoding import Image, decoded
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._schedule_table import SHORTEST_NM, Band, Step, read_schedule
+from bandlift.formats.frames._passbands import described
+from bandlift.formats.frames._recording import Decoding, ImageReader
+from bandlift.formats.frames._schedule_table import Band
+from bandlift.formats.frames.series import Series, open_series
 
 _DARKEST_WHITE = 1e-3  # of the white frame's median: below this a pixel is dead
 _MEDIAN_ROWS = 32  # enough for that median, which is taken for every band of every frame
 
 
-def open_frames(
-    path: PathLike,
-    schedule: PathLike | Sequence[Sequence[float]] | None = None,
-    *,
-    first_step: int = 0,
-    dark: PathLike | None = None,
-    white: PathLike | None = None,
-    exposures: Mapping[float, float] | None = None,
-    shifts: Mapping[float, tuple[float, float]] | None = None,
-    bits: int | None = None,
-) -> "FrameSource":
-    """Open a clip without reading its pixels.
-
-    Args:
-        path: A folder of cubes, a folder of grey images, or a multi-page TIFF.
-        schedule: A table, or the wavelengths in nm of each frame of a cycle. By default, a
-            ``schedule.csv`` that lies with the clip. Cubes need none.
-        first_step: The frame of the cycle at which the clip starts, from 0.
-        dark: A cube or grey images to subtract.
-        white: A cube or grey images to divide by, which makes the frames reflectance.
-        exposures: The exposure of each wavelength, in any unit.
-        shifts: How far right and down a wavelength's image lies, in pixels.
-        bits: The sensor's depth, if less than the files', as for 12 bits saved in 16.
-
-    Returns:
-        A sequence of cubes, one for each frame, that `restore` takes.
-    """
-    clip = Path(path).absolute()
-    if not clip.exists():
-        raise InputError(f"{clip} does not exist. Check the name and the folder.")
-    if bits is not None and not 1 <= bits <= 32:
-        raise InputError(f"The bit depth must be 1 to 32, not {bits}.")
-    steps, table = None, None
-    cycle: tuple[float, ...] = ()
-    if schedule is None or isinstance(schedule, str | os.PathLike):
-        table = listing.find_schedule(clip) if schedule is None else Path(schedule).absolute()
-        steps = None if table is None else read_schedule(table)
-    else:
-        steps = [Step(n, tuple(map(Band, map(float, step)))) for n, step in enumerate(schedule)]
-        cycle = tuple(band.wavelength for step in steps for band in step.bands)
-        if min(cycle, default=0) < SHORTEST_NM:
-            raise InputError("The schedule must list wavelengths in nm, such as 450,550/500,600.")
-    references = [None if name is None else Path(name).absolute() for name in (dark, white)]
-    excluded = {reference.resolve() for reference in references if reference}
-    is_cycle = bool(cycle and steps and len({step.bands for step in steps}) == len(steps))
-    frames = _find_frames(clip, steps, first_step, excluded, is_cycle=is_cycle)
-    frames = _with_settings(frames, cycle, exposures or {}, shifts or {})
-    return FrameSource(tuple(frames), table, references[0], references[1], bits, cycle)
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FrameSource(Sequence[Cube]):
-    """A clip whose frames are read when indexed. It is picklable, and holds no open file.
+    """A clip whose frames are read when indexed. It is picklable.
 
     Integer images are scaled to 0-1 by their bit depth, and cubes keep their units. Then the dark
     frame is subtracted, exposures are evened out, the white frame divides, and shifts are undone.
+
+    A frame's metadata has ``band_times`` if they are known. A frame of broad bands has their
+    ``sensitivities``, with the lamp and the filter in them, and its wavelengths are their centres.
+
+    Attributes:
+        caveats: The doubts that opening it raised.
     """
 
     frames: tuple[StoredFrame, ...] = field(repr=False)
     table: Path | None = None
     dark: Path | None = None
-    white: Path | None = None
-    bits: int | None = None
+    white: Path | Rectangle | None = None
+    white_reflectance: float = 1.0
+    decoding: Decoding = field(default_factory=Decoding)
     cycle: tuple[float, ...] = ()
+    sensitivities: Mapping[object, Floats] = field(default_factory=dict, repr=False)
+    sidecars: tuple[Path, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     @property
     def wavelengths(self) -> Floats:
         """Every wavelength of the frames and of their cycle, which a short clip may not finish."""
-        grid = np.sort([*self._first_bands, *self.cycle])
+        grid = np.sort([*(band.wavelength for band in self.first_bands), *self.cycle])
         return np.asarray(grid[np.diff(grid, prepend=-np.inf) >= TOLERANCE])
 
     @property
+    def is_timed(self) -> bool:
+        """Whether it is known when each band was taken."""
+        return self.frames[0].step.bands[0].time is not None
+
+    @property
     def times(self) -> Floats:
-        """When each frame was taken: the schedule's times, or else the frames' numbers from 0."""
+        """When each frame was taken: the mean of its bands' times, or else its number from 0."""
         steps = [frame.step for frame in self.frames]
-        return np.array([s.number - steps[0].number if s.time is None else s.time for s in steps])
+        if self.is_timed:
+            return np.array([np.mean([band.time or 0 for band in step.bands]) for step in steps])
+        return np.array([step.number - steps[0].number for step in steps])
 
     @property
     def dropped(self) -> list[range]:
@@ -111,14 +83,25 @@ class FrameSource(Sequence[Cube]):
         gaps = [range(before + 1, after) for before, after in pairwise(numbers)]
         return [gap for gap in gaps if gap] if not all(gaps) else []
 
+    @property
+    def first_bands(self) -> list[Band]:
+        """Each band as it first appears, in the order of capture."""
+        return [frame.step.bands[place] for frame, place in self._debuts.values()]
+
     def files(self, index: int) -> list[Path]:
         """Return every file that a frame depends on, with the schedule and the references."""
-        frame = self.frames[index]
-        paths = [page.path for page in frame.pages] + (cube_files(frame.cube) if frame.cube else [])
-        for reference in filter(None, (self.dark, self.white)):
-            paths += [reference] if reference.suffix.lower() != ".hdr" else cube_files(reference)
+        frames = [self.frames[index]]
+        if isinstance(self.white, tuple):
+            frames += [frame for frame, _ in self._debuts.values()]
+        paths = [page.path for frame in frames for page in frame.pages]
+        paths += [file for frame in frames if frame.cube for file in cube_files(frame.cube)]
+        for reference in (self.dark, self.white):
+            if isinstance(reference, Path):
+                is_envi = reference.suffix.lower() == ".hdr"
+                paths += cube_files(reference) if is_envi else [reference]
+        paths += [f for b in frames[0].step.bands if b.passband for f in b.passband.files]
         files = []
-        for path in dict.fromkeys(filter(None, [*paths, self.table])):
+        for path in dict.fromkeys(filter(None, [*paths, *self.sidecars, self.table])):
             files += sorted(path.rglob("*")) if path.is_dir() else [path]
         return [file for file in files if file.is_file()]
 
@@ -138,152 +121,147 @@ class FrameSource(Sequence[Cube]):
         chosen = range(len(self))[index]
         return self._read(chosen) if isinstance(chosen, int) else list(map(self._read, chosen))
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        # The cached dark and white frames are large, and can be read again.
-        return FrameSource, (self.frames, self.table, self.dark, self.white, self.bits, self.cycle)
+    def __getstate__(self) -> dict[str, Any]:
+        # What is cached is large, or is an open video, and can be read again.
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @cached_property
-    def _first_bands(self) -> dict[float, Band]:
-        """Each band as it first appears, in the order of capture."""
-        bands: dict[float, Band] = {}
+    def _debuts(self) -> dict[object, tuple[StoredFrame, int]]:
+        """The frame in which each band first appears, and its place there."""
+        debuts: dict[object, tuple[StoredFrame, int]] = {}
         for frame in self.frames:
-            for band in frame.step.bands:
-                bands.setdefault(band.wavelength, band)
-        return bands
+            for place, band in enumerate(frame.step.bands):
+                debuts.setdefault(band.identity, (frame, place))
+        return debuts
+
+    @cached_property
+    def _reader(self) -> ImageReader:
+        keeps_colour = any(len(curves) > 1 for curves in self.sensitivities.values())
+        return ImageReader(self.decoding, keeps_colour)
+
+    @cached_property
+    def _series(self) -> Series | None:
+        return open_series(self.frames[0].path)
 
     @cached_property
     def _references(self) -> list[Reference | None]:
-        order = list(self._first_bands)
+        order = self.first_bands
         if len(set(self.cycle)) > len(order):
-            order = list(dict.fromkeys(self.cycle))
-        return [read_reference(path, order) if path else None for path in (self.dark, self.white)]
+            order = list(map(Band, dict.fromkeys(self.cycle)))
+        pages = self.frames[0].pages
+        is_split = self.decoding.is_colour and pages[0].sample is not None
+        return [
+            read_reference(path, order, self._reader, splits_colours=is_split)
+            if isinstance(path, Path)
+            else None
+            for path in (self.dark, self.white)
+        ]
+
+    @cached_property
+    def _whites_in_view(self) -> dict[object, Floats]:
+        """What the white target reads in each band, before anything can have covered it."""
+        readings = {}
+        for identity, (frame, place) in self._debuts.items():
+            image, band = self._images(frame)[0][place], frame.step.bands[place]
+            if isinstance(self.white, tuple):
+                lit = image.values - self._black(image, band)
+                readings[identity] = white_in_view(image, lit, self.white, band)
+        return readings
 
     def _read(self, index: int) -> Cube:
-        frame, references = self.frames[index], self._references
-        bands = frame.step.bands
-        source = str(frame.cube or frame.pages[0])
+        frame, _ = self.frames[index], self._references
+        bands, source = frame.step.bands, str(frame.cube or frame.pages[0])
         try:
-            if frame.cube:
-                bands = tuple(sorted(bands, key=lambda band: band.wavelength))
-                cube = read_cube(frame.cube, [band.wavelength for band in frame.step.bands])
-                images, flags = list(np.moveaxis(cube.data, 2, 0)), cube.flags
-            else:
-                images, flags = _grey_images(frame.pages), None
-            flags = np.zeros(images[0].shape, np.uint8) if flags is None else flags.copy()
-            planes = [
-                self._corrected(image, band, flags, *references, is_cube=bool(frame.cube))
-                for image, band in zip(images, bands, strict=True)
-            ]
+            images, cube = self._images(frame)
+            images = [self._corrected(frame, place, image) for place, image in enumerate(images)]
         except InputError as error:
             raise InputError(f"Cannot use frame {index} ({source}): {error}") from error
-        wavelengths = [band.wavelength for band in bands]
-        return Cube(np.stack(planes, axis=2), wavelengths, None, flags, {"source": source})
+        flags = np.zeros(images[0].values.shape[:2], np.uint8)
+        if cube is not None and cube.flags is not None:
+            flags |= cube.flags
+        for image, band in zip(images, bands, strict=True):
+            flags[uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
+            if image.clipped is not None:
+                flags[image.clipped] |= np.uint8(Flag.CLIPPED)
+        metadata = ({} if cube is None else cube.metadata) | {"source": source}
+        wavelengths = np.array([band.wavelength for band in bands])
+        if self.sensitivities:
+            curves = np.concatenate([self.sensitivities[band.identity] for band in bands])
+            wavelengths, metadata["sensitivities"] = described(curves)
+        if self.is_timed:
+            times = np.repeat([band.time or 0 for band in bands], images[0].values.shape[2])
+            metadata["band_times"] = times[np.argsort(wavelengths)].tolist()
+        errors = [image.std for image in images if image.std is not None]
+        data = np.concatenate([image.values for image in images], axis=2)
+        return Cube(data, wavelengths, np.dstack(errors) if errors else None, flags, metadata)
 
-    def _corrected(
-        self,
-        image: Array,
-        band: Band,
-        flags: Array,
-        dark: Reference | None,
-        white: Reference | None,
-        *,
-        is_cube: bool,
-    ) -> Floats:
-        """Return one band as float32, and mark its clipped pixels in `flags`."""
-        plane, full_scale = image.astype(np.float32), 1
-        if image.dtype.kind != "f":
-            full_scale = 2**self.bits - 1 if self.bits else np.iinfo(image.dtype).max
-            if image.max() > full_scale:
+    def _images(self, frame: StoredFrame) -> tuple[list[Image], Cube | None]:
+        """Return a frame's bands in the order of its step, and its cube if it is one."""
+        bands = frame.step.bands
+        if frame.cube:
+            series = None if frame.place is None else self._series
+            wavelengths = [band.wavelength for band in bands]
+            cube = series.read(frame.place or 0) if series else read_cube(frame.cube, wavelengths)
+            return [_band_image(cube, nm, self.decoding.bits) for nm in wavelengths], cube
+        images = [self._reader.read(page) for page in frame.pages]
+        size = images[0].values.shape
+        for page, band, image in zip(frame.pages, bands, images, strict=True):
+            rows, columns, channels = image.values.shape
+            if (rows, columns) != size[:2]:
                 raise InputError(
-                    f"it has a count of {image.max()}, past {self.bits} bits. Check the bit depth."
+                    f"{page} is {columns} x {rows} pixels, but the frame's first band is "
+                    f"{size[1]} x {size[0]}. Crop all images to one size."
                 )
-            clipped = unshifted((image == full_scale).astype(np.float32), band.shift)
-            flags[clipped > 0.2] |= np.uint8(Flag.CLIPPED)
-        black = dark.plane(band.wavelength, image, self.bits) if dark else np.float32(0)
-        plane -= black
+            if band.passband and channels != len(self.sensitivities[band.identity]):
+                raise InputError(
+                    f"{page} and the camera have different channels. Check the camera."
+                )
+        return images, None
+
+    def _black(self, image: Image, band: Band) -> Floats:
+        dark = self._references[0]
+        return dark.values(band, image, self.decoding.bits) if dark else np.zeros(1, np.float32)
+
+    def _corrected(self, frame: StoredFrame, place: int, image: Image) -> Image:
+        band, white, bits = frame.step.bands[place], self._references[1], self.decoding.bits
+        black = self._black(image, band)
+        debut, first_place = self._debuts[band.identity]
+        exposure = debut.step.bands[first_place].exposure  # The white reference had this one.
+        unit: Any = 1
         if white:
-            unit = white.plane(band.wavelength, image, self.bits) - black
-            if not (typical := np.nanmedian(unit[:: 1 + len(unit) // _MEDIAN_ROWS])) > 0:
+            unit = white.values(band, image, bits) - black
+            typical = np.nanmedian(unit[:: 1 + len(unit) // _MEDIAN_ROWS], axis=(0, 1))
+            if not np.all(typical > 0):
                 raise InputError(
                     f"{white.path} is no brighter than the dark level at {band.wavelength:g} nm. "
                     "Check that the dark and white frames are not swapped."
                 )
-            plane /= np.where(unit > _DARKEST_WHITE * typical, unit, np.nan)
-        elif not is_cube:
-            plane /= full_scale
-        if band.exposure:
-            # A white frame had its band's own exposure. Without one, bands meet at the longest.
-            usual = [self._first_bands[band.wavelength]] if white else self._first_bands.values()
-            plane *= max(other.exposure or 0 for other in usual) / band.exposure
-        flags[uncovered(plane.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
-        return unshifted(plane, band.shift)
-
-
-def _grey_images(pages: Sequence[listing.Page]) -> list[Array]:
-    images = [read_counts(page.path, page.number) for page in pages]
-    for page, image in zip(pages, images, strict=True):
-        if image.shape != images[0].shape:
-            raise InputError(
-                f"{page} is {image.shape[1]} x {image.shape[0]} pixels, but the frame's first band "
-                f"is {images[0].shape[1]} x {images[0].shape[0]}. Crop all images to one size."
-            )
-    return images
-
-
-def _find_frames(
-    clip: Path, steps: list[Step] | None, first_step: int, excluded: set[Path], *, is_cycle: bool
-) -> list[StoredFrame]:
-    images = listing.image_series(clip, excluded)
-    may_hold_cubes = clip.is_dir() and not (steps and len(images) > 1)
-    if may_hold_cubes and (cubes := listing.cube_series(clip, excluded)):
-        return matching.match_cubes(cubes, steps, first_step)
-    if steps and steps[0].bands[0].file:
-        return matching.match_named(clip if clip.is_dir() else clip.parent, steps)
-    if not images:
-        raise InputError(
-            f"The clip {clip} is empty: it has no frame 0. Name a folder of cubes or of grey "
-            "images, or a multi-page TIFF."
+            unit = np.where(unit > _DARKEST_WHITE * typical, unit, np.nan)
+            if frame.pages and frame.pages[place].exposure == band.exposure:
+                exposure = white.exposures.get(band.identity) or exposure
+        elif self.white:
+            unit = self._whites_in_view[band.identity]
+        else:
+            exposure = max(other.exposure or 0 for other in self.first_bands)
+            if image.maximum and not frame.cube:
+                unit = 2**bits - 1 if bits else image.maximum
+        gain = self.white_reflectance * (
+            exposure / band.exposure if exposure and band.exposure else 1
         )
-    if clip.is_file() and clip.suffix.lower() not in BAND_IMAGES:
-        raise InputError(f"{clip} is not a clip. Name the folder of frames, or a multi-page TIFF.")
-    if not (steps := steps or matching.steps_from_names(images)):
-        raise InputError(
-            f"Nothing says which band each image of {clip} shows. Give a schedule, such as "
-            "--schedule 450,550/500,600, or a table with the columns frame and wavelength."
-        )
-    return matching.match_in_order(images, steps, first_step, is_cycle=is_cycle)
+
+        def scaled(values: Floats) -> Floats:
+            return unshifted((values / unit * gain).astype(np.float32, copy=False), band.shift)
+
+        clipped = image.clipped
+        if clipped is not None and any(band.shift):
+            clipped = unshifted(clipped.astype(np.float32), band.shift) > 0.2
+        std = None if image.std is None else np.abs(scaled(image.std))
+        return Image(scaled(image.values - black), None, clipped, std)
 
 
-def _with_settings(
-    frames: list[StoredFrame],
-    cycle: Sequence[float],
-    exposures: Mapping[float, float],
-    shifts: Mapping[float, tuple[float, float]],
-) -> list[StoredFrame]:
-    """Return frames with the exposures and shifts that were given apart from the schedule."""
-    grid = {band.wavelength for frame in frames for band in frame.step.bands} | set(cycle)
-
-    def meant(wavelength: float) -> list[float]:
-        if same := [nm for nm in grid if abs(nm - wavelength) < TOLERANCE]:
-            return same
-        raise InputError(f"No frame has a band at {wavelength:g} nm. Check its exposure or shift.")
-
-    exposure = {nm: value for given, value in exposures.items() for nm in meant(given)}
-    shift = {nm: value for given, value in shifts.items() for nm in meant(given)}
-    if exposure and (bad := [nm for nm in sorted(grid) if not 0 < exposure.get(nm, 0) < np.inf]):
-        raise InputError(f"The band at {bad[0]:g} nm needs an exposure above zero, like the rest.")
-    if not np.isfinite(list(shift.values())).all():
-        raise InputError("Each shift must be two finite numbers, in pixels.")
-
-    def settled(step: Step) -> Step:
-        bands = (
-            replace(
-                band,
-                exposure=exposure.get(band.wavelength, band.exposure),
-                shift=shift.get(band.wavelength, band.shift),
-            )
-            for band in step.bands
-        )
-        return replace(step, bands=tuple(bands))
-
-    return [replace(frame, step=settled(frame.step)) for frame in frames]
+def _band_image(cube: Cube, wavelength: float, bits: int | None) -> Image:
+    place = int(np.abs(cube.wavelengths - wavelength).argmin())
+    maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
+    image = decoded(cube.data[..., place, None], maximum, bits=bits)
+    std = None if cube.std is None else cube.std[..., place, None]
+    return Image(image.values, maximum, image.clipped, std)

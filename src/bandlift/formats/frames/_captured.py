@@ -1,0 +1,90 @@
+"""The folder that ``bandlift capture`` writes. It can be opened at any moment of the run.
+
+``frames/`` has a TIFF for each frame, and ``schedule.csv`` a row for each image. A frame is listed
+only once its file is whole. ``capture.json`` names the dark and white frames and the bit depth.
+"""
+
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from bandlift._aliases import Array
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._opening import decoding
+from bandlift.formats._output import check_vacant
+from bandlift.formats.cubes import write_cube
+
+RECORD = "capture.json"
+FORMAT_VERSION = 1
+_SPARE_BYTES = 4096
+_HEADINGS = "file,frame,wavelength,time (s),exposure (ms)\n"
+
+
+def captured_options(clip: Path) -> dict[str, Any]:
+    """Return the ``dark``, ``white`` and ``bits`` of a captured clip, or nothing for any other."""
+    if not (path := clip / RECORD).is_file() or b'"capture_format"' not in path.read_bytes():
+        return {}
+    with decoding(path, "the record of a capture"):
+        record = json.loads(path.read_bytes())
+        if record["capture_format"] > FORMAT_VERSION:
+            raise InputError(f"{clip} was captured by a newer bandlift. Upgrade to read it.")
+        return {"bits": record["bits"]} | {name: clip / record[name] for name in ("dark", "white")}
+
+
+def check_new_capture(folder: Path) -> None:
+    """Refuse a folder that has anything in it: a measurement cannot be made again."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} already exists, and a capture replaces nothing. Name another.")
+    check_vacant(folder / RECORD, overwrite=False)
+
+
+class CaptureWriter:
+    """Writes a clip a frame at a time. A full disk raises `OSError`, and spoils nothing saved."""
+
+    def __init__(self, folder: Path, dark: Cube, white: Cube, facts: Mapping[str, Any]) -> None:
+        check_new_capture(folder)
+        self._folder = folder
+        self._record = {"capture_format": FORMAT_VERSION, **facts}
+        for name, cube in (("dark", dark), ("white", white)):
+            self._record[name] = f"{name}.ome.tif"
+            write_cube(cube, folder / f"{name}.ome.tif")
+        (folder / "frames").mkdir()
+        (folder / "schedule.csv").write_text(_HEADINGS, newline="")
+        # The spare room lets the outcome be recorded on a disk that is full by then.
+        (folder / RECORD).write_bytes(
+            self._text({"ended": "without warning"}) + b" " * _SPARE_BYTES
+        )
+
+    def add(
+        self, number: int, images: Sequence[Array], bands: Sequence[tuple[float, float, float]]
+    ) -> None:
+        """Save a frame's images, each with its (wavelength, time, exposure)."""
+        name, encoded = f"frames/frame_{number:06d}.tif", io.BytesIO()
+        tifffile.imwrite(encoded, np.stack(images), photometric="minisblack")
+        rows = "".join(f"{name},{number},{nm:.10g},{t:.6f},{ms:.6g}\n" for nm, t, ms in bands)
+        table = self._folder / "schedule.csv"
+        listed = table.stat().st_size
+        try:
+            (self._folder / name).write_bytes(encoded.getbuffer())
+            with table.open("ab") as file:
+                file.write(rows.encode())
+        except OSError:
+            os.truncate(table, listed)
+            (self._folder / name).unlink(missing_ok=True)
+            raise
+
+    def finish(self, outcome: Mapping[str, Any]) -> None:
+        """Record how the run ended, in the room that was kept for it."""
+        with (self._folder / RECORD).open("r+b") as file:
+            file.write(self._text(outcome))
+            file.truncate()
+
+    def _text(self, outcome: Mapping[str, Any]) -> bytes:
+        return json.dumps(self._record | dict(outcome), indent=2).encode() + b"\n"

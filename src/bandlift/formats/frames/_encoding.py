@@ -1,0 +1,105 @@
+"""From stored values to linear ones, with the noise that storing them added."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats, Mask
+from bandlift.errors import InputError
+from bandlift.formats._photos.spaces import Curve, from_code_points, power_curve
+
+TRANSFERS = {
+    "linear": (8,),
+    "srgb": (13,),
+    "bt709": (1, 6, 14, 15),
+    "pq": (16,),
+    "hlg": (18,),
+    "2.2": (4,),
+    "2.8": (5,),
+}
+"""Each encoding's numbers in ITU-T H.273. Any other gamma may be given as a number."""
+
+LOSS_LAW = (0.3, 0.5, 0.4, 0.8)
+"""The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
+
+
+@dataclass(frozen=True)
+class Image:
+    """One image in linear values.
+
+    Attributes:
+        values: float32 (rows, columns, channels).
+        maximum: For counts, the largest that the file can hold. None for other values.
+        clipped: The pixels that were at the sensor's maximum, if that is known.
+        std: The error that rounding on a curve or lossy compression added, shaped as `values`.
+    """
+
+    values: Floats
+    maximum: int | None = None
+    clipped: Mask | None = None
+    std: Floats | None = None
+
+
+def transfer_curve(encoding: str) -> Curve:
+    """Return the curve that decodes an encoding, which is a name or a gamma."""
+    if encoding in TRANSFERS:
+        return from_code_points(1, TRANSFERS[encoding][0], encoding).curves[0]
+    try:
+        gamma = float(encoding)
+    except ValueError:
+        gamma = math.nan
+    if not 1 <= gamma <= 4:
+        raise InputError(
+            f"The encoding is linear, srgb, bt709, pq, hlg or a gamma of 1 to 4, not {encoding!r}."
+        )
+    return power_curve(gamma)
+
+
+def decoded(
+    stored: Array,
+    maximum: int | None,
+    *,
+    bits: int | None,
+    encoding: str = "linear",
+    key_frame_bits: float | None = None,
+) -> Image:
+    """Return stored (rows, columns, channels) as linear values. Linear counts stay counts."""
+    values, clipped = stored.astype(np.float32), None
+    white = 2**bits - 1 if bits and maximum else maximum
+    if white:
+        if values.max() > white:
+            raise InputError(
+                f"it has a count of {values.max():.0f}, past {bits} bits. Check the bit depth."
+            )
+        clipped = np.any(values == white, axis=2)
+    if encoding == "linear" and not key_frame_bits:
+        return Image(values, maximum, clipped)
+    curve, signal = transfer_curve(encoding), values / (white or 1)
+    if not white:
+        return Image(curve(signal).astype(np.float32))
+    error: Floats | float = 1 / (white * math.sqrt(12))
+    if key_frame_bits:
+        error = np.hypot(error, compression_error(signal, key_frame_bits))
+    # Every curve is flat below black, so the slope is taken no lower than one error above it.
+    middle = np.maximum(signal, error)
+    std = (curve(middle + error) - curve(middle - error)) / 2
+    return Image(curve(signal).astype(np.float32), None, clipped, std.astype(np.float32))
+
+
+def compression_error(
+    signal: Floats, key_frame_bits: float, law: tuple[float, ...] = LOSS_LAW
+) -> Floats:
+    """Return the likely error of a lossy codec at each value of a 0-1 image.
+
+    It grows with the detail about a pixel, and with the detail of the whole image that the codec
+    had to fit into its bits.
+    """
+    import cv2
+
+    gain, nearby, overall, rate = law
+    grey = signal.mean(axis=2, dtype=np.float32)
+    fine = np.square(grey - cv2.blur(grey, (3, 3)))
+    detail = np.sqrt(np.maximum(cv2.blur(fine, (9, 9)), 0)) + 1 / 1024
+    error = gain * detail**nearby * float(detail.mean()) ** overall / key_frame_bits**rate
+    return np.broadcast_to(error[..., None], signal.shape)
