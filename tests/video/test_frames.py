@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from video.rigs import GRID, dense_clip, errors, measure
 
-from bandlift import Cube, Flag, InputError, read_cube, write_cube
+from bandlift import Caveat, Cube, Flag, InputError, read_cube, write_cube
 from bandlift.formats.frames import open_frames
 
 STEPS = [[550, 450], [500, 600]]
@@ -203,3 +203,58 @@ def test_float_frames_meet_an_integer_white_frame(tmp_path, scale):
     cv2.imwrite(str(tmp_path / "white.png"), np.full((6, 8), 4000, np.uint16))
     source = open_frames(tmp_path / "floats.tif", STEPS, white=tmp_path / "white.png", bits=12)
     assert_is_the_clip(source, scale=4000)
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "frame_num,wavelength_nm,exposure_sec,time_ms",
+        "FrameIndex,Center Wavelength [nm],ExposureTime,ElapsedTime-ms",
+        "step,filter,exp (us),t (msec)",
+    ],
+)
+def test_headings_as_rigs_write_them(clip, heading):
+    rows = [f"{n // 2},{np.ravel(STEPS)[n % 4]},{2 - (n % 4 > 0)},{30 * n}" for n in range(12)]
+    (clip / "schedule.csv").write_text("\n".join([heading, *rows]))
+    source = open_frames(clip)
+    assert_is_the_clip(source, COUNTS * np.tile([1, 2, 2, 2], 3)[:, None, None])
+    assert source[2].metadata["band_times"] == [0.15, 0.12]  # in the order of the cube's bands
+    np.testing.assert_allclose(source.times, 0.015 + 0.06 * np.arange(6))
+
+
+def test_a_column_that_is_not_used_is_named(clip):
+    rows = "0,550,2,10\n0,450,2,10\n1,500,2,10\n1,600,2,10"
+    (clip / "schedule.csv").write_text(f"frame,wavelength,gain,fwhm\n{rows}")
+    with pytest.warns(Caveat, match="not used: gain, fwhm"):
+        assert_is_the_clip(open_frames(clip))
+
+
+def test_times_from_one_cycle_from_dates_or_from_an_interval(clip):
+    def times(*arguments, **options):
+        return [sorted(f.metadata["band_times"]) for f in open_frames(clip, *arguments, **options)]
+
+    np.testing.assert_allclose(times(STEPS, interval=0.5), np.arange(12).reshape(6, 2) / 2)
+    (clip / "schedule.csv").write_text("frame,nm,time\n0,550,0\n0,450,1\n1,500,4\n1,600,5")
+    with pytest.warns(Caveat, match="repeat every 8"):
+        assert times() == [[4 * n, 4 * n + 1] for n in range(6)]
+    rows = [f"{n // 2},{np.ravel(STEPS)[n % 4]},2024-05-01T10:00:{n:02d}.25" for n in range(12)]
+    (clip / "schedule.csv").write_text("\n".join(["frame,nm,timestamp", *rows]))
+    assert times() == np.arange(12).reshape(6, 2).tolist()
+
+
+def test_the_command_says_when_bands_have_no_times(run, clip, tmp_path):
+    words = ("restore", clip, "--schedule", "550,450/500,600", "--no-std", "-o")
+    assert "taken as simultaneous" in run(*words, tmp_path / "a").stderr
+    assert "simultaneous" in read_cube(tmp_path / "a/frame_00000.hdr").metadata["caveats"][0]
+    assert "simultaneous" not in run(*words, tmp_path / "b", "--interval", 0.1).stderr
+
+
+def test_a_white_target_in_view(run, clip, tmp_path):
+    whites = COUNTS[:4, 1:3, 2:5].mean(axis=(1, 2))
+    source = open_frames(clip, STEPS, white=(2, 1, 3, 2), white_reflectance=0.5)
+    assert_is_the_clip(source, 0.5 * COUNTS / np.tile(whites, 3)[:, None, None], 1)
+    assert clip / "frame0.png" in source.files(5)
+    words = ("restore", clip, "-o", tmp_path / "out", "--schedule", "450/550", "--white")
+    assert "not inside the frame" in run(*words, "6,0,3,2", status=2).output
+    run(*words, "2,1,3,2")
+    assert read_cube(tmp_path / "out/frame_00000.hdr").metadata["quantity"] == "reflectance"

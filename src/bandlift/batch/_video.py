@@ -1,4 +1,4 @@
-"""Restoring a clip on disk to a folder of cubes."""
+"""Restoring a clip on disk to a folder of cubes, or to one time series."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,31 +10,36 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift._caveats import caveat, gathering
 from bandlift.batch._frame_entries import FrameEntries, clip_home, frame_output
 from bandlift.batch._manifest import Entry
 from bandlift.batch._results import Results, new_draft, open_results, writing
-from bandlift.batch._runner import open_runner, spread
+from bandlift.batch._runner import InProcess, open_runner, spread
 from bandlift.batch._settings import checked_suffix, recorded
 from bandlift.batch._summary import Summary
+from bandlift.batch._time_series import join_parts, parts_folder, wants_series
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._documents import digest
-from bandlift.formats._output import check_free_space, check_vacant
+from bandlift.formats._output import check_distinct, check_free_space, check_vacant
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.cubes import write_cube
 from bandlift.formats.frames import FrameSource, open_frames
+from bandlift.formats.frames.series import check_series_output
 from bandlift.reduction import Reduction
 from bandlift.video.restoration import Plan, plan_restoration
 
 _WINDOWS_A_BLOCK = 5
 """A block is at most this many windows long. Its overlap is little, and so is a kill's cost."""
 
+_MOST_GAPS_NAMED = 20
+
 
 def restore_files(
     clip: PathLike | FrameSource,
     folder: PathLike,
     *,
-    format: str = "hdr",
+    format: str | None = None,
     std: bool = True,
     reduction: Reduction | None = None,
     storage: str = "float32",
@@ -51,8 +56,9 @@ def restore_files(
     A frame is out of date if the settings, or any frame of its window, have changed.
 
     Args:
-        clip: A folder of frames or a multi-page TIFF, or a clip from `open_frames`.
-        folder: Where ``frame_00000.hdr`` and the rest go.
+        clip: A clip from `open_frames`, or a path that it opens with no options.
+        folder: Where ``frame_00000.hdr`` and the rest go. A name that ends in ``.ome.tif`` or
+            ``.ome.zarr`` gives one time series, whose frames wait in ``NAME.parts`` until the end.
         format: As for `recover_files`, like `reduction`, `storage`, `overwrite`, `workers` and
             `scheduler`.
         std: Whether to keep error bars.
@@ -61,16 +67,31 @@ def restore_files(
         progress: Called with the frames done, and the frames that needed doing.
         **options: The method and its settings, as for `restore`.
 
+    Returns:
+        What was written and what was kept.
+
     Raises:
         InputError: At a bad frame, among other faults. The cubes made by then are kept.
     """
     source = clip if isinstance(clip, FrameSource) else open_frames(clip)
-    suffix = checked_suffix(Path(folder), format, storage)
+    series, series_storage = Path(folder) if wants_series(Path(folder), format) else None, storage
+    if series:
+        check_distinct([series], {file for n in range(len(source)) for file in source.files(n)})
+        check_series_output(series, overwrite=overwrite, storage=storage)
+        folder, storage = parts_folder(series), "float64" if storage == "float64" else "float32"
+    suffix = checked_suffix(Path(folder), format or "hdr", storage)
     _check_places(source, Path(folder), preview)
-    plan = plan_restoration(
-        source, std=std, wavelengths=source.wavelengths, times=source.times, **options
-    )
-    job = _ClipJob(source, plan, reduction or Reduction(), storage, Path(folder), suffix)
+    with gathering() as caveats:
+        _say_what_is_missing(source)
+        plan = plan_restoration(
+            source,
+            std=std,
+            wavelengths=None if source.sensitivities else source.wavelengths,
+            times=None if source.is_timed else source.times,
+            **options,
+        )
+    doubts = (*source.caveats, *caveats)
+    job = _ClipJob(source, plan, reduction or Reduction(), storage, Path(folder), suffix, doubts)
     frame_bytes = job.frame_bytes()
     settings = recorded(
         method=plan.method, std=std, **plan.settings, **vars(job.reduction), storage=storage
@@ -90,7 +111,7 @@ def restore_files(
         if animation is not None and not _needs(results, animation):
             animation = None
         new = sum(not os.path.lexists(job.target(index)) for index in waiting)
-        check_free_space(job.target(0), new * frame_bytes)
+        check_free_space(job.target(0), (new + bool(series) * len(source)) * frame_bytes)
 
         progress(0, len(waiting))
         window = len(plan.needs(len(source) // 2, len(source) // 2 + 1, len(source)))
@@ -101,6 +122,9 @@ def restore_files(
                 raise made
             results.publish(entries[made.frame], made.draft)
             summary.count(made.storage_error)
+            if not isinstance(runner, InProcess):  # A worker's warnings reach nobody.
+                for text in (text for text in made.caveats if text not in doubts):
+                    caveat(text)
             progress(summary.written, len(waiting))
 
         # Their inputs are gone, so these cubes could not be made again.
@@ -109,7 +133,22 @@ def restore_files(
         summary.left_over = len(left_over) - summary.removed
         if animation is not None:
             _write_preview(results, animation, summary.paths, fps)
+    if series:
+        return join_parts(summary, series, storage=series_storage, overwrite=overwrite)
     return summary
+
+
+def _say_what_is_missing(source: FrameSource) -> None:
+    if gaps := [f"{gap[0]}-{gap[-1]}" if len(gap) > 1 else f"{gap[0]}" for gap in source.dropped]:
+        listed = ", ".join(gaps[:_MOST_GAPS_NAMED]) + " and more" * (len(gaps) > _MOST_GAPS_NAMED)
+        caveat(f"Frames missing from the clip, and taken as dropped: {listed}.")
+    several = [frame.step.bands for frame in source.frames if len(frame.step.bands) > 1]
+    is_one_image = source.decoding.is_colour and source.frames[0].pages[0].sample is not None
+    if several and not is_one_image and all(len({b.time for b in own}) == 1 for own in several):
+        caveat(
+            "No band has a time of its own, so each frame's bands are taken as simultaneous. If "
+            "they were taken in turn, give the schedule a time column, or give --interval."
+        )
 
 
 def cut_into_blocks(frames: Sequence[int], slots: int, longest: int) -> list[range]:
@@ -136,6 +175,7 @@ class _ClipJob:
     storage: str
     folder: Path
     suffix: str
+    caveats: tuple[str, ...]
 
     def target(self, index: int) -> Path:
         return self.folder / frame_output(index, self.suffix)
@@ -166,6 +206,7 @@ class _Restored(NamedTuple):
     frame: int
     draft: Path
     storage_error: float | None
+    caveats: list[str]
 
 
 def _restore_block(job: _ClipJob, block: _Block) -> Iterator[_Restored]:
@@ -175,15 +216,19 @@ def _restore_block(job: _ClipJob, block: _Block) -> Iterator[_Restored]:
         draft = new_draft(block.drafts, target.name)
         with writing(target, draft):
             error = write_cube(
-                job.reduction.apply(_described(cube, job.source)), draft, storage=job.storage
+                job.reduction.apply(_described(cube, job)), draft, storage=job.storage
             )
-        yield _Restored(index, draft, error)
+        yield _Restored(index, draft, error, cube.metadata.get("caveats", []))
 
 
-def _described(cube: Cube, source: FrameSource) -> Cube:
-    """Return a restored frame with what its source knows: its file, and its quantity."""
-    frame = source.frames[cube.metadata["frame"]]
-    known = {"source": (frame.cube or frame.pages[0].path).name}
+def _described(cube: Cube, job: _ClipJob) -> Cube:
+    """Return a restored frame with what its source knows: its file, quantity and caveats."""
+    source = job.source
+    known: dict[str, Any] = {"source": source.frames[cube.metadata["frame"]].path.name}
+    if not source.is_timed:
+        known["time_unit"] = "frame"
+    if caveats := [*job.caveats, *cube.metadata.get("caveats", [])]:
+        known["caveats"] = list(dict.fromkeys(caveats))
     if source.white:
         known |= {"quantity": "reflectance", "scale": "absolute"}
     return Cube(cube.data, cube.wavelengths, cube.std, cube.flags, cube.metadata | known)

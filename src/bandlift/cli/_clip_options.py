@@ -1,4 +1,4 @@
-"""The options that say how a clip is composed and measured."""
+"""The options that say how a clip is composed, measured and corrected."""
 
 from dataclasses import fields
 from functools import wraps
@@ -41,6 +41,25 @@ _OPTIONS = (
     wavelengths_option,
     seed_option,
 )
+
+
+class PerBand(click.ParamType[tuple[float, Any]]):
+    """Numbers that belong to a wavelength, such as ``450=1.5,-2``."""
+
+    def __init__(self, layout: str) -> None:
+        self.name = layout
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[float, Any]:
+        wavelength, _, rest = value.partition("=")
+        try:
+            band, numbers = float(wavelength), tuple(map(float, rest.split(",")))
+        except ValueError:
+            numbers = ()
+        if len(numbers) != self.name.count(",") + 1:
+            self.fail(f"{value!r} is not of the form {self.name}.", param, ctx)
+        return band, numbers if len(numbers) > 1 else numbers[0]
 
 
 def clip_options(command: Command) -> Command:

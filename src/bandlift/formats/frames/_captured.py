@@ -7,9 +7,10 @@ only once its file is whole. ``capture.json`` names the dark and white frames an
 import io
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tifffile
@@ -23,8 +24,8 @@ from bandlift.formats.cubes import write_cube
 
 RECORD = "capture.json"
 FORMAT_VERSION = 1
-_SPARE_BYTES = 4096
-_HEADINGS = "file,frame,wavelength,time (s),exposure (ms)\n"
+_SPARE_BYTES = 2**16
+_HEADINGS = b"file,frame,wavelength,time (s),exposure (ms)\n"
 
 
 def captured_options(clip: Path) -> dict[str, Any]:
@@ -45,46 +46,63 @@ def check_new_capture(folder: Path) -> None:
     check_vacant(folder / RECORD, overwrite=False)
 
 
+class TakenBand(NamedTuple):
+    """An image's wavelength in nm, the middle of its exposure in seconds, and that in ms."""
+
+    wavelength: float
+    time: float
+    exposure: float
+
+
 class CaptureWriter:
-    """Writes a clip a frame at a time. A full disk raises `OSError`, and spoils nothing saved."""
+    """Writes a clip a frame at a time. A full disk spoils nothing that has been saved."""
 
     def __init__(self, folder: Path, dark: Cube, white: Cube, facts: Mapping[str, Any]) -> None:
         check_new_capture(folder)
-        self._folder = folder
+        self._folder, self.record_path = folder, folder / RECORD
         self._record = {"capture_format": FORMAT_VERSION, **facts}
         for name, cube in (("dark", dark), ("white", white)):
+            # As counts, since a perfect white may lie above the camera's full scale.
+            counts = Cube(cube.data * (2 ** facts["bits"] - 1), cube.wavelengths)
+            counts.metadata["scale"] = "counts"
             self._record[name] = f"{name}.ome.tif"
-            write_cube(cube, folder / f"{name}.ome.tif")
-        (folder / "frames").mkdir()
-        (folder / "schedule.csv").write_text(_HEADINGS, newline="")
-        # The spare room lets the outcome be recorded on a disk that is full by then.
-        (folder / RECORD).write_bytes(
-            self._text({"ended": "without warning"}) + b" " * _SPARE_BYTES
-        )
+            write_cube(counts, folder / f"{name}.ome.tif")
+        with self._writing():
+            (folder / "frames").mkdir()
+            (folder / "schedule.csv").write_bytes(_HEADINGS)
+            # The spare room lets the outcome be recorded on a disk that is full by then.
+            unfinished = self._text({"ended": "without warning"})
+            self.record_path.write_bytes(unfinished + b" " * _SPARE_BYTES)
 
-    def add(
-        self, number: int, images: Sequence[Array], bands: Sequence[tuple[float, float, float]]
-    ) -> None:
-        """Save a frame's images, each with its (wavelength, time, exposure)."""
+    def add(self, number: int, images: Sequence[Array], bands: Sequence[TakenBand]) -> None:
+        """Save a frame's images, and then list them."""
         name, encoded = f"frames/frame_{number:06d}.tif", io.BytesIO()
         tifffile.imwrite(encoded, np.stack(images), photometric="minisblack")
         rows = "".join(f"{name},{number},{nm:.10g},{t:.6f},{ms:.6g}\n" for nm, t, ms in bands)
         table = self._folder / "schedule.csv"
-        listed = table.stat().st_size
-        try:
-            (self._folder / name).write_bytes(encoded.getbuffer())
-            with table.open("ab") as file:
-                file.write(rows.encode())
-        except OSError:
-            os.truncate(table, listed)
-            (self._folder / name).unlink(missing_ok=True)
-            raise
+        with self._writing():
+            listed = table.stat().st_size
+            try:
+                (self._folder / name).write_bytes(encoded.getbuffer())
+                with table.open("ab") as file:
+                    file.write(rows.encode())
+            except OSError:
+                os.truncate(table, listed)
+                (self._folder / name).unlink(missing_ok=True)
+                raise
 
     def finish(self, outcome: Mapping[str, Any]) -> None:
         """Record how the run ended, in the room that was kept for it."""
-        with (self._folder / RECORD).open("r+b") as file:
+        with self._writing(), self.record_path.open("r+b") as file:
             file.write(self._text(outcome))
             file.truncate()
 
     def _text(self, outcome: Mapping[str, Any]) -> bytes:
-        return json.dumps(self._record | dict(outcome), indent=2).encode() + b"\n"
+        return json.dumps(self._record | dict(outcome), indent=1).encode() + b"\n"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"Cannot write in {self._folder}: {error.strerror}.") from error

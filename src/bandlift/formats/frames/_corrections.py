@@ -33,11 +33,13 @@ class Reference:
         path: Where it came from.
         images: One for each of the clip's bands, by `Band.identity`.
         exposures: Theirs, in seconds, where the file records them.
+        is_counts: Whether it says that its values are the camera's own counts.
     """
 
     path: Path
     images: dict[object, Image]
     exposures: dict[object, float | None]
+    is_counts: bool = False
 
     def values(self, band: Band, like: Image, bits: int | None) -> Floats:
         """Return one band in the units of a frame's image, from a sensor of this depth."""
@@ -55,7 +57,8 @@ class Reference:
         if image.maximum:
             return values * np.float32(like.maximum / image.maximum)
         # Floats are either a mean of counts, or counts that were scaled to 0-1.
-        return values * np.float32(depth or like.maximum) if np.nanmax(values) <= 1 else values
+        is_counts = self.is_counts or np.nanmax(values) > 1
+        return values if is_counts else values * np.float32(depth or like.maximum)
 
 
 def read_reference(
@@ -72,7 +75,8 @@ def read_reference(
         maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
         places = [_places(path, cube.wavelengths.tolist(), band) for band in order]
         images = [Image(cube.data[..., at].astype(np.float32), maximum) for at in places]
-        return Reference(path, {b.identity: i for b, i in zip(order, images, strict=True)}, {})
+        own: dict[object, Image] = {b.identity: i for b, i in zip(order, images, strict=True)}
+        return Reference(path, own, {}, cube.metadata.get("scale") == "counts")
     recording = list_images(path, (), has_colour_camera=clip.keeps_colour)
     encoding = recording.encoding or clip.decoding.encoding
     how: Decoding = replace(choose_decoding(recording, encoding, None), key_frame_bits=None)

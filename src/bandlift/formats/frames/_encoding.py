@@ -20,7 +20,7 @@ TRANSFERS = {
 }
 """Each encoding's numbers in ITU-T H.273. Any other gamma may be given as a number."""
 
-LOSS_LAW = (0.3, 0.5, 0.4, 0.8)
+LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
 """The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
 
 

@@ -14,6 +14,8 @@ from bandlift._wavelengths import TOLERANCE
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._suffixes import BAND_IMAGES
+from bandlift.formats.cubes._bands import wavelength_in
 from bandlift.formats.frames import _listing as listing
 from bandlift.formats.frames import _matching as matching
 from bandlift.formats.frames._captured import captured_options
@@ -181,8 +183,11 @@ def _find_frames(
     is_broad = bool(steps and steps[0].bands[0].passband)
     named = Path(steps[0].bands[0].file or "") if steps else Path()
     recording = None if named.name else list_micro_manager(clip)
-    has_images = steps and (len(listing.image_series(clip, excluded)) > 1 or named.parent.name)
-    may_hold_cubes = clip.is_dir() and not (recording or has_images or is_broad)
+    images = listing.image_series(clip, excluded)
+    # A TIFF of several pages passes for a cube, unless the schedule or its name says otherwise.
+    has_images = len(images) > 1 and (steps or all(wavelength_in(file.stem) for file in images))
+    is_named_image = named.parent.name and named.suffix.lower() in BAND_IMAGES
+    may_hold_cubes = clip.is_dir() and not (recording or has_images or is_broad or is_named_image)
     if may_hold_cubes and (cubes := listing.cube_series(clip, excluded)):
         return matching.match_cubes(cubes, steps, first_step), None, ()
     if steps and named.name:

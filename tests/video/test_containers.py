@@ -1,0 +1,275 @@
+"""One clip in each form that rigs save it."""
+
+import json
+import struct
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from video.rigs import texture
+
+from bandlift import Caveat, Flag, InputError, open_frames
+
+BANDS = [600, 450, 500]
+WHEEL = [[nm] for nm in BANDS]
+COUNTS = np.random.default_rng(0).integers(100, 4000, (5, 3, 6, 8), dtype=np.uint16)
+TIMES = 0.1 * np.arange(15).reshape(5, 3)
+
+
+def images(source):
+    """Every image, (count, rows, columns), in the order of capture."""
+    frames = list(source)
+    return np.array([f.band(nm) for f in frames for nm in BANDS if nm in f.wavelengths])
+
+
+def assert_is_the_clip(source, counts=COUNTS, scale=65535):
+    np.testing.assert_allclose(images(source), counts.reshape(-1, 6, 8) / scale, rtol=1e-5)
+
+
+def assert_is_timed(source):
+    found = [frame.metadata["band_times"] for frame in source]
+    np.testing.assert_allclose(found, TIMES[:, np.argsort(BANDS)])
+
+
+@pytest.mark.parametrize("axes", ["TC", "CT"])
+@pytest.mark.parametrize("compression", [None, "zlib", "lzw"])
+def test_ome_tiff_gives_wavelengths_times_exposures_and_depth(tmp_path, axes, compression):
+    def stored(values):
+        return values if axes == "TC" else values.swapaxes(0, 1)
+
+    exposures = np.tile([10, 20, 20], (5, 1))
+    metadata = {
+        "axes": f"{axes}YX",
+        "SignificantBits": 12,
+        "Channel": {"EmissionWavelength": [0.6, 0.45, 0.5], "EmissionWavelengthUnit": ["µm"] * 3},
+        "Plane": {
+            "DeltaT": stored(1000 * TIMES).ravel().tolist(),
+            "DeltaTUnit": ["ms"] * 15,
+            "ExposureTime": stored(exposures).ravel().tolist(),
+        },
+    }
+    path = tmp_path / "clip.ome.tif"
+    options = {"photometric": "minisblack", "compression": compression}
+    tifffile.imwrite(path, stored(COUNTS), metadata=metadata, **options)
+    evened = COUNTS * (20 / exposures)[..., None, None]
+    for source in (open_frames(path), open_frames(path, WHEEL), open_frames(tmp_path)):
+        assert_is_the_clip(source, evened, 4095)
+    assert_is_timed(open_frames(path))
+    with pytest.raises(InputError, match="is at 600 nm, but the schedule says 450"):
+        open_frames(path, sorted(WHEEL))
+    with pytest.raises(InputError, match="3 images at each time point"):
+        open_frames(path, WHEEL[:2])
+    with pytest.warns(Caveat, match="records the wavelengths 450, 500, 600"):
+        assert open_frames(path, [[601], [451], [501]])[0].wavelengths == [601]
+
+
+@pytest.mark.parametrize("past_4_gb", [False, True])
+def test_imagej_stacks(tmp_path, past_4_gb):
+    labels = [f"wheel {nm} nm" for nm in BANDS] * 5
+    metadata = {"axes": "TCYX", "finterval": 0.5, "Labels": labels}
+    path = tmp_path / "clip.tif"
+    tifffile.imwrite(
+        path, COUNTS, imagej=True, metadata=metadata, truncate=past_4_gb, byteorder=">"
+    )
+    assert_is_the_clip(open_frames(path))
+    assert open_frames(path).times.tolist() == [0, 0.5, 1, 1.5, 2]
+    assert_is_the_clip(open_frames(path, WHEEL))
+    path.write_bytes(path.read_bytes()[:1800])
+    with pytest.raises(InputError, match="Copy it again"):
+        open_frames(path, WHEEL)
+
+
+def test_a_focal_stack_is_refused(tmp_path):
+    metadata = {"axes": "TZCYX"}
+    tifffile.imwrite(tmp_path / "z.tif", np.stack([COUNTS] * 2, 1), imagej=True, metadata=metadata)
+    with pytest.raises(InputError, match="axes TZC"):
+        open_frames(tmp_path / "z.tif", WHEEL)
+
+
+@pytest.mark.parametrize("name", ["clip.npy", "clip.tif"])
+@pytest.mark.parametrize("layout", ["images", "bands second", "bands last"])
+def test_arrays(tmp_path, name, layout):
+    values = {"images": COUNTS.reshape(15, 6, 8), "bands last": np.moveaxis(COUNTS, 1, 3)}
+    if name.endswith("npy"):
+        np.save(tmp_path / name, values.get(layout, COUNTS))
+    else:
+        planes = {"planarconfig": "contig"} if layout == "bands last" else {}
+        tifffile.imwrite(tmp_path / name, values.get(layout, COUNTS), photometric=1, **planes)
+    assert_is_the_clip(open_frames(tmp_path / name, [BANDS]))
+
+
+def test_a_stack_for_each_band(tmp_path):
+    for place, nm in enumerate(BANDS):
+        tifffile.imwrite(tmp_path / f"leaf_{nm}nm.tif", COUNTS[:, place])
+    assert_is_the_clip(open_frames(tmp_path))
+
+
+def record(t, c):
+    return {"ElapsedTime-ms": 1000 * TIMES[t, c], "Exposure-ms": 10, "BitDepth": 12}
+
+
+SUMMARY = {"ChNames": [f"{nm}nm" for nm in BANDS], "MicroManagerVersion": "2.0.0", "Frames": 9}
+
+
+def single_images(folder, version):
+    (folder / "Pos0").mkdir()
+    records = {"Summary": SUMMARY}
+    for t, c in np.ndindex(5, 3):
+        name, key = f"img_{t:09d}_{BANDS[c]}nm_000.tif", f"FrameKey-{t}-{c}-0"
+        if version == 2:
+            name = f"img_channel{c:03d}_position000_time{t:09d}_z000.tif"
+            key = f"Metadata-Pos0/{name}"
+        tifffile.imwrite(folder / "Pos0" / name, COUNTS[t, c])
+        records[key] = record(t, c)
+    (folder / "Pos0/metadata.txt").write_text(json.dumps(records, indent=1)[:-1])  # left open
+
+
+def stack_files(folder):
+    """Two files of one stack. Each has a header that points to a summary and an index map."""
+    places = list(np.ndindex(5, 3))
+    for name, own in (("a_MMStack_Pos0", places[:7]), ("a_MMStack_Pos0_1", places[7:])):
+        summary, body, index = json.dumps(SUMMARY).encode().ljust(200), b"", b""
+        for t, c in own:
+            start, text = 240 + len(body), json.dumps(record(t, c)).encode().ljust(100)
+            tags = [(256, 8), (257, 6), (258, 16), (262, 1), (273, start + 90), (279, 96)]
+            entries = b"".join(struct.pack("<HHII", code, 4, 1, value) for code, value in tags)
+            entries += struct.pack("<HHII", 51123, 2, 100, start + 186)
+            following = 0 if (t, c) == own[-1] else start + 286
+            body += b"\7\0" + entries + struct.pack("<I", following) + COUNTS[t, c].tobytes() + text
+            index += struct.pack("<5I", c, 0, t, 0, start)
+        marks = (240, 54773648, 240 + len(body), 483765892, 0, 99384722, 0, 2355492, 200)
+        index = struct.pack("<2I", 3453623, len(own)) + index
+        header = b"II*\0" + struct.pack("<9I", *marks)
+        (folder / f"{name}.ome.tif").write_bytes(header + summary + body + index)
+
+
+def ndtiff(folder):
+    path, index = folder / "a_NDTiffStack.tif", b""
+    tifffile.imwrite(path, COUNTS[0, 0])
+    for t, c in np.ndindex(5, 3):
+        start, text = path.stat().st_size, json.dumps(record(t, c)).encode()
+        path.write_bytes(path.read_bytes() + COUNTS[t, c].tobytes() + text)
+        for field in (json.dumps({"time": t, "channel": f"{BANDS[c]} nm"}), path.name):
+            index += struct.pack("<I", len(field)) + field.encode()
+        index += struct.pack("<8I", start, 8, 6, 1, 0, start + 96, len(text), 0)
+    (folder / "NDTiff.index").write_bytes(index)
+
+
+@pytest.mark.parametrize(
+    "write", [lambda f: single_images(f, 1.4), lambda f: single_images(f, 2), stack_files, ndtiff]
+)
+def test_micro_manager(tmp_path, write):
+    write(tmp_path)
+    for path in (tmp_path, sorted(tmp_path.iterdir())[-1]):
+        assert_is_the_clip(open_frames(path), scale=4095)
+        assert_is_the_clip(open_frames(path, WHEEL), scale=4095)
+        assert_is_timed(open_frames(path))
+
+
+def test_an_image_that_micro_manager_lost_leaves_the_others_their_bands(tmp_path):
+    single_images(tmp_path, 2)
+    next(tmp_path.glob("*/img_channel001*time000000002*")).unlink()
+    left = np.delete(COUNTS.reshape(15, 6, 8), 7, axis=0)
+    assert_is_the_clip(open_frames(tmp_path), left, 4095)
+    assert_is_the_clip(open_frames(tmp_path, WHEEL), left, 4095)
+    assert open_frames(tmp_path, WHEEL).dropped == [range(7, 8)]
+
+
+def write_video(path, planes, codec, layout, *, ticks=None, tags=(), options=None):
+    """Write luma as it is given, with neutral chroma, or RGB."""
+    av = pytest.importorskip("av")
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate=10, options=options)
+        stream.height, stream.width, stream.pix_fmt = *planes.shape[1:3], layout
+        for name, value in dict(tags).items():
+            setattr(stream.codec_context, name, value)
+        for tick, plane in zip(ticks or range(len(planes)), planes, strict=True):
+            if plane.ndim == 3:
+                frame = av.VideoFrame.from_ndarray(plane, "rgb24")
+                frame = frame.reformat(format=layout, dst_colorspace="ITU709")
+            else:
+                frame = av.VideoFrame(stream.width, stream.height, layout)
+                for place, stored in enumerate(frame.planes):
+                    values = np.frombuffer(stored, plane.dtype).reshape(stored.height, -1)
+                    neutral = 2 ** (frame.format.components[0].bits - 1)
+                    values[:, : stored.width] = neutral if place else plane
+            frame.pts, frame.time_base = tick, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def test_video_keeps_its_depth_and_its_clock(tmp_path):
+    planes = COUNTS.reshape(15, 6, 8).copy()
+    planes[4, 0, 0] = 4095
+    source = open_frames(
+        write_video(tmp_path / "a.mkv", planes, "ffv1", "gray12le", tags={"color_trc": 8}), [BANDS]
+    )
+    assert source[1].flags[0, 0] == Flag.CLIPPED  # out of order, too
+    assert_is_the_clip(source, planes, 4095)
+    assert_is_timed(source)
+    assert source[0].std is None
+
+
+def test_video_is_decoded_by_its_range_and_curve(tmp_path):
+    light = COUNTS.reshape(15, 6, 8) / 4000
+    planes = np.rint(64 + 876 * (1.099 * light**0.45 - 0.099)).astype(np.uint16)
+    tags = {"color_trc": 1, "color_range": 1}
+    source = open_frames(
+        write_video(tmp_path / "a.mkv", planes, "ffv1", "yuv420p10le", tags=tags), WHEEL
+    )
+    errors = (images(source) - light) / np.array([frame.std[..., 0] for frame in source])
+    assert 0.9 < errors.std() < 1.4
+    assert np.abs(errors).max() < 2.5
+
+
+def test_a_dropped_image_of_a_video_takes_its_band_with_it(tmp_path):
+    ticks = [tick for tick in range(15) if tick != 4]
+    planes = COUNTS.reshape(15, 6, 8)[ticks]
+    path = write_video(tmp_path / "a.mkv", planes, "ffv1", "gray16le", ticks=ticks)
+    with pytest.warns(Caveat, match="skips 1 images"):
+        source = open_frames(path, WHEEL, encoding="linear")
+    assert [frame.wavelengths[0] for frame in source] == [BANDS[tick % 3] for tick in ticks]
+
+
+@pytest.mark.parametrize("quality", [18, 33])
+def test_lossy_video_gets_its_noise(tmp_path, quality):
+    scene = texture(1, (96, 160)) * texture(2, (96, 160), 8)
+    planes = np.uint8([30 + scene[:, t : t + 128] * (120 + 40 * (t % 3)) for t in range(12)])
+    options, tags = {"crf": str(quality)}, {"color_range": 2}
+    path = write_video(tmp_path / "a.mp4", planes, "libx264", "yuv420p", tags=tags, options=options)
+    with pytest.warns(Caveat, match="taken as srgb"):
+        open_frames(path, WHEEL)
+    source = open_frames(path, WHEEL, encoding="linear")
+    errors = (images(source) - planes / 255) / np.array([frame.std[..., 0] for frame in source])
+    assert 0.5 < errors.std() < 2
+
+
+def test_a_file_that_is_no_video(tmp_path):
+    pytest.importorskip("av")
+    write_video(tmp_path / "b.mkv", COUNTS[0], "ffv1", "gray16le")
+    (tmp_path / "a.mkv").write_text("ffconcat version 1.0\nfile b.mkv\n")
+    with pytest.raises(InputError, match="not a video"):
+        open_frames(tmp_path / "a.mkv", WHEEL)
+
+
+@pytest.mark.parametrize("form", ["png", "video"])
+def test_a_colour_image_is_three_bands(tmp_path, form):
+    colours = np.uint8([[[[200, 120, 40]] * 16] * 16] * 4)
+    if form == "video":
+        tags = {"colorspace": 1, "color_trc": 13}
+        path = write_video(tmp_path / "a.mkv", colours, "ffv1", "yuv444p", tags=tags)
+    else:
+        path = tmp_path
+        for number, image in enumerate(colours):
+            cv2.imwrite(str(path / f"{number}.png"), image[..., ::-1])
+    with pytest.warns(Caveat) as caught:
+        source = open_frames(path, [[610, 460, 540]])
+    assert "blue, green and red" in str(caught[-1].message)
+    assert len(source) == 4
+    np.testing.assert_allclose(source[3].data[8, 8], [0.021, 0.188, 0.578], atol=0.006)
+    with pytest.warns(Caveat) as caught:
+        np.testing.assert_allclose(open_frames(path, WHEEL)[0].data, 0.262, atol=0.004)
+    assert "mean of its channels" in str(caught[-1].message)
