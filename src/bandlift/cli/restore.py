@@ -84,6 +84,13 @@ _OF_THE_CLIP = (
 @click.option(
     "--causal", is_flag=True, default=None, help="Use only earlier frames, as a live view must."
 )
+@click.option(
+    "--no-align",
+    "align",
+    flag_value=False,
+    default=None,
+    help="Leave bands that are out of register where they are.",
+)
 @click.option("--std/--no-std", default=True, help="Keep an error bar for every value.")
 @click.option("--preview", type=PATH, help="Also write an sRGB animation, as .gif or .webp.")
 @click.option(

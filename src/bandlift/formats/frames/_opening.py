@@ -15,6 +15,7 @@ from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._suffixes import BAND_IMAGES
+from bandlift.formats.cubes import is_cube
 from bandlift.formats.cubes._bands import wavelength_in
 from bandlift.formats.frames import _listing as listing
 from bandlift.formats.frames import _matching as matching
@@ -135,6 +136,18 @@ def open_frames(
         sidecars=sidecars,
         caveats=tuple(caveats),
     )
+
+
+def is_clip(path: Path) -> bool:
+    """Whether a path holds a cube for each frame, as `restore_files` writes, and not one cube."""
+    if not path.exists():
+        return False
+    return open_series(path) is not None or (path.is_dir() and _holds_cubes(path))
+
+
+def _holds_cubes(folder: Path) -> bool:
+    cubes = listing.cube_series(folder, ())
+    return len(cubes) > 1 or (bool(cubes) and not is_cube(folder))
 
 
 def _white_target(white: Any, reflectance: float) -> Path | Rectangle | None:

@@ -184,6 +184,8 @@ class FrameSource(Sequence[Cube]):
             if image.clipped is not None:
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
+        if self.white:
+            metadata |= {"quantity": "reflectance", "scale": "absolute"}
         wavelengths = np.array([band.wavelength for band in bands])
         if self.sensitivities:
             curves = np.concatenate([self.sensitivities[band.identity] for band in bands])
