@@ -14,7 +14,7 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding
 from bandlift.formats._output import check_free_space, check_replaceable, staged_output
-from bandlift.formats._storages import STORAGES
+from bandlift.formats._suffixes import STORAGES
 from bandlift.formats.cubes._record import plain_metadata
 from bandlift.formats.frames.series._series import FORMAT_VERSION, NO_DATA, Series
 
