@@ -186,7 +186,7 @@ def measured_bands(cube: CoarseCube) -> Any:
 
 
 def principal_axes(cube: CoarseCube, count: int) -> Floats:
-    """Return the leading axes of the cube's measured bands, (count, bands), with no mean removed."""
+    """Return the leading axes of the measured bands, (count, bands), with no mean removed."""
     sample = cube.spectra.reshape(-1, cube.spectra.shape[2])
     sample = sample[np.flatnonzero(np.isfinite(sample).any(axis=1))[:: len(sample) // 20_000 | 1]]
     sample = sample[:, measured_bands(cube)].astype(np.float64)

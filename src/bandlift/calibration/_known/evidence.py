@@ -200,7 +200,7 @@ def _contradictions(fit: Levelling, known: KnownSpectra) -> tuple[Mask, Any]:
 
 
 def _on_sensor(known: KnownSpectra, sensor: Sensor, name: str) -> tuple[Floats, Mask]:
-    """Return the spectra on the sensor's bands, flat beyond their ends, and the channels they cover."""
+    """Return spectra on the sensor's bands, flat beyond their ends, and the channels covered."""
     spectra = on_grid(known.spectra, known.wavelengths, sensor.wavelengths, name)
     response = np.abs(sensor.matrix)
     seen = response @ np.isfinite(spectra).any(axis=0) / response.sum(axis=1)

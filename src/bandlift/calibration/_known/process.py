@@ -124,7 +124,7 @@ def fit_process(
 
 
 def _faded(residuals: Floats, wavelengths: Floats) -> Floats:
-    """Fill the bands that were not measured with a residual that fades away from those that were."""
+    """Fill unmeasured bands with a residual that fades with distance from the measured ones."""
     gaps = np.isnan(residuals)
     below = np.maximum.accumulate(np.where(gaps, -np.inf, wavelengths), axis=1)
     above = np.minimum.accumulate(np.where(gaps, np.inf, wavelengths)[:, ::-1], axis=1)[:, ::-1]
@@ -165,7 +165,7 @@ def _candidates(
         kinds.append(
             (whitened(usual, seen.pixels.readings, sensor.variance(seen.pixels.readings)), 3.0)
         )
-    # Averaging the kernel over footprints is slow, and with so many samples its length matters less.
+    # Averaging the kernel over footprints is slow, and its length matters less there.
     factors = (1, 0.5, 0.7, 1.4, 2, 3) if seen.pixels.footprints is None else (1,)
     for kind, surprise in kinds:
         for factor in factors:
@@ -264,7 +264,7 @@ def _design(
 def _error_bars(
     best: _Regression, basis: Floats, expected: Floats, is_measured: Array, sensor: Sensor
 ) -> ErrorBars:
-    """Return how `std` changes. `expected` is each band's variance if the model's bars are right."""
+    """Return how `std` changes. `expected` is each band's variance by the model's own bars."""
     count = len(best.targets)
     found = best.energies(best.nuggets, np.vstack([np.zeros(basis.shape[1]), basis]))
     amplitude = (found + _PRIOR_SAMPLES * expected) / (count + _PRIOR_SAMPLES)

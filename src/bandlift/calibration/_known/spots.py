@@ -68,7 +68,7 @@ class Spots:
         if values.shape != (len(points), len(grid)):
             raise InputError(
                 f"There are {len(points)} places and {len(grid)} wavelengths, but the spectra are "
-                f"shaped {values.shape}. Give a row for each place and a column for each wavelength."
+                f"shaped {values.shape}. Give a row for each place and a column for each band."
             )
         sizes = np.array(size, object, ndmin=1)
         if sizes.shape not in ((1,), (len(points),)):

@@ -1,0 +1,205 @@
+"""`suggest_spots`: where a spectrometer's next readings would teach the most."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple, Unpack
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift.calibration._capture import Capture, PhotoSource
+from bandlift.calibration._known.correction import scale_of
+from bandlift.calibration._known.covariance import usual_covariance
+from bandlift.calibration._known.process import DOUBT_NOISE, USUAL_NUGGET
+from bandlift.calibration._known.spectra import Pixels
+from bandlift.calibration._known.spots import checked_size, texture
+from bandlift.calibration._known.stages import Corrected
+from bandlift.calibration._sampling import shrink
+from bandlift.cube import Flag
+from bandlift.errors import InputError
+from bandlift.formats._photos import Photo
+from bandlift.photo._options import Keywords, as_capture, resolve_options
+from bandlift.photo._plan import Plan, open_plan
+
+MOST_SPOTS = 200
+
+_PREVIEW_SIDE = 1000
+_LINES = 128  # squares are tried on a lattice of at most this many rows and columns
+_TARGETS, _CANDIDATES = 2000, 1200
+_MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little
+_SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
+_LASTING = 0.0  # the share of the squared error that spots leave: fine texture and noise
+
+
+@dataclass(frozen=True, eq=False)
+class SuggestedSpots:
+    """Places to measure, the most useful first.
+
+    Attributes:
+        places: Integer (x, y), (spots, 2).
+        size: The side of each spot's square, in pixels.
+        gains: By how much each should lower the picture's RMSE, after those before it, as a share
+            of the RMSE with none of them. Scenes differ, so take it as a guide.
+        photo: A small linear copy of the photo, (rows, columns, channels), to draw them on.
+        shape: The rows and columns of the photo itself.
+    """
+
+    places: Array
+    size: int
+    gains: Floats
+    photo: Floats
+    shape: tuple[int, int]
+
+
+def suggest_spots(
+    photo: PhotoSource | Capture, count: int = 12, *, size: int = 1, **options: Unpack[Keywords]
+) -> Array:
+    """Return the places where readings with a spectrometer would lower the error most.
+
+    Each is chosen for the variance that it removes from the whole picture. Edges, texture and
+    clipped areas are avoided. `rank_spots` also says how much each should gain.
+
+    Args:
+        photo: As for `recover`.
+        count: How many places.
+        size: The side in pixels of the square that the instrument sees.
+        options: As for `recover`. Given `spots`, the places are those to measure next.
+
+    Returns:
+        Integer (x, y), shaped (count, 2), the most useful first.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import suggest_spots
+        >>> photo = np.full((20, 40, 3), (0.6, 0.2, 0.1))
+        >>> photo[:, 20:] = 0.1, 0.3, 0.5
+        >>> sorted(bool(x < 20) for x, y in suggest_spots(photo, 2, size=3))
+        [False, True]
+    """
+    return rank_spots(photo, count, size=size, **options).places
+
+
+def rank_spots(
+    photo: PhotoSource | Capture, count: int = 12, *, size: int = 1, **options: Unpack[Keywords]
+) -> SuggestedSpots:
+    """Return the places of `suggest_spots`, which describes the arguments, with their gains."""
+    size = checked_size(size)
+    if not isinstance(count, Integral) or not 1 <= count <= MOST_SPOTS:
+        raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
+    plan = open_plan(as_capture(photo), resolve_options(**options))
+    picture = plan.measurement.photo
+    search = _Search(plan, _squares(picture, size, plan.units * plan.conditions.white), size)
+    chosen: list[int] = []
+    for _ in range(count):
+        chosen.append(search.best(chosen))
+    for _ in range(count if count <= _MOST_EXCHANGED else 0):
+        chosen = [*chosen[1:], search.best(chosen[1:])]
+    ranked: list[int] = []
+    for _ in range(count):
+        ranked.append(search.best(ranked, among=chosen))
+    errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
+    small = shrink(picture, max(picture.shape[:2]) // _PREVIEW_SIDE).pixels
+    gains = -np.diff(errors) / errors[0]
+    return SuggestedSpots(search.places[ranked], size, gains, small, picture.shape[:2])
+
+
+class _Squares(NamedTuple):
+    """Squares all over a photo: their means, their (x, y), and their texture, or inf if clipped."""
+
+    readings: Floats
+    places: Array
+    doubt: Floats
+
+
+def _squares(photo: Photo, size: int, white: float) -> _Squares:
+    rows, columns, _ = photo.shape
+    if size > min(rows, columns):
+        raise InputError(
+            f"A spot of size {size} does not fit in {photo.name}. Give a smaller size."
+        )
+    side = min(max(size + 2 * int(_SLACK * max(rows, columns)), 3), rows, columns)
+    tops, lefts = (
+        np.unique(np.linspace(0, length - side, _LINES).astype(int)) for length in (rows, columns)
+    )
+    moments = []
+    for top in tops:
+        pixels, flags = photo.read(slice(top, top + side))
+        is_bad = ~np.isfinite(pixels).all(axis=2)
+        values = np.where(is_bad[..., None], 0, pixels).astype(np.float64)
+        if flags is not None:
+            is_bad |= flags & (Flag.CLIPPED | Flag.UNMATCHED) > 0
+        lines = np.hstack([values.sum(axis=0), np.sum(values**2, axis=0), is_bad.sum(0)[:, None]])
+        totals = np.pad(lines.cumsum(axis=0), ((1, 0), (0, 0)))
+        moments.append((totals[lefts + side] - totals[lefts]) / side**2)
+    table = np.vstack(moments)
+    means, squares = np.split(table[:, :-1], 2, axis=1)
+    doubt = np.where(table[:, -1] > 0, np.inf, texture(squares - means**2, means, white))
+    corners = np.stack(np.meshgrid(lefts, tops), axis=-1).reshape(-1, 2)
+    return _Squares(means, corners + side // 2, doubt)
+
+
+class _Search:
+    """The process's variance over a sample of the picture, given readings at some candidates."""
+
+    def __init__(self, plan: Plan, squares: _Squares, size: int) -> None:
+        usable = np.flatnonzero(np.isfinite(squares.doubt))
+        if not len(usable):
+            raise InputError(
+                "Every spot would be clipped or empty. Give a photo with less exposure."
+            )
+        readings, places, doubt = (column[usable] for column in squares)
+        estimator, white = plan.estimator, plan.conditions.white
+        if not isinstance(estimator, Corrected):
+            estimator = Corrected(estimator, len(plan.wavelengths))
+        pixels = Pixels(readings / plan.units, places.astype(float))
+        scales = scale_of(estimator.at(pixels)[1], white)
+        noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
+
+        # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
+        rng, merit = np.random.default_rng(0), scales / np.sqrt(noise)
+        targets = rng.choice(len(scales), _TARGETS, p=scales / scales.sum())
+        count = min(_CANDIDATES, len(scales))
+        candidates = rng.choice(len(scales), count, replace=False, p=merit / merit.sum())
+        covariance = usual_covariance(readings.shape[1], white, plan.shape[:2])
+        points = covariance.coordinates(pixels.readings, pixels.places)
+        self.to_targets = covariance.between(points[candidates], points[targets])
+        self.among = covariance.between(points[candidates], points[candidates])
+        self.products = self.to_targets @ self.to_targets.T
+        self.places, self.noise, self.size = places[candidates], noise[candidates], size
+        self.weights = scales[targets]
+
+        # Spots already measured count as readings at the candidates that are most like them.
+        measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
+        self.taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
+        nearest = [np.abs(places - place).sum(axis=1).argmin() for place in self.taken]
+        alike = covariance.between(points[nearest], points[candidates])
+        self.measured = alike.argmax(axis=1).tolist()
+
+    def best(self, chosen: list[int], among: list[int] | None = None) -> int:
+        """Return the candidate that removes the most variance, after those chosen."""
+        given, shares = self._given(chosen)
+        left = 1 - np.sum(self.among[given] * shares, axis=0)
+        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
+        removed = (self.products.diagonal() + np.sum(shares * overlap, axis=0)) / (
+            left + self.noise
+        )
+        taken = np.vstack([self.taken, self.places[chosen]])
+        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
+        free = np.flatnonzero(is_free) if among is None else np.setdiff1d(among, chosen)
+        if not len(free):
+            raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
+        return int(free[removed[free].argmax()])
+
+    def error(self, chosen: list[int]) -> float:
+        """Return the expected RMSE with these readings, on an arbitrary scale."""
+        given = [*self.measured, *chosen]
+        shares = np.linalg.solve(self._gram(given), self.to_targets[given])
+        left = 1 - np.sum(self.to_targets[given] * shares, axis=0)
+        return float(np.sqrt(_LASTING + (1 - _LASTING) * np.average(left, weights=self.weights)))
+
+    def _given(self, chosen: list[int]) -> tuple[list[int], Floats]:
+        given = [*self.measured, *chosen]
+        return given, np.linalg.solve(self._gram(given), self.among[given])
+
+    def _gram(self, given: list[int]) -> Floats:
+        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
