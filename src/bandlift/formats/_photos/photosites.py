@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from bandlift._aliases import Array, Bytes, Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import in_parallel, kernel
 from bandlift.sensors._noise import Noise
 
@@ -79,10 +79,12 @@ def demosaic(mosaic: Floats, is_clipped: Mask, pattern: Array) -> tuple[Floats, 
         (rows, columns, channels), and the pixels that a saturated site has a share in.
     """
     rows, columns = mosaic.shape
-    colours = np.ascontiguousarray(pattern[:, np.arange(columns) % pattern.shape[1]], np.uint8)
-    pixels = np.zeros((rows, columns, pattern.max() + 1), np.float32)
+    pixels = np.empty((rows, columns, pattern.max() + 1), np.float32)
     tainted = np.empty_like(is_clipped)
-    work = partial(_interpolate, np.ascontiguousarray(mosaic), is_clipped, colours, pixels, tainted)
+    # For each row of the pattern and each channel, 1 at its sites along a row of the mosaic.
+    colours = pattern[:, None, np.arange(columns) % pattern.shape[1]]
+    sites = np.ascontiguousarray(colours == np.arange(pixels.shape[2])[:, None], np.float32)
+    work = partial(_interpolate, np.ascontiguousarray(mosaic), is_clipped, sites, pixels, tainted)
     in_parallel(work, rows, _BLOCK_ROWS)
     return pixels, tainted
 
@@ -91,28 +93,32 @@ def demosaic(mosaic: Floats, is_clipped: Mask, pattern: Array) -> tuple[Floats, 
 def _interpolate(
     mosaic: Floats,
     is_clipped: Mask,
-    colours: Bytes,
+    sites: Floats,
     pixels: Floats,
     tainted: Mask,
     start: int,
     stop: int,
 ) -> None:
     rows, columns, channels = pixels.shape
-    weights = np.empty((columns, channels), np.float32)
+    # The weights are [1, 2, 1] down and then across. A spare entry at each end stays zero.
+    sums, weights = np.zeros((2, columns + 2), np.float32)
     for y in range(start, stop):
-        sums = pixels[y]
-        weights[:] = 0
-        tainted[y] = False
-        for row in range(max(y - 1, 0), min(y + 2, rows)):
-            line = colours[row % len(colours)]
-            for step in range(-1, 2):
-                weight = np.float32((1 + (row == y)) * (1 + (step == 0)))
-                for x in range(max(-step, 0), columns - max(step, 0)):
-                    sums[x, line[x + step]] += weight * mosaic[row, x + step]
-                    weights[x, line[x + step]] += weight
-                    tainted[y, x] |= is_clipped[row, x + step]
-        line = colours[y % len(colours)]
+        near = range(max(y - 1, 0), min(y + 2, rows))
+        for channel in range(channels):
+            sums[:], weights[:] = 0, 0
+            for row in near:
+                weight, line = np.float32(1 + (row == y)), sites[row % len(sites), channel]
+                for x in range(columns):
+                    sums[x + 1] += weight * line[x] * mosaic[row, x]
+                    weights[x + 1] += weight * line[x]
+            line = sites[y % len(sites), channel]
+            for x in range(columns):
+                total = sums[x] + sums[x + 1] + sums[x + 1] + sums[x + 2]
+                mean = total / (weights[x] + weights[x + 1] + weights[x + 1] + weights[x + 2])
+                pixels[y, x, channel] = mosaic[y, x] if line[x] else mean
+        sums[:] = 0
+        for row in near:
+            for x in range(columns):
+                sums[x + 1] += is_clipped[row, x]
         for x in range(columns):
-            for channel in range(channels):
-                sums[x, channel] /= weights[x, channel]
-            sums[x, line[x]] = mosaic[y, x]
+            tainted[y, x] = sums[x] + sums[x + 1] + sums[x + 2] > 0

@@ -1,7 +1,6 @@
 """The chunks in which a PNG states its colour space."""
 
 import struct
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,6 @@ from bandlift.formats._photos.spaces import ColourSpace
 from bandlift.formats._photos.stored import Stored
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_HEADER_END = 33
 _UNIT = 100_000
 
 
@@ -58,13 +56,6 @@ def gamma_space(gamma: float, points: Sequence[float]) -> ColourSpace | None:
     if not gamma or (abs(gamma - 1 / 2.2) < 1e-3 and like_srgb):
         return ColourSpace(spaces.SRGB.curves, matrix) if gamma or matrix is not None else None
     return ColourSpace((spaces.power_curve(1 / gamma),), matrix)
-
-
-def tagged_linear(encoded: bytes) -> bytes:
-    """Return a PNG with a gamma of 1 stated after its header."""
-    body = b"gAMA" + _UNIT.to_bytes(4)
-    chunk = (4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
-    return encoded[:_HEADER_END] + chunk + encoded[_HEADER_END:]
 
 
 def has_packed_samples(start: bytes) -> bool:

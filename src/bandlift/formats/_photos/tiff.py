@@ -1,6 +1,5 @@
 """TIFF photos and stacks, with channels as samples, planes or pages."""
 
-import io
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -163,19 +162,3 @@ def samples_of(planes: list[Any]) -> Array:
     for index, plane in enumerate(planes):
         stack[index] = plane.asarray()
     return np.moveaxis(stack, 0, -1)
-
-
-def write_tiff(samples: Array, path: Path, *, linear: bool) -> None:
-    """Write (rows, columns, channels) as one page, in which no channel is taken for alpha."""
-    channels = samples.shape[2]
-    encoded = io.BytesIO()  # NumPy's own writing to a file can miss a full disk
-    tifffile.imwrite(
-        encoded,
-        samples[..., 0] if channels == 1 else samples,
-        photometric="rgb" if channels == 3 else "minisblack",
-        planarconfig="contig" if channels > 1 else None,
-        extrasamples=None if channels in (1, 3) else [0] * (channels - 1),
-        description=_LINEAR_NOTE if linear else None,
-        metadata=None,
-    )
-    path.write_bytes(encoded.getbuffer())

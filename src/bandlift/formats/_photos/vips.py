@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, PathLike
+from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
@@ -31,7 +31,7 @@ _TYPES = {"uchar": "u1", "char": "i1", "ushort": "u2", "short": "i2", "uint": "u
 _TYPES |= {"float": "f4", "double": "f8"}
 _PROFILE = "icc-profile-data"
 _NOT_RGB = ("cmyk", "lab", "labs")
-_FETCHED_VALUES = 2**18
+_FETCHED_VALUES = 2**16  # smaller requests are slower, and larger ones take more memory
 _XYZ_RANGE = 2.0
 _DEFLATE_LIMIT = 1032
 _LOST_DATA = re.compile("premature end|Huffman|instead of RST", re.IGNORECASE)
@@ -84,9 +84,13 @@ def _samples(image: Any) -> Array:
 
     samples = np.empty((image.height, image.width, image.bands), _TYPES[image.format])
     region = pyvips.Region.new(image)
-    for rows in row_spans(image.height, samples[0].size, multiple=16, values=_FETCHED_VALUES):
+    for rows in row_spans(image.height, samples[0].size, values=_FETCHED_VALUES):
         fetched = region.fetch(0, rows.start, image.width, rows.stop - rows.start)
         samples[rows] = np.frombuffer(fetched, samples.dtype).reshape(samples[rows].shape)
+    # Cached operations would keep megabytes of lines for each photo, and none is ever used again.
+    cache_size = pyvips.cache_get_max()
+    pyvips.cache_set_max(0)
+    pyvips.cache_set_max(cache_size)
     return samples
 
 
@@ -234,22 +238,3 @@ def _through_colour_engine(stored: Stored, profile: bytes | None, model: str) ->
     coded = ((xyz > 0).ifthenelse(xyz, 0) / (100 * _XYZ_RANGE)) ** 0.5 * 65535 + 0.5
     coded = coded if alpha is None else coded.bandjoin((alpha > 0).ifthenelse(65535, 0))
     return _samples(coded.cast("ushort"))
-
-
-def encode(
-    samples: Array, path: PathLike, suffix: str, delays: list[int] | None = None, **options: int
-) -> bytes:
-    """Return the bytes of a picture, or with `delays` in ms, of frames stacked top to bottom."""
-    import pyvips
-
-    kinds = ("grey16", "rgb16") if samples.dtype == np.uint16 else ("b-w", "srgb")
-    image = pyvips.Image.new_from_array(samples, interpretation=kinds[samples.shape[-1] == 3])
-    if delays:
-        image = image.copy()
-        image.set_type(pyvips.GValue.gint_type, "page-height", len(samples) // len(delays))
-        image.set_type(pyvips.GValue.array_int_type, "delay", delays)
-    try:
-        return bytes(image.write_to_buffer(suffix, keep="none", **options))
-    except pyvips.Error as error:
-        cause = str(error).strip().splitlines()[-1].strip()
-        raise InputError(f"Cannot write {path}: {cause}. Choose another format.") from error
