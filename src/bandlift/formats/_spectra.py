@@ -173,14 +173,19 @@ def _read_folder(
         raise NotSpectra(
             f"{folder} holds no cubes or tables of spectra{held}. Name the files to use."
         )
-    name_passed_over(folder, passed_over)
+    _name(folder, passed_over)
     return files, passed_over
 
 
-def name_passed_over(folder: Path, names: Sequence[str]) -> None:
-    """Count and name the files in a folder that were not used."""
-    if names:
-        caveat(f"Passed over {len(names):,} of the files in {folder}: {some_of(names, 20)}.")
+def name_passed_over(folder: Path, used: set[Path]) -> None:
+    """Count and name the files in a folder that are neither among those used, nor inside one."""
+    unused = (path for path in folders.files_in(folder) if used.isdisjoint((path, *path.parents)))
+    _name(folder, [path.relative_to(folder).as_posix() for path in unused])
+
+
+def _name(folder: Path, passed_over: Sequence[str]) -> None:
+    if count := len(passed_over):
+        caveat(f"Passed over {count:,} of the files in {folder}: {some_of(passed_over, 20)}.")
 
 
 def _as_cube(readings: Readings, name: str) -> Cube:
@@ -188,7 +193,7 @@ def _as_cube(readings: Readings, name: str) -> Cube:
     if readings.white:
         table, spans = scales.without_noisy_bands(table)
         if spans:
-            caveat(f"{name} is only noise at {spans}, so those bands are left out.")
+            caveat(f"The bands at {spans} are only noise in {name}, so they are left out.")
     if np.nanmax(np.abs(table.values)) > np.finfo(np.float32).max:
         raise InputError(f"{name} has a value too large to be a measurement. Correct it.")
     is_relative = readings.is_relative or readings.measure == "counts"

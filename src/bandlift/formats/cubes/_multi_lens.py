@@ -4,12 +4,12 @@ MicaSense, DJI and Parrot share the Pix4D ``Camera`` tags of XMP. The makers' ow
 counts to radiance, by the radiometric models that they publish.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,9 @@ def _chosen(files: list[_Band], request: Request) -> tuple[str, list[_Band]]:
         groups = defaultdict(list, {"": files})
     captures = {}
     for group in groups.values():
-        stem = os.path.commonprefix([band.path.stem for band in group]).rstrip("_- ")
+        letters = zip(*(band.path.stem for band in group), strict=False)
+        shared = takewhile(lambda column: len(set(column)) == 1, letters)
+        stem = "".join(column[0] for column in shared).rstrip("_- ")
         captures[stem if stem and stem not in captures else group[0].path.stem] = group
     if request.variable is None and len(captures) == 1:
         return captures.popitem()
