@@ -8,10 +8,12 @@ from made_up import GRID, bell_camera, smooth_cube
 from scipy import optimize
 
 import bandlift
+from bandlift.cube import Z_90, Flag
 from bandlift.models._base import Conditions, smooth_kernel
 from bandlift.models._mixture.bounds import confine
+from bandlift.models._mixture.components import SHAPE_DEGREES
 from bandlift.models._mixture.gamut import CHROMA_AXES, SECTORS, corner_chromas, nearest_colour
-from bandlift.models._mixture.posterior import SHAPE_DEGREES, TEMPERING, Posterior
+from bandlift.models._mixture.posterior import Posterior
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import Sensor
 
@@ -50,7 +52,7 @@ def plain_posterior_mean(model, matrix, colour, noise):
             - np.linalg.slogdet(seen)[1] / 2
             - len(matrix) * np.log(brightness)
         )
-    return np.average(means, 0, np.exp(TEMPERING * (log_weights - np.max(log_weights))))
+    return np.average(means, 0, np.exp(model.tempering * (log_weights - np.max(log_weights))))
 
 
 @pytest.mark.parametrize(
@@ -87,10 +89,10 @@ def test_any_colour_is_bounded_and_either_exact_or_flagged(seed):
     data, std, flags = estimate(estimator, colours)
     assert data.min() >= 0 and data.max() < 4 and std.min() >= 0
     error = np.abs(data @ matrix.T - colours).max(axis=1) / np.abs(colours).max(axis=1)
-    assert error[flags == 0].max() < 1e-3
-    assert error[flags != 0].min() > 1e-5
+    assert error[flags & Flag.OUT_OF_GAMUT == 0].max() < 1e-3
+    assert error[flags & Flag.OUT_OF_GAMUT != 0].min() > 1e-5
     real = smooth_cube(1, 5000, seed=seed).data[0] @ matrix.T
-    assert np.mean(estimate(estimator, real)[2] > 0) < 1e-3
+    assert np.mean(estimate(estimator, real)[2] & Flag.OUT_OF_GAMUT > 0) < 1e-3
 
 
 def test_the_nearest_colour_is_the_least_squares_one():
@@ -133,3 +135,48 @@ def test_parameters_that_do_not_fit_together_are_caught():
     for change in ({"means": model.means[:, 1:]}, {"weights": -model.weights}):
         with pytest.raises(ValueError, match="its"):
             replace(model, **change).validate()
+
+
+def six_channels(noise):
+    camera = bell_camera()
+    return Sensor(np.vstack([matrix_of(camera, "D65"), matrix_of(camera, "A")]), GRID, noise)
+
+
+def test_the_maps_follow_the_closed_form_and_show_no_contours():
+    model, sensor = bandlift.load_model(), six_channels([0.001] * 3 + [0.003] * 3)
+    truth = smooth_cube(1, 4000).data[0]
+    colours = sensor.simulate(truth)
+    maps = model.estimator(Conditions(sensor, shape=(999, 999), sample=colours[1000:]))
+    exact = estimate(Posterior.of(model, Conditions(sensor)), colours[:1000])
+    fast = estimate(maps, colours[:1000])
+    errors = [np.linalg.norm(result[0] - truth[:1000]) for result in (fast, exact)]
+    assert errors[0] != errors[1] and errors[0] < 1.03 * errors[1]
+    assert np.median(np.abs(fast[1] / exact[1] - 1)) < 0.2
+
+    ramp = np.linspace(0.1 * truth[0], truth[1], 20_000) @ sensor.matrix.T
+    steps = np.abs(np.diff(estimate(maps, ramp)[0], axis=0)).max(axis=1)
+    assert steps.max() < 10 * np.median(steps)
+
+    odd = np.random.default_rng(0).normal(0.3, 0.3, (300, 6))
+    odd[7, 2], odd[8, 0] = np.nan, np.inf
+    data, std, flags = whole = estimate(maps, odd)
+    np.testing.assert_equal(estimate(maps, odd[5:206]), [layer[5:206] for layer in whole])
+    is_missing = ~np.isfinite(odd).all(axis=1)
+    assert (flags[is_missing] == Flag.NO_DATA).all() and np.isnan(std[is_missing]).all()
+    assert data[~is_missing].min() >= 0 and data[~is_missing].max() < 6
+    is_exact = ~is_missing & (flags & Flag.OUT_OF_GAMUT == 0)
+    assert np.abs(data @ sensor.matrix.T - odd)[is_exact].max(initial=0) < 0.02
+
+
+@pytest.mark.parametrize("sensor", [Sensor(matrix_of(), GRID), six_channels(0.003)])
+def test_draws_spread_as_far_as_the_error_bar_says(sensor):
+    model, colours = bandlift.load_model(), sensor.simulate(0.1 + smooth_cube(1, 20).data[0])
+    spectra, std = model.recover_colours(colours, Conditions(sensor))
+    draws = model.draw(colours, Conditions(sensor), 500, np.random.default_rng(0))
+    sizes = np.linalg.norm(std, axis=1)
+    np.testing.assert_allclose(np.linalg.norm(draws.std(axis=1), axis=1), sizes, rtol=0.15)
+    assert (np.linalg.norm(draws.mean(axis=1) - spectra, axis=1) < 0.15 * sizes).all()
+    inside = np.abs(draws - spectra[:, None]) <= Z_90 * std[:, None]
+    assert 0.85 < inside.mean() < 0.94 and draws.min() >= 0
+    misses = draws @ sensor.matrix.T - colours[:, None]
+    assert np.sqrt(np.mean(misses**2)) < 1e-5 + 2 * sensor.mean_noise.floor

@@ -136,7 +136,7 @@ def test_a_damaged_model_is_refused_or_unharmed(saved):
 def test_a_newer_model_asks_for_an_upgrade_and_a_pickle_is_never_run(saved):
     _, path = saved
     arrays = dict(np.load(path))
-    header = json.loads(arrays["bandlift_model"].item()) | {"format_version": 2}
+    header = json.loads(arrays["bandlift_model"].item()) | {"format_version": 99}
     np.savez(path, **arrays | {"bandlift_model": json.dumps(header)})
     with pytest.raises(InputError, match="newer bandlift"):
         bandlift.load_model(path)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -61,7 +61,14 @@ class TrainingSet:
     scale: float = 1.0
 
 
-@dataclass(frozen=True)
+class Shading(NamedTuple):
+    """The natural log of the light on a photo's pixels, where 0 is the light on its white."""
+
+    mean: float
+    spread: float
+
+
+@dataclass(frozen=True, eq=False)
 class Conditions:
     """How a photo was measured.
 
@@ -72,12 +79,16 @@ class Conditions:
         denoise: Whether a noisy colour may move toward likelier ones. That lowers each pixel's
             error, but dulls the mean colour of a region.
         shape: The whole picture's (rows, columns), if the pixels come from one.
+        sample: Some thousands of its pixels, finite and evenly spread, (count, channels).
+        shading: How it is lit, from `Model.infer_shading`.
     """
 
     sensor: Sensor
     white: float = 1.0
     denoise: bool = True
     shape: tuple[int, int] | None = None
+    sample: Floats | None = None
+    shading: Shading | None = None
 
     @property
     def noise_terms(self) -> tuple[Floats, Floats]:
@@ -145,6 +156,10 @@ class Model(ABC):
     def validate(self) -> None:
         """Raise `ValueError` unless the parameters fit together. Kernels index them unchecked."""
 
+    def infer_shading(self, conditions: Conditions) -> Shading | None:
+        """Judge from `conditions.sample` how the photo is lit, if that matters to this model."""
+        return None
+
     def recover_colours(self, colours: Floats, conditions: Conditions) -> tuple[Floats, Floats]:
         """Return the spectra and their `std` for a few unrelated colours, (count, channels)."""
         estimator = self.estimator(conditions)
@@ -166,7 +181,8 @@ class Model(ABC):
             rng: The source of the draws.
 
         Returns:
-            Non-negative spectra that give those readings, (colours, count, bands).
+            Non-negative spectra, float32 (colours, count, bands), that give those readings to
+            within the sensor's noise. Their spread about the estimate matches its `std`.
         """
         raise NotImplementedError(f"The method {self.method} has no posterior to draw from.")
 
@@ -181,10 +197,11 @@ class Model(ABC):
 
     @cached_property
     def checksum(self) -> str:
-        """A digest of everything that affects the model's results."""
+        """A digest of the fitted parameters, by which a cube names the model that made it."""
         digest = hashlib.sha256(self.method.encode())
-        for name, value in sorted(self.parameters().items()):
-            if name != "provenance":
+        for item in sorted(fields(self), key=lambda item: item.name):
+            if item.name != "provenance" and item.metadata.get("in_checksum", True):
+                value = getattr(self, item.name)
                 is_array = isinstance(value, np.ndarray)
                 digest.update(value.tobytes() if is_array else str(value).encode())
         return digest.hexdigest()[:16]

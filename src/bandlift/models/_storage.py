@@ -24,7 +24,7 @@ from bandlift.models._methods import METHODS, find_method, method_names
 if TYPE_CHECKING:
     from bandlift.models._base import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added fields with defaults, so that format 1 opens as it is
 _HEADER = "bandlift_model"
 _DAMAGE = (
     *(ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError, OSError),

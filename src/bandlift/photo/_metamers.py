@@ -7,7 +7,7 @@ from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
-from bandlift.models._base import Conditions, Model
+from bandlift.models._base import Conditions, Model, Shading
 from bandlift.models._storage import load_model
 from bandlift.sensors._illuminant_record import own_illuminant
 from bandlift.sensors._matrix import illuminant_in_bands
@@ -58,10 +58,10 @@ def metamers(
         illuminant = np.maximum(
             illuminant_in_bands(own_illuminant(cube.metadata), cube.wavelengths), 1e-12
         )
-    conditions = Conditions(
-        Sensor(cube.metadata["matrix"], cube.wavelengths), white=cube.metadata["white"]
-    )
-    colour = conditions.sensor.matrix @ (spectrum / illuminant)
+    shading = Shading(**record) if (record := cube.metadata.get("shading")) else None
+    sensor = Sensor(cube.metadata["matrix"], cube.wavelengths)
+    conditions = Conditions(sensor, white=cube.metadata["white"], shading=shading)
+    colour = sensor.matrix @ (spectrum / illuminant)
     draws = maker.draw(colour[None], conditions, count, np.random.default_rng(seed))
     return np.asarray(illuminant * draws[0])
 

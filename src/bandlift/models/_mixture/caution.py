@@ -12,7 +12,6 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift.models._base import Conditions
 from bandlift.models._mixture.model import MixtureModel
-from bandlift.models._mixture.posterior import Posterior
 from bandlift.sensors._sensor import Sensor
 
 _LEVELS = (1.0, 0.2, 0.03)
@@ -40,10 +39,6 @@ def _error(model: MixtureModel, spectra: Floats) -> float:
     position = np.linspace(0, 1, len(model.wavelengths))
     matrix = np.exp(-0.5 * ((position - np.array([[0.2], [0.47], [0.7]])) / 0.11) ** 2)
     matrix /= matrix.sum(axis=1, keepdims=True)
-    pixels = (spectra @ matrix.T).astype(np.float32)[None]
-    estimate = np.empty((1, *spectra.shape), np.float32)
-    flags = np.zeros(pixels.shape[:2], np.uint8)
-    Posterior.of(model, Conditions(Sensor(matrix, model.wavelengths))).estimate(
-        pixels, estimate, None, flags
-    )
+    conditions = Conditions(Sensor(matrix, model.wavelengths))
+    estimate = model.recover_colours(spectra @ matrix.T, conditions)[0]
     return float(np.sqrt(np.mean((estimate - spectra) ** 2)))

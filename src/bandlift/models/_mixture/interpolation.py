@@ -1,5 +1,6 @@
 """Interpolating the tabulated posterior at each pixel."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,14 @@ _NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
 _ONE = single(1)
 
 
+def aligned_zeros(shape: tuple[int, ...]) -> Floats:
+    """Return float32 zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    room = np.zeros(size + 16, np.float32)
+    start = -room.ctypes.data % 64 // 4
+    return room[start : start + size].reshape(shape)
+
+
 class Table(NamedTuple):
     """The posterior at every node, for a photo whose white is 1."""
 
@@ -27,6 +36,7 @@ class Table(NamedTuple):
     unmixers: Floats  # from chroma to the amounts of a sector's two corners, (SECTORS, 4)
     shapes: Floats  # spectrum over brightness: flat (level, sector, ring, padded band)
     spreads: Floats  # std over (brightness + noise floor), likewise
+    flags: Bytes  # of the cell that starts at each node, flat (level, sector, ring)
 
 
 # A run of pixels goes through four short loops, so that the compiler can vectorise those that
@@ -141,6 +151,8 @@ def look_up(
         _split(colours, count, work, nodes)
         _unmix(table, colours, floor, shot, work, nodes, flags[start : start + count])
         _weigh(white, work, all_nodes)
+        for pixel in range(count):
+            flags[np.uint64(start + pixel)] |= table.flags[np.uint32(nodes[pixel])]
         for values, base, output in ((table.shapes, 0.0, data), (table.spreads, floor, std)):
             target = output[start * bands :]
             # A whole vector spills into the next pixel, so the last run goes by way of a spare.

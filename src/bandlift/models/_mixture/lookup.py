@@ -5,15 +5,17 @@ that mesh, so blending non-negative nodes that give their own colours yields a n
 that gives the pixel's.
 """
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Bytes, Floats
 from bandlift._compiled import in_parallel, read_only
+from bandlift.cube import Flag
 from bandlift.models._base import Conditions
+from bandlift.models._mixture.components import sensor_terms
 from bandlift.models._mixture.gamut import (
     CHROMA_AXES,
     SECTORS,
@@ -26,9 +28,10 @@ from bandlift.models._mixture.interpolation import (
     LEVELS,
     RINGS,
     Table,
+    aligned_zeros,
     look_up,
 )
-from bandlift.models._mixture.posterior import Posterior, sensor_terms
+from bandlift.models._mixture.posterior import Posterior
 from bandlift.models._mixture.prior import Prior
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
@@ -45,27 +48,23 @@ def _tabulate(prior: Prior, matrix_bytes: bytes, noise: tuple[Noise, ...], denoi
     conditions = Conditions(Sensor(matrix, prior.wavelengths, noise), denoise=denoise)
     terms, floor = sensor_terms(prior, conditions), conditions.sensor.mean_noise.floor
 
-    tables = _aligned_zeros((2, LEVELS, SECTORS + 1, RINGS, -(-bands // LANES) * LANES))
-    data, std = np.empty((2, SECTORS, RINGS, bands), np.float32)
+    tables = aligned_zeros((2, LEVELS, SECTORS + 1, RINGS, -(-bands // LANES) * LANES))
+    novelties = np.empty((LEVELS, SECTORS + 1, RINGS))
     for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], np.inf], strict=True)):
         # A node serves pixels up to the next level, and must keep those under the ceiling too.
         posterior = Posterior(terms, conditions, headroom=level / next_level)
-        pixels = (level * colours).astype(np.float32)
-        posterior.estimate(pixels, data, std, np.zeros((SECTORS, RINGS), np.uint8))
-        tables[0, index, :-1, :, :bands] = data / level
-        tables[1, index, :-1, :, :bands] = std / (level + floor)
-    tables[:, :, -1] = tables[:, :, 0]
+        data, std, _, novelty = posterior.at(level * colours.reshape(-1, 3))
+        tables[0, index, :-1, :, :bands] = data.reshape(SECTORS, RINGS, bands) / level
+        tables[1, index, :-1, :, :bands] = std.reshape(SECTORS, RINGS, bands) / (level + floor)
+        novelties[index, :-1] = novelty.reshape(SECTORS, RINGS)
+    tables[:, :, -1], novelties[:, -1] = tables[:, :, 0], novelties[:, 0]
+    # A cell is unfamiliar if all eight of its corners are.
+    is_novel = np.zeros(novelties.shape, bool)
+    is_novel[:-1, :-1, :-1] = sliding_window_view(novelties, (2, 2, 2)).min(axis=(3, 4, 5)) > 1
+    flags = (is_novel * Flag.UNFAMILIAR).astype(np.uint8).ravel()
     unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1)).reshape(SECTORS, 4)
     corners = 1 + chromas @ CHROMA_AXES
-    return Table(corners, unmixers.astype(np.float32), tables[0].ravel(), tables[1].ravel())
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> Floats:
-    """Return float32 zeros that start on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    room = np.zeros(size + 16, np.float32)
-    start = -room.ctypes.data % 64 // 4
-    return room[start : start + size].reshape(shape)
+    return Table(corners, unmixers.astype(np.float32), tables[0].ravel(), tables[1].ravel(), flags)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """The mixture as a `Model`."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.models._base import Conditions, Estimator, Model
+from bandlift.models._base import Conditions, Estimator, Model, Shading
 from bandlift.models._mixture.prior import Prior
+
+_shaded = lru_cache(maxsize=8)(Prior.shaded)  # so that photos lit alike share a look-up table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -15,31 +18,45 @@ class MixtureModel(Model, Prior):
 
     method = "mixture"
 
+    # The kernels are imported in the methods, so that opening a model does not load the compiler.
+
     def estimator(self, conditions: Conditions) -> Estimator:
-        """Return a look-up table for three independent channels, and otherwise the closed form."""
-        from bandlift.models._mixture.lookup import tabulated
+        """Return a table for three channels, maps for other large photos, or the closed form."""
+        matrix, prior = conditions.sensor.matrix, self._as_lit(conditions)
+        if len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3:
+            from bandlift.models._mixture.lookup import tabulated
+
+            return tabulated(prior, conditions)
+        from bandlift.models._mixture.cells import FEWEST_PIXELS, fit_cells
         from bandlift.models._mixture.posterior import Posterior
 
-        matrix = conditions.sensor.matrix
-        if len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3:
-            return tabulated(self, conditions)
-        return Posterior.of(self, conditions)
+        is_large = conditions.shape and conditions.shape[0] * conditions.shape[1] >= FEWEST_PIXELS
+        return fit_cells(prior, conditions) if is_large else Posterior.of(prior, conditions)
+
+    def infer_shading(self, conditions: Conditions) -> Shading | None:
+        """Only a model of tables needs this. One of scenes has learnt their shading."""
+        if not self.own_count:
+            return None
+        from bandlift.models._mixture.shading import infer_shading
+
+        return infer_shading(self, conditions)
 
     def recover_colours(self, colours: Floats, conditions: Conditions) -> tuple[Floats, Floats]:
         """Use the closed form, since a look-up table would not repay a few colours."""
         from bandlift.models._mixture.posterior import Posterior
 
-        data, std = np.empty((2, 1, len(colours), len(self.wavelengths)), np.float32)
-        flags = np.zeros((1, len(colours)), np.uint8)
-        Posterior.of(self, conditions).estimate(colours.astype(np.float32)[None], data, std, flags)
-        return data[0], std[0]
+        return Posterior.of(self._as_lit(conditions), conditions).at(colours)[:2]
 
     def draw(
         self, colours: Floats, conditions: Conditions, count: int, rng: np.random.Generator
     ) -> Floats:
         from bandlift.models._mixture.draws import draw_spectra
 
-        return np.array([draw_spectra(self, conditions, colour, count, rng) for colour in colours])
+        return draw_spectra(self._as_lit(conditions), conditions, colours, count, rng)
+
+    def _as_lit(self, conditions: Conditions) -> Prior:
+        shading = conditions.shading or self.infer_shading(conditions)
+        return _shaded(self, shading) if shading and self.own_count else self
 
     def validate(self) -> None:
         count, bands = len(self.weights), len(self.wavelengths)
@@ -53,3 +70,6 @@ class MixtureModel(Model, Prior):
                 raise ValueError("its arrays do not fit together")
         if min(self.weights.min(), self.level_spreads.min(), self.smoothness) <= 0:
             raise ValueError("its weights and spreads must be positive")
+        factors = (self.tempering, self.error_scale, self.novelty_limit, 1e-9 + self.roughness)
+        if not (all(0 < value < np.inf for value in factors) and 0 <= self.own_count <= count):
+            raise ValueError("its calibration is not valid")

@@ -1,11 +1,26 @@
 """The parameters of the mixture, and the covariances that they stand for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift.models._base import smooth_kernel
+from bandlift.models._base import Shading, smooth_kernel
+
+Value = TypeVar("Value")
+
+COMPONENT_ARRAYS = (
+    *("weights", "levels", "level_spreads"),
+    *("means", "slopes", "factors", "floors", "grains"),
+)
+ROUGHNESS_LENGTH = 20.0
+"""In nm. Of 20, 60 and 150, this covered sources left out of the bundled model most cheaply."""
+
+
+def _since_format_2(default: Value) -> Value:
+    """Declare a field that stays out of the checksum, which cubes of format 1 have recorded."""
+    return field(default=default, metadata={"in_checksum": False})
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,6 +42,15 @@ class Prior:
         floors: The amplitude of the smooth Gaussian process under each covariance, (K, L).
         grains: The band-by-band variation that the factors leave, (K, L).
         smoothness: The kernel's length, in nm.
+        tempering: The power to which the components' probabilities are raised. Below 1, it allows
+            for pooled fits that overlap. The default was chosen on CAVE scenes left out.
+        roughness: Narrow features that training may have missed, as a share of each shape. They
+            widen the error bars, and do not move the estimate.
+        error_scale: A factor on the error bars, found by cross-validation.
+        own_count: How many components, the first, describe a table of evenly lit samples. The
+            others stand for materials that it lacks. It is 0 for a model of scenes.
+        novelty_limit: A pixel is unfamiliar beyond this squared Mahalanobis distance, for each
+            channel, from every component that was fitted to the training data.
     """
 
     wavelengths: Floats
@@ -39,6 +63,11 @@ class Prior:
     floors: Floats
     grains: Floats
     smoothness: float
+    tempering: float = _since_format_2(0.72)
+    roughness: float = _since_format_2(0.0)
+    error_scale: float = _since_format_2(1.0)
+    own_count: int = _since_format_2(0)
+    novelty_limit: float = _since_format_2(8.0)
 
     def covariance_times(self, matrix: Floats) -> Floats:
         """Return T times each covariance, (K, channels, L), without forming the covariances."""
@@ -52,11 +81,45 @@ class Prior:
         parts = np.concatenate([self.factors, self.floors[:, None], self.grains[:, None]], axis=1)
         return np.asarray(np.sum(parts.astype(np.float64) ** 2, axis=1))
 
-    def deviations(self, chosen: Array, rng: np.random.Generator) -> Floats:
-        """Draw one zero-mean Gaussian shape with the covariance of each listed component."""
-        count, (rank, bands) = len(chosen), self.factors.shape[1:]
-        kernel = smooth_kernel(self.wavelengths, self.smoothness) + 1e-9 * np.eye(bands)
-        smooth = rng.standard_normal((count, bands)) @ np.linalg.cholesky(kernel).T
-        learned = np.einsum("nr,nrl->nl", rng.standard_normal((count, rank)), self.factors[chosen])
-        grain = rng.standard_normal((count, bands)) * self.grains[chosen]
-        return np.asarray(learned + smooth * self.floors[chosen] + grain)
+    def roots(self) -> Floats:
+        """Return R, (K, rank, L), such that R'R is each covariance with its roughness.
+
+        The finest detail is left out, so that the rank does not grow with the number of bands.
+        """
+        parts = [self.factors]
+        for amplitudes, length in (
+            (self.floors, self.smoothness),
+            (self.roughness * self.means, ROUGHNESS_LENGTH),
+        ):
+            variances, axes = np.linalg.eigh(smooth_kernel(self.wavelengths, length))
+            curves = (axes * np.sqrt(np.abs(variances))).T[-20:]
+            parts.append(amplitudes[:, None] * curves)
+        return np.concatenate(parts, axis=1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw spectra, (count, L), relative to white."""
+        weights = self.weights.astype(np.float64)
+        chosen: Array = rng.choice(len(weights), count, p=weights / weights.sum())
+        offsets = rng.standard_normal(count) * self.level_spreads[chosen]
+        shapes = self.means[chosen] + offsets[:, None] * self.slopes[chosen]
+        for component, root in enumerate(self.roots()):
+            members = np.flatnonzero(chosen == component)
+            shapes[members] += rng.standard_t(4, (len(members), len(root))) @ root
+        return np.asarray(np.maximum(shapes, 0) * np.exp(self.levels[chosen] + offsets)[:, None])
+
+    def shaded(self, shading: Shading) -> Self:
+        """Return the prior of the same materials under a light that varies from pixel to pixel.
+
+        Brightness then tells less about a shape, and what it no longer explains is one more factor.
+        """
+        is_own = np.arange(len(self.weights)) < self.own_count
+        before, added = self.level_spreads**2, is_own * shading.spread**2
+        kept = before / (before + added)
+        unexplained = self.slopes * np.sqrt(kept * added)[:, None]
+        return replace(
+            self,
+            levels=self.levels + is_own * shading.mean,
+            level_spreads=np.sqrt(before + added),
+            slopes=self.slopes * kept[:, None],
+            factors=np.concatenate([self.factors, unexplained[:, None]], axis=1),
+        )

@@ -1,0 +1,104 @@
+"""The mixture's fast path for any number of channels, beside its closed form and a matrix product.
+
+Run: python benchmarks/channels.py [accuracy] [speed]. The data comes from BANDLIFT_DATA.
+With NUMBA_NUM_THREADS=1 the times are processor time.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import bandlift
+from bandlift._compiled import thread_count
+from bandlift.models import Conditions
+
+DATA = Path(os.environ["BANDLIFT_DATA"])
+GRID = np.arange(400.0, 701.0, 10.0)
+MODEL = bandlift.load_model()
+CLOCK = time.process_time if thread_count() == 1 else time.perf_counter
+
+
+def sensors():
+    camera = bandlift.load_camera(DATA / "cameras/nikon_d700.csv")
+    shots = [bandlift.Sensor.of(camera, bandlift.load_illuminant(n), GRID) for n in ("D65", "A")]
+    yield "Two illuminants", bandlift.Sensor.stack(shots).with_noise([0.0005] * 3 + [0.002] * 3)
+    for channels, width, noise in ((4, 35, 0.001), (16, 25, 0.005)):
+        matrix = np.exp(-(((GRID - np.linspace(430, 670, channels)[:, None]) / width) ** 2))
+        yield f"{channels} bands", bandlift.Sensor(matrix / matrix.sum(1)[:, None], GRID, noise)
+
+
+def scene(name):
+    return bandlift.read_cube(DATA / f"cave/{name}_ms").data[8:-8, 8:-8]
+
+
+def conditions_of(sensor, photo):
+    pixels = photo.reshape(-1, sensor.channels)
+    return Conditions(sensor, shape=photo.shape[:2], sample=pixels[:: len(pixels) // 30_000])
+
+
+def estimate(estimator, photo, with_std=True):
+    data = np.empty((*photo.shape[:2], len(GRID)), np.float32)
+    std, flags = np.empty_like(data) if with_std else None, np.zeros(photo.shape[:2], np.uint8)
+    estimator.estimate(photo, data, std, flags)
+    return data, std
+
+
+def accuracy():
+    """Munsell chips are in no photo's sample, so they stand for colours that the sample missed."""
+    chips = bandlift.read_spectra(DATA / "spectra/test-only/munsell.reflect").resampled(GRID).data
+    print("RMSE over the closed form's, and coverage beside the closed form's")
+    for label, sensor in sensors():
+        rows = []
+        for name in ("balloons", "hairs", "oil_painting", "pompoms", "sponges"):
+            truth = scene(name)
+            conditions = conditions_of(sensor, sensor.simulate(truth))
+            estimators = MODEL.estimator(conditions), MODEL.estimator(Conditions(sensor))
+            for spectra in (truth[3::7, 3::7], chips):
+                photo = sensor.simulate(spectra, seed=1).astype(np.float32)
+                results = [estimate(estimator, photo) for estimator in estimators]
+                fast, exact = (bandlift.rmse(data, spectra) for data, _ in results)
+                inside = [np.mean(np.abs(data - spectra) <= 1.645 * std) for data, std in results]
+                rows.append([fast / exact, *inside])
+        for kind, figures in zip(("scenes", "chips"), (rows[::2], rows[1::2]), strict=True):
+            (ratio, fast, exact), worst = np.mean(figures, axis=0), np.max(figures, axis=0)[0]
+            print(f"{label}, {kind}: {ratio:.3f} (worst {worst:.3f}), {fast:.0%} and {exact:.0%}")
+
+
+def fastest(job):
+    times = []
+    for _ in range(3):
+        start = CLOCK()
+        job()
+        times.append(CLOCK() - start)
+    return min(times)
+
+
+def time_sensor(label, sensor, tiles):
+    photo = np.tile(sensor.simulate(scene("stuffed_toys")), (*tiles, 1))
+    rgb, matrix = photo[..., :3].reshape(-1, 3).copy(), np.ones((3, len(GRID)), np.float32)
+    with threadpool_limits(thread_count()):
+        product = fastest(lambda: rgb @ matrix)
+    conditions = conditions_of(sensor, photo)
+    set_up, estimator = fastest(lambda: MODEL.estimator(conditions)), MODEL.estimator(conditions)
+    plain = fastest(lambda: estimate(estimator, photo, with_std=False))
+    with_std = fastest(lambda: estimate(estimator, photo))
+    exact = fastest(lambda: estimate(MODEL.estimator(Conditions(sensor)), photo[:496:50]))
+    print(
+        f"{label}, {len(rgb) / 1e6:.1f} MP: set-up {set_up:.2f} s, then {plain:.2f} s, or "
+        f"{with_std:.2f} s with std. With set-up, {(set_up + plain) / product:.1f} times "
+        f"rgb @ matrix; the closed form would take {exact * len(photo) / 10 / product:.0f} times"
+    )
+
+
+def speed(tiles=(6, 8)):
+    for label, sensor in sensors():
+        time_sensor(label, sensor, tiles)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("accuracy", "speed"):
+        {"accuracy": accuracy, "speed": speed}[part]()
