@@ -1,5 +1,6 @@
 """Keeping a cube's place on the map right when it is cropped or binned."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,20 @@ def moved_georeference(metadata: dict[str, Any], x: int, y: int, binning: int) -
 
 
 def _map_info(text: str, corner: Any, binning: int) -> str:
-    """ENVI ties the map to a pixel counted from 1, and then gives the size of a pixel."""
+    """ENVI ties a pixel, counted from 1, to the map, and then gives the size of a pixel.
+
+    The crop moves the point on the map and not the pixel, as GDAL misplaces a rotated cube that is
+    tied at any other pixel than the first. The arithmetic is GDAL's.
+    """
     words = [word.strip() for word in text.split(",")]
-    column, row, _, _, width, height = map(float, words[1:7])
-    words[1:3] = map(str, (np.array([column, row]) - 1 - corner) / binning + 1)
-    words[5:7] = str(width * binning), str(height * binning)
+    column, row, east, north, width, height = map(float, words[1:7])
+    rotation = re.search(r"rotation\s*=([^,]*)", text, re.IGNORECASE)
+    degrees = float(rotation[1]) if rotation else 0.0
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    turn = np.eye(2) if abs(degrees) == 180 else np.array([[cosine, sine], [sine, -cosine]])
+    point = [east, north] + [width, height] * (turn @ corner)
+    pixel = (np.array([column, row]) - 1) / binning + 1
+    words[1:7] = map(str, [*pixel, *point, width * binning, height * binning])
     return ", ".join(words)
 
 

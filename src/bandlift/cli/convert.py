@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from bandlift.cli._options import PATH, output_option, overwrite_option, wavelengths_option
+from bandlift.cli._options import (
+    PATH,
+    RECTANGLE_OR_FILE,
+    output_option,
+    overwrite_option,
+    wavelengths_option,
+)
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 
@@ -19,6 +25,10 @@ if TYPE_CHECKING:
 @wavelengths_option
 @click.option("--relabel", is_flag=True, help="Let --wavelengths replace wrong ones in the file.")
 @click.option("--variable", metavar="NAME", help="The array to read, in a file with several.")
+@click.option("--dark", type=PATH, help="A dark reference to subtract.")
+@click.option(
+    "--white", type=RECTANGLE_OR_FILE, help="A white reference to divide by, or a panel in view."
+)
 @storage_options
 @overwrite_option
 def command(
@@ -27,19 +37,22 @@ def command(
     wavelengths: list[float] | None,
     relabel: bool,
     variable: str | None,
+    dark: Path | None,
+    white: Path | tuple[int, int, int, int] | None,
     reduction: "Reduction",
     storage: str,
     overwrite: bool,
 ) -> None:
     """Change a cube's format, wavelengths or size.
 
-    Its error bars, flags and metadata go with it. ENVI, Zarr, NPY and MATLAB 7.3 are read in
-    strips, so they may be larger than memory.
+    Its error bars, flags and metadata go with it. ENVI, Zarr, NPY, HDF5 and MATLAB 7.3 are read in
+    strips, so they may be larger than memory. A capture folder becomes reflectance.
 
     \b
     Examples:
       bandlift convert leaf.hdr -o leaf.mat
       bandlift convert scan.hdr -o small.zarr --resample 400:700:10 --bin 2
+      bandlift convert scan.hdr --dark dark.hdr --white white.hdr -o reflectance.hdr
       bandlift convert bare.npy -o named.hdr --wavelengths 400:700:10
     """
     from bandlift._wavelengths import describe_grid
@@ -52,6 +65,8 @@ def command(
             wavelengths=wavelengths,
             variable=variable,
             relabel=relabel,
+            dark=dark,
+            white=white,
             reduction=reduction,
             storage=storage,
             overwrite=overwrite,

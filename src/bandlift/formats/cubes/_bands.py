@@ -176,4 +176,7 @@ def _described(stored: Stored, grid: Floats, order: Array, widths: Floats | None
         metadata["band_names"] = [stored.band_names[band] for band in order]
     if stored.is_good is not None and not stored.is_good[order].all():
         metadata.setdefault("bad_bands", grid[~stored.is_good[order]].tolist())
+    if stored.caveats:
+        earlier = metadata["caveats"] if isinstance(metadata.get("caveats"), list) else []
+        metadata["caveats"] = [*earlier, *(text for text in stored.caveats if text not in earlier)]
     return Bands(grid, order, metadata)

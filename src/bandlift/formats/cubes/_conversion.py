@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift._aliases import PathLike, Progress, Rectangle, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._inputs import protecting_inputs
@@ -21,6 +21,8 @@ def convert_cube(
     wavelengths: ArrayLike | None = None,
     variable: str | None = None,
     relabel: bool = False,
+    dark: PathLike | None = None,
+    white: PathLike | Rectangle | None = None,
     reduction: Reduction | None = None,
     storage: str = "float32",
     overwrite: bool = False,
@@ -34,6 +36,8 @@ def convert_cube(
         wavelengths: In nm and in the file's order, for a cube that records none.
         variable: Which array to read, in a file that has several.
         relabel: Whether `wavelengths` replace the file's own, to correct them.
+        dark: A dark reference to subtract. A capture folder brings its own.
+        white: A white reference to divide by, or the (x, y, width, height) of a white panel.
         reduction: A crop, binning or a choice of bands.
         storage: As for `write_cube`.
         overwrite: Whether to replace a cube that is there.
@@ -43,7 +47,9 @@ def convert_cube(
         The largest error that 16-bit storage added to a value, or None for any other storage.
     """
     reduction = reduction or Reduction()
-    with open_cube(source, wavelengths, variable=variable, relabel=relabel) as reader:
+    with open_cube(
+        source, wavelengths, variable=variable, relabel=relabel, dark=dark, white=white
+    ) as reader:
         check_output(output, overwrite=overwrite, storage=storage)
         try:
             rows, _ = reduction.area(reader.shape)

@@ -34,6 +34,7 @@ _INTERPRETED = frozenset(
     | {"byte order", "wavelength", "wavelength units", "fwhm", "bbl", "band names"}
     | {"default bands"}
     | {"reflectance scale factor", "data gain values", "data offset values", "data ignore value"}
+    | {"data reflectance gain values", "data reflectance offset values"}
 )
 
 
@@ -49,18 +50,27 @@ def load(path: Path, request: Request) -> Stored:
             if other.fields.get(PAIRING) == header.fields.get(PAIRING):
                 layers[name] = _layer(other, values, request)
                 used += [companion, values]
+                _surplus(other, values)
             elif record:
                 raise InputError(
                     f"{companion} belongs to another cube than {header.path}. "
                     "Copy the right one beside it, or remove it."
                 )
     bands = layers["data"].shape[2]
+    caveats = [] if header.is_for_tiff else _surplus(header, data)
     good = header.hints("bbl", bands)
     others = {
         key.replace(" ", "_"): value
         for key, value in header.fields.items()
         if key not in _INTERPRETED and not key.startswith(RECORD)
     }
+    if _gives_reflectance(header):
+        others["quantity"] = "reflectance"
+        if header.fields.get("data gain values"):
+            caveats.append(
+                f"{header.path.name} has gains for both reflectance and radiance, and was read as "
+                "reflectance. For radiance, remove 'data reflectance gain values' from it."
+            )
     return Stored(
         layers,
         header.hints("wavelength" if "wavelength" in header.fields else "wavelengths"),
@@ -71,6 +81,7 @@ def load(path: Path, request: Request) -> Stored:
         is_good=None if good is None else good != 0,
         is_ours=bool(record),
         files=used,
+        caveats=caveats,
     )
 
 
@@ -94,15 +105,14 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     axes = _AXES[interleave]
     layout = [shape[axes.index(axis)] for axis in range(3)]
     array = RawArray(data, layout, header.dtype, header.whole("header offset", 0), request)
-    _check_surplus(header, data)
     if "spectral library" in header.fields.get("file type", "").lower():
         axes = axes[0], axes[2], axes[1]  # Each line is a spectrum.
     layer = sliced_layer(array, axes)
     return replace(layer, scaling=_scaling(header, layer.shape[2]))
 
 
-def _check_surplus(header: Header, data: Path) -> None:
-    """Allow padding. Whole rows, columns or bands too many mean that the shape or type is wrong."""
+def _surplus(header: Header, data: Path) -> list[str]:
+    """Return a caveat for a few spare bytes. Whole rows, columns or bands too many are refused."""
     held, size = data.stat().st_size, header.file_size
     planes = [(size - header.whole("header offset", 0)) // length for length in header.shape]
     surplus = held - size
@@ -112,11 +122,22 @@ def _check_surplus(header: Header, data: Path) -> None:
             f"{data} holds {held:,} bytes, but its header describes only {size:,}. Correct the "
             f"samples, lines, bands, data type or header offset in {header.path.name}."
         )
+    note = (
+        f"{data.name} holds {surplus:,} bytes more than its header describes. They were taken to "
+        f"follow the data. If they come first, add {surplus} to the header offset."
+    )
+    return [note] if surplus else []
+
+
+def _gives_reflectance(header: Header) -> bool:
+    return bool(header.fields.get("data reflectance gain values"))
 
 
 def _scaling(header: Header, bands: int) -> Scaling | None:
-    gain, offset = (header.numbers(f"data {key} values", bands) for key in ("gain", "offset"))
-    factor = header.numbers("reflectance scale factor", 1)
+    # Reflectance gains start from the stored values, so they replace both other kinds of scale.
+    prefix = "data reflectance" if _gives_reflectance(header) else "data"
+    gain, offset = (header.numbers(f"{prefix} {key} values", bands) for key in ("gain", "offset"))
+    factor = None if _gives_reflectance(header) else header.numbers("reflectance scale factor", 1)
     ignored = header.numbers("data ignore value", 1)
     gain = np.ones(1) if gain is None else gain
     offset = np.zeros(1) if offset is None else offset

@@ -18,8 +18,11 @@ MAX_HEADER_BYTES = 16 * 2**20
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _DECISIVE = re.compile(
     "samples|lines|bands|header offset|data type|interleave|byte order|wavelength( units)?"
-    "|reflectance scale factor|data (gain|offset) values|data ignore value"
+    "|reflectance scale factor|data( reflectance)? (gain|offset) values|data ignore value"
 )
+_LISTS = re.compile("wavelengths?|fwhm|bbl|band names|default bands|data .* values")
+_PYTHON_MARKS = re.compile(r"""np\.\w+|[][()'",]""")
+"""What is left between the numbers when a script prints a list or an array into a header."""
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,14 @@ class Header:
 
     def words(self, key: str) -> list[str]:
         """Return the items of a list."""
-        return [word.strip() for word in self.fields.get(key, "").split(",") if word.strip()]
+        return list(
+            filter(None, (word.strip("'\" \t\n") for word in self.fields.get(key, "").split(",")))
+        )
 
     def numbers(self, key: str, count: int | None = None) -> Floats | None:
         """Return a list of numbers, or None if it is absent. `count` is how many it must have."""
         try:
-            values = np.array(self.fields.get(key, "").replace(",", " ").split(), dtype=float)
+            values = np.array(_PYTHON_MARKS.sub(" ", self.fields.get(key, "")).split(), dtype=float)
         except ValueError:
             raise self.fault(f"has something other than numbers in '{key}'") from None
         if values.size and count not in (None, values.size):
@@ -111,15 +116,16 @@ def read_header(path: Path) -> Header:
                 key, value = header.fields.popitem()[0], line.strip()  # The brace on its own line.
             else:
                 continue
-        if value.startswith("{"):
-            parts, depth = [value], value.count("{") - value.count("}")
+        if value.startswith("{") or (value.startswith("[") and _LISTS.fullmatch(key)):
+            opening, closing = "{}" if value.startswith("{") else "[]"
+            parts, depth = [value], value.count(opening) - value.count(closing)
             while depth > 0:
                 if (more := next(lines, None)) is None:
                     raise header.fault(f"never closes the brace of '{key}', so it may be cut short")
                 if not more.lstrip().startswith(";"):
                     parts.append(more.strip())
-                    depth += more.count("{") - more.count("}")
-            value = "\n".join(parts)[1:].rpartition("}")[0].strip()
+                    depth += more.count(opening) - more.count(closing)
+            value = "\n".join(parts)[1:].rpartition(closing)[0].strip()
         elif _DECISIVE.fullmatch(key):
             value = value.partition(";")[0].strip(' \t"')
         if _DECISIVE.fullmatch(key) and header.fields.get(key, value).lower() != value.lower():

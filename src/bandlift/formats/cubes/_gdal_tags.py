@@ -1,5 +1,6 @@
 """The TIFF tags in which GDAL keeps wavelengths, scales, no-data and a cube's place on the map."""
 
+import html
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
@@ -35,7 +36,8 @@ class GdalTags:
         items = {}
         for item in ElementTree.fromstring(page.tags.valueof(_METADATA) or "<none/>"):
             sample = item.get("sample")
-            items[item.get("name", "").lower(), int(sample) if sample else None] = item.text or ""
+            text = html.unescape(item.text or "")  # GDAL escapes its XML twice.
+            items[item.get("name", "").lower(), int(sample) if sample else None] = text
         return cls(items, bands, page.tags.valueof(_NO_DATA))
 
     def first(self, name: str) -> str | None:
@@ -70,6 +72,11 @@ class GdalTags:
         if np.isnan(no_data) and np.all(gain == 1) and not offset.any():
             return None
         return Scaling(gain, offset, no_data)
+
+
+def is_rewritten(page: Any) -> bool:
+    """Whether GDAL has saved a page of ours again, which shows in how it escapes the record."""
+    return f'"{RECORD}">%7B&amp;quot;' in page.tags.valueof(_METADATA, "")
 
 
 def geotiff_metadata(page: Any) -> dict[str, Any]:

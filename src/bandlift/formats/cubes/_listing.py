@@ -6,6 +6,7 @@ from pathlib import Path
 from natsort import natsorted
 
 from bandlift._aliases import PathLike
+from bandlift._caveats import gathering
 from bandlift.errors import InputError
 from bandlift.formats._inputs import only_looking
 from bandlift.formats.cubes._reader import is_cube, open_cube, reading
@@ -15,7 +16,7 @@ from bandlift.formats.cubes._table import ENVI, format_to_read
 def cubes_in(folder: PathLike) -> list[Path]:
     """Return each cube in a folder once, in natural order, without companions or hidden files.
 
-    An ENVI pair is listed by its header. Folders within count if they are Zarr or band folders.
+    An ENVI pair is listed by its header. Folders within count if they are cubes themselves.
     """
     with reading(str(folder)):
         paths = {path for path in Path(folder).iterdir() if not path.name.startswith(".")}
@@ -32,7 +33,7 @@ def cubes_in(folder: PathLike) -> list[Path]:
 def is_part_of_cube(path: Path) -> bool:
     """Whether a file records wavelengths, or is the `std` or `flags` of one that does."""
     for candidate in filter(None, (_main_file(path), path)):
-        with suppress(InputError), open_cube(candidate):
+        with suppress(InputError), gathering(quiet=True), open_cube(candidate):
             return True
     return False
 

@@ -15,8 +15,8 @@ from bandlift.errors import InputError, require
 from bandlift.formats._libraries import hdf5_datasets, is_hdf5, matlab_class, open_hdf5
 from bandlift.formats._opening import file_text
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
-from bandlift.formats.cubes._stored import EVERYTHING, Deferred, Request, Stored
-from bandlift.formats.cubes._variables import Reversed, stored_from, wavelength_name, whole
+from bandlift.formats.cubes._stored import EVERYTHING, Deferred, Request, Scaling, Stored
+from bandlift.formats.cubes._variables import Transposed, stored_from, wavelength_name, whole
 
 LARGEST_VERSION_5 = 256 * 2**20
 """A cube of more bytes is written as version 7.3, which need not be held in memory."""
@@ -81,7 +81,7 @@ def _struct_fields(name: str, value: Any) -> Iterator[tuple[str, Array]]:
 def _version_73(path: Path, request: Request) -> tuple[dict[str, Any], str | None]:
     root = request.resources.enter_context(open_hdf5(path))
     datasets = {k: item for k, item in hdf5_datasets(root).items() if matlab_class(item) != "char"}
-    arrays = {name: Reversed(item) if item.shape else item for name, item in datasets.items()}
+    arrays = {name: Transposed(item) if item.shape else item for name, item in datasets.items()}
     # Some Python scripts write plain HDF5 under this suffix, with the bands already last.
     plain = {k: v for k, v in datasets.items() if not (matlab_class(v) or root.userblock_size)}
     listed = wavelength_name(arrays)
@@ -97,17 +97,14 @@ def _harvard(path: Path, stored: Stored, labels: Any) -> Stored:
     layer, metadata = stored.data, stored.metadata | {"quantity": "radiance"}
     if tuple(labels.shape) != layer.shape[:2]:
         return stored
-    dtype = np.result_type(layer.dtype, np.float32)
-    sensitivity = np.ones(layer.shape[2], dtype)
+    sensitivity = np.ones(layer.shape[2])
     if (calibration := path.with_name("calib.txt")).is_file():
-        sensitivity = _sensitivity(calibration, layer.shape[2]).astype(dtype)
+        sensitivity = _sensitivity(calibration, layer.shape[2])
         metadata["calibration"] = calibration.name
 
-    def read(rows: slice, columns: slice) -> Array:
-        kept = np.asarray(labels[rows, columns])[..., None] != 0
-        return np.where(kept, layer.read(rows, columns) / sensitivity, np.nan)
-
-    stored = replace(stored, layers={"data": replace(layer, dtype=dtype, read=read)})
+    layer = replace(layer, scaling=Scaling(1 / sensitivity))
+    layer = layer.masked(lambda *area: np.asarray(labels[area])[..., None] != 0)
+    stored = replace(stored, layers={"data": layer})
     if stored.wavelengths is None and layer.shape[2] == len(_HARVARD_GRID):
         stored = replace(stored, wavelengths=_HARVARD_GRID, is_guess=True)
     return replace(stored, metadata=metadata)

@@ -18,7 +18,7 @@ from bandlift.formats.cubes._stored import (
     Stored,
     sliced_layer,
 )
-from bandlift.formats.cubes._variables import Reversed, band_axes
+from bandlift.formats.cubes._variables import Transposed, band_axes
 
 
 def read_npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -70,7 +70,7 @@ def _open(path: Path, request: Request, dimensions: int) -> Any:
             f"{path} is not a cube: it is shaped {shape}. Save it as (rows, columns, bands)."
         )
     array = RawArray(path, shape[::-1] if is_fortran else shape, dtype, offset, request)
-    return Reversed(array) if is_fortran else array
+    return Transposed(array) if is_fortran else array
 
 
 def load(path: Path, request: Request) -> Stored:

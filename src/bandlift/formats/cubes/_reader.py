@@ -1,14 +1,17 @@
 """Opening a cube of any format, and reading any part of it as physical values."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, PathLike
+from bandlift._aliases import Array, PathLike, Rectangle
+from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift._wavelengths import describe_grid, sorted_grid
 from bandlift.cube import Cube
@@ -17,6 +20,7 @@ from bandlift.formats._inputs import note_input, only_looking
 from bandlift.formats._opening import accessing, decoding, first_bytes
 from bandlift.formats.cubes._bands import Bands, resolve_bands
 from bandlift.formats.cubes._envi_pair import has_header
+from bandlift.formats.cubes._flat_field import Opened, calibrated
 from bandlift.formats.cubes._stored import (
     EVERYTHING,
     Layer,
@@ -25,7 +29,7 @@ from bandlift.formats.cubes._stored import (
     Stored,
     check_memory,
 )
-from bandlift.formats.cubes._table import ENVI, TIFF, format_to_read
+from bandlift.formats.cubes._table import CAPTURE, ENVI, TIFF, format_to_read
 
 
 class CubeReader:
@@ -134,17 +138,21 @@ def open_cube(
     *,
     variable: str | None = None,
     relabel: bool = False,
+    dark: PathLike | None = None,
+    white: PathLike | Rectangle | None = None,
 ) -> CubeReader:
     """Open a cube without reading it.
 
-    ENVI, Zarr, NPY and MATLAB 7.3 are read a part at a time, so they may be larger than memory.
-    Other formats are loaded whole when first indexed.
+    ENVI, Zarr, NPY, HDF5, netCDF and MATLAB 7.3 are read a part at a time, so they may be larger
+    than memory. Other formats are loaded whole when first indexed.
 
     Args:
-        path: A file, either of an ENVI pair, a Zarr store or a folder of band images.
+        path: A file, either of an ENVI pair, a Zarr store, a capture folder or band images.
         wavelengths: In nm and in the file's order, for a cube that records none.
         variable: Which array to read, in a file that has several.
         relabel: Whether `wavelengths` replace the file's own, to correct them.
+        dark: A dark reference to subtract. A capture folder brings its own.
+        white: A white reference to divide by, or the (x, y, width, height) of a white panel.
 
     Returns:
         A reader, to close or to use in a ``with`` block.
@@ -159,9 +167,17 @@ def open_cube(
     if relabel and wavelengths is None:
         raise InputError(f"To relabel {path}, give its right wavelengths with --wavelengths.")
     count = None if wavelengths is None else len(sorted_grid(wavelengths, str(path))[0])
+    references: dict[str, Path | Rectangle] = {} if dark is None else {"dark": Path(dark)}
+    if isinstance(white, str | os.PathLike):
+        references["white"] = Path(white)
+    elif white is not None:
+        x, y, width, height = map(int, white)
+        references["white"] = x, y, width, height
     with ExitStack() as resources:
-        stored = load_stored(Path(path), Request(resources, variable, count))
+        stored = load_stored(Path(path), Request(resources, variable, count, references))
         bands = resolve_bands(stored, wavelengths, str(path), relabel=relabel)
+        for text in stored.caveats:
+            caveat(text)
         return CubeReader(str(path), stored, bands, resources)
 
 
@@ -171,19 +187,25 @@ def read_cube(
     *,
     variable: str | None = None,
     relabel: bool = False,
+    dark: PathLike | None = None,
+    white: PathLike | Rectangle | None = None,
 ) -> Cube:
     """Read a whole cube.
 
     Args:
-        path: A file, either of an ENVI pair, a Zarr store or a folder of band images.
+        path: A file, either of an ENVI pair, a Zarr store, a capture folder or band images.
         wavelengths: In nm and in the file's order, for a cube that records none.
         variable: Which array to read, in a file that has several.
         relabel: Whether `wavelengths` replace the file's own, to correct them.
+        dark: A dark reference to subtract. A capture folder brings its own.
+        white: A white reference to divide by, or the (x, y, width, height) of a white panel.
 
     Returns:
         The cube, with its scale factors applied, no-data as NaN, and integer counts as they are.
     """
-    with open_cube(path, wavelengths, variable=variable, relabel=relabel) as reader:
+    with open_cube(
+        path, wavelengths, variable=variable, relabel=relabel, dark=dark, white=white
+    ) as reader:
         return reader.window()
 
 
@@ -195,7 +217,7 @@ def is_cube(path: PathLike) -> bool:
         if not path.is_dir() and not (path.is_file() and path.stat().st_size):
             return False
         with ExitStack() as resources:
-            return load_stored(path, Request(resources)).is_evident
+            return _load(path, Request(resources)).is_evident
     except (NotACube, OSError):
         return False
     except InputError as error:
@@ -204,6 +226,30 @@ def is_cube(path: PathLike) -> bool:
 
 
 def load_stored(path: Path, request: Request) -> Stored:
+    """Open a file, calibrated by its own references or by those requested."""
+    stored = _load(path, request)
+    references = {**stored.references, **request.references}
+    if "white" in request.references:
+        references.pop("white_dark", None)
+    if not references:
+        if path.suffix.lower() in ENVI.suffixes and CAPTURE.module.has_references(path):
+            note = (
+                f"{path.name} was read as raw counts, without the references beside it. "
+                "Give its folder instead, to get reflectance."
+            )
+            return replace(stored, caveats=[*stored.caveats, note])
+        return stored
+    panel = white if isinstance(white := references.get("white"), tuple) else None
+    opened = {
+        role: Opened(file, _load(file, Request(request.resources, bands=stored.data.shape[2])))
+        for role, file in references.items()
+        if isinstance(file, Path)
+    }
+    with reading(str(path)):
+        return calibrated(Opened(path, stored), opened, panel)
+
+
+def _load(path: Path, request: Request) -> Stored:
     """Open a file with its format's module, and check what its header claims."""
     with accessing(path):
         if not path.is_dir():

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, Mask, Rectangle
 from bandlift._strips import row_spans
 from bandlift.errors import InputError
 
@@ -126,6 +126,16 @@ class Layer:
             scaling=None,
         )
 
+    def masked(self, is_valid: Callable[[slice, slice], Mask]) -> "Layer":
+        """Return the physical values, with NaN wherever a test of the same area is false."""
+        layer = self.physical()
+        dtype = np.result_type(layer.dtype, np.float32)
+
+        def read(rows: slice, columns: slice) -> Array:
+            return np.where(is_valid(rows, columns), layer.read(rows, columns), dtype.type("nan"))
+
+        return replace(layer, dtype=dtype, read=read)
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -143,6 +153,8 @@ class Stored:
         is_guess: Whether the wavelengths come from a data set's convention, not from the file.
         is_evident: False for a file that could as well be a photo, or a folder of photos.
         files: The files that it is read from, where those are not just the path given.
+        references: The files with which to calibrate it, by their role in `_flat_field`.
+        caveats: Doubts about how it was read, as sentences for the user.
     """
 
     layers: dict[str, Layer]
@@ -156,6 +168,8 @@ class Stored:
     is_guess: bool = False
     is_evident: bool = True
     files: Sequence[Path] = ()
+    references: Mapping[str, Path] = field(default_factory=dict)
+    caveats: Sequence[str] = ()
 
     @property
     def data(self) -> Layer:
@@ -181,6 +195,7 @@ class Request:
     resources: ExitStack
     variable: str | None = None
     bands: int | None = None
+    references: Mapping[str, Path | Rectangle] = field(default_factory=dict)
 
 
 def sliced_layer(array: Any, axes: Sequence[int] | None = None) -> Layer:

@@ -1,9 +1,10 @@
 """The cube formats. Adding one takes a module and a line in `FORMATS`.
 
-A module has ``load(path, request) -> Stored`` and ``save(path, stored, compress)``. One whose rows
-can be written in any order has ``create(path, plan, compress)``, ``write_rows(path, plan, start,
-arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has ``files(path)``
-and ``foreign_files(path)``, and one that is a folder has ``is_only_a_cube(folder)``.
+A module has ``load(path, request) -> Stored`` and, to write, ``save(path, stored, compress)``. One
+whose rows can be written in any order has ``create(path, plan, compress)``, ``write_rows(path,
+plan, start, arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has
+``files(path)`` and ``foreign_files(path)``, and one that writes a folder has
+``is_only_a_cube(folder)``. One with no suffixes reads the folders that it ``recognises(folder)``.
 """
 
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Format:
         name: What messages call it.
         module_name: Its module in this package, imported on first use.
         suffixes: How its files' names end, in lower case.
+        writes: Whether bandlift writes it.
         compresses: Whether it has lossless compression.
         scales: Whether it can hold scaled 16-bit values.
         is_shared: Whether photos, tables or models come in such files too.
@@ -31,6 +33,7 @@ class Format:
     name: str
     module_name: str
     suffixes: tuple[str, ...]
+    writes: bool = True
     compresses: bool = True
     scales: bool = True
     is_shared: bool = False
@@ -47,6 +50,7 @@ class Format:
 ENVI = Format("ENVI", "envi", (".hdr", ".img", ".dat", ".raw", ".bip"), compresses=False)
 TIFF = Format("TIFF", "tiff", (".tif", ".tiff", ".btf"), is_shared=True)
 ZARR = Format("Zarr", "zarr_store", (".zarr",), library=("zarr", "zarr"))
+CAPTURE = Format("capture folder", "capture", (), writes=False)
 FOLDER = Format("band folder", "folder", ("",), is_shared=True)
 FORMATS = (
     ENVI,
@@ -56,16 +60,20 @@ FORMATS = (
     TIFF,
     Format("OpenEXR", "exr", (".exr",), scales=False, is_shared=True, library=("OpenEXR", "exr")),
     ZARR,
+    Format("HDF5 or netCDF", "hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4"), writes=False),
+    CAPTURE,
     FOLDER,
 )
-SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if kind is not FOLDER)
+SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
 
 
 def format_to_read(path: Path) -> Format:
     """Return the format of something that exists. An ENVI data file may have any name."""
     if path.is_dir():
         marked = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
-        return ZARR if marked or path.suffix.lower() == ".zarr" else FOLDER
+        if marked or path.suffix.lower() == ".zarr":
+            return ZARR
+        return next((k for k in FORMATS if not k.suffixes and k.module.recognises(path)), FOLDER)
     files = (kind for kind in FORMATS if kind is not FOLDER)
     return next((kind for kind in files if path.suffix.lower() in kind.suffixes), ENVI)
 
@@ -73,9 +81,10 @@ def format_to_read(path: Path) -> Format:
 def format_to_write(path: Path) -> Format:
     """Return the format that an output's name asks for."""
     for kind in FORMATS:
-        if path.suffix.lower() in kind.suffixes:
+        if kind.writes and path.suffix.lower() in kind.suffixes:
             return kind
+    suffixes = ", ".join(k.suffixes[0] for k in FORMATS if k.writes and k is not FOLDER)
     raise InputError(
-        f"Cannot tell which cube format {path} should be. End its name in one of {SUFFIXES}, "
+        f"Cannot tell which cube format {path} should be. End its name in one of {suffixes}, "
         "or give it no suffix for a folder."
     )

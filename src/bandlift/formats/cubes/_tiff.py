@@ -15,7 +15,7 @@ from bandlift.errors import InputError
 from bandlift.formats._libraries import require_codecs
 from bandlift.formats.cubes._bands import wavelengths_in
 from bandlift.formats.cubes._envi_pair import find_pair, has_header
-from bandlift.formats.cubes._gdal_tags import GdalTags, gdal_tags, geotiff_metadata
+from bandlift.formats.cubes._gdal_tags import GdalTags, gdal_tags, geotiff_metadata, is_rewritten
 from bandlift.formats.cubes._raw import RawArray
 from bandlift.formats.cubes._record import (
     RECORD,
@@ -40,19 +40,23 @@ from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, band_axes
 def load(path: Path, request: Request) -> Stored:
     """Open the first image of a file, with the wavelengths that any of its writers recorded."""
     tiff: Any = request.resources.enter_context(tifffile.TiffFile(path))
-    first, series = tiff.pages.first, tiff.series
+    first = tiff.pages.first
     record = parse_record(unescaped(GdalTags.of(first, 1).first(RECORD)), path)
+    if is_rewritten(first):
+        tiff.is_shaped = False  # GDAL copies tifffile's note of the shape, whatever it changes.
+    series = tiff.series
     described = (tiff.shaped_metadata or [{}])[0]
     listed = next((described[key] for key in WAVELENGTH_NAMES if key in described), None)
     wavelengths = np.array(listed, dtype=float) if isinstance(listed, list) else None
     # A loop that saves one band at a time leaves each in a series of its own.
-    alike = [part for part in series if part.shape == series[0].shape]
+    alike = [p for p in series if p.shape == series[0].shape and not p.keyframe.is_mask]
     parts = alike if len(series[0].shape) == 2 and not record else series[:1]
     count = request.bands if wavelengths is None else len(wavelengths)
     layers = {"data": _layer(path, parts, count, request)}
     for part in series[1:]:
         if part.name in record.get("layers", {}):
             layers[part.name] = _layer(path, [part], None, request)
+    layers["data"], mask_files = _masked(path, tiff, _without_alpha(layers["data"], first), request)
     tags = GdalTags.of(first, layers["data"].shape[2])
     layers = with_scalings(layers, record) if tiff.is_ome else layers
     layers["data"] = restored(layers["data"], record.get("dtype"))
@@ -63,6 +67,9 @@ def load(path: Path, request: Request) -> Stored:
         wavelengths, widths, unit = tags.grid()
     names = names or tags.texts("description") or _page_names(tiff, parts)
     has_grid = wavelengths is not None or wavelengths_in(names or []) is not None
+    good = tags.texts("good_band")
+    lost = " and ".join(name for name in record.get("layers", ()) if name not in layers)
+    note = f"{path.name} lost its {lost} when another program saved it. The original has them."
     return Stored(
         layers,
         wavelengths,
@@ -70,7 +77,10 @@ def load(path: Path, request: Request) -> Stored:
         geotiff_metadata(first) | record.get("metadata", {}),
         fwhm=widths,
         band_names=names,
+        is_good=None if good is None else np.array(good) != "false",
         is_ours=bool(record),
+        files=mask_files,
+        caveats=[note] if lost else [],
         is_evident=has_grid or tags.bands > 4,
     )
 
@@ -103,6 +113,41 @@ def _layer(path: Path, parts: list[Any], count: int | None, request: Request) ->
         array = Deferred(shape, series.dtype, lambda: _decoded(path, parts))
     layer = sliced_layer(array, order)
     return replace(layer, scaling=GdalTags.of(page, layer.shape[2]).scaling())
+
+
+def _without_alpha(layer: Layer, page: Any) -> Layer:
+    """Turn the alpha band that gdalwarp adds, which has no wavelength, into NaN in the others."""
+    bands = layer.shape[2] - 1
+    has_alpha = page.extrasamples[-1:] == (tifffile.EXTRASAMPLE.UNASSALPHA,)
+    if not has_alpha or GdalTags.of(page, bands + 1).grid()[0] is not None:
+        return layer
+    if GdalTags.of(page, bands).grid()[0] is None:
+        return layer
+    spectral = replace(
+        layer,
+        shape=(*layer.shape[:2], bands),
+        read=lambda *area: layer.read(*area)[..., :bands],
+        scaling=GdalTags.of(page, bands).scaling(),
+    )
+    return spectral.masked(lambda *area: layer.read(*area)[..., bands:] > 0)
+
+
+def _masked(path: Path, tiff: Any, layer: Layer, request: Request) -> tuple[Layer, list[Path]]:
+    """Apply GDAL's mask, which is a page of the file or else lies beside it, and name its file."""
+    files = []
+    masks = [s for s in tiff.series if s.keyframe.is_mask and s.shape == layer.shape[:2]]
+    if not masks and (beside := _mask_file(path)).is_file():
+        masks, files = request.resources.enter_context(tifffile.TiffFile(beside)).series, [beside]
+    if not masks:
+        return layer, []
+    mask = _layer(files[0] if files else path, masks[:1], None, request)
+    if mask.shape not in (layer.shape, (*layer.shape[:2], 1)):
+        raise InputError(f"{_mask_file(path)} is the mask of another image. Remove it.")
+    return layer.masked(lambda *area: mask.read(*area) != 0), files
+
+
+def _mask_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.msk")
 
 
 def _check_pages(path: Path, parts: list[Any]) -> None:
@@ -146,7 +191,7 @@ def _page_names(tiff: Any, parts: list[Any]) -> list[str] | None:
 def foreign_files(path: Path) -> list[Path]:
     """Return the ENVI header and GDAL's mask of an existing TIFF, which would spoil a new one."""
     header = [find_pair(path)[0].path] if path.is_file() and has_header(path) else []
-    return header + [mask for mask in [path.with_name(f"{path.name}.msk")] if mask.exists()]
+    return header + ([_mask_file(path)] if _mask_file(path).exists() else [])
 
 
 def save(path: Path, stored: Stored, compress: bool) -> None:

@@ -1,4 +1,4 @@
-"""Finding the cube among the named arrays of a MATLAB, NPZ or Zarr file."""
+"""Finding the cube among the named arrays of a MATLAB, NPZ, Zarr or HDF5 file."""
 
 import math
 import re
@@ -37,17 +37,23 @@ class SeveralCubes(InputError):
         self.shapes = dict(shapes or {})
 
 
-class Reversed:
-    """An array whose file lists its axes backwards, as MATLAB's and Fortran's do."""
+class Transposed:
+    """An array with its axes in another order, by default backwards as in MATLAB and Fortran.
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
-        self.shape, self.dtype = array.shape[::-1], array.dtype
-        # Without chunks, any strip of rows is scattered all through the file.
-        self.chunks = (getattr(array, "chunks", None) or array.shape)[::-1]
+    Any axis that the order leaves out is taken at its first index.
+    """
+
+    def __init__(self, array: Any, axes: Sequence[int] | None = None) -> None:
+        self._array, self._axes = array, tuple(axes or reversed(range(len(array.shape))))
+        self.shape, self.dtype = tuple(array.shape[axis] for axis in self._axes), array.dtype
+        # Without chunks, a strip of rows is scattered all through the file unless rows come first.
+        chunks = getattr(array, "chunks", None) or (array.shape if self._axes[0] else None)
+        self.chunks = chunks and tuple(chunks[axis] for axis in self._axes)
 
     def __getitem__(self, index: tuple[slice, ...]) -> Any:
-        return self._array[index[::-1]].T
+        parts = dict(zip(self._axes, index, strict=True))
+        values = self._array[tuple(parts.get(axis, 0) for axis in range(len(self._array.shape)))]
+        return values.transpose(np.argsort(np.argsort(self._axes)))
 
 
 def whole(array: Any) -> Any:

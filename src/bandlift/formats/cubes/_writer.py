@@ -25,7 +25,7 @@ from bandlift.formats._output import (
 from bandlift.formats.cubes._record import plain_metadata
 from bandlift.formats.cubes._storage import Storage, cast, choose_storage, in_16_bits
 from bandlift.formats.cubes._stored import EVERYTHING, Layer, Request, Stored
-from bandlift.formats.cubes._table import ENVI, Format, format_to_write
+from bandlift.formats.cubes._table import ENVI, Format, format_to_read, format_to_write
 
 
 def write_cube(
@@ -193,7 +193,9 @@ def cube_files(path: PathLike) -> list[Path]:
     Companions are listed whether or not they exist. A folder is listed as itself.
     """
     path = Path(path)
-    return [path] if os.path.isdir(path) else _files(format_to_write(path), path)  # noqa: PTH112
+    if os.path.isdir(path) or (os.path.isfile(path) and not format_to_read(path).writes):  # noqa: PTH112, PTH113
+        return [path]
+    return _files(format_to_write(path), path)
 
 
 def check_output(

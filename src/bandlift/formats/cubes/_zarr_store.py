@@ -2,7 +2,6 @@
 
 import base64
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,9 @@ from zarr.storage import LocalStore
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
+from bandlift.formats.cubes._conventions import Variable, stored_by_convention
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
-from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, sliced_layer
-from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, stored_from, wavelength_name
+from bandlift.formats.cubes._stored import Request, Stored
 
 _AXES = ("y", "x", "wavelength")
 _MEMBERS = {"zarr.json", "data", "std", "flags", "wavelength", ".DS_Store"}
@@ -36,38 +35,20 @@ def load(path: Path, request: Request) -> Stored:
     for name in record.get("layers", {}).keys() & arrays.keys() if is_dense else ():
         if arrays[name].nchunks_initialized < arrays[name].nchunks:
             raise InputError(f"{path} lacks some chunks of its {name}. Copy the folder again.")
-    attributes = dict(root.attrs)
-    if wavelength_name(arrays) is None:
-        for source in (*(array.attrs for array in arrays.values()), attributes):
-            listed = (key for key in WAVELENGTH_NAMES if isinstance(source.get(key), list))
-            arrays |= {key: np.array(source[key]) for key in listed}
-    name, stored = stored_from(path, arrays, record, request)
-    layers = dict(stored.layers)
-    for key in layers.keys() - {"flags"}:
-        layers[key] = _by_convention(layers[key], arrays[name if key == "data" else key])
-    coordinate = getattr(arrays.get(wavelength_name(arrays) or ""), "attrs", {})
-    unit = coordinate.get("units") or attributes.get("wavelength_units") or stored.unit
-    plain = {key: value for key, value in attributes.items() if isinstance(value, str)}
-    return replace(stored, layers=layers, unit=unit, metadata=stored.metadata if record else plain)
+    variables = {name: _variable(array) for name, array in arrays.items()}
+    return stored_by_convention(path, variables, dict(root.attrs), request)
 
 
-def _by_convention(layer: Layer, array: Any) -> Layer:
-    """Follow the names of the axes, and the CF conventions for scale and no-data."""
-    attributes = array.attrs
-    is_xarray_v2 = "_ARRAY_DIMENSIONS" in attributes
-    axes = attributes.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None)
-    names = [str(axis).lower() for axis in axes or ()]
-    spectral = [at for at, axis in enumerate(names) if axis in WAVELENGTH_NAMES]
-    if len(spectral) == 1:
-        plane = sorted({0, 1, 2} - {*spectral}, key=lambda at: names[at] == "x")
-        layer = sliced_layer(array, (*plane, *spectral))
-    no_data = attributes.get("_FillValue", array.metadata.fill_value if is_xarray_v2 else None)
-    no_data = attributes.get("missing_value", no_data)
-    if isinstance(no_data, str):  # xarray writes a float in Zarr 3 as its bytes, in base 64.
-        no_data = np.frombuffer(base64.b64decode(no_data), "<f8")[0]
-    no_data = None if no_data is None or np.isnan(no_data) else float(no_data)
-    scaling = Scaling(attributes.get("scale_factor", 1), attributes.get("add_offset", 0), no_data)
-    return replace(layer, scaling=None if scaling == Scaling() else scaling)
+def _variable(array: Any) -> Variable:
+    attributes = dict(array.attrs)
+    axes = attributes.get("_ARRAY_DIMENSIONS")
+    if axes is not None:  # In Zarr 2, xarray means the fill value as no data.
+        attributes.setdefault("_FillValue", array.metadata.fill_value)
+    if isinstance(fill := attributes.get("_FillValue"), str) and array.dtype.kind == "f":
+        # In Zarr 3, xarray writes a float as its bytes, in base 64.
+        attributes["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")[0]
+    axes = axes or getattr(array.metadata, "dimension_names", None) or ()
+    return Variable(array, attributes, [axis or "" for axis in axes])
 
 
 def create(path: Path, plan: Stored, compress: bool) -> int:
