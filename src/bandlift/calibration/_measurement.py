@@ -29,7 +29,8 @@ class Measurement:
     Attributes:
         photo: In the camera's channels, or in linear sRGB.
         sensor: On the model's bands, with the noise that was given or that the file implies.
-        camera_name: What messages and metadata call the camera.
+        first_sensor: With several captures, that of the first, whose channels come first.
+        setup: How it was taken, with the camera and the illuminant that were found.
         illuminant: What lit the scene.
         noise_is_given: Whether the user stated the noise.
         absolute: Whether a reference has made a perfect white 1, whatever the exposure.
@@ -44,7 +45,8 @@ class Measurement:
 
     photo: Photo
     sensor: Sensor
-    camera_name: str
+    first_sensor: Sensor | None = None
+    setup: Setup
     illuminant: Illuminant
     noise_is_given: bool
     absolute: bool
@@ -55,6 +57,11 @@ class Measurement:
     notes: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     profile: "Profile | None" = None
+
+    @property
+    def camera_name(self) -> str:
+        """What messages and metadata call the camera."""
+        return camera_name(self.setup.camera)
 
 
 def check_channels(name: str, channels: int, camera: Camera | Sensor | None) -> None:
@@ -142,7 +149,7 @@ def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> 
     return Measurement(
         photo=photo,
         sensor=sensor,
-        camera_name=camera_name(setup.camera),
+        setup=setup,
         illuminant=setup.illuminant or standard_illuminant("D65"),
         noise_is_given=noise_is_given,
         absolute=setup.white is not None or bool(setup.chart),

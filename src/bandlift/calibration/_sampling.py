@@ -13,13 +13,19 @@ from bandlift.models._base import WHITE_QUANTILE
 _ROWS, _PIXELS = 96, 2**15
 
 
-def sample_rows(photo: Photo) -> Floats:
-    """Return evenly spaced rows, (rows, columns, channels)."""
+def sampled_rows(photo: Photo) -> Array:
+    """Return the numbers of evenly spaced rows, or of all the rows of a small photo."""
     rows, columns, _ = photo.shape
     if rows * columns <= _PIXELS or rows <= _ROWS:
-        return photo.read(slice(0, rows)).pixels
-    chosen = (np.arange(_ROWS) + 0.5) * rows / _ROWS
-    return np.concatenate([photo.read(slice(row, row + 1)).pixels for row in chosen.astype(int)])
+        return np.arange(rows)
+    return ((np.arange(_ROWS) + 0.5) * rows / _ROWS).astype(int)
+
+
+def sample_rows(photo: Photo) -> Floats:
+    """Return those rows, (rows, columns, channels)."""
+    if len(chosen := sampled_rows(photo)) == photo.shape[0]:
+        return photo.read(slice(0, len(chosen))).pixels
+    return np.concatenate([photo.read(slice(row, row + 1)).pixels for row in chosen])
 
 
 def exposure_white(sample: Floats) -> float:

@@ -1,7 +1,7 @@
 """A recovery with everything global settled, so that any strip can be done alone."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model
 from bandlift.photo._allowances import Allowances, Widened, allowances_for
+from bandlift.photo._fallback import Fallback
 from bandlift.photo._options import Options
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
@@ -57,6 +58,10 @@ class Plan:
     def estimator(self) -> Estimator:
         """The model, prepared for this photo. Each process makes its own."""
         estimator = self.model.estimator(self.conditions)
+        if (first := self.measurement.first_sensor) is not None:
+            sensor = first.with_noise([noise.scaled(1 / self.units) for noise in first.noise])
+            alone = replace(self.conditions, sensor=sensor, denoise=first.channels > 3)
+            estimator = Fallback(estimator, self.model.estimator(alone), first.channels)
         if self.allowances.causes:
             estimator = Widened(estimator, self.allowances, self.conditions.white)
         return estimator
@@ -128,21 +133,38 @@ class Plan:
                     layer *= np.asarray(gains, np.float32)
 
 
-def open_plan(capture: Capture, options: Options) -> Plan:
-    """Open a photo and settle its sensor, white, noise and exposure."""
+def open_plan(captures: Capture | Sequence[Capture], options: Options) -> Plan:
+    """Open a photo, or several of one scene, and settle the sensor, white, noise and exposure."""
+    captures = [captures] if isinstance(captures, Capture) else captures
     with gathering() as caveats:
-        plan = _planned(capture, options)
+        plan = _planned(_measured(captures, options), options)
     plan.metadata["caveats"] = list(dict.fromkeys([*options.caveats, *caveats]))
     return plan
 
 
-def _planned(capture: Capture, options: Options) -> Plan:
+def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
+    setups = [options.setup_of(capture) for capture in captures]
+    each = [
+        measure(c.photo, setup, options.model) for c, setup in zip(captures, setups, strict=True)
+    ]
+    if len(each) == 1:
+        return each[0]
+
+    from bandlift.calibration._combining.stacking import combine
+
+    return combine(each, options.model)
+
+
+def _planned(measurement: Measurement, options: Options) -> Plan:
     model = options.model
-    measurement = measure(capture.photo, options.setup_of(capture), model)
     photo, sensor, illuminant = measurement.photo, measurement.sensor, measurement.illuminant
 
     sample = sample_rows(photo)
-    white = 1.0 if measurement.absolute else exposure_white(sample)
+    white = (
+        1.0
+        if measurement.absolute
+        else exposure_white(sample[..., : (measurement.first_sensor or sensor).channels])
+    )
     if sensor.channels > 3 and not measurement.noise_is_given:
         floor = estimate_noise(sample, sensor)
         sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])

@@ -1,0 +1,1 @@
+"""Several captures of one scene, aligned to the first and stacked into one measurement."""
