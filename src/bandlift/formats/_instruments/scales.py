@@ -35,6 +35,7 @@ class _Level(NamedTuple):
     bright: float  # The 95th percentile of them all.
     typical: float  # The median of the spectra's medians.
     highest: float  # The largest of those medians.
+    is_mixed: bool  # Whether a few columns are counts and the others are not.
 
 
 def with_unit(readings: Readings, unit: str) -> Readings:
@@ -61,13 +62,14 @@ def judged_white(files: Mapping[str, Readings]) -> tuple[float | None, list[str]
     """
     levels = {name: _level(readings.table) for name, readings in files.items()}
     brightest = max(levels, key=lambda name: levels[name].bright)
-    bright, typical, highest = np.array(list(levels.values())).T
+    bright, typical, highest, is_mixed = np.array(list(levels.values())).T
     if bright.max() <= _BRIGHTEST_FRACTION:
         may_be_fraction = all(readings.may_be_fraction for readings in files.values())
         if np.median(typical) <= _TYPICAL_FRACTION and may_be_fraction:
             return 1.0, []
     elif np.median(typical) > BRIGHTEST_PER_CENT and bright.min() > _BRIGHTEST_FRACTION:
-        return None, []
+        if not is_mixed.any():
+            return None, []
     elif max(np.median(bright), highest.max()) <= BRIGHTEST_PER_CENT and (
         highest.max() > _TYPICAL_FRACTION or bright.max() > _GLOSSIEST_FRACTION
     ):
@@ -101,9 +103,11 @@ def _level(table: Table) -> _Level:
     values = table.values[:, within(table.wavelengths, _TRUSTED)]
     values = values[~np.isnan(values).all(axis=1)]
     if not values.size:
-        return _Level(0, 0, 0)
+        return _Level(0, 0, 0, False)
     medians = np.nanmedian(values, axis=1) if np.isnan(values).any() else np.median(values, axis=1)
-    return _Level(np.percentile(values[~np.isnan(values)], 95), np.median(medians), medians.max())
+    bright = np.percentile(values[~np.isnan(values)], 95)
+    is_mixed = len(medians) <= 5 and medians.min() <= BRIGHTEST_PER_CENT < medians.max()
+    return _Level(bright, np.median(medians), medians.max(), is_mixed)
 
 
 def within(wavelengths: Floats, span: tuple[int, int]) -> Mask:
