@@ -9,6 +9,7 @@ from .batch._photos import recover_files as recover_files
 from .batch._summary import Summary as Summary
 from .batch._video import restore_files as restore_files
 from .calibration._capture import Capture as Capture
+from .calibration._known.spots import Spots as Spots
 from .calibration._profile import Profile as Profile
 from .calibration._profile_file import load_profile as load_profile
 from .cube import Cube as Cube
@@ -41,6 +42,10 @@ from .photo._forward import simulate as simulate
 from .photo._metamers import metamers as metamers
 from .photo._recovery import recover as recover
 from .photo._saving import Report as Report
+from .photo._second_capture import suggest_lamps as suggest_lamps
+from .photo._suggestions import SuggestedSpots as SuggestedSpots
+from .photo._suggestions import rank_spots as rank_spots
+from .photo._suggestions import suggest_spots as suggest_spots
 from .reduction import Reduction as Reduction
 from .sensors._camera import Camera as Camera
 from .sensors._illuminant import Illuminant as Illuminant

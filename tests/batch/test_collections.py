@@ -82,10 +82,10 @@ def test_bad_photos_are_named_and_the_rest_are_done(tmp_path, photo, run, manife
 def test_an_unforeseen_error_costs_one_photo(tmp_path, photo, monkeypatch):
     plan = photo_tasks.open_plan
 
-    def failing(capture, options):
-        if capture.photo.endswith("a.png"):
+    def failing(captures, options):
+        if captures[0].photo.endswith("a.png"):
             raise MemoryError("too large")
-        return plan(capture, options)
+        return plan(captures, options)
 
     monkeypatch.setattr(photo_tasks, "open_plan", failing)
     summary = recover_files([photo(tmp_path / n) for n in ("a.png", "b.png")], tmp_path / "out")

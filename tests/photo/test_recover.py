@@ -56,7 +56,7 @@ def test_strips_and_threads_change_nothing(camera):
     taken = bandlift.simulate(smooth_cube(*size), camera, noise=0.003)
     whole = bandlift.recover(taken, camera=camera, std=True)
     with threads(1):
-        plan = open_plan(bandlift.Capture(taken), resolve_options(camera=camera, std=True))
+        plan = open_plan([bandlift.Capture(taken)], resolve_options(camera=camera, std=True))
         parts = [plan.rows(top, top + 7) for top in range(0, size[0], 7)]
     for layer in ("data", "std", "flags"):
         joined = np.concatenate([getattr(part, layer) for part in parts])

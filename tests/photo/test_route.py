@@ -77,7 +77,7 @@ def test_parts_of_a_photo_share_one_decoding(tmp_path, monkeypatch):
     photo_tasks.make_on_workers(
         Pickling(),
         job,
-        Capture(pixels),
+        (Capture(pixels),),
         tmp_path / "a.hdr",
         overwrite=False,
         progress=lambda done, total: steps.append(total),

@@ -1,19 +1,16 @@
 """Recovering one photo to one file, in this process or on Dask workers."""
 
-from dataclasses import replace
 from typing import Any, Unpack
 
 from bandlift._aliases import PathLike, Progress, no_progress
-from bandlift.calibration._capture import Capture, PhotoSource
-from bandlift.photo._lazy import channels_last
-from bandlift.photo._options import Keywords, as_capture, resolve_options
+from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.photo._saving import Report, check_destination, write_plan
 from bandlift.reduction import Reduction
 
 
 def recover_file(
-    photo: PhotoSource | Capture,
+    photo: Photos,
     out: PathLike,
     *,
     reduction: Reduction | None = None,
@@ -48,18 +45,17 @@ def recover_file(
         16
     """
     options.setdefault("std", True)
-    resolved, capture = resolve_options(**options), as_capture(photo)
-    capture = replace(capture, photo=channels_last(capture.photo))
-    check_destination(out, capture, resolved, overwrite=overwrite, storage=storage)
+    resolved, captures = resolve_options(**options), as_captures(photo)
+    check_destination(out, captures, resolved, overwrite=overwrite, storage=storage)
     if workers is None and scheduler is None:
         return write_plan(
-            open_plan(capture, resolved), out, reduction, storage, overwrite, progress
+            open_plan(captures, resolved), out, reduction, storage, overwrite, progress
         )
 
     from bandlift.batch._photo_tasks import PhotoJob, make_on_workers
     from bandlift.batch._runner import open_runner
 
-    resolved.setup_of(capture)  # a contradiction is refused before any worker starts
+    loaded = tuple(map(resolved.loaded, captures))
     job = PhotoJob(resolved, reduction or Reduction(), storage)
     with open_runner(workers, scheduler) as runner:
-        return make_on_workers(runner, job, capture, out, overwrite=overwrite, progress=progress)
+        return make_on_workers(runner, job, loaded, out, overwrite=overwrite, progress=progress)

@@ -1,6 +1,5 @@
 """Making photos' cubes: each in one task, or in parts when there are workers to spare."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -38,18 +37,18 @@ class PhotoJob:
     reduction: Reduction
     storage: str
 
-    @property
-    def files(self) -> list[str]:
-        """The files besides the photos that workers must read."""
-        return [
-            str(value) for value in vars(self.options.setup).values() if isinstance(value, Path)
-        ]
+
+def files_of(captures: Sequence[Capture]) -> list[str]:
+    """Return the files that workers must read for some loaded captures."""
+    return [
+        str(value) for each in captures for value in vars(each).values() if isinstance(value, Path)
+    ]
 
 
 class PhotoTask(NamedTuple):
-    """A capture, what messages call its cube, and a folder of drafts that workers share."""
+    """A scene's captures, what messages call its cube, and a shared folder for drafts."""
 
-    capture: Capture
+    captures: tuple[Capture, ...]
     target: Path
     drafts: Path
 
@@ -64,24 +63,25 @@ class Made(NamedTuple):
 
 def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     """Write a photo's cube as a draft."""
-    inputs, plan = _opened(task.capture, job.options)
+    inputs, plan = _opened(task.captures, job.options)
     draft = new_draft(task.drafts, task.target.name)
     with writing(task.target, draft):
         report = write_plan(plan, draft, job.reduction, job.storage)
     yield Made(draft, inputs, report)
 
 
-def _opened(capture: Capture, options: Options) -> tuple[dict[str, Content], Plan]:
-    """Return what a photo's file holds, and its plan. The run passes on the caveats."""
-    inputs = {str(path): content_of(str(path)) for path in paths_among(capture.photo)}
+def _opened(captures: Sequence[Capture], options: Options) -> tuple[dict[str, Content], Plan]:
+    """Return what the photos' files hold, and their plan. The run passes on the caveats."""
+    paths = paths_among(*(capture.photo for capture in captures))
+    inputs = {str(path): content_of(str(path)) for path in paths}
     with gathering(quiet=True):
-        return inputs, open_plan(capture, options)
+        return inputs, open_plan(captures, options)
 
 
 def make_on_workers(
     runner: Runner,
     job: PhotoJob,
-    capture: Capture,
+    captures: tuple[Capture, ...],
     out: PathLike,
     *,
     overwrite: bool,
@@ -89,15 +89,12 @@ def make_on_workers(
 ) -> Report:
     """Write one photo's cube, with its strips shared among the workers."""
     target = Path(out)
-    photo = capture.photo
-    photo = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else photo
-    capture = Capture(photo, **vars(job.options.setup.of(capture)))  # loaded here, for all workers
     with ExitStack() as held:
         with writing(target):
             scratch = held.enter_context(claimed_staging(target.with_name(f"{target.name}.pixels")))
             drafts = new_draft(scratch, target.name).parent
-        runner.check_paths([*map(str, paths_among(capture.photo)), *job.files], drafts)
-        jobs = [(PhotoTask(capture, target, drafts), target)]
+        runner.check_paths(files_of(captures), drafts)
+        jobs = [(PhotoTask(captures, target, drafts), target)]
         ((_, made),) = make_in_parts(runner, job, jobs, overwrite=overwrite, progress=progress)
     if isinstance(made, Exception):
         raise made
@@ -195,7 +192,7 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
 def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[_Opened]:
     """Decode and calibrate a photo once, and leave its pixels where every part can read them."""
     _, task = numbered
-    inputs, plan = _opened(task.capture, job.options)
+    inputs, plan = _opened(task.captures, job.options)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
     with writing(task.target):
         photo = _spooled(plan.measurement.photo, new_draft(task.drafts, "pixels"))

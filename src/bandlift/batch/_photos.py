@@ -1,8 +1,7 @@
 """Recovering a collection of photos into a folder."""
 
-import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -12,17 +11,23 @@ from bandlift._caveats import caveat
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._manifest import Entry
 from bandlift.batch._names import name_cubes
-from bandlift.batch._photo_tasks import Made, PhotoJob, PhotoTask, make_in_parts, make_whole
+from bandlift.batch._photo_tasks import (
+    Made,
+    PhotoJob,
+    PhotoTask,
+    files_of,
+    make_in_parts,
+    make_whole,
+)
 from bandlift.batch._results import Halt, Results, new_draft, open_results
 from bandlift.batch._runner import Runner, open_runner, spread
+from bandlift.batch._scenes import Scenes, find_scenes
 from bandlift.batch._settings import checked_suffix, recorded
 from bandlift.batch._summary import Summary
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
-from bandlift.formats._collection import find_photos
 from bandlift.formats._documents import digest
-from bandlift.formats._photos.opener import RAW_SUFFIXES
-from bandlift.photo._options import Keywords, resolve_options
+from bandlift.photo._options import Keywords, paths_among, resolve_options
 from bandlift.photo._saving import Report
 from bandlift.reduction import Reduction
 
@@ -30,7 +35,7 @@ _MOST_REMARKS = 20
 
 
 def recover_files(
-    photos: PathLike | Iterable[PathLike],
+    photos: PathLike | Iterable[PathLike] | Sequence[Capture],
     folder: PathLike,
     *,
     format: str = "hdr",
@@ -50,6 +55,8 @@ def recover_files(
 
     Args:
         photos: Files and folders. Subfolders are searched too, and mirrored in the output.
+            Or a list of `Capture`, each with a folder as its photo: photos of the same name in
+            those folders, or else in the same order, are combined as captures of one scene.
         folder: Where the cubes go.
         format: ``"hdr"`` (ENVI), ``"npz"``, ``"npy"``, ``"mat"``, ``"tif"``, ``"exr"`` or
             ``"zarr"``.
@@ -71,30 +78,31 @@ def recover_files(
     """
     options.setdefault("std", True)
     resolved = resolve_options(**options)
-    sources = [photos] if isinstance(photos, str | os.PathLike) else photos
-    found = find_photos(sources, folder)
-    if not found.photos:
-        raise InputError(
-            " ".join(found.unreadable.values())
-            or f"There are no photos to recover: {found.passed_over:,} other files were passed "
-            "over. Give JPEG, PNG, TIFF, WebP, HEIC, EXR, NPY or raw files, or folders of them."
-        )
-    resolved.check_ahead(has_raw=any(Path(p).suffix.lower() in RAW_SUFFIXES for p in found.photos))
+    scenes = find_scenes(photos, folder)
+    for setup in scenes.setups:
+        resolved.check_ahead(setup, has_raw=scenes.has_raw)
+    given = [path for setup in scenes.setups for path in paths_among(*vars(setup).values()) if path]
+    others = {Path(name).resolve() for name in (*resolved.inputs, *given)}
+    found, scenes = (
+        scenes.found[0],
+        replace(scenes, setups=tuple(map(resolved.loaded, scenes.setups))),
+    )
     job = PhotoJob(resolved, reduction or Reduction(), storage)
-    job.reduction.wavelengths(resolved.model.wavelengths)
+    job.reduction.wavelengths(resolved.wavelengths)
     suffix = checked_suffix(Path(folder), format, storage)
-    others = {Path(name).resolve() for name in resolved.inputs}
 
     def is_input(path: Path) -> bool:
-        return path.resolve() in others or found.holds(path)
+        return path.resolve() in others or any(each.holds(path) for each in scenes.found)
 
     with (
         open_results(folder, overwrite=overwrite, is_input=is_input) as results,
         open_runner(workers, scheduler) as runner,
     ):
-        runner.check_paths([*job.files, *spread(found.photos)], results.drafts)
+        shared = files_of([replace(setup, photo="") for setup in scenes.setups])
+        some = [photo for each in scenes.found for photo in spread(each.photos)]
+        runner.check_paths([*shared, *some], results.drafts)
         names = name_cubes(found.photos, results.manifest)
-        run = _Run(job, results, names, suffix, warn or caveat)
+        run = _Run(job, scenes, results, names, suffix, warn or caveat)
         run.summary.passed_over, run.summary.failed = found.passed_over, dict(found.unreadable)
         for reason in found.unreadable.values():
             run.warn(reason)
@@ -107,6 +115,7 @@ def recover_files(
 @dataclass
 class _Run:
     job: PhotoJob
+    scenes: Scenes
     results: Results
     names: Mapping[str, str]
     suffix: str
@@ -115,7 +124,7 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.summary = Summary(self.results.folder)
-        chosen = self.job.options.settings() | vars(self.job.reduction)
+        chosen = self.job.options.settings(self.scenes.setups) | vars(self.job.reduction)
         self._settings = recorded(**chosen, storage=self.job.storage)
         self._settings_digest = digest(self._settings)
         self._bytes_written, self._has_warned = 0, False
@@ -125,8 +134,9 @@ class _Run:
         """Whether a photo's cube must be made, and may be."""
         wanted = self._entry(photo)
         try:
+            paths = self.scenes.photos(photo)
             if (known := self.results.manifest.get(wanted.output)) and known.fingerprint:
-                wanted = self._entry(photo, content_of(photo, known.inputs))
+                wanted = self._entry(photo, {p: content_of(p, known.inputs) for p in paths})
                 if self.results.keeps(wanted):
                     return False
             self.results.check(wanted.output)
@@ -142,7 +152,7 @@ class _Run:
                 if isinstance(made, Exception):
                     raise made
                 message = "\n".join((made.report.describe(), *made.report.caveats))
-                entry = replace(self._entry(photo, made.inputs[photo]), message=message)
+                entry = replace(self._entry(photo, made.inputs), message=message)
                 entry = self.results.publish(entry, made.path)
             except Exception as error:
                 self._fail(photo, error)
@@ -156,27 +166,30 @@ class _Run:
         self, photos: list[str], runner: Runner, progress: Progress
     ) -> Iterator[tuple[str, Made | Exception]]:
         folder, drafts = self.results.folder, self.results.drafts
-        tasks = (PhotoTask(Capture(p), folder / self._output(p), drafts) for p in photos)
+        tasks = (
+            PhotoTask(self.scenes.captures(p), folder / self._output(p), drafts) for p in photos
+        )
         if photos and 2 * len(photos) <= runner.slots:
             cubes = [(task, new_draft(drafts, task.target.name)) for task in tasks]
             for task, made in make_in_parts(runner, self.job, cubes, progress=progress):
-                yield str(task.capture.photo), made
+                yield str(task.captures[0].photo), made
             return
         progress(0, len(photos))
         for done, (task, made) in enumerate(runner.run(make_whole, self.job, tasks), 1):
-            yield str(task.capture.photo), made
+            yield str(task.captures[0].photo), made
             progress(done, len(photos))
 
     def _output(self, photo: str) -> str:
         return self.names[photo] + self.suffix
 
-    def _entry(self, photo: str, content: Content | None = None) -> Entry:
+    def _entry(self, photo: str, inputs: dict[str, Content] | None = None) -> Entry:
         entry = Entry(output=self._output(photo), source=photo, settings=self._settings)
-        if content is None:
+        if inputs is None:
             return entry
         # The photo's name is in the cube's metadata.
-        fingerprint = digest([self._settings_digest, Path(photo).name, content.sha256])
-        return replace(entry, inputs={photo: content}, fingerprint=fingerprint)
+        contents = [part for path in inputs for part in (Path(path).name, inputs[path].sha256)]
+        fingerprint = digest([self._settings_digest, *contents])
+        return replace(entry, inputs=inputs, fingerprint=fingerprint)
 
     def _fail(self, photo: str, error: Exception) -> None:
         if isinstance(error, Halt):

@@ -18,6 +18,7 @@ from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
+    from bandlift.calibration._known.spectra import KnownSpectra
     from bandlift.calibration._profile import Profile
     from bandlift.calibration._white_card import Lighting
 
@@ -29,8 +30,9 @@ class Measurement:
     Attributes:
         photo: In the camera's channels, or in linear sRGB.
         sensor: On the model's bands, with the noise that was given or that the file implies.
-        first_sensor: With several captures, that of the first, whose channels come first.
+        first_channels: With several captures, how many of the channels are the first one's.
         setup: How it was taken, with the camera and the illuminant that were found.
+        camera_name: What messages and metadata call the camera.
         illuminant: What lit the scene.
         noise_is_given: Whether the user stated the noise.
         absolute: Whether a reference has made a perfect white 1, whatever the exposure.
@@ -41,12 +43,14 @@ class Measurement:
         notes: How these were decided, for the cube's metadata.
         remarks: What the user should be told of that, as sentences. Doubts go by `caveat`.
         profile: The one that was given, or that the chart gave.
+        known: Spectra that were measured, with what this photo reads of them.
     """
 
     photo: Photo
     sensor: Sensor
-    first_sensor: Sensor | None = None
+    first_channels: int | None = None
     setup: Setup
+    camera_name: str
     illuminant: Illuminant
     noise_is_given: bool
     absolute: bool
@@ -57,11 +61,7 @@ class Measurement:
     notes: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     profile: "Profile | None" = None
-
-    @property
-    def camera_name(self) -> str:
-        """What messages and metadata call the camera."""
-        return camera_name(self.setup.camera)
+    known: tuple["KnownSpectra", ...] = ()
 
 
 def check_channels(name: str, channels: int, camera: Camera | Sensor | None) -> None:
@@ -150,6 +150,7 @@ def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> 
         photo=photo,
         sensor=sensor,
         setup=setup,
+        camera_name=camera_name(setup.camera),
         illuminant=setup.illuminant or standard_illuminant("D65"),
         noise_is_given=noise_is_given,
         absolute=setup.white is not None or bool(setup.chart),

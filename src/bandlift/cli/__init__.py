@@ -22,6 +22,7 @@ COMMANDS = (
     "spectrum",
     "train",
     "calibrate",
+    "suggest",
     "simulate",
     "score",
     "benchmark",

@@ -1,5 +1,7 @@
 """``bandlift recover``."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +9,7 @@ import click
 
 from bandlift.cli._batch_options import batch_options, long_progress
 from bandlift.cli._options import PATH, Numbers, output_option
-from bandlift.cli._photo_options import as_keywords, photo_options
+from bandlift.cli._photo_options import as_captures, as_keywords, photo_options
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import InputError
@@ -22,6 +24,11 @@ _LIST_SUFFIXES = (".txt", ".lst", ".list")
 @click.argument("sources", metavar="PHOTO...", type=PATH, nargs=-1)
 @output_option("A folder or, for one photo, a cube: .hdr (ENVI), .npz, .mat, .tif, .exr or .zarr.")
 @click.option("--list", "listed", type=PATH, help="A text file of photos or folders, one a line.")
+@click.option(
+    "--combine",
+    is_flag=True,
+    help="The photos are captures of one scene. Give each option once, or once for each.",
+)
 @photo_options
 @click.option(
     "--spots",
@@ -49,6 +56,7 @@ def command(
     sources: tuple[Path, ...],
     output: Path,
     listed: Path | None,
+    combine: bool,
     kind: str | None,
     reduction: "Reduction",
     storage: str,
@@ -68,18 +76,26 @@ def command(
     Examples:
       bandlift recover leaf.jpg -o leaf.hdr
       bandlift recover leaf.nef -o leaf.hdr --illuminant 2900K --white 680,910,40,40
+      bandlift recover day.nef lamp.nef --combine --illuminant D65 --illuminant A -o art.hdr
       bandlift recover herbarium -o cubes --bin 4 --storage uint16 --workers 8
     """
-    photos, options = list(sources), as_keywords(options)
+    photos = list(sources)
     if not photos and listed is None:
         raise click.UsageError("Give a photo, a folder of photos, or --list.")
     if listed is None and len(photos) == 1 and photos[0].suffix.lower() in _LIST_SUFFIXES:
         listed = photos.pop()
-    saving: dict[str, Any] = {"reduction": reduction, "storage": storage, "overwrite": overwrite}
-    cluster: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
-    is_one_photo = listed is None and len(photos) == 1 and not photos[0].is_dir()
-    if _is_folder(output, is_one_photo):
-        _recover_many(photos, listed, output, format=kind or "hdr", **saving, **cluster, **options)
+    given: Any = chain(map(str, photos), _listed(listed))
+    if combine:
+        photos = list(map(Path, given))
+        given, options = as_captures(photos, options)
+        is_one_scene = not any(photo.is_dir() for photo in photos)
+    else:
+        options = as_keywords(options)
+        is_one_scene = listed is None and len(photos) == 1 and not photos[0].is_dir()
+    options |= {"reduction": reduction, "storage": storage, "overwrite": overwrite}
+    options |= {"workers": workers, "scheduler": scheduler}
+    if _is_folder(output, is_one_scene):
+        _recover_many(given, output, format=kind or "hdr", **options)
         return
     if kind is not None and output.suffix.lower() != f".{kind}":
         raise InputError(f"{output} does not end in .{kind}. Rename it, or leave out --format.")
@@ -87,31 +103,37 @@ def command(
     from bandlift import recover_file
 
     with progress_bar(f"Recovering {photos[0].name}") as progress:
-        report = recover_file(photos[0], output, progress=progress, **saving, **cluster, **options)
+        report = recover_file(list(given), output, progress=progress, **options)
     say(f"Wrote {output}: {report.describe()}")
 
 
-def _is_folder(output: Path, is_one_photo: bool) -> bool:
+def _listed(listed: Path | None) -> Iterator[str]:
+    if listed is not None:
+        from bandlift.formats._collection import read_photo_list
+
+        yield from read_photo_list(listed)
+
+
+def _is_folder(output: Path, is_one_scene: bool) -> bool:
     """Whether the output is a folder of cubes, and not a cube."""
     from bandlift.formats.cubes._table import FOLDER, FORMATS
 
     suffix = output.suffix.lower()
     if any(suffix in kind.suffixes for kind in FORMATS if kind is not FOLDER):
-        if not is_one_photo:
-            raise InputError(f"{output} names one cube. For several photos, give -o a folder.")
+        if not is_one_scene:
+            raise InputError(
+                f"{output} names one cube. For several photos, give -o a folder, or add --combine "
+                "if they are captures of one scene."
+            )
         return False
     # Any other suffix is a mistaken format, unless it is a number as in cubes_1.5.
-    return not is_one_photo or output.is_dir() or not suffix[1:2].isalpha()
+    return not is_one_scene or output.is_dir() or not suffix[1:2].isalpha()
 
 
-def _recover_many(photos: list[Path], listed: Path | None, output: Path, **options: Any) -> None:
-    from itertools import chain
-
+def _recover_many(sources: Any, output: Path, **options: Any) -> None:
     from bandlift import recover_files
     from bandlift.batch._manifest import MANIFEST
-    from bandlift.formats._collection import read_photo_list
 
-    sources = chain(map(str, photos), () if listed is None else read_photo_list(listed))
     with long_progress("Recovering") as progress:
         summary = recover_files(sources, output, progress=progress, warn=say, **options)
     say(summary.describe())

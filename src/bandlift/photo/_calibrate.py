@@ -10,7 +10,7 @@ from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.models._base import Model
-from bandlift.photo._options import as_capture, resolve_options
+from bandlift.photo._options import as_captures, resolve_options
 from bandlift.sensors._sensor import Sensor
 
 
@@ -59,7 +59,7 @@ def calibrate(
         white_level=white_level,
         ir_cut=ir_cut,
     )
-    capture = as_capture(photo)
+    (capture,) = as_captures(photo)
     profile = measure(capture.photo, options.setup_of(capture), options.model).profile
     if profile is None:
         raise InputError("calibrate needs a chart, but the capture says chart=False.")

@@ -1,12 +1,24 @@
 """Recovering from the first capture alone, where the others could not be matched to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
 from bandlift.cube import Flag
-from bandlift.models._base import Estimator
+from bandlift.models._base import Conditions, Estimator
+from bandlift.sensors._sensor import Sensor
+
+
+def of_first_channels(conditions: Conditions, count: int) -> Conditions:
+    """Return the conditions of the first capture in a stack."""
+    sensor, sample = conditions.sensor, conditions.sample
+    return replace(
+        conditions,
+        sensor=Sensor(sensor.matrix[:count], sensor.wavelengths, sensor.noise[:count]),
+        denoise=count > 3,
+        sample=None if sample is None else sample[:, :count],
+    )
 
 
 @dataclass(frozen=True)

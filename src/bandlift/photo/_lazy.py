@@ -1,7 +1,7 @@
 """Recovering a Dask or xarray image, a block of rows at a time and only when asked."""
 
 import os
-import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,6 @@ from bandlift.photo._options import Options
 from bandlift.photo._plan import Plan, common_metadata, open_plan
 
 _BLOCK_VALUES = 2**23
-_CHANNEL_NAMES = ("channel", "channels", "band", "bands", "c", "rgb", "colour", "color", "s")
 
 
 def is_lazy(photo: object) -> bool:
@@ -28,21 +27,7 @@ def is_lazy(photo: object) -> bool:
     return hasattr(photo, "__dask_graph__")
 
 
-def channels_last(photo: Any) -> Any:
-    """Return an xarray image with its axes as (..., rows, columns, channels), or else the photo."""
-    xarray = sys.modules.get("xarray")
-    if xarray is None or not isinstance(photo, xarray.DataArray | xarray.Dataset):
-        return photo
-    if isinstance(photo, xarray.Dataset):
-        raise InputError(f"The photo is a Dataset of {list(photo)}. Choose one: photo[NAME].")
-    channels = [axis for axis in photo.dims if str(axis).lower() in _CHANNEL_NAMES][-1:]
-    plane = [axis for name in ("y", "x") for axis in photo.dims if str(axis).lower() == name]
-    if len(plane) == 2 and not channels and photo.ndim == 3:
-        channels = [axis for axis in photo.dims if axis not in plane]
-    return photo.transpose(..., *(plane if channels and len(plane) == 2 else ()), *channels)
-
-
-def recover_lazily(capture: Capture, options: Options) -> Any:
+def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
     """Return an `xarray.Dataset` as from `Cube.to_xarray`, whose layers are Dask arrays.
 
     Nothing is read until they are computed, and they then equal an ordinary recovery exactly.
@@ -51,24 +36,21 @@ def recover_lazily(capture: Capture, options: Options) -> Any:
     """
     xarray = require("xarray", extra="xarray", purpose="A lazy result")
     dask_array = require("dask.array", extra="cluster", purpose="A lazy result")
-    image: Any = capture.photo
+    image: Any = captures[0].photo
     is_labelled = isinstance(image, xarray.DataArray)
-    values = dask_array.asarray(image.data if is_labelled else image)
-    if values.ndim < 2 or not np.isfinite(values.shape).all():
-        raise InputError(
-            f"The photo is shaped {values.shape}. Give (rows, columns, channels), of known sizes."
-        )
-    values = values[..., None] if values.ndim == 2 else values
-    check_size("the photo", *values.shape[-3:])
+    values = [_as_dask(capture.photo, dask_array, xarray) for capture in captures]
+    if len({each.shape[:-3] for each in values}) > 1:
+        raise InputError("The captures are stacks of different lengths. Give each the same axes.")
     if is_labelled:
-        axes = image.dims[: values.ndim - 1]
+        axes = image.dims[: values[0].ndim - 1]
     else:
-        axes = (*(f"dim_{n}" for n in range(values.ndim - 3)), "y", "x")
+        axes = (*(f"dim_{n}" for n in range(values[0].ndim - 3)), "y", "x")
 
-    known = _known_ahead(capture, options, values.shape[-1])
-    options = replace(options, setup=options.setup_of(capture))
+    pairs = zip(captures, values, strict=True)
+    known, *_ = (_known_ahead(capture, options, each.shape[-1]) for capture, each in pairs)
     wavelengths = options.wavelengths
-    layers = _layers(values, options, len(wavelengths))
+    source = _Source(options, [options.loaded(replace(each, photo="")) for each in captures])
+    layers = _layers(values, source, len(wavelengths), has_std=options.std)
     kept = image.coords.items() if is_labelled else ()
     coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
     return xarray.Dataset(
@@ -76,6 +58,19 @@ def recover_lazily(capture: Capture, options: Options) -> Any:
         coords=coords | {"wavelength": ("wavelength", wavelengths, {"units": "nm"})},
         attrs=known,
     )
+
+
+def _as_dask(photo: Any, dask_array: Any, xarray: Any) -> Any:
+    if isinstance(photo, str | os.PathLike):
+        raise InputError("A lazy result needs every capture as an array. Read the file first.")
+    values = dask_array.asarray(photo.data if isinstance(photo, xarray.DataArray) else photo)
+    if values.ndim < 2 or not np.isfinite(values.shape).all():
+        raise InputError(
+            f"The photo is shaped {values.shape}. Give (rows, columns, channels), of known sizes."
+        )
+    values = values[..., None] if values.ndim == 2 else values
+    check_size("the photo", *values.shape[-3:])
+    return values
 
 
 def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str, Any]:
@@ -87,28 +82,27 @@ def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str,
     if setup.chart:  # which may fit both the camera and the illuminant
         return known
     named = setup.profile or setup
-    if channels not in (
-        1,
-        2,
-        setup.channels or 3,
-        (setup.channels or 3) + 1,
-    ):  # grey, or with alpha
+    expected = setup.channels or 3
+    if channels not in (1, 2, expected, expected + 1):  # it may be grey, or have alpha
         check_channels("the photo", channels, named.camera)
     nominal_sensor(setup, options.model.wavelengths)
     illuminant = "D65" if named.illuminant is None else named.illuminant.name
     return known | {"camera": camera_name(named.camera), "illuminant": illuminant}
 
 
-def _layers(values: Any, options: Options, bands: int) -> dict[str, Any]:
+def _layers(
+    values: Sequence[Any], empty: "_Source", bands: int, *, has_std: bool
+) -> dict[str, Any]:
     import dask
     import dask.array as da
 
-    if values.ndim > 3:
-        photos = [_layers(photo, options, bands) for photo in values]
+    if values[0].ndim > 3:
+        scenes = zip(*values, strict=True)
+        photos = [_layers(scene, empty, bands, has_std=has_std) for scene in scenes]
         return {name: da.stack([photo[name] for photo in photos]) for name in photos[0]}
 
-    rows, columns, _ = values.shape
-    source = dask.delayed(_Source(options).holding, name=f"photo-{os.urandom(12).hex()}")(values)
+    rows, columns, _ = values[0].shape
+    source = dask.delayed(empty.holding, name=f"photo-{os.urandom(12).hex()}")(*values)
     blocks: dict[str, list[Any]] = {name: [] for name in ("data", "std", "flags")}
     for span in row_spans(rows, columns * bands, values=_BLOCK_VALUES):
         count = span.stop - span.start
@@ -118,31 +112,29 @@ def _layers(values: Any, options: Options, bands: int) -> dict[str, Any]:
             dtype = np.uint8 if name == "flags" else np.float32
             layer.append(da.from_delayed(dask.delayed(getattr)(cube, name), shape, dtype))
     return {
-        name: da.concatenate(layer)
-        for name, layer in blocks.items()
-        if name != "std" or options.std
+        name: da.concatenate(layer) for name, layer in blocks.items() if name != "std" or has_std
     }
 
 
 class _Source:
-    """A photo and its options. It travels without its plan, which each process makes once."""
+    """Captures and their options. They travel without their plan, which each process makes once."""
 
-    def __init__(self, options: Options, pixels: Array | None = None) -> None:
-        self._options, self._pixels = options, pixels
+    def __init__(self, options: Options, captures: Sequence[Capture]) -> None:
+        self._options, self._captures = options, captures
 
-    def holding(self, pixels: Array) -> "_Source":
-        return _Source(self._options, pixels)
+    def holding(self, *photos: Array) -> "_Source":
+        pairs = zip(self._captures, photos, strict=True)
+        return _Source(self._options, [replace(capture, photo=photo) for capture, photo in pairs])
 
     @cached_property
     def plan(self) -> Plan:
-        assert self._pixels is not None
-        return open_plan(Capture(self._pixels), self._options)
+        return open_plan(self._captures, self._options)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return _Source, (self._options, self._pixels)
+        return _Source, (self._options, self._captures)
 
     def __sizeof__(self) -> int:
-        return 0 if self._pixels is None else self._pixels.nbytes
+        return sum(getattr(capture.photo, "nbytes", 0) for capture in self._captures)
 
 
 def _rows(source: _Source, start: int, stop: int) -> Cube:

@@ -1,8 +1,11 @@
 """The keywords of `recover`, resolved once for any number of photos."""
 
 import os
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
     from bandlift.calibration._known.evidence import Evidence
     from bandlift.calibration._known.spots import Spots
 
+Photos: TypeAlias = PhotoSource | Capture | Sequence[PhotoSource | Capture]
+
+MOST_CAPTURES = 32
+_CHANNEL_NAMES = ("channel", "channels", "band", "bands", "c", "rgb", "colour", "color", "s")
 _EVIDENCE = ("spots", "coarse", "coarse_points")
 
 
@@ -79,25 +86,33 @@ class Options:
         """The bands of the result: a coarse cube's, or else the model's."""
         return ((self.evidence and self.evidence.coarse) or self.model).wavelengths
 
-    def setup_of(self, capture: Capture | None = None) -> Setup:
-        """Return how a capture was taken or, given none, any plain photo."""
-        setup = self.setup if capture is None else self.setup.of(capture)
+    def setup_of(self, capture: Capture) -> Setup:
+        """Return how a capture was taken, by its own keywords and the shared ones."""
+        setup = self.setup.of(capture)
         setup.check()
         return _for_radiance(setup) if self.model.quantity == "radiance" else setup
 
-    def check_ahead(self, *, has_raw: bool = False) -> None:
+    def loaded(self, capture: Capture) -> Capture:
+        """Return a capture that a worker can use, with its tables loaded and its path absolute."""
+        photo = capture.photo
+        photo = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else photo
+        return Capture(photo, **vars(self.setup_of(capture)))
+
+    def check_ahead(self, capture: Capture, *, has_raw: bool) -> None:
         """Refuse now what would fail on every photo. Raw files bring their own cameras."""
-        setup = self.setup_of()
+        setup = self.setup_of(capture)
         if setup.card is not None and setup.profile is None:
             setup.open(setup.card)
         if setup.camera is not None or setup.profile is not None or not (has_raw or setup.chart):
             nominal_sensor(setup, self.model.wavelengths).with_noise(setup.noise or 0.0)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, captures: Sequence[Capture]) -> dict[str, Any]:
         """Return everything that affects a result, by its keyword."""
         quantity = None if self.quantity == self.model.quantity else self.quantity
-        chosen = {"model": self.model, "quantity": quantity, "std": self.std}
-        return vars(self.setup) | chosen | ({} if self.evidence is None else vars(self.evidence))
+        chosen: dict[str, Any] = {"model": self.model, "quantity": quantity, "std": self.std}
+        first, *further = (vars(self.setup.of(capture)) for capture in captures)
+        chosen["further_captures"] = further or None
+        return first | chosen | ({} if self.evidence is None else vars(self.evidence))
 
 
 def resolve_options(**keywords: Unpack[Keywords]) -> Options:
@@ -127,9 +142,36 @@ def resolve_options(**keywords: Unpack[Keywords]) -> Options:
     )
 
 
-def as_capture(photo: PhotoSource | Capture) -> Capture:
-    """Return a capture, or a photo as a capture of which nothing is known."""
-    return photo if isinstance(photo, Capture) else Capture(photo)
+def as_captures(photo: Photos) -> list[Capture]:
+    """Return a photo, a capture, or a list of either, as the captures of one scene."""
+    given: Any = photo
+    # A list may also be one picture, as nested numbers or rows.
+    is_several = isinstance(given, list | tuple) and any(
+        isinstance(item, Capture | str | os.PathLike) or getattr(item, "ndim", 0) >= 3
+        for item in given
+    )
+    items = given if is_several else [given]
+    if len(items) > MOST_CAPTURES:
+        raise InputError(
+            f"There are {len(items):,} captures, and at most {MOST_CAPTURES} can be combined. "
+            "For photos of different scenes, use recover_files."
+        )
+    captures = [item if isinstance(item, Capture) else Capture(item) for item in items]
+    return [replace(capture, photo=_channels_last(capture.photo)) for capture in captures]
+
+
+def _channels_last(photo: Any) -> Any:
+    """Return an xarray image with its axes as (..., rows, columns, channels), or else the photo."""
+    xarray = sys.modules.get("xarray")
+    if xarray is None or not isinstance(photo, xarray.DataArray | xarray.Dataset):
+        return photo
+    if isinstance(photo, xarray.Dataset):
+        raise InputError(f"The photo is a Dataset of {list(photo)}. Choose one: photo[NAME].")
+    channels = [axis for axis in photo.dims if str(axis).lower() in _CHANNEL_NAMES][-1:]
+    plane = [axis for name in ("y", "x") for axis in photo.dims if str(axis).lower() == name]
+    if len(plane) == 2 and not channels and photo.ndim == 3:
+        channels = [axis for axis in photo.dims if axis not in plane]
+    return photo.transpose(..., *(plane if channels and len(plane) == 2 else ()), *channels)
 
 
 def paths_among(*values: object) -> tuple[PathLike, ...]:

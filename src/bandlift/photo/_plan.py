@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,12 +20,16 @@ from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model
 from bandlift.photo._allowances import Allowances, Widened, allowances_for
-from bandlift.photo._fallback import Fallback
+from bandlift.photo._fallback import Fallback, of_first_channels
 from bandlift.photo._options import Options
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._noise import Noise
 
+if TYPE_CHECKING:
+    from bandlift.calibration._known.learning import Learned
+
+_SAMPLED_PIXELS = 30_000
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
 _WHITE_MARGIN = 1.05  # a reference's own pixels scatter about this far above 1
 
@@ -43,6 +47,7 @@ class Plan:
         radiance_gains: What each band is multiplied by to give radiance, or None.
         std: Whether to give error bars.
         metadata: For every cube.
+        learned: What known spectra add to the model, if there are any.
     """
 
     measurement: Measurement
@@ -53,26 +58,31 @@ class Plan:
     radiance_gains: Floats | None
     std: bool
     metadata: dict[str, Any]
+    learned: "Learned | None" = None
 
     @cached_property
     def estimator(self) -> Estimator:
         """The model, prepared for this photo. Each process makes its own."""
         estimator = self.model.estimator(self.conditions)
-        if (first := self.measurement.first_sensor) is not None:
-            sensor = first.with_noise([noise.scaled(1 / self.units) for noise in first.noise])
-            alone = replace(self.conditions, sensor=sensor, denoise=first.channels > 3)
-            estimator = Fallback(estimator, self.model.estimator(alone), first.channels)
+        if channels := self.measurement.first_channels:
+            alone = self.model.estimator(of_first_channels(self.conditions, channels))
+            estimator = Fallback(estimator, alone, channels)
         if self.allowances.causes:
             estimator = Widened(estimator, self.allowances, self.conditions.white)
-        return estimator
+        return estimator if self.learned is None else self.learned.corrected(estimator)
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
+    def wavelengths(self) -> Floats:
+        """The cube's bands: the model's, or a coarse cube's."""
+        return (self.learned or self.model).wavelengths
+
+    @property
     def shape(self) -> tuple[int, int, int]:
         """The whole cube's (rows, columns, bands)."""
-        return (*self.measurement.photo.shape[:2], len(self.model.wavelengths))
+        return (*self.measurement.photo.shape[:2], len(self.wavelengths))
 
     def describe(self) -> str:
         """Return what the cube is and what it assumes, as a phrase for the user."""
@@ -88,7 +98,7 @@ class Plan:
             part = slice(span.start - start, span.stop - start)
             self._fill(span, data[part], None if std is None else std[part], flags[part])
             progress(part.stop, stop - start)
-        return Cube(data, self.model.wavelengths, std, flags, self.metadata)
+        return Cube(data, self.wavelengths, std, flags, self.metadata)
 
     def strips(self, start: int, stop: int, progress: Progress = no_progress) -> Iterator[Cube]:
         """Yield rows [start, stop) from the top, a few megabytes at a time."""
@@ -133,54 +143,54 @@ class Plan:
                     layer *= np.asarray(gains, np.float32)
 
 
-def open_plan(captures: Capture | Sequence[Capture], options: Options) -> Plan:
-    """Open a photo, or several of one scene, and settle the sensor, white, noise and exposure."""
-    captures = [captures] if isinstance(captures, Capture) else captures
+def open_plan(captures: Sequence[Capture], options: Options) -> Plan:
+    """Open the captures of one scene, and settle their sensor, white, noise and exposure."""
     with gathering() as caveats:
         plan = _planned(_measured(captures, options), options)
+        if plan.measurement.known:
+            plan = _with_known_spectra(plan)
     plan.metadata["caveats"] = list(dict.fromkeys([*options.caveats, *caveats]))
     return plan
 
 
 def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
-    setups = [options.setup_of(capture) for capture in captures]
-    each = [
-        measure(c.photo, setup, options.model) for c, setup in zip(captures, setups, strict=True)
-    ]
-    if len(each) == 1:
-        return each[0]
+    pairs = [(capture.photo, options.setup_of(capture)) for capture in captures]
+    each = [measure(photo, setup, options.model) for photo, setup in pairs]
+    measurement = each[0]
+    if len(each) > 1:
+        from bandlift.calibration._combining.stacking import combine
 
-    from bandlift.calibration._combining.stacking import combine
-
-    return combine(each, options.model)
+        measurement = combine(each, options.model)
+    if options.evidence is not None:
+        measurement = options.evidence.calibrated(measurement, options.model)
+    return measurement
 
 
 def _planned(measurement: Measurement, options: Options) -> Plan:
-    model = options.model
-    photo, sensor, illuminant = measurement.photo, measurement.sensor, measurement.illuminant
-
+    model, photo, sensor = options.model, measurement.photo, measurement.sensor
     sample = sample_rows(photo)
-    white = (
-        1.0
-        if measurement.absolute
-        else exposure_white(sample[..., : (measurement.first_sensor or sensor).channels])
-    )
+    white = 1.0
+    if not measurement.absolute:
+        white = exposure_white(sample[..., : measurement.first_channels])
     if sensor.channels > 3 and not measurement.noise_is_given:
         floor = estimate_noise(sample, sensor)
         sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])
     units = _units(model, white)
+    pixels = sample.reshape(-1, sensor.channels)
+    pixels = pixels[:: max(1, len(pixels) // _SAMPLED_PIXELS)]
     conditions = Conditions(
         sensor.with_noise([noise.scaled(1 / units) for noise in sensor.noise]),
         white=white / units,
         # Three channels amplify noise little, so by default every colour stays the photo's own.
         denoise=measurement.noise_is_given or sensor.channels > 3,
         shape=photo.shape[:2],
+        sample=pixels[np.isfinite(pixels).all(axis=1)] / np.float32(units),
     )
     allowances = allowances_for(measurement, sample, white)
     metadata = {
         **common_metadata(options, absolute=measurement.absolute),
         "camera": measurement.camera_name,
-        **illuminant_record(illuminant),
+        **illuminant_record(measurement.illuminant),
         **measurement.notes,
         "source": Path(photo.name).name,
         "noise": vars(sensor.mean_noise).copy(),
@@ -188,16 +198,35 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         "std_allows_for": list(allowances.causes),
         "matrix": sensor.matrix.tolist(),
     }
-    is_converted = options.quantity != model.quantity
+    if shading := model.infer_shading(conditions):
+        conditions, metadata["shading"] = replace(conditions, shading=shading), shading._asdict()
+    gains = None
+    if options.quantity != model.quantity:
+        gains = illuminant_in_bands(measurement.illuminant, options.wavelengths)
     return Plan(
         measurement=measurement,
         model=model,
         conditions=conditions,
         allowances=allowances,
         units=units,
-        radiance_gains=illuminant_in_bands(illuminant, model.wavelengths) if is_converted else None,
+        radiance_gains=gains,
         std=options.std,
         metadata=metadata,
+    )
+
+
+def _with_known_spectra(plan: Plan) -> Plan:
+    from bandlift.calibration._known.learning import learn
+
+    measurement = plan.measurement
+    learned = learn(measurement, plan.estimator, plan.conditions, plan.units)
+    return replace(
+        plan,
+        measurement=replace(
+            measurement, known=(), remarks=(*measurement.remarks, *learned.remarks)
+        ),
+        metadata=plan.metadata | {"known_spectra": learned.records},
+        learned=learned,
     )
 
 

@@ -1,19 +1,18 @@
 """`recover`: a photo in, a spectral cube out."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, overload
 
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Progress, Rectangle, no_progress
-from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, ProfileSource
+from bandlift.calibration._capture import FilterSource, PhotoSource, ProfileSource
 from bandlift.cube import Cube
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.models._base import Model
-from bandlift.photo._lazy import channels_last, is_lazy, recover_lazily
-from bandlift.photo._options import Keywords, as_capture, resolve_options
+from bandlift.photo._lazy import is_lazy, recover_lazily
+from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.photo._saving import check_destination, write_plan
 from bandlift.sensors._sensor import NoiseLevels, Sensor
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 @overload
 def recover(
-    photo: PhotoSource | Capture,
+    photo: Photos,
     *,
     out: None = None,
     progress: Progress = ...,
@@ -32,7 +31,7 @@ def recover(
 ) -> Cube: ...
 @overload
 def recover(
-    photo: PhotoSource | Capture,
+    photo: Photos,
     *,
     out: PathLike,
     overwrite: bool = False,
@@ -40,7 +39,7 @@ def recover(
     **options: Unpack[Keywords],
 ) -> Path: ...
 def recover(
-    photo: PhotoSource | Capture,
+    photo: Photos,
     *,
     camera: CameraSource | Sensor | None = None,
     illuminant: IlluminantSource | None = None,
@@ -70,12 +69,13 @@ def recover(
     """Estimate the spectrum at every pixel of a photo.
 
     A few channels do not determine a spectrum. The result is the likeliest under the model, and
-    `std` says how far off it may be. That covers the model and the noise, but not a wrong
-    illuminant or a camera's unknown tone curve, for which there is `chart`.
+    `std` says how far off it may be. That covers the model, the noise, and the usual cost of
+    each guess about the photo, such as its tone curve. Each guess is also a `Caveat`.
 
     Args:
         photo: A file, an array (rows, columns, channels) or a `Capture`. Floats are linear and
-            white-balanced.
+            white-balanced. A list of these holds captures of one scene, such as under two lamps.
+            They are aligned and combined, in the first one's pixels.
         camera: The camera's spectral sensitivities. `Capture` describes this keyword, and those
             down to `ir_cut`, in full.
         illuminant: What lit the scene.
@@ -121,13 +121,12 @@ def recover(
     """
     given = locals()
     options = resolve_options(**{name: given[name] for name in Keywords.__annotations__})
-    capture = as_capture(photo)
-    capture = replace(capture, photo=channels_last(capture.photo))
+    captures = as_captures(photo)
     if out is not None:
-        check_destination(out, capture, options, overwrite=overwrite)
-        write_plan(open_plan(capture, options), out, overwrite=overwrite, progress=progress)
+        check_destination(out, captures, options, overwrite=overwrite)
+        write_plan(open_plan(captures, options), out, overwrite=overwrite, progress=progress)
         return Path(out)
-    if is_lazy(capture.photo):
-        return recover_lazily(capture, options)  # type: ignore[no-any-return]
-    plan = open_plan(capture, options)
+    if is_lazy(captures[0].photo):
+        return recover_lazily(captures, options)  # type: ignore[no-any-return]
+    plan = open_plan(captures, options)
     return plan.rows(0, plan.shape[0], progress)

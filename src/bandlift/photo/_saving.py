@@ -1,7 +1,7 @@
 """Recovering a photo straight to disk."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -86,10 +86,18 @@ def reduced_strips(
 
 
 def check_destination(
-    out: PathLike, capture: Capture, options: Options, *, overwrite: bool, storage: str = "float32"
+    out: PathLike,
+    captures: Sequence[Capture],
+    options: Options,
+    *,
+    overwrite: bool,
+    storage: str = "float32",
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would replace an input."""
-    inputs = [*paths_among(*vars(capture).values()), *options.inputs]
+    inputs = [
+        *options.inputs,
+        *(path for each in captures for path in paths_among(*vars(each).values())),
+    ]
     check_output(out, overwrite=overwrite, storage=storage, inputs=inputs)
 
 

@@ -18,7 +18,7 @@ from bandlift.calibration._sampling import shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
-from bandlift.photo._options import Keywords, as_capture, resolve_options
+from bandlift.photo._options import Keywords, as_captures, resolve_options
 from bandlift.photo._plan import Plan, open_plan
 
 MOST_SPOTS = 200
@@ -86,7 +86,7 @@ def rank_spots(
     size = checked_size(size)
     if not isinstance(count, Integral) or not 1 <= count <= MOST_SPOTS:
         raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
-    plan = open_plan(as_capture(photo), resolve_options(**options))
+    plan = open_plan(as_captures(photo), resolve_options(**options))
     picture = plan.measurement.photo
     search = _Search(plan, _squares(picture, size, plan.units * plan.conditions.white), size)
     chosen: list[int] = []

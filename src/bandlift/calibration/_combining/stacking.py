@@ -66,7 +66,7 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
         sensor=Sensor.stack(
             [first.sensor.with_noise(own), *(capture.sensor for capture in further)]
         ),
-        first_sensor=first.sensor,
+        first_channels=first.sensor.channels,
         noise_is_given=True,
         camera_error=max(*(each.camera_error for each in measurements), *misfits),
         notes=first.notes | {"further_captures": [capture.record for capture in further]},

@@ -1,0 +1,13 @@
+"""``bandlift suggest``."""
+
+import click
+
+from bandlift.cli import _suggest_lamps
+
+
+@click.group("suggest")
+def command() -> None:
+    """Say what to measure next, and how much it should gain."""
+
+
+command.add_command(_suggest_lamps.command)

@@ -1,0 +1,160 @@
+"""Several captures of one scene."""
+
+import cv2
+import dask.array as da
+import numpy as np
+import pytest
+from made_up import GRID
+
+import bandlift
+from bandlift import Camera, Capture, Caveat, Flag, InputError
+from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._combining.alignment import align, project
+from bandlift.calibration._combining.warping import resampled
+from bandlift.formats._photos import open_photo
+from bandlift.photo._options import resolve_options
+from bandlift.photo._plan import open_plan
+
+CAMERA = Camera(GRID, np.exp(-(((GRID - np.array([[610], [540], [460]])) / 45) ** 2)))
+SIDE = 96
+
+
+def painting(seed=0):
+    """Tiles of measured paints, with a grain that can be tracked."""
+    rng = np.random.default_rng(seed)
+    tiles = chart_spectra(GRID)[rng.integers(0, 24, (8, 8))].repeat(12, 0).repeat(12, 1)
+    grain = 1 + cv2.GaussianBlur(rng.normal(0, 0.5, (SIDE, SIDE)), (0, 0), 1.5)
+    return bandlift.Cube(cv2.GaussianBlur(tiles * grain[..., None], (0, 0), 1.2), GRID)
+
+
+SCENE = painting()
+DAY, LAMP = (
+    bandlift.simulate(SCENE, CAMERA, name, noise=3e-4, seed=seed)
+    for seed, name in enumerate(("D65", "A"))
+)
+POSE = cv2.getRotationMatrix2D((48, 48), 0.8, 1.004) + np.array([[0, 0, 2.4], [0, 0, -1.3]])
+
+
+def moved(photo, pose=POSE):
+    flags = {"flags": cv2.INTER_LANCZOS4, "borderMode": cv2.BORDER_REFLECT}
+    return cv2.warpAffine(photo, pose, (SIDE, SIDE), **flags)
+
+
+def pair(second):
+    return [Capture(DAY, illuminant="D65"), Capture(second, illuminant="A")]
+
+
+def error(cube, area=np.s_[6:-6, 6:-6]):
+    return np.sqrt(np.mean((cube.data - SCENE.data)[area][..., 2:27] ** 2))
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return bandlift.recover(DAY, camera=CAMERA, std=True)
+
+
+def test_a_list_of_one_capture_is_that_photo(alone):
+    np.testing.assert_array_equal(bandlift.recover([Capture(DAY)], camera=CAMERA).data, alone.data)
+
+
+def test_a_second_lamp_gains_though_moved_and_unevenly_lit(alone):
+    light = 0.6 * np.linspace(1, 1.3, SIDE, dtype=np.float32)[:, None]
+    cube = bandlift.recover(pair(moved(LAMP) * light), camera=CAMERA, std=True)
+    assert error(cube) < 0.8 * error(alone)
+    assert cube.std.mean() < alone.std.mean()
+    (record,) = cube.metadata["further_captures"]
+    assert record["exposure"] == pytest.approx(0.69, rel=0.03)
+    points = np.array([[20, 20], [70, 80]])
+    found = project(np.array(record["homography"]), points)
+    np.testing.assert_allclose(found, points @ POSE[:, :2].T + POSE[:, 2], atol=0.1)
+
+
+def test_a_thing_that_moved_is_flagged_and_falls_back(alone):
+    changed = LAMP.copy()
+    changed[30:60, 30:60] = LAMP[60:90, 5:35]
+    with pytest.warns(Caveat, match="could not be matched"):
+        cube = bandlift.recover(pair(changed), camera=CAMERA)
+    unmatched = (cube.flags & Flag.UNMATCHED) > 0
+    assert unmatched[32:58, 32:58].mean() > 0.95 and unmatched[:20].mean() < 0.02
+    np.testing.assert_allclose(cube.data[unmatched], alone.data[unmatched], atol=2e-3)
+
+
+def test_identical_captures_narrow_nothing(alone):
+    cube = bandlift.recover([DAY, DAY], camera=CAMERA, std=True)
+    assert np.median(cube.std / alone.std) > 0.95
+    assert error(cube) < 1.05 * error(alone)
+
+
+def test_captures_of_different_scenes_are_refused():
+    other = bandlift.simulate(painting(1), CAMERA, "A")
+    with pytest.raises(InputError, match="same scene"):
+        bandlift.recover(pair(other[::-1, 6:]), camera=CAMERA)
+
+
+def test_strips_and_dask_change_nothing():
+    captures = pair(moved(LAMP))
+    whole = bandlift.recover(captures, camera=CAMERA, std=True)
+    plan = open_plan(captures, resolve_options(camera=CAMERA, std=True))
+    parts = [plan.rows(top, top + 7) for top in range(0, SIDE, 7)]
+    for layer in ("data", "std", "flags"):
+        joined = np.concatenate([getattr(part, layer) for part in parts])
+        np.testing.assert_array_equal(joined, getattr(whole, layer))
+    lazy = [Capture(da.asarray(each.photo), illuminant=each.illuminant) for each in captures]
+    np.testing.assert_array_equal(bandlift.recover(lazy, camera=CAMERA)["data"], whole.data)
+
+
+@pytest.mark.parametrize(("angle", "sign"), [(40, 1), (1, -1)])
+def test_alignment_survives_a_turn_or_reversed_contrast(angle, sign):
+    noise = np.random.default_rng(0).normal(0, 1, (200, 200)).astype(np.float32)
+    texture = np.tanh(30 * cv2.GaussianBlur(noise, (0, 0), 4))
+    pose = cv2.getRotationMatrix2D((100, 100), angle, 1)
+    other = cv2.warpAffine(texture, pose, (200, 200), flags=cv2.INTER_CUBIC, borderMode=2)
+    found = align(1 + 0.3 * texture, 1 + 0.3 * sign * other).homography
+    points = np.array([[70, 70], [130, 110]])
+    np.testing.assert_allclose(
+        project(found, points), points @ pose[:, :2].T + pose[:, 2], atol=0.3
+    )
+
+
+def test_warping_reproduces_a_quadratic():
+    y, x = np.indices((20, 30), np.float32)
+    photo = open_photo(np.dstack([x * y, x * x, y]) / 900)
+    shift = np.array([[1, 0, 2.3], [0, 1, 1.6], [0, 0, 1]])
+    pixels = resampled(photo, shift, (20, 30)).read(slice(0, 20)).pixels
+    x, y = x + 2.3, y + 1.6
+    np.testing.assert_allclose(pixels[:15, :25], np.dstack([x * y, x * x, y])[:15, :25] / 900, 1e-4)
+    assert np.isnan(pixels[-1]).all() and np.isnan(pixels[:, -2:]).all()
+
+
+def test_a_filter_is_part_of_the_sensor():
+    cube = bandlift.recover(DAY[:4, :4], camera=CAMERA, illuminant="E", filter=(550, 150))
+    passed = CAMERA.curves * 0.5 ** (((GRID - 550) / 75) ** 2)
+    expected = passed / passed.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(cube.metadata["matrix"], expected, atol=2e-3)
+    assert (cube.metadata["illuminant"], cube.metadata["filter"]) == ("E", "550/150 nm")
+
+
+def test_the_command_combines_files_and_folders(run, tmp_path):
+    for folder, photo in (("day", DAY), ("lamp", LAMP)):
+        (tmp_path / folder).mkdir()
+        np.save(tmp_path / folder / "a.npy", photo)
+    np.save(tmp_path / "day/b.npy", DAY)
+    files, folders = ([tmp_path / name / end for name in ("day", "lamp")] for end in ("a.npy", ""))
+    lamps = ["--illuminant", "D65", "--illuminant", "A"]
+    assert "--combine" in run("recover", *files, *lamps, "-o", tmp_path / "x", status=2).stderr
+    run("recover", *files, "--combine", *lamps, "-o", tmp_path / "a.hdr")
+    batch = ["recover", *folders, "--combine", *lamps, "-o", tmp_path / "cubes"]
+    assert "b.npy has no photo of the same name" in run(*batch, status=1).stderr
+    single, batched = (bandlift.read_cube(tmp_path / name) for name in ("a.hdr", "cubes/a.hdr"))
+    np.testing.assert_array_equal(single.data, batched.data)
+    assert len(single.metadata["matrix"]) == 6
+    assert "Already up to date: 1" in run(*batch, status=1).stderr
+    np.save(tmp_path / "lamp/a.npy", 0.9 * LAMP)
+    assert "Already up to date" not in run(*batch, status=1).stderr
+
+
+def test_the_same_lamp_is_ranked_last(run, tmp_path):
+    np.save(tmp_path / "a.npy", DAY)
+    tried = ["--try-lamp", "D65", "--try-lamp", "FL11", "--try-filter", "550/200"]
+    rows = run("suggest", "lamps", tmp_path / "a.npy", *tried).stdout.splitlines()
+    assert len(rows) == 4 and rows[-1].startswith("D65  ")
