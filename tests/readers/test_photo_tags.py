@@ -26,6 +26,7 @@ from readers.test_raw import flat, write_dng
 
 from bandlift import Caveat, InputError
 from bandlift.formats._photos import open_photo
+from bandlift.formats._pictures import read_counts
 
 pytestmark = pytest.mark.filterwarnings("error::bandlift.errors.Caveat")
 
@@ -123,6 +124,12 @@ def test_a_thumbnail_is_not_the_picture(tmp_path, subifds, compression):
         tiff.write(CODES[::3, ::3], subfiletype=1, subifds=subifds, extratags=turn, metadata=None)
         tiff.write(CODES, compression=compression, metadata=None)
     assert_reads(tmp_path / "a.tif", decoded(CODES[::-1, ::-1] / 255))
+
+
+def test_counts_are_not_a_thumbnails(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", CODES[::3, ::3, 0], subfiletype=1)
+    tifffile.imwrite(tmp_path / "a.tif", WORDS[..., 0], append=True)
+    np.testing.assert_array_equal(read_counts(tmp_path / "a.tif"), WORDS[..., 0])
 
 
 def test_other_pictures_are_mentioned(tmp_path):

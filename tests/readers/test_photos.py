@@ -475,6 +475,12 @@ def test_linear_pictures_come_back_linear(tmp_path, name, bits, channels):
     assert_reads(tmp_path / name, values, 0.51 / (2**bits - 1), camera_channels=channels)
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_our_own_pictures_have_a_known_tone_curve(tmp_path, name):
+    pictures.write_picture(FLOATS, tmp_path / name)
+    assert not open_photo(tmp_path / name).is_developed
+
+
 def test_written_pictures(tmp_path):
     pictures.write_picture(CODES / 255, tmp_path / "a.png")
     np.testing.assert_array_equal(Image.open(tmp_path / "a.png"), CODES)

@@ -267,3 +267,16 @@ def test_a_white_given_as_chromaticity_uses_its_illuminants_matrix(tmp_path):
     white = balance * (tungsten @ [0.448, 0.407, 0.145])
     np.testing.assert_allclose(photo.as_shot_white, white / white.max(), atol=1e-3)
     np.testing.assert_allclose(photo.xyz_to_camera, balance[:, None] * MATRIX, atol=1e-6)
+
+
+def test_raw_data_below_a_preview_with_a_transparency_mask(tmp_path):
+    shown = np.full((64, 96), 255, np.uint8)
+    shown[:, :5] = 0
+    version, white = (50706, "B", 4, (1, 4, 0, 0)), (50717, "H", 3, [1000] * 3)
+    with tifffile.TiffWriter(tmp_path / "a.dng") as tiff:
+        tiff.write(shown[:8, :8], subfiletype=1, subifds=2, extratags=[version], metadata=None)
+        counts = (1000 * flat()).astype("u2")
+        tiff.write(counts, photometric="linear_raw", extratags=[white], metadata=None)
+        tiff.write(shown > 0, subfiletype=4, photometric="mask", metadata=None)
+    expected = np.where(shown[..., None], flat(), np.nan)
+    np.testing.assert_allclose(pixels(tmp_path / "a.dng"), expected, atol=1e-6)

@@ -27,13 +27,16 @@ from bandlift.sensors._noise import Noise
 _LOSSLESS_JPEG = 7
 _UNCOMPRESSED = 1
 _TABLE_TOP = 65535
+_TRANSPARENCY = 4
 
 
 def open_raw(path: Path, request: Request) -> Photo:
     """Return a DNG as a photo that is 0 at its black level and 1 at its white level."""
     with decoding(path, "a DNG"), tifffile.TiffFile(path) as file:
         pages = tiff.all_pages(file)
-        page = tiff.largest([page for page in pages if page.photometric in tiff.RAW_KINDS])
+        raws = [page for page in pages if page.photometric in tiff.RAW_KINDS]
+        # An editor may add smaller previews and a larger, enhanced copy to the sensor's own data.
+        page = tiff.largest([page for page in raws if not page.subfiletype] or raws)
         if page is None:
             raise InputError(f"{path} holds only a preview, and no raw data. Export it again.")
         tags = Tags(page, file.pages.first)
@@ -43,7 +46,7 @@ def open_raw(path: Path, request: Request) -> Photo:
             return raw.open_raw(path, request)
         pixels, clipped, noise = _developed(path, page, tags, request)
         orientation, channels = int(tags.number("Orientation", 1)), pixels.shape[2]
-        masks = [p for p in pages if p.is_mask and p.shape == page.shape[:2]]
+        masks = [p for p in pages if p.subfiletype == _TRANSPARENCY and p.shape == page.shape[:2]]
         if masks:  # as around a stitched panorama
             pixels[masks[0].asarray()[_active_area(tags, page)] == 0] = np.nan
         pixels, clipped = upright(pixels, orientation), upright(clipped, orientation)
@@ -132,7 +135,10 @@ def _normalise(image: Floats, pattern: Array, tags: Tags, page: Any, request: Re
     """
     is_float, planes = page.dtype.kind == "f", image.shape[2]
     repeat = tags.numbers("BlackLevelRepeatDim", (1, 1)).astype(int)
-    black_tile = np.resize(tags.numbers("BlackLevel", 0), (*repeat, planes))
+    black_tile = tags.numbers("BlackLevel", 0)
+    if black_tile.size != repeat.prod() * planes:  # writers shorten a level that all sites share
+        repeat, black_tile = np.ones(2, int), np.resize(black_tile, planes)
+    black_tile = black_tile.reshape(*repeat, planes)
     by_row, by_column = (tags.numbers(f"BlackLevelDelta{way}", 0) for way in "VH")
     stated_black = black_tile.max(axis=(0, 1)) + by_row.max() + by_column.max()
     stated_white = tags.numbers("WhiteLevel", 1 if is_float else 2**page.bitspersample - 1)

@@ -15,7 +15,6 @@ from bandlift.formats._photos.spaces import ColourSpace, Curve
 from bandlift.sensors._colorimetry import decode_srgb
 
 _PARAMETER_COUNTS = (1, 3, 4, 5, 7)
-_OUR_MARK = b"(bandlift)"  # ends the description of every profile that bandlift writes
 
 
 def read_profile(profile: bytes, name: str) -> ColourSpace | None:
@@ -31,7 +30,12 @@ def read_profile(profile: bytes, name: str) -> ColourSpace | None:
         raise InputError(
             f"The ICC profile in {name} is damaged, so its colours are unknown. Export it again."
         ) from error
-    return space and replace(space, is_exact=_OUR_MARK in profile)
+    return space and replace(space, is_exact=is_ours(profile))
+
+
+def is_ours(profile: bytes | None) -> bool:
+    """Whether bandlift wrote a profile, whose description then ends in its name."""
+    return b"(bandlift)" in (profile or b"")
 
 
 def _is_sound(space: ColourSpace) -> bool:

@@ -137,9 +137,20 @@ def read(path: Path) -> Stored:
         )
 
 
+def _starts_with_thumbnail(tiff: tifffile.TiffFile) -> bool:
+    return tiff.pages.first.is_reduced and tiff.pages.is_multipage
+
+
+def page_count(path: Path) -> int:
+    """Return how many pages `read_page` offers."""
+    with decoding(path, "a TIFF"), tifffile.TiffFile(path) as tiff:
+        return vips.page_count(path) - _starts_with_thumbnail(tiff)
+
+
 def read_page(path: Path, index: int) -> Array:
     """Return one page as stored, (rows, columns, channels). A palette gives its indices."""
     with decoding(path, "a TIFF"), tifffile.TiffFile(path) as tiff:
+        index += _starts_with_thumbnail(tiff)
         page = tiff.pages[index].aspage()
         if page.photometric == _PALETTE or page.bitspersample in _PACKED:
             check_size(str(path), page.imagelength, page.imagewidth, page.samplesperpixel)

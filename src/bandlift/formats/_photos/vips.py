@@ -201,7 +201,7 @@ def with_profile(stored: Stored, profile: bytes | None, name: str, model: str = 
     return Stored(
         samples=_through_colour_engine(stored, profile, model),
         alpha="none" if stored.alpha == "none" else "straight",
-        space=ColourSpace((spaces.power_curve(2),), XYZ_TO_SRGB * _XYZ_RANGE),
+        space=ColourSpace((spaces.power_curve(2),), XYZ_TO_SRGB * _XYZ_RANGE, icc.is_ours(profile)),
         loss=0.3 / 255,
         clipped=_clipped(stored, model),
         original=None if model in _NOT_RGB else stored,
