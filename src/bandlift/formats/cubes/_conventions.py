@@ -5,7 +5,7 @@ Scales and missing values follow the CF conventions, and the spellings of NEON a
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,7 +40,7 @@ class Variable:
 
     array: Any
     attributes: Mapping[str, Any]
-    axes: Sequence[str]
+    axes: list[str]
 
     def get(self, *names: str) -> Any:
         """Return the first of these attributes that it has, in any case, or None."""
@@ -59,10 +59,10 @@ def stored_by_convention(
     path: Path, variables: Mapping[str, Variable], attributes: Mapping[str, Any], request: Request
 ) -> Stored:
     """Return the cube among a file's variables, given the attributes of the file itself."""
-    root = Variable(None, attributes, ())
+    root = Variable(None, attributes, [])
     record = parse_record(root.get(RECORD), path)
     listed = wavelength_name({name: variable.array for name, variable in variables.items()})
-    coordinate = variables.get(listed or "", Variable(None, {}, ()))
+    coordinate = variables.get(listed or "", Variable(None, {}, []))
     arrays = _in_order(variables, {*WAVELENGTH_NAMES, *filter(None, coordinate.axes)})
     if listed is None:
         for owner in (*variables.values(), root):

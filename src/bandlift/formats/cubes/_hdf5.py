@@ -23,29 +23,36 @@ def load(path: Path, request: Request) -> Stored:
 
         file = request.resources.enter_context(netcdf_file(path, mmap=True))
         variables = {
-            name: Variable(_Classic(file, name), dict(variable._attributes), variable.dimensions)
+            name: Variable(_Classic(file, name), variable._attributes, [*variable.dimensions])
             for name, variable in file.variables.items()
         }
         return stored_by_convention(path, variables, file._attributes, request)
     if not is_hdf5(path):
         raise InputError(f"{path} is not HDF5, or netCDF 3 or 4. Convert it, as with GDAL.")
     root = request.resources.enter_context(open_hdf5(path))
-    variables = {
-        name: _variable(dataset)
-        for name, dataset in hdf5_datasets(root).items()
-        if not str(plain(dataset.attrs.get("NAME"))).startswith(_BARE_AXIS)
-    }
-    return stored_by_convention(path, variables, dict(root.attrs), request)
+    variables = {name: _variable(dataset) for name, dataset in hdf5_datasets(root).items()}
+    # In netCDF, an axis is a dataset that lists those which use it.
+    axes = {variable.array: variable.axes for variable in variables.values()}
+    for name, scale in list(variables.items()):
+        for user, axis in scale.attributes.get("REFERENCE_LIST", []):
+            axes[root[user]][axis] = scale.axes[0] = name.rpartition("/")[2]
+        if str(scale.get("name")).startswith(_BARE_AXIS):
+            del variables[name]
+    return stored_by_convention(path, variables, _attributes(root), request)
 
 
 def _variable(dataset: Any) -> Variable:
-    attributes = dict(dataset.attrs)
+    attributes = _attributes(dataset)
     if dataset.dtype.kind == "f" and dataset.fillvalue > _UNWRITTEN:
         attributes.setdefault("_FillValue", dataset.fillvalue)
-    # netCDF names an axis by attaching a dataset to it, and plain HDF5 by a label.
-    paths = [axis[0].name if len(axis) else axis.label for axis in dataset.dims]
-    paths = [dataset.name] if dataset.is_scale and dataset.ndim == 1 else paths
-    return Variable(dataset, attributes, [path.rpartition("/")[2] for path in paths])
+    labels = attributes.get("DIMENSION_LABELS", [""] * dataset.ndim)
+    return Variable(dataset, attributes, [plain(label) or "" for label in labels])
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    """Ragged lists are left unread: none is needed, and a damaged one crashes the library."""
+    ragged = {key: (item.attrs.get_id(key).dtype.metadata or {}).get("vlen") for key in item.attrs}
+    return {key: item.attrs[key] for key in ragged if not isinstance(ragged[key], np.dtype)}
 
 
 class _Classic:
