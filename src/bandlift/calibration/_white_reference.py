@@ -15,8 +15,9 @@ from bandlift.sensors._matrix import band_responses
 from bandlift.sensors._sensor import Sensor
 
 _MOST_CLIPPED = 0.1
-# A grey under tungsten reads 8 to 1 between the channels of sRGB that was never balanced.
-_MOST_CAST = 9.0
+# Ratios between linear channels. Greys in real photos reach 4.4, and a grey under tungsten reads 8
+# in sRGB that was never balanced. Between the two, the tint decides.
+_USUAL_CAST, _MOST_CAST = 4.5, 9.0
 # Green squared over red times blue. Lamps give 1 to 2, and a camera's own channels up to 5.
 _TINTS = {"sRGB": (0.4, 4.0), "camera": (0.4, 12.0)}
 
@@ -77,8 +78,8 @@ def check_neutral(white: Floats, photo: Photo, setup: Setup) -> None:
         casts.append(white / expected)
     low, high = _TINTS["camera" if setup.camera else "sRGB"]
     for red, green, blue in casts:
-        is_mild = max(red, green, blue) < _MOST_CAST * min(red, green, blue)
-        if is_mild and low < green**2 / (red * blue) < high:
+        cast = max(red, green, blue) / min(red, green, blue)
+        if cast < _USUAL_CAST or (cast < _MOST_CAST and low < green**2 / (red * blue) < high):
             return
     raise not_neutral(photo, white)
 

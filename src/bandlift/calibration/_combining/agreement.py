@@ -52,6 +52,7 @@ class Agreement:
         expected: What each sampled pixel should then read, given its material.
         shading: The spread of each pixel's own gain, from shadows and what is left of misalignment.
         doubt: The error that is left in these corrections, as a share of the signal.
+        outliers: The share of the pixels whose colours they leave unexplained.
     """
 
     log_gain: Floats
@@ -60,6 +61,7 @@ class Agreement:
     expected: Floats
     shading: float
     doubt: float
+    outliers: float
 
     def corrected(self, first: Floats, other: Floats, places: Floats) -> Floats:
         """Return the further capture's readings (..., channels) at places (..., 2), corrected."""
@@ -123,6 +125,7 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
         expected=sample.predicted + mixed.of_materials(effects),
         shading=mixed.shading,
         doubt=float(np.hypot(doubt, mixed.shading / 4)),
+        outliers=float(np.mean(mixed.weights < 0.1)),
     )
 
 

@@ -30,6 +30,7 @@ _SAMPLE, _DRAWS = 600, 32
 _DARKEST = 0.04  # of white; darker pixels say little about a gain
 _LEAST_MISFIT = 0.002  # no sensitivities are known better than this share of the signal
 _MUCH_UNMATCHED, _MUCH_DOUBT = 0.05, 0.015
+_MOST_SHADING = 0.5
 _ROWS_A_BLOCK = 8
 
 
@@ -94,10 +95,7 @@ def _fit(
     brightness = small.pixels @ linear.mean(axis=0).astype(np.float32)
     alignment = align(brightness, theirs.pixels @ np.full(len(linear), 1 / len(linear), np.float32))
     if alignment is None:
-        raise InputError(
-            f"{name} does not show the same scene as {first.photo.name}: no alignment makes them "
-            "alike. Combine only captures of one view, or recover each photo by itself."
-        )
+        raise _other_scene(name, first)
     planes = [*np.moveaxis(theirs.pixels, -1, 0), theirs.clipped]
     *moved, clipped = (
         warped(np.ascontiguousarray(p), alignment.homography, brightness.shape) for p in planes
@@ -115,6 +113,8 @@ def _fit(
         is_absolute=first.absolute and other.absolute,
         is_calibrated=first.profile is not None and other.profile is not None,
     )
+    if agreement.shading > _MOST_SHADING or agreement.outliers > 0.5:
+        raise _other_scene(name, first)
     homography = (
         _to_blocks(theirs.block, inverse=True) @ alignment.homography @ _to_blocks(small.block)
     )
@@ -142,7 +142,12 @@ def _fit(
         "exposure": float(np.exp(-agreement.log_gain[0])),
         "misfit": doubt,
     }
-    if doubt > _MUCH_DOUBT:
+    if np.trace(generic) < _LEAST_MISFIT**2:
+        caveat(
+            f"{name} has the same camera and illuminant as the first capture, so it only lowers "
+            "the noise. If its light differed, give its own --illuminant or --filter."
+        )
+    elif doubt > _MUCH_DOUBT:
         caveat(
             f"{name} differs from what the first capture implies by more than materials explain, "
             "so it is given little weight. Check each one's camera and illuminant, or add a chart."
@@ -154,6 +159,13 @@ def _fit(
             "capture alone."
         )
     return _Further(photo, sensor, matching, record)
+
+
+def _other_scene(name: str, first: Measurement) -> InputError:
+    return InputError(
+        f"{name} does not show the same scene as {first.photo.name}: no alignment makes them "
+        "alike. Combine only captures of one view, or recover each photo by itself."
+    )
 
 
 def _describe(record: dict[str, Any]) -> str:
