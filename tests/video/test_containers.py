@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from video.rigs import texture
 
-from bandlift import Caveat, Flag, InputError, open_frames
+from bandlift import Caveat, Flag, InputError, open_frames, read_cube
 
 BANDS = [600, 450, 500]
 WHEEL = [[nm] for nm in BANDS]
@@ -273,3 +273,32 @@ def test_a_colour_image_is_three_bands(tmp_path, form):
     with pytest.warns(Caveat) as caught:
         np.testing.assert_allclose(open_frames(path, WHEEL)[0].data, 0.262, atol=0.004)
     assert "mean of its channels" in str(caught[-1].message)
+
+
+def gaussian(grid, centre, fwhm):
+    return 0.5 ** (2 * (grid - centre) / fwhm) ** 2
+
+
+@pytest.mark.parametrize("optics", ["lamp", "filter", "width"])
+def test_broad_bands_give_spectra(run, tmp_path, optics):
+    grid = np.arange(400.0, 701)
+    spectrum = 0.2 + 0.5 * gaussian(grid, 600, 150)
+    camera = np.array([gaussian(grid, nm, 90) + 0.02 for nm in (610, 540, 460)])
+    np.savetxt(tmp_path / "camera.csv", np.c_[grid, camera.T], delimiter=",")
+    rows, readings = [f"frame,{'wavelength,' * (optics == 'width')}{optics}"], []
+    for step, centre in enumerate((460, 550, 640)):
+        curve = gaussian(grid, centre, 60)
+        np.savetxt(tmp_path / f"{step}.csv", np.c_[grid, curve], delimiter=",")
+        rows.append(f"{step},{centre},60" if optics == "width" else f"{step},{step}.csv")
+        readings.append((camera * curve) @ spectrum / (camera @ curve))
+    (tmp_path / "schedule.csv").write_text("\n".join(rows))
+    images = np.ones((6, 40, 40, 3)) * np.tile(readings, (2, 1))[:, None, None]
+    images[:, :4, :4] = 1
+    gains = [30000, 50000, 20000]
+    tifffile.imwrite(tmp_path / "clip.tif", np.uint16(images * gains), photometric="rgb")
+    words = ("restore", tmp_path / "clip.tif", "-o", tmp_path / "out", "--white", "0,0,4,4")
+    assert "Give the camera's" in run(*words, status=2).output
+    run(*words, "--camera", tmp_path / "camera.csv")
+    cube = read_cube(tmp_path / "out/frame_00003.hdr")
+    assert np.abs(cube.data[20, 20] - spectrum[::10])[3:-3].max() < 0.03
+    assert cube.metadata["scale"] == "absolute"

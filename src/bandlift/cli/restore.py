@@ -126,6 +126,8 @@ def command(
     from bandlift.video.schedule import Schedule
 
     given = {name: value for name, value in options.items() if value is not None}
+    if shift:  # Shifts that were measured are not estimated again.
+        given["align"] = False
     is_typed = schedule is not None and not looks_like_file(schedule.replace("/", ""))
     source = open_frames(
         frames,
