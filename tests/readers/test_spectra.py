@@ -37,6 +37,7 @@ def table(header, *columns):
         (table("nm,Processed,Raw,Dark,Reference", 100 * LEAF, SAMPLE, DARK, WHITE), [LEAF]),
         (table("nm,Radiance,Reflectance", 50 * LEAF, LEAF), [LEAF]),
         (table("nm,leaf", LEAF) + "CCT,4000.5\nR1,81.5\nR10,90.5\n", [LEAF]),
+        (table("nm,leaf", LEAF) + "720,#DIV/0!\n740,inf\n", [LEAF]),
         (table("a name\0\0\0\0\nnm,leaf", LEAF) + "\0" * 100, [LEAF]),
         ("id\tnm\tvalue\n" + rows(7, GRID, LEAF) + rows(9, GRID, LEAF / 2), [LEAF, LEAF / 2]),
     ],

@@ -197,5 +197,9 @@ def _extent(values: Floats, wavelengths: Floats, labels: Sequence[str]) -> dict[
         "labels": list(labels) if any(labels) else [],
         "bands": len(wavelengths),
         "wavelengths": wavelengths.tolist(),
-        "values": {"min": float(np.nanmin(values)), "max": float(np.nanmax(values))},
+        "values": {
+            "min": float(np.nanmin(values)),
+            "max": float(np.nanmax(values)),
+            "no_data_share": float(np.isnan(values).mean()),
+        },
     }

@@ -88,8 +88,10 @@ def binary_form(path: Path) -> Form | None:
 def read_file(source: Source) -> Readings:
     """Return the spectra in any file, as it declares them."""
     if form := _form(source):
-        return _read(form, source)
-    return replace(interpret(_plain_table(source), source), form=PLAIN)
+        readings = _read(form, source)
+    else:
+        readings = replace(interpret(_plain_table(source), source), form=PLAIN)
+    return replace(readings, table=readings.table.without_empty_bands(str(source.path)))
 
 
 def read_columns(path: Path) -> Table:

@@ -26,6 +26,7 @@ _WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s)\]]*[)\]]| (?:%|nm)(?!\S))?)')
 _LETTER = re.compile(r"[^\W\d_eE]")
 _QUOTED = re.compile(r'^ *"([^"]*)" *$')
 _MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
+_MISSING |= {"#div/0!", "#num!", "#value!", "inf", "-inf", "infinity", "-infinity", "∞", "-∞"}
 _SAMPLED_LINES = 200
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
 

@@ -77,6 +77,14 @@ class Table:
             full_headings=tuple(self.headings[index] for index in kept),
         )
 
+    def without_empty_bands(self, name: str) -> "Table":
+        """Return the table without the wavelengths at which no spectrum has a value."""
+        kept = ~np.isnan(self.values).all(axis=0)
+        if np.count_nonzero(kept) < 2:
+            raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
+        table = replace(self, wavelengths=self.wavelengths[kept], values=self.values[:, kept])
+        return self if kept.all() else table.noting(f"{np.sum(~kept)} bands with no data")
+
     def complete_values(self, name: str) -> Floats:
         """Return the values, zero beyond a spectrum's own range, or refuse a gap by its place."""
         if self.own_ranges:
@@ -103,19 +111,15 @@ def make_table(
 def sorted_table(name: str, wavelengths: Floats, values: Floats, labels: list[str]) -> Table:
     """Return a `Table` in ascending order, without empty or repeated rows."""
     values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
-    kept = ~np.isnan(values).all(axis=0)
-    if np.count_nonzero(kept) < 2:
-        raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
-    grid, values = wavelengths[kept], values[:, kept]
-    order = np.argsort(grid, kind="stable")
-    grid, values = grid[order], values[:, order]
+    table = Table(wavelengths, values, tuple(labels)).without_empty_bands(name)
+    order = np.argsort(table.wavelengths, kind="stable")
+    grid, values = table.wavelengths[order], table.values[:, order]
     new = np.r_[True, (np.diff(grid) > 0) | (values[:, 1:] != values[:, :-1]).any(axis=0)]
     if new.sum() > MAX_BANDS:
         raise InputError(
             f"{name} has {new.sum():,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
         )
-    empty = () if kept.all() else (f"{np.sum(~kept)} bands with no data",)
-    return Table(sorted_grid(grid[new], name)[0], values[:, new], tuple(labels), left_out=empty)
+    return replace(table, wavelengths=sorted_grid(grid[new], name)[0], values=values[:, new])
 
 
 def _spectra_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:
