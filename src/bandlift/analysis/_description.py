@@ -40,13 +40,13 @@ def describe(
     if path.is_file() and is_model(path):
         return {"path": str(path), "kind": "model", **_model(path)}
     kind, facts = "cube", None
-    if variable is None and holds_spectra(path):
+    if variable is None and holds_spectra(path, wavelengths):
         kind, facts = "table", _spectra(path, wavelengths, reading)
     elif path.is_file() and not is_cube(path) and variable is None:
         kind, facts = _other(path, wavelengths)
     if facts is None:
         try:
-            kind, facts = "cube", _cube(path, wavelengths, variable)
+            facts = _cube(path, wavelengths, variable)
         except SeveralCubes as several:
             kind, facts = "several cubes", {"variables": several.shapes}
     return {"path": str(path), "kind": kind, **facts}
@@ -142,21 +142,14 @@ def _model(path: Path) -> dict[str, Any]:
     }
 
 
-def _spectra(
-    path: Path, wavelengths: ArrayLike | None, reading: dict[str, Any]
-) -> dict[str, Any] | None:
-    """Describe what `train` would use, or return None for a folder with no spectra in it."""
+def _spectra(path: Path, wavelengths: ArrayLike | None, reading: dict[str, Any]) -> dict[str, Any]:
+    """Describe what `train` would use."""
     from bandlift.formats._instruments.readings import Unclear
     from bandlift.formats._spectra import read_spectra
-    from bandlift.formats._tables.cells import NotSpectra
 
     try:
         with gathering(quiet=True) as notes:
             spectra = read_spectra(path, wavelengths, **reading)
-    except NotSpectra:
-        if path.is_dir():
-            return None  # It may be band images that record no wavelengths.
-        raise
     except Unclear as unclear:
         if path.is_dir() or wavelengths is not None:
             raise

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -53,13 +53,23 @@ def is_table(path: PathLike) -> bool:
     return is_text and not is_cube_data and not _OTHER_TEXT.match(start)
 
 
-def holds_spectra(path: PathLike) -> bool:
+@only_looking()
+def holds_spectra(path: PathLike, wavelengths: ArrayLike | None = None) -> bool:
     """Whether `read_spectra` is the reader for a path: a table, or a folder with no cubes."""
     from bandlift.formats.cubes import cubes_in, is_cube
+    from bandlift.formats.cubes._reader import load_stored
+    from bandlift.formats.cubes._stored import Request
 
-    if not Path(path).is_dir():
+    path = Path(path)
+    if not path.is_dir():
         return is_table(path)
-    return not is_cube(path) and all(map(is_table, cubes_in(path)))
+    if is_cube(path) or not all(map(is_table, cubes_in(path))):
+        return False
+    count = None if wavelengths is None else np.size(wavelengths)
+    with suppress(InputError), ExitStack() as resources:
+        load_stored(path, Request(resources, bands=count))
+        return False  # Band images that record no wavelengths, perhaps with notes beside them.
+    return True
 
 
 def read_spectra(
@@ -170,7 +180,7 @@ def _read_folder(
         passed_over.append(path.relative_to(folder).as_posix())
     if not files:
         held = f", only {some_of(passed_over, 3)}" if passed_over else ""
-        raise NotSpectra(
+        raise InputError(
             f"{folder} holds no cubes or tables of spectra{held}. Name the files to use."
         )
     _name(folder, passed_over)

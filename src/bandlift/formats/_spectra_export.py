@@ -30,7 +30,7 @@ def convert_spectra(
     overwrite: bool = False,
 ) -> Cube:
     """Read as `read_spectra` does, and write a CSV file or a cube. Return what was written."""
-    if holds_spectra(source):
+    if holds_spectra(source, wavelengths):
         spectra = read_spectra(source, wavelengths, unit=unit, columns=columns)
     else:
         with open_cube(source, wavelengths) as reader:

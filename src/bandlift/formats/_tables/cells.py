@@ -115,7 +115,9 @@ def text_rows(text: str, path: Path) -> Rows:
 
     with decoding(path, "a table"):
         marks = ",\t;|" if any(map(fits_header, ",\t;|")) else ",\t;| "
-        separator = max(marks, key=merit) if sample else ","
+        absent = [mark for mark in marks if not any(mark in line for line in sample)]
+        distinct = (mark for mark in marks if mark not in absent[1:])  # Those all split alike.
+        separator = max(distinct, key=merit) if sample else ","
         return _to_numbers(_split(lines, separator), path, separator)
 
 

@@ -224,7 +224,9 @@ def _table(axis: Axis, name: str) -> Table:
 
 def _headings(axis: Axis, columns: list[int]) -> list[str]:
     """Return the words above each column, which may give a unit in a row of its own."""
-    above = [row for row in axis.rows[: axis.lines[0]] if is_text(row[columns[0]])][-2:]
+    above = [row for row in axis.rows[: axis.lines[0]] if any(is_text(row[c]) for c in columns)]
+    has_units_row = len(above) > 1 and names_wavelength(_label(above[-2][axis.column]))
+    above = above[-2 if has_units_row else -1 :]
     return [" ".join(_label(row[column]) for row in above).strip() for column in columns]
 
 

@@ -6,7 +6,6 @@ counts to radiance, by the radiometric models that they publish.
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
@@ -16,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.cube import Flag
 from bandlift.errors import InputError
+from bandlift.formats._instruments.readings import some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._xml import parse_xml
 from bandlift.formats.cubes._stored import Deferred, Request, Stored, sliced_layer
@@ -60,21 +59,28 @@ class _Band:
         )
 
 
-def load_capture(images: Sequence[Path], request: Request) -> Stored | None:
-    """Return the capture among a folder's images, or None if they are not from such a camera."""
-    tiffs = [image for image in images if image.suffix.lower() in (".tif", ".tiff")]
+def recognises(folder: Path) -> bool:
+    """Whether the first TIFF in a folder names its own band."""
     try:
-        if not tiffs or not _read_tags(tiffs[0]).wavelength:
-            return None
-    except InputError:
-        return None
-    name, files = _chosen([_read_tags(tiff) for tiff in tiffs], request)
+        return any(_read_tags(tiff).wavelength for tiff in _tiffs(folder)[:1])
+    except (InputError, OSError):
+        return False
+
+
+def _tiffs(folder: Path) -> list[Path]:
+    tiffs = folder.glob("[!.]*.[tT][iI][fF]*")
+    return sorted(path for path in tiffs if path.suffix.lower() in (".tif", ".tiff"))
+
+
+def load(path: Path, request: Request) -> Stored:
+    """Open one capture. Thermal and panchromatic bands, which differ in size, are left out."""
+    name, files = _chosen([_read_tags(tiff) for tiff in _tiffs(path)], request)
     shapes = [band.shape for band in files]
     shape = max(shapes, key=shapes.count)
     bands = [b for b in files if b.shape == shape and _OPTICAL[0] < b.wavelength < _OPTICAL[1]]
     if len(shape) != 2 or not bands:
-        return None
-    check_size(str(tiffs[0].parent), shape[0], shape[1], len(bands))
+        raise InputError(f"{name} in {path} has no grey bands of light. Choose another capture.")
+    check_size(str(path), shape[0], shape[1], len(bands))
     has_exposure = all(band.exposure > 0 for band in bands)
 
     @cache
@@ -83,9 +89,8 @@ def load_capture(images: Sequence[Path], request: Request) -> Stored | None:
         return np.stack(planes, axis=-1), np.any(clipped, axis=0) * np.uint8(Flag.CLIPPED)
 
     is_absolute = has_exposure and all(_micasense(band) is not None for band in bands)
-    taken = {band.path for band in bands}
-    others = images if request.variable is None else [band.path for band in files]
-    caveats = _caveats(name, bands, [p.name for p in others if p not in taken], has_exposure)
+    others = set(path.glob("[!.]*") if request.variable is None else (b.path for b in files))
+    unused = sorted(other.name for other in others - {band.path for band in bands})
     camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
     widths = np.array([band.number("WavelengthFWHM") for band in bands])
     return Stored(
@@ -95,11 +100,12 @@ def load_capture(images: Sequence[Path], request: Request) -> Stored | None:
         },
         np.array([band.wavelength for band in bands]),
         "nm",
-        {"quantity": "radiance", "caveats": caveats}
+        {"quantity": "radiance"}
         | ({"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"})
         | ({"instrument": camera} if camera else {}),
         fwhm=widths if widths.all() else None,
         files=[band.path for band in bands],
+        caveats=_caveats(name, bands, unused, has_exposure),
     )
 
 
@@ -159,11 +165,9 @@ def _caveats(name: str, bands: list[_Band], unused: list[str], has_exposure: boo
     if not has_exposure:
         notes.append(f"{name} records no exposures, so its bands may be on different scales.")
     if any("Irradiance" in band.tags for band in bands):
-        notes.append(f"The sun sensor's reading in {name} is not used, so this is not reflectance.")
+        notes.append(f"The sun sensor's reading in {name} is not used.")
     if unused:
-        notes.append(f"Not among the bands of {name}: {', '.join(unused[:8])}.")
-    for note in notes:
-        caveat(note)
+        notes.append(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
     return notes
 
 
