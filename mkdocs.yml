@@ -27,6 +27,8 @@ nav:
       - extending.md
   - Video:
       - video.md
+      - video-files.md
+      - capture.md
   - Using the result:
       - viewing.md
       - cubes.md

@@ -4,6 +4,8 @@ from .analysis._colour import write_master as write_master
 from .analysis._regions import Spectrum as Spectrum
 from .analysis._regions import label_spectra as label_spectra
 from .analysis._regions import region_spectrum as region_spectrum
+from .analysis._time_course import TimeCourse as TimeCourse
+from .analysis._time_course import time_courses as time_courses
 from .batch._photo_file import recover_file as recover_file
 from .batch._photos import recover_files as recover_files
 from .batch._summary import Summary as Summary
@@ -33,6 +35,7 @@ from .formats.cubes import open_cube as open_cube
 from .formats.cubes import read_cube as read_cube
 from .formats.cubes import write_cube as write_cube
 from .formats.frames import open_frames as open_frames
+from .formats.frames.series import write_series as write_series
 from .models._base import Model as Model
 from .models._storage import load_model as load_model
 from .models._training import train as train

@@ -17,6 +17,7 @@ COMMANDS = (
     "demo",
     "recover",
     "restore",
+    "capture",
     "view",
     "render",
     "spectrum",

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from bandlift.cli import _options as options
+from bandlift.cli._spectrum_over_time import report_clip
 from bandlift.cli._terminal import print_table, say
 from bandlift.errors import InputError
 
@@ -33,6 +34,7 @@ _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
 @click.option(
     "--illuminant", metavar="LAMP", show_default="the cube's own", help="The lamp for CIELAB."
 )
+@click.option("--follow", is_flag=True, help="In a clip, move each region with what it shows.")
 @click.option("--metamers", type=int, metavar="N", help="Add N spectra of the same colour.")
 @click.option("--model", type=options.PATH, help="For --metamers: the model that made the cube.")
 @options.seed_option
@@ -46,6 +48,7 @@ def command(
     names: tuple[str, ...],
     outputs: tuple[Path, ...],
     illuminant: str | None,
+    follow: bool,
     metamers: int | None,
     model: Path | None,
     seed: int,
@@ -57,17 +60,22 @@ def command(
     X counts columns from 0 at the left, and Y rows from 0 at the top. A region's error bar does not
     shrink with its size, because pixels of one material share their error.
 
+    CUBE may be a restored clip, as a folder or a time series. Regions are then marked in its first
+    frame, and give a spectrum for every frame.
+
     \b
     Examples:
       bandlift spectrum leaf.hdr --point 120,80 --rectangle 10,10,40,40 -o leaf.csv -o leaf.png
       bandlift spectrum leaf.hdr --labels regions.png --illuminant D50 -o regions.csv
       bandlift spectrum leaf.hdr --point 120,80 --metamers 20 -o metamers.svg
+      bandlift spectrum dense.ome.tif --rectangle 60,40,20,20 --follow -o pulse.csv -o pulse.png
     """
     from bandlift.analysis import _regions as regions
     from bandlift.formats._output import check_distinct, check_vacant
     from bandlift.formats._pictures import read_counts, write_figure
     from bandlift.formats._tables import csv_text, write_csv
     from bandlift.formats.cubes import open_cube
+    from bandlift.formats.frames import is_clip
     from bandlift.viewer import _report as report
 
     if not (points or rectangles or labels):
@@ -79,6 +87,14 @@ def command(
         if output.suffix.lower() not in _OUTPUTS:
             raise InputError(f"Cannot tell how to write {output}. End it in {', '.join(_OUTPUTS)}.")
         check_vacant(output, overwrite=overwrite)
+    if is_clip(cube_path):
+        if metamers is not None or wavelengths is not None:
+            raise click.UsageError("--metamers and --wavelengths are for one cube, not a clip.")
+        places = [*points, *rectangles]
+        report_clip(cube_path, places, labels, names, outputs, illuminant, follow, overwrite)
+        return
+    if follow:
+        raise click.UsageError(f"--follow is for a clip, and {cube_path} is one cube.")
     with open_cube(cube_path, wavelengths) as cube:
         spectra = [regions.region_spectrum(cube, region) for region in (*points, *rectangles)]
         if labels is not None:
