@@ -1,7 +1,8 @@
 """The demonstration's figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from bandlift.cube import Cube
@@ -31,6 +32,22 @@ def photo_figure(
         handles = [ax.lines[0], ax.collections[0], *ax.lines[1:]]
         labels = ["estimate", "90% interval", "truth"][: len(handles)]
         ax.legend(handles, labels, frameon=False, fontsize="small").set_visible(key == "A")
+    return figure
+
+
+def ladder_figure(cubes: Mapping[str, Cube], truth: Cube) -> Figure:
+    """Draw a scene beside each recovery's map of error, all on one scale."""
+    rows, columns, _ = truth.shape
+    figure = Figure(figsize=(12, 0.7 + 2.25 * rows / columns), dpi=110, layout="constrained")
+    first, *axes = figure.subplots(1, 1 + len(cubes))
+    figures.plot_picture(truth, first).set_title("The scene\n", fontsize="medium")
+    errors = [255 * np.sqrt(np.mean((c.data - truth.data) ** 2, axis=2)) for c in cubes.values()]
+    limit = np.quantile(errors[0], 0.98)
+    for ax, name, error in zip(axes, cubes, errors, strict=True):
+        image = ax.imshow(error, cmap="magma", vmin=0, vmax=limit)
+        ax.set_title(f"{name}\nRMSE {np.sqrt(np.mean(error**2)):.1f}", fontsize="medium")
+        ax.set_axis_off()
+    figure.colorbar(image, ax=axes, shrink=0.8, pad=0.01, label="Error, 0-255")
     return figure
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, Progress, no_progress
 from bandlift._demo import figures, scenes
+from bandlift._demo.ladder import ladder
 from bandlift.batch._photo_file import recover_file
 from bandlift.cube import Cube
 from bandlift.evaluation import _metrics as metrics
@@ -28,7 +29,7 @@ _CYCLE, _FRAMES = 6, 12
 def check_folder(folder: Path, photo: Path | None, overwrite: bool) -> None:
     """Refuse, before any work, to replace results or the user's own photo."""
     names = ["photo.png", "photo.html"]
-    names += [] if photo else ["photo.jpg", "video.png", "video.html"]
+    names += [] if photo else ["photo.jpg", "ladder.png", "video.png", "video.html"]
     check_distinct([folder / name for name in names], [photo] if photo else [])
     for name in names:
         check_vacant(folder / name, overwrite=overwrite)
@@ -52,6 +53,18 @@ def composed_photo(folder: Path, overwrite: bool) -> Lines:
         ("  RMSE, on a scale of 0-255", f"{metrics.rmse(cube, truth, scale=255):.2f}"),
         ("  Spectral angle (SAM)", f"{metrics.sam(cube, truth):.2f} degrees"),
         ("  Values inside their 90% interval", f"{metrics.coverage(cube, truth):.0%}"),
+    ]
+
+
+def composed_ladder(folder: Path, overwrite: bool) -> Lines:
+    """Recover the same scene from a raw photo, alone and with each kind of evidence."""
+    truth = scenes.balls()
+    cubes = ladder(truth)
+    write_figure(figures.ladder_figure(cubes, truth), folder / "ladder.png", overwrite=overwrite)
+    errors = {name: metrics.rmse(cube, truth, scale=255) for name, cube in cubes.items()}
+    return [
+        ("The same paints by a known camera: RMSE", ""),
+        *((f"  {name}", f"{error:.2f}") for name, error in errors.items()),
     ]
 
 

@@ -25,12 +25,13 @@ def command(photo: Path | None, output: Path, overwrite: bool) -> None:
     from bandlift._demo import runs
 
     runs.check_folder(output, photo, overwrite)
-    say("The first run compiles the numerical code, which takes up to a minute.")
+    say("The first run compiles the numerical code, which takes a minute or two.")
     with progress_bar("Demo") as progress:
         if photo:
             lines, remarks = runs.own_photo(photo, output, overwrite, progress)
         else:
             lines, remarks = runs.composed_photo(output, overwrite), ()
+            lines += runs.composed_ladder(output, overwrite)
             lines += runs.composed_video(output, overwrite, progress)
     print_table(lines)
     for remark in remarks:
@@ -38,4 +39,5 @@ def command(photo: Path | None, output: Path, overwrite: bool) -> None:
     say("These spectra are estimates: three channels cannot determine one.")
     say(f"Look at {output / 'photo.png'}, or open {output / 'photo.html'} in a browser.")
     if not photo:
+        say(f"{output / 'ladder.png'} shows what more evidence buys.")
         say(f"The clip is in {output / 'video.png'} and {output / 'video.html'}.")
