@@ -9,7 +9,7 @@ import pytest
 from instrument_files import LAMPS, SURFACES, rows, saved
 from spectral.io import envi
 
-from bandlift import Caveat, InputError, load_illuminant, read_spectra
+from bandlift import Caveat, Cube, InputError, load_illuminant, read_spectra, write_cube
 from bandlift.formats._spectra import is_table
 
 GRID = np.arange(400.0, 701.0, 20.0)
@@ -159,3 +159,10 @@ def test_info_shows_what_was_understood(tmp_path, run):
     assert facts["scale"] == "per cent, divided by 100"
     assert facts["left_out"] == ["4 rows where detectors overlap", "reference", "target"]
     assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.tif", "a.hdr", "a.img", "a.mat"])
+@pytest.mark.parametrize("level", [0, 60])  # NUL throughout, and the float that starts AvaSoft 6
+def test_a_cube_is_not_taken_for_an_instrument_s_file(tmp_path, name, level):
+    write_cube(Cube(np.full((9, 9, len(GRID)), float(level)), GRID), tmp_path / name)
+    assert not is_table(tmp_path / name)

@@ -18,6 +18,7 @@ from bandlift.errors import InputError
 from bandlift.formats._inputs import only_looking
 from bandlift.formats._instruments import folders, forms, scales
 from bandlift.formats._instruments.headings import white_in
+from bandlift.formats._instruments.libraries import is_envi_library
 from bandlift.formats._instruments.readings import PER_CENT, Columns, Readings, Source, some_of
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._tables.cells import NotSpectra, is_mostly_text
@@ -26,7 +27,8 @@ from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 
 # Any other file is known by its content. These are tables even if they are empty or damaged.
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".xlsx", ".xlsm", ".xls")
-_OTHER_TEXT = re.compile(rb"ENVI|P[1-7Ff]\s|#\?R|\0+\Z")  # Headers of cubes and of pictures.
+# Cubes and pictures that start with text or, if they are black, hold little but NUL.
+_OTHER_FORMATS = re.compile(rb"ENVI|P[1-7Ff]\s|#\?R|\x93NUMPY|II[*+]|MM\0|BM|PK\x03|\x89|v/1")
 
 
 @only_looking()
@@ -43,14 +45,15 @@ def is_table(path: PathLike) -> bool:
             )
         if not path.is_file():
             return False
+        if path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists():
+            return is_envi_library(path)
         if forms.binary_form(path):
             return True
         start = first_bytes(path, 4096)
     except (InputError, OSError):
         return False
-    is_cube_data = path.with_suffix(".hdr").exists() or Path(f"{path}.hdr").exists()
-    is_text = is_mostly_text(start.decode("latin-1")) and bool(re.search(rb"\d", start))
-    return is_text and not is_cube_data and not _OTHER_TEXT.match(start)
+    is_text = is_mostly_text(start.decode("latin-1")) and bool(re.search(rb"\d.*\d", start, re.S))
+    return is_text and not _OTHER_FORMATS.match(start)
 
 
 @only_looking()
