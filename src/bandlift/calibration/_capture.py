@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
@@ -22,6 +23,7 @@ from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 if TYPE_CHECKING:
+    from bandlift.calibration._known.evidence import Evidence
     from bandlift.calibration._profile import Profile
 
 PhotoSource: TypeAlias = PathLike | ArrayLike
@@ -107,7 +109,7 @@ class Setup:
     white: Rectangle | PhotoSource | None = None
     white_reflectance: float = 1.0
     chart: bool | Corners = False
-    chart_reference: Path | Cube | None = None
+    chart_reference: "Path | Cube | Evidence | None" = None  # `calibrate` also takes evidence
     chart_layout: tuple[int, int] | None = None
     profile: "Profile | None" = None
     white_card: PhotoSource | None = None
@@ -188,6 +190,22 @@ class Setup:
             black_level=self.black_level,
             white_level=self.white_level,
         )
+
+
+def with_own_profiles(setups: Sequence[Setup]) -> list[Setup]:
+    """Deal a profile that was made from several captures out to as many."""
+    dealt = []
+    for index, setup in enumerate(setups):
+        if (profile := setup.profile) is not None and profile.further:
+            parts = (replace(profile, further=()), *profile.further)
+            if len(parts) != len(setups):
+                raise InputError(
+                    f"The profile from {profile.source} is for {len(parts)} captures of a scene, "
+                    f"not {len(setups)}. Give as many, in the same order (--combine)."
+                )
+            setup = replace(setup, profile=parts[index])
+        dealt.append(setup)
+    return dealt
 
 
 def _chart_choice(chart: ArrayLike) -> bool | Corners:

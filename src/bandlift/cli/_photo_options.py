@@ -74,20 +74,41 @@ def capture_option(name: str, *, multiple: bool = False) -> Any:
 
 
 camera_option, illuminant_option = capture_option("camera"), capture_option("illuminant")
-ir_cut_option, white_card_option = capture_option("ir_cut"), capture_option("white_card")
+ir_cut_option = capture_option("ir_cut")
 
 
-def level_options(command: Command) -> Command:
-    """Add the options that say what a file's numbers mean."""
-    names = ("encoding", "black_level", "white_level")
-    return add_options(command, [capture_option(name) for name in names])
+def capture_options(*, but: Sequence[str] = ()) -> Any:
+    """Return a decorator that adds these options, each to be given once or once for each."""
+    options = [capture_option(name, multiple=True) for name in _OF_A_CAPTURE if name not in but]
+    return lambda command: add_options(command, options)
+
+
+def evidence_options(command: Command) -> Command:
+    """Add the options for spots and a coarse cube."""
+    options = (
+        click.option(
+            "--spots",
+            type=PATH,
+            help="A table of places x, y with their measured spectra, or the instrument's files.",
+        ),
+        click.option("--coarse", type=PATH, help="A spectral cube of the same view."),
+        click.option(
+            "--coarse-point",
+            "coarse_points",
+            type=Numbers("X,Y,X,Y", float),
+            multiple=True,
+            callback=lambda ctx, param, points: points or None,
+            help="A point in the photo and then in that cube. Give two or more if views differ.",
+        ),
+    )
+    return add_options(command, options)
 
 
 def photo_options(command: Command) -> Command:
     """Add the options of a capture, and the model. Pass their values to `as_keywords`."""
     options = (
         click.option("--chart", is_flag=True, help="Find a colour chart, and calibrate from it."),
-        *(capture_option(name, multiple=True) for name in _OF_A_CAPTURE),
+        capture_options(),
         click.option("--model", type=PATH, help="A model from `train`, in place of the bundled."),
     )
     return add_options(command, options)
@@ -111,7 +132,7 @@ def as_captures(
     from bandlift import Capture
 
     for name in _OF_A_CAPTURE:
-        if len(options[name]) not in (0, 1, len(photos)):
+        if len(options.get(name, ())) not in (0, 1, len(photos)):
             raise InputError(
                 f"{_flag(name)} is given {len(options[name])} times for {len(photos)} captures. "
                 "Give it once for all, or once for each in their order."
@@ -125,7 +146,7 @@ def _shared(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _of_capture(options: dict[str, Any], index: int) -> dict[str, Any]:
-    given = {name: options[name] for name in _OF_A_CAPTURE if options[name]}
+    given = {name: options[name] for name in _OF_A_CAPTURE if options.get(name)}
     keywords = {name: values[index % len(values)] for name, values in given.items()}
     if keywords.get("filter") == "none":
         del keywords["filter"]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bandlift.cli._batch_options import batch_options, long_progress
-from bandlift.cli._options import PATH, Numbers, output_option
-from bandlift.cli._photo_options import as_captures, as_keywords, photo_options
+from bandlift.cli._options import PATH, output_option
+from bandlift.cli._photo_options import as_captures, as_keywords, evidence_options, photo_options
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import InputError
@@ -30,20 +30,7 @@ _LIST_SUFFIXES = (".txt", ".lst", ".list")
     help="The photos are captures of one scene. Give each option once, or once for each.",
 )
 @photo_options
-@click.option(
-    "--spots",
-    type=PATH,
-    help="A table of places x, y with their measured spectra, or with the instrument's files.",
-)
-@click.option("--coarse", type=PATH, help="A spectral cube of the same view, to fuse with it.")
-@click.option(
-    "--coarse-point",
-    "coarse_points",
-    type=Numbers("X,Y,X,Y", float),
-    multiple=True,
-    callback=lambda ctx, param, points: points or None,
-    help="A point in the photo and then in that cube. Give two or more if their views differ much.",
-)
+@evidence_options
 @click.option("--std/--no-std", default=True, help="Write error bars beside the cube.")
 @click.option(
     "--quantity",

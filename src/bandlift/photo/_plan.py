@@ -12,7 +12,7 @@ from bandlift._aliases import Bytes, Floats, Progress, no_progress
 from bandlift._caveats import gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
-from bandlift.calibration._capture import Capture
+from bandlift.calibration._capture import Capture, with_own_profiles
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._measuring import measure
 from bandlift.calibration._noise_estimate import estimate_noise
@@ -154,8 +154,13 @@ def open_plan(captures: Sequence[Capture], options: Options) -> Plan:
 
 
 def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
-    pairs = [(capture.photo, options.setup_of(capture)) for capture in captures]
-    each = [measure(photo, setup, options.model) for photo, setup in pairs]
+    setups = with_own_profiles([options.setup_of(capture) for capture in captures])
+    pairs = zip(captures, setups, strict=True)
+    each = [measure(capture.photo, setup, options.model) for capture, setup in pairs]
+    if len(each) > 1 and any(measurement.profile for measurement in each):
+        from bandlift.calibration._chart.weighing import useful_captures
+
+        each = useful_captures(each, options.model)
     measurement = each[0]
     if len(each) > 1:
         from bandlift.calibration._combining.stacking import combine
