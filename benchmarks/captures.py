@@ -103,7 +103,7 @@ def speed():
     peer = timed(lambda: photos[0].reshape(-1, 3) @ matrix, 3).wall
     ours = timed(lambda: recover_pair(photos), 3)
     print(
-        f"A 12 MP pair: {ours.wall:.2f} s ({ours.cpu:.2f} s of CPU), {ours.wall / peer:.1f} products"
+        f"12 MP pair: {ours.wall:.2f} s ({ours.cpu:.2f} s of CPU), {ours.wall / peer:.1f} products"
     )
 
 
