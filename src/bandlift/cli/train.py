@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from bandlift.cli._options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
+from bandlift.cli._spectra_options import spectra_options
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.models._methods import METHODS, method_settings
 
@@ -29,6 +30,7 @@ from bandlift.models._methods import METHODS, method_settings
 @click.option(
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the method."
 )
+@spectra_options
 @seed_option
 @overwrite_option
 def command(
@@ -38,6 +40,8 @@ def command(
     wavelengths: list[float] | None,
     quantity: str | None,
     settings: tuple[str, ...],
+    unit: str | None,
+    columns: list[str] | None,
     seed: int,
     overwrite: bool,
 ) -> None:
@@ -65,6 +69,8 @@ def command(
             seed=seed,
             wavelengths=wavelengths,
             quantity=quantity,
+            unit=unit,
+            columns=columns,
             progress=progress,
             **asdict(method_settings(method, given)),
         )

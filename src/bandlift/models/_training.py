@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._spectra import is_table, read_spectra
+from bandlift.formats._instruments.readings import Columns
+from bandlift.formats._spectra import holds_spectra, name_passed_over, read_tables
 from bandlift.formats.cubes import CubeReader, cubes_in, is_cube, open_cube
 from bandlift.models._base import Model
 from bandlift.models._methods import find_method, method_settings
@@ -29,6 +30,8 @@ def train(
     seed: int = 0,
     wavelengths: ArrayLike | None = None,
     quantity: str | None = None,
+    unit: str | None = None,
+    columns: Columns | None = None,
     progress: Progress = no_progress,
     **settings: Any,
 ) -> Model:
@@ -44,6 +47,8 @@ def train(
             the coarsest grid among the cubes, within the range that they share.
         quantity: ``"reflectance"`` or ``"radiance"``. By default what the cubes record, or else
             reflectance.
+        unit: For tables that declare none, as for `read_spectra`.
+        columns: Which spectra of each table to use, as for `read_spectra`.
         progress: Called with the steps done and the steps in all.
         **settings: The method's own, which the manual lists.
 
@@ -64,11 +69,15 @@ def train(
         raise InputError(f"The seed must be zero or more, not {seed}.")
     listed = [cubes] if isinstance(cubes, Cube | CubeReader | str | os.PathLike) else cubes
     with ExitStack() as stack:
+        tables: list[Path] = []
         sources = [
             source
             for number, item in enumerate(listed, start=1)
-            for source in _open(item, number, wavelengths, stack)
+            for source in _open(item, number, wavelengths, stack, tables)
         ]
+        unit = unit or ("radiance" if quantity == "radiance" else None)
+        spectra = read_tables(tables, wavelengths, unit=unit, columns=columns)
+        sources += [Source(name, cube) for name, cube in spectra.items()]
         training = training_set(sources, wavelengths, quantity)
         model: Model = fit(training, values, seed=seed, progress=progress)
     provenance = {
@@ -80,8 +89,13 @@ def train(
 
 
 def _open(
-    item: Trainable, number: int, wavelengths: ArrayLike | None, stack: ExitStack
+    item: Trainable,
+    number: int,
+    wavelengths: ArrayLike | None,
+    stack: ExitStack,
+    tables: list[Path],
 ) -> list[Source]:
+    """Return an input's cubes. Its tables join `tables`, as those of one form are read together."""
     if isinstance(item, Cube):
         label = item.metadata.get("source")
         return [Source(f"cube {number} ({label})" if label else f"cube {number}", item)]
@@ -93,20 +107,19 @@ def _open(
             "Give a bandlift.Cube or a file."
         )
     path = Path(item)
+    if holds_spectra(path):
+        tables.append(path)
+        return []
     if path.is_dir() and not is_cube(path):
-        return [s for inner in _contents(path) for s in _open(inner, number, wavelengths, stack)]
-    read: Any = read_spectra if is_table(path) else open_cube
+        found = cubes_in(path)
+        sources = [s for inner in found for s in _open(inner, number, wavelengths, stack, tables)]
+        readers = (source.cube for source in sources if isinstance(source.cube, CubeReader))
+        name_passed_over(path, {*found, *(file for reader in readers for file in reader.files)})
+        return sources
     try:
-        cube = read(path)
+        reader = open_cube(path)
     except InputError:
         if wavelengths is None:
             raise
-        cube = read(path, wavelengths)
-    return [Source(str(path), cube if isinstance(cube, Cube) else stack.enter_context(cube))]
-
-
-def _contents(folder: Path) -> list[Path]:
-    found = cubes_in(folder) or sorted(path for path in folder.iterdir() if is_table(path))
-    if not found:
-        raise InputError(f"{folder} holds no cubes or tables of spectra. Name the files to use.")
-    return found
+        reader = open_cube(path, wavelengths)
+    return [Source(str(path), stack.enter_context(reader))]
