@@ -69,7 +69,7 @@ def learn(
             sensor = Sensor(moved, known.wavelengths, sensor.noise)
         else:
             fit = fit_process(seen, sensor, white, measurement.photo.shape[:2])
-            so_far = so_far.then(fit.correction)
+            so_far = so_far.then(known.stage(fit.correction))
             if known.kind == "spots" and fit.shading > _LEAST_SHADING:
                 so_far = so_far.then(Allowance(fit.shading))
         errors = _errors(fit, seen.spectra, units)

@@ -1,13 +1,17 @@
 """Measured spectra beside what a photo reads of them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample
 from bandlift.errors import InputError
+
+if TYPE_CHECKING:
+    from bandlift.calibration._known.correction import Correction
+    from bandlift.calibration._known.stages import Stage
 
 
 class Pixels(NamedTuple):
@@ -58,6 +62,10 @@ class KnownSpectra:
     def pixels(self) -> Pixels:
         """Each sample as one pixel of its mean colour."""
         return Pixels(self.readings, self.places)
+
+    def stage(self, correction: "Correction") -> "Stage":
+        """Return how the correction that they teach is applied: by default, everywhere."""
+        return correction
 
     def only(self, chosen: Array) -> Self:
         """Return the samples that a mask or some indices choose."""
