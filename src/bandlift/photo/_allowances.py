@@ -59,7 +59,7 @@ def allowances_for(measurement: Measurement, sample: Floats, white: float) -> Al
     wavelengths = measurement.sensor.wavelengths
     is_grey = measurement.camera_name == "sRGB" and _is_grey(measurement.photo, sample)
     white_is_guessed = measurement.white_is_guessed and not is_grey
-    tilt = (np.abs(wavelengths - _GREEN) / _TO_RED_OR_BLUE).clip(0, 1)
+    tilt = white_tilts(wavelengths).sum(axis=0)
     known_level = None
     if measurement.tone_is_guessed:
         # Without a reference the scale is free, so the photo is right at its own typical level.
@@ -81,11 +81,17 @@ def allowances_for(measurement: Measurement, sample: Floats, white: float) -> Al
         "greyscale": is_grey,
     }
     return Allowances(
-        share=np.hypot(measurement.camera_error, white_is_guessed * WHITE_ERROR * tilt),
+        share=np.hypot(measurement.camera_error, white_is_guessed * tilt),
         grey=is_grey * np.interp(wavelengths, list(GREY_ERROR), list(GREY_ERROR.values())),
         known_level=known_level,
         causes=tuple(cause for cause, applies in guessed.items() if applies),
     )
+
+
+def white_tilts(wavelengths: Floats) -> Floats:
+    """Return each band's error, as a share, from a guessed white's blue and from its red."""
+    offsets = (wavelengths - _GREEN) / _TO_RED_OR_BLUE
+    return WHITE_ERROR * np.array([-offsets, offsets]).clip(0, 1)
 
 
 def _typical_level(sample: Floats) -> float:
