@@ -12,6 +12,7 @@ from bandlift.cli._options import (
     overwrite_option,
     wavelengths_option,
 )
+from bandlift.cli._spectra_options import spectra_options
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 @click.command("convert")
 @click.argument("cube", type=PATH)
-@output_option("The new cube: .hdr .npz .npy .mat .tif .ome.tif .exr .zarr, or a folder of bands.")
+@output_option("A cube (.hdr .npz .npy .mat .tif .ome.tif .exr .zarr, or a folder), or a .csv.")
 @wavelengths_option
 @click.option("--relabel", is_flag=True, help="Let --wavelengths replace wrong ones in the file.")
 @click.option("--variable", metavar="NAME", help="The array to read, in a file with several.")
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @click.option(
     "--white", type=RECTANGLE_OR_FILE, help="A white reference to divide by, or a panel in view."
 )
+@spectra_options
 @storage_options
 @overwrite_option
 def command(
@@ -39,11 +41,13 @@ def command(
     variable: str | None,
     dark: Path | None,
     white: Path | tuple[int, int, int, int] | None,
+    unit: str | None,
+    columns: list[str] | None,
     reduction: "Reduction",
     storage: str,
     overwrite: bool,
 ) -> None:
-    """Change a cube's format, wavelengths or size.
+    """Change a cube's format, wavelengths or size, or make one table of instruments' files.
 
     Its error bars, flags and metadata go with it. ENVI, Zarr, NPY, HDF5 and MATLAB 7.3 are read in
     strips, so they may be larger than memory. A capture folder becomes reflectance.
@@ -54,10 +58,31 @@ def command(
       bandlift convert scan.hdr -o small.zarr --resample 400:700:10 --bin 2
       bandlift convert scan.hdr --dark dark.hdr --white white.hdr -o reflectance.hdr
       bandlift convert bare.npy -o named.hdr --wavelengths 400:700:10
+      bandlift convert readings/ -o readings.csv
     """
     from bandlift._wavelengths import describe_grid
+    from bandlift.formats._spectra import holds_spectra
+    from bandlift.formats._spectra_export import convert_spectra
     from bandlift.formats.cubes import convert_cube, open_cube
 
+    is_for_cube = bool(variable or relabel or dark or white)
+    if (holds_spectra(cube, wavelengths) or output.suffix.lower() == ".csv") and not is_for_cube:
+        spectra = convert_spectra(
+            cube,
+            output,
+            wavelengths=wavelengths,
+            unit=unit,
+            columns=columns,
+            reduction=reduction,
+            storage=storage,
+            overwrite=overwrite,
+        )
+        count, grid = spectra.shape[0], describe_grid(spectra.wavelengths)
+        noun = "spectrum" if count == 1 else "spectra"
+        say(f"Wrote {output}: {count:,} {noun}, {spectra.shape[2]} bands, {grid}.")
+        return
+    if unit or columns:
+        raise click.UsageError("--unit and --columns are for tables of spectra, not for cubes.")
     with progress_bar(f"Converting {cube.name}") as progress:
         convert_cube(
             cube,
@@ -73,7 +98,7 @@ def command(
             progress=progress,
         )
     with open_cube(output) as written:
-        rows, columns, bands = written.shape
+        rows, width, bands = written.shape
         grid, error = describe_grid(written.wavelengths), written.metadata.get("storage_error")
     note = f" 16-bit storage has moved values by at most {error:.2g}." if error else ""
-    say(f"Wrote {output}: {columns} x {rows} pixels, {bands} bands, {grid}.{note}")
+    say(f"Wrote {output}: {width} x {rows} pixels, {bands} bands, {grid}.{note}")

@@ -62,6 +62,7 @@ FORMATS = (
     ZARR,
     Format("HDF5 or netCDF", "hdf5", (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4"), writes=False),
     CAPTURE,
+    Format("multi-lens capture", "multi_lens", (), writes=False),
     FOLDER,
 )
 SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
