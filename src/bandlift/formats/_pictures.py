@@ -207,6 +207,10 @@ def _suffix(path: PathLike, known: Iterable[str]) -> str:
 
 def page_count(path: PathLike) -> int:
     """Return how many pages an image file has."""
+    if photo_format(Path(path)) == "tiff":
+        from bandlift.formats._photos import tiff
+
+        return tiff.page_count(Path(path))
     return vips.page_count(Path(path))
 
 
