@@ -16,7 +16,8 @@ from _measure import data_path
 import bandlift
 from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._chart.light import light_terms
+from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.calibration._raw import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
 from bandlift.formats._cameras import all_cameras
@@ -31,6 +32,7 @@ SPECTRA = data_path("spectra")
 ILLUMINANTS = ("D65", "5200K", "2900K", "LED-B3", "FL3.8")  # a fit tries only two of these
 MODEL = bandlift.load_model()
 D65 = bandlift.load_illuminant("D65")
+PLACES = light_terms(COLORCHECKER, COLORCHECKER.cells)
 CAMERAS = all_cameras()
 CHIPS = np.loadtxt(SPECTRA / "test-only/munsell.reflect").reshape(-1, 101)[::3]
 
@@ -83,8 +85,8 @@ def developed(linear):
 
 
 def calibrated(chart, chips, family, is_developed=False):
-    readings = Readings(chart, np.ones_like(chart), is_developed)
-    fit = fit_chart(readings, [family], np.ones(24, bool))
+    readings = Readings(COLORCHECKER, chart, np.ones_like(chart), is_developed, PLACES)
+    fit = fit_chart(readings, family, np.ones(24, bool))
     colours = fit.response.corrected(fit.response.linearised(chips))
     return recovered(colours, fit.camera, fit.illuminant)
 
@@ -100,9 +102,9 @@ def recoveries(camera, illuminant, rng):
     blend = bandlift.Camera(observer().wavelengths, matrix @ observer().curves)
     to_srgb = colour_matrix(sensor, srgb_matrix(illuminant, GRID))
     jpeg_chart, jpeg_chips = developed(chart @ to_srgb.T), developed(chips @ to_srgb.T)
-    known = candidates.known_camera(camera, illuminants, gains=True)
-    unknown = candidates.unknown_camera(prior, "unknown", illuminants, gains=True)
-    rendered = candidates.developed_colours(illuminants)
+    known = candidates.known_camera(COLORCHECKER, camera, illuminants, gains=True)
+    unknown = candidates.unknown_camera(COLORCHECKER, prior, "unknown", illuminants, gains=True)
+    rendered = candidates.developed_colours(COLORCHECKER, illuminants)
     return {
         "raw: all known": recovered(chips / white, camera, illuminant),
         "raw: chart, true sensitivities": calibrated(chart, chips, known),
@@ -119,7 +121,7 @@ def recoveries(camera, illuminant, rng):
         ),
         "developed: white patch": recovered(0.91 * jpeg_chips / jpeg_chart[18], None, D65),
         "developed: chart, D65 assumed": calibrated(
-            jpeg_chart, jpeg_chips, candidates.developed_colours([(D65, 1.0)]), True
+            jpeg_chart, jpeg_chips, candidates.developed_colours(COLORCHECKER, [(D65, 1.0)]), True
         ),
         "developed: chart": calibrated(jpeg_chart, jpeg_chips, rendered, True),
     }

@@ -5,6 +5,8 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,8 +17,8 @@ import bandlift
 from bandlift import Camera, InputError
 from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.target import chart_spectra
-from bandlift.calibration._chart.validation import left_out_errors
+from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
+from bandlift.calibration._chart.validation import left_out_misfits
 from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile_file import load_profile
 from bandlift.calibration._response import calibrated
@@ -98,14 +100,16 @@ def test_a_profile_at_another_exposure():
 
 def test_a_left_out_patch_has_no_effect_on_its_fit():
     values, used = chart_spectra(GRID) @ SRGB.T, np.arange(24) != 18
-    family = [candidates.developed_colours(candidates.common_illuminants())]
+    family = candidates.developed_colours(COLORCHECKER, candidates.common_illuminants()[:3])
     spoilt = np.where(used[:, None], values, values * (0.93, 0.9, 0.8))
-    readings = [Readings(each, np.ones((24, 3)), True) for each in (values, spoilt)]
+    card, places = np.ones((24, 3)), np.empty((24, 0))
+    readings = [Readings(COLORCHECKER, each, card, True, places) for each in (values, spoilt)]
     first, second = (fit_chart(each, family, used) for each in readings)
     for name, array in vars(first.response).items():
         np.testing.assert_array_equal(array, getattr(second.response, name))
-    errors, _ = left_out_errors(readings[1], family, np.ones(24, bool), bandlift.load_model())
-    assert errors[18].ciede2000 > 5
+    fitter = partial(fit_chart, readings[1], family)
+    misfits = left_out_misfits(fitter, readings[1], np.ones(24, bool), GRID)
+    np.testing.assert_allclose(misfits[18], spoilt[18] - values[18], atol=0.02)
 
 
 def test_the_left_out_error_widens_the_error_bars():
@@ -199,11 +203,12 @@ def test_a_profile_serves_only_its_own_kind_of_photo(tmp_path, jpeg_profile):
     ("change", "cause"),
     [
         ({"format": "other"}, "not a bandlift profile"),
-        ({"format_version": 2}, "newer bandlift"),
+        ({"format_version": 3}, "newer bandlift"),
         ({"response": {"white": [1, 1], "flare": [0, 0]}}, "damaged"),
         ({"response": {"white": [1, 0, 1], "flare": [0, 0, 0]}}, "damaged"),
         ({"illuminant": {"wavelengths": [400, 700], "power": [0, 0]}}, "damaged"),
         ({"errors": None}, "damaged"),
+        ({"misfits": [[0, 0, 0]]}, "damaged"),
     ],
 )
 def test_a_bad_profile_is_named(tmp_path, jpeg_profile, change, cause):
@@ -211,6 +216,28 @@ def test_a_bad_profile_is_named(tmp_path, jpeg_profile, change, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(InputError, match=rf"bad\.json .*{cause}"):
         load_profile(path)
+
+
+def test_a_profile_of_the_first_format_still_serves():
+    path = Path(__file__).parent / "format_1/profile.json"
+    cube = bandlift.recover(developed(scene(SRGB, None)), profile=path)
+    np.testing.assert_allclose(subjects_in(cube), ideal(camera=None), atol=0.025)
+    assert cube.metadata["chart"]["left_out"]["patches"] == 24
+
+
+def test_a_jpeg_that_may_be_from_another_camera_is_named(tmp_path, jpeg_profile):
+    def recovered(camera):
+        exif = Image.Exif()
+        exif.update({271: "Acme", 272: camera} if camera else {})
+        Image.fromarray(developed(scene(SRGB, None))).save(tmp_path / "a.jpg", exif=exif)
+        profile = replace(jpeg_profile, body="Acme One")
+        return bandlift.recover(tmp_path / "a.jpg", profile=profile, std=True)
+
+    same, unnamed, other = map(recovered, ("One", None, "Two"))
+    assert not same.metadata["caveats"]
+    assert "unnamed camera" in unnamed.metadata["caveats"][0]
+    assert "Acme Two" in other.metadata["caveats"][0]
+    assert other.std.mean() > 1.3 * same.std.mean()
 
 
 def test_the_commands(tmp_path, run):
@@ -246,3 +273,6 @@ def test_real_charts(data):
     jpeg = calibrate(data / "photos/img-colorchecker.jpg")
     assert jpeg.warnings == ("Left out of the chart's fit as in shadow or glare: dark skin.",)
     assert jpeg.mean_errors()["ciede2000"] < 4
+    small = calibrate(data / "photos/charts/small_and_clipped.jpg")
+    assert "as clipped" in small.warnings[0]
+    assert "white" in small.warnings[0]

@@ -8,13 +8,14 @@ from chart_photos import CORNERS, developed, scene, sensor
 import bandlift
 from bandlift import InputError
 from bandlift.calibration._chart.finding import chart_at, find_chart
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
 from bandlift.sensors._camera_prior import GRID
 
 RAW = sensor("A")
 PATCHES = chart_spectra(GRID) @ RAW.T
+CHARTS = [COLORCHECKER]
 FLAT = np.array([[-3.0, -2], [3, -2], [3, 2], [-3, 2]])
 
 
@@ -26,18 +27,18 @@ def turned(degrees, pitch, centre):
 @pytest.mark.parametrize("degrees", [0, 37, 90, 180, 250])
 def test_a_dark_unbalanced_chart_is_found_at_any_angle(degrees):
     photo = 0.02 * scene(RAW, turned(degrees, 24, (160, 130)))
-    np.testing.assert_allclose(find_chart(open_photo(photo), None).values, 0.02 * PATCHES, 1e-4)
+    np.testing.assert_allclose(find_chart(open_photo(photo), CHARTS).values, 0.02 * PATCHES, 1e-4)
 
 
 def test_a_mirrored_chart_is_found():
-    patches = find_chart(open_photo(scene(RAW)[:, ::-1]), None)
+    patches = find_chart(open_photo(scene(RAW)[:, ::-1]), CHARTS)
     np.testing.assert_allclose(patches.values, PATCHES, 1e-4)
 
 
 def test_a_small_chart_in_a_large_photo_is_found():
     photo = np.full((2100, 3200, 3), 0.3, np.float32)
     photo[1500:1740, 2500:2820] = scene(RAW)
-    patches = find_chart(open_photo(photo), None)
+    patches = find_chart(open_photo(photo), CHARTS)
     np.testing.assert_allclose(patches.values, PATCHES, 1e-4)
     np.testing.assert_allclose(patches.corners, CORNERS + np.array([2500, 1500]), atol=10)
 
@@ -47,16 +48,16 @@ def test_a_small_chart_in_a_large_photo_is_found():
 def test_rough_corners_serve_in_any_order(order, size):
     middle = CORNERS.mean(axis=0)
     corners = middle + size * (CORNERS - middle) + np.random.default_rng(0).uniform(-5, 5, (4, 2))
-    patches = chart_at(open_photo(scene(RAW)), None, corners[list(order)])
+    patches = chart_at(open_photo(scene(RAW)), CHARTS, corners[list(order)])
     np.testing.assert_allclose(patches.values, PATCHES, 1e-4)
 
 
 def test_real_charts_are_found_turned_and_enlarged(data):
     for name in ("colorchart.dng", "img-colorchecker.jpg"):
         pixels = open_photo(data / "photos" / name).read(slice(None)).pixels
-        upright = find_chart(open_photo(pixels), None).values
+        upright = find_chart(open_photo(pixels), CHARTS).values
         other = cv2.resize(np.rot90(pixels), None, fx=2, fy=2)
-        ratios = find_chart(open_photo(other), None).values.sum(axis=1) / upright.sum(axis=1)
+        ratios = find_chart(open_photo(other), CHARTS).values.sum(axis=1) / upright.sum(axis=1)
         np.testing.assert_allclose(ratios[1:], 1, atol=0.06)  # a thumb shades the first
 
 
@@ -70,18 +71,17 @@ def shaded(patches, light):
         (scene(RAW, None), None, "Found no ColorChecker"),
         (np.zeros((3, 2, 3)), None, "Found no ColorChecker"),
         (np.full((90, 90, 3), np.nan), None, "Found no ColorChecker"),
-        (scene(RAW, None), CORNERS, "not a ColorChecker's"),
+        (scene(RAW, None), CORNERS, "not a ColorChecker"),
         (scene(RAW), CORNERS * 4, "not inside"),
         (scene(RAW), [[10, 10], [50, 50], [90, 90], [130, 130]], "do not enclose"),
         (scene(RAW), CORNERS[:3], "four"),
         (scene(RAW)[:, :225], CORNERS, "cut off"),
         (scene(RAW, patch_light=shaded([17], np.nan)), CORNERS, "partly missing.*cyan"),
         (developed(3 * scene(sensor(camera=None))), None, r"is clipped \(.*white"),
-        (np.minimum(1.4 * scene(RAW), 1), None, "is clipped"),
         (np.minimum(3 * scene(RAW), 0.8), CORNERS, "is clipped"),
         (developed(0.02 * scene(sensor(camera=None))), CORNERS, "deep shadow"),
         (scene(RAW, patch_light=np.tile([0.4, 0.4, 0.4, 1, 1, 1], 4)), None, "in shadow"),
-        (scene(RAW, patch_light=np.tile(np.linspace(0.5, 1, 6), 4)), None, "in shadow"),
+        (scene(RAW, patch_light=np.tile(np.geomspace(0.25, 1, 6), 4)), CORNERS, "in shadow"),
         (scene(RAW, patch_light=shaded([0, 1, 6, 7], 0.5)), None, "in shadow.*light skin"),
         (
             developed(scene(sensor(camera=None), patch_light=shaded(range(18, 24), 0.5))),
@@ -93,6 +93,23 @@ def shaded(patches, light):
 def test_a_bad_chart_is_named(photo, corners, cause):
     with pytest.raises(InputError, match=cause):
         calibrate(photo, corners=corners)
+
+
+@pytest.mark.parametrize("size", [0.5, 0.25])
+def test_a_tiny_chart_in_perspective_is_found_among_clutter_and_tiles(size):
+    rng = np.random.default_rng(0)
+    photo = cv2.resize(rng.uniform(0.05, 0.6, (60, 80, 3)).astype("f4"), (400, 300), None, 0, 0, 0)
+    photo[:120] = np.kron(np.ones((10, 40, 1)), np.pad(np.ones((10, 8)), 1)[..., None]) * 0.5
+    chart = scene(RAW, [[90, 50], [260, 90], [240, 200], [50, 190]])[35:]
+    small = cv2.resize(chart, None, fx=size, fy=size, interpolation=cv2.INTER_AREA)
+    photo[150 : 150 + len(small), 200 : 200 + small.shape[1]] = small
+    np.testing.assert_allclose(find_chart(open_photo(photo), CHARTS).values, PATCHES, atol=0.02)
+
+
+def test_a_clipped_white_is_named_and_left_out():
+    profile = calibrate(np.minimum(1.4 * scene(RAW), 1))
+    assert "clipped: yellow, white" in profile.warnings[0]
+    np.testing.assert_allclose(profile.response.white, 1.4 * RAW.sum(axis=1), rtol=0.02)
 
 
 def test_one_shadowed_patch_is_named_and_left_out():

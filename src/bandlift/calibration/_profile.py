@@ -1,6 +1,7 @@
 """What a photo of a colour chart says of one camera under one illuminant."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._version import __version__
+from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.formats._documents import write_json
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
 
-FORMAT, FORMAT_VERSION = "bandlift profile", 1
+FORMAT, FORMAT_VERSION = "bandlift profile", 2
 
 TONE_KNOTS = np.linspace(0, 1, 33)
 """Where a tone curve is tabulated: at these square roots of the photo's linear value."""
@@ -67,6 +69,14 @@ class PatchError:
     ciede2000: float
 
 
+def mean_errors(errors: Sequence[PatchError]) -> dict[str, float]:
+    """Return the mean ``sam``, ``rmse`` and ``ciede2000`` of some patches."""
+    return {
+        metric: float(np.mean([getattr(error, metric) for error in errors]))
+        for metric in ("sam", "rmse", "ciede2000")
+    }
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Profile:
     """One camera under one illuminant, as `calibrate` measured it.
@@ -74,15 +84,22 @@ class Profile:
     Attributes:
         source: The name of the chart's photo.
         space: That photo's kind: ``"raw"``, ``"linear"`` or ``"srgb"`` (developed).
-        body: The make and model in a raw file's EXIF.
+        body: The make and model in its EXIF.
         camera: The given or estimated sensitivities, or None for sRGB.
         illuminant: The given illuminant, or the one that fitted best.
         response: From the photo's values to the camera's.
         brightness: The mean value of the chart's photo.
         camera_error: What the calibration's own error adds to `std`, as a share of the spectrum.
         errors: For each usable patch, from a fit that left it out.
-        corners: The outer (x, y) corners of dark skin, bluish green, black and white.
+        corners: The chart's outer (x, y) corners, from its first patch along its first row. There
+            are none if the profile comes from spots or a coarse cube.
         warnings: What was amiss with the chart.
+        reference: The name of the spectra that the user gave, or None for a ColorChecker's.
+        known: The patches' spectra and calibrated readings, which correct the model.
+        misfits: How far each patch read from its reference when left out, (patches, channels).
+        uncalibrated_errors: The patches' errors with only the lightest as a white reference.
+        further: The profiles of further captures, if it was made from several. Its `errors` are
+            then those of all the captures together.
     """
 
     source: str
@@ -92,10 +109,15 @@ class Profile:
     illuminant: Illuminant
     response: Response
     brightness: float
-    camera_error: float
-    errors: tuple[PatchError, ...]
-    corners: tuple[tuple[float, float], ...]
+    camera_error: float = 0.0
+    errors: tuple[PatchError, ...] = ()
+    corners: tuple[tuple[float, float], ...] = ()
     warnings: tuple[str, ...] = ()
+    reference: str | None = None
+    known: KnownSpectra | None = None
+    misfits: Floats | None = None
+    uncalibrated_errors: tuple[PatchError, ...] = ()
+    further: tuple["Profile", ...] = ()
 
     @property
     def camera_name(self) -> str:
@@ -117,25 +139,28 @@ class Profile:
         """Return what a cube's metadata keeps of it."""
         return {
             "source": self.source,
+            "reference": self.reference,
             "corners": [list(corner) for corner in self.corners],
             "left_out": {"patches": len(self.errors), **self.mean_errors()},
+            "without": mean_errors(self.uncalibrated_errors) if self.uncalibrated_errors else None,
             "added_error": self.camera_error,
             "warnings": list(self.warnings),
         }
 
     def mean_errors(self) -> dict[str, float]:
         """Return the mean ``sam``, ``rmse`` and ``ciede2000`` of the left-out patches."""
-        return {
-            metric: float(np.mean([getattr(error, metric) for error in self.errors]))
-            for metric in ("sam", "rmse", "ciede2000")
-        }
+        return mean_errors(self.errors)
 
     def describe_errors(self) -> str:
-        """Return the mean errors as a sentence."""
-        return (
-            "The chart in {source}, with each of {count} patches left out of the fit in turn: "
-            "SAM {sam:.1f} degrees, RMSE {rmse:.3f}, CIEDE2000 {ciede2000:.1f}."
-        ).format(source=self.source, count=len(self.errors), **self.mean_errors())
+        """Return the mean errors, with and without the calibration, as a sentence or two."""
+        layout = "SAM {sam:.1f} degrees, RMSE {rmse:.3f}, CIEDE2000 {ciede2000:.1f}."
+        samples = "patches of the chart" if self.corners else "known spectra"
+        text = f"On {len(self.errors)} {samples} in {self.source}, each left out of the fit: "
+        text += layout.format(**self.mean_errors())
+        if self.uncalibrated_errors:
+            text += " With a white reference alone: "
+            text += layout.format(**mean_errors(self.uncalibrated_errors))
+        return text
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the profile as a JSON file that `load_profile` opens."""

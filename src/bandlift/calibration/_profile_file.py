@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
+from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.calibration._profile import (
     FORMAT,
     FORMAT_VERSION,
@@ -61,6 +62,9 @@ def _unpack(document: dict[str, Any]) -> Profile:
     tone, white, flare, matrix = map(document["response"].get, ("tone", "white", "flare", "matrix"))
     if document["space"] not in ("raw", "linear", "srgb") or not document["errors"]:
         raise ValueError("its kind of photo or its errors are missing")
+    # Version 1 lacks the known spectra and what follows them.
+    known = _known(document["known"], channels) if document.get("known") else None
+    corners = document["corners"]
     return Profile(
         source=str(document["source"]),
         space=document["space"],
@@ -76,12 +80,33 @@ def _unpack(document: dict[str, Any]) -> Profile:
         ),
         brightness=float(_numbers(document["brightness"], (), above=0)),
         camera_error=float(_numbers(document["camera_error"], ())),
-        errors=tuple(
-            PatchError(str(row["patch"]), *map(float, (row["sam"], row["rmse"], row["ciede2000"])))
-            for row in document["errors"]
-        ),
-        corners=tuple((x, y) for x, y in _numbers(document["corners"], (4, 2)).tolist()),
+        errors=_errors(document["errors"]),
+        corners=tuple((x, y) for x, y in _numbers(corners, (4, 2)).tolist()) if corners else (),
         warnings=tuple(map(str, document["warnings"])),
+        reference=str(document["reference"]) if document.get("reference") else None,
+        known=known,
+        misfits=None if known is None else _numbers(document["misfits"], known.readings.shape),
+        uncalibrated_errors=_errors(document.get("uncalibrated_errors", ())),
+        further=tuple(map(_unpack, document.get("further", ()))),
+    )
+
+
+def _errors(rows: list[dict[str, Any]]) -> tuple[PatchError, ...]:
+    return tuple(
+        PatchError(str(row["patch"]), *map(float, (row["sam"], row["rmse"], row["ciede2000"])))
+        for row in rows
+    )
+
+
+def _known(stored: dict[str, Any], channels: int) -> KnownSpectra:
+    count, wavelengths = len(stored["names"]), np.ravel(stored["wavelengths"])
+    _numbers(np.diff(wavelengths), (max(len(wavelengths) - 1, 1),), above=0)
+    return KnownSpectra(
+        str(stored["kind"]),
+        tuple(map(str, stored["names"])),
+        _numbers(stored["readings"], (count, channels)),
+        _numbers(stored["spectra"], (count, len(wavelengths))),
+        _numbers(wavelengths, wavelengths.shape),
     )
 
 

@@ -25,7 +25,7 @@ def check_same_kind(photo: Photo, profile: Profile) -> None:
             f"a photo of {photo.shape[2]} channels",
         ),
     ]
-    if profile.body and photo.camera_name:
+    if photo.space == "raw" and profile.body and photo.camera_name:
         differences.append((f"a photo by a {profile.body}", f"a photo by a {photo.camera_name}"))
     for made_from, given in differences:
         if made_from != given:
@@ -41,14 +41,22 @@ def mean_value(photo: Photo) -> float:
     return float(np.mean(np.where(np.isfinite(sample), sample, 0).clip(1e-20), dtype=np.float64))
 
 
-def calibrated(photo: Photo, profile: Profile, lighting: Lighting | None) -> Photo:
-    """Return the photo through a profile. Uneven light is brought to its level at the chart."""
+def calibrated(
+    photo: Photo, profile: Profile, lighting: Lighting | None, shading: Lighting | None = None
+) -> Photo:
+    """Return the photo through a profile, with the light everywhere as at the chart's centre.
+
+    `lighting` is what a white card read, and `shading` is what the chart showed after that.
+    """
     response = profile.response
     photo = _linearised(photo, response)
     if lighting is not None:
-        level = response.linearised(lighting.at(np.mean(profile.corners, axis=0, keepdims=True)))
+        corners = profile.corners or ((0, 0), photo.shape[1::-1])
+        level = response.linearised(lighting.at(np.mean(corners, axis=0, keepdims=True)))
         lighting = replace(lighting, cells=response.linearised(lighting.cells))
         photo = lighting.evened(photo, level[0])
+    if shading is not None:
+        photo = shading.evened(photo, np.ones(photo.shape[2]))
     return _corrected(photo, response)
 
 

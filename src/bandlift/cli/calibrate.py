@@ -7,52 +7,41 @@ from typing import Any
 import click
 
 from bandlift.cli._options import PATH, json_option, output_option, overwrite_option
-from bandlift.cli._photo_options import (
-    CORNERS,
-    camera_option,
-    illuminant_option,
-    ir_cut_option,
-    level_options,
-    white_card_option,
-)
+from bandlift.cli._photo_options import as_captures, capture_options, evidence_options
 from bandlift.cli._terminal import print_json, print_table, say
 
 
 @click.command("calibrate")
-@click.argument("photo", type=PATH)
+@click.argument("photos", metavar="PHOTO...", type=PATH, nargs=-1, required=True)
 @output_option("The profile, a .json file. Without it, the errors are only shown.", required=False)
-@click.option(
-    "--chart-corners", "corners", type=CORNERS, help="Where the chart is, if it is not found."
-)
-@camera_option
-@illuminant_option
-@white_card_option
+@capture_options(but=("white", "white_reflectance", "profile", "noise"))
 @click.option("--model", type=PATH, help="Report this model's errors, not the bundled one's.")
-@ir_cut_option
-@level_options
+@evidence_options
 @json_option
 @overwrite_option
 def command(
-    photo: Path, output: Path | None, as_json: bool, overwrite: bool, **options: Any
+    photos: tuple[Path, ...], output: Path | None, as_json: bool, overwrite: bool, **options: Any
 ) -> None:
-    """Profile a camera and illuminant from a photo of a ColorChecker.
+    """Profile a camera and illuminant from a chart, spots or a coarse cube.
 
     It fits the white, a JPEG's tone curve, the illuminant and an unknown camera's sensitivities.
-    It prints the error on each patch, from a fit that left that patch out.
+    It prints the error on each patch, from a fit that left that patch out. Several photos are
+    captures of one chart: give each option once, or once for each.
 
     \b
     Example:
       bandlift calibrate chart.nef -o studio.json
+      bandlift calibrate day.nef lamp.nef --chart-reference sg.txt -o pair.json
       bandlift recover leaf.nef -o leaf.hdr --profile studio.json
     """
     from bandlift import calibrate
     from bandlift.formats._output import check_distinct, check_vacant
 
     if output is not None:
-        given = (photo, *options.values())
-        check_distinct([output], [item for item in given if isinstance(item, str | Path)])
+        check_distinct([output], photos)
         check_vacant(output, overwrite=overwrite)
-    profile = calibrate(photo, **options)
+    captures, keywords = as_captures(photos, options)
+    profile = calibrate(captures, **keywords)
     if output is not None:
         profile.save(output, overwrite=overwrite)
 
@@ -64,12 +53,15 @@ def command(
                 "corners": profile.corners,
                 **profile.mean_errors(),
                 "patches": [asdict(error) for error in profile.errors],
+                "without": profile.record()["without"],
                 "warnings": profile.warnings,
             }
         )
     else:
         rows = [asdict(error) for error in profile.errors]
         rows.append({"patch": "mean", **profile.mean_errors()})
+        if without := profile.record()["without"]:
+            rows.append({"patch": "mean, by a white alone", **without})
         layouts = ("{patch}", "{sam:5.1f}", "{rmse:.3f}", "{ciede2000:5.1f}")
         cells = [[layout.format(**row) for layout in layouts] for row in rows]
         print_table([("left-out patch", "  SAM", "RMSE", "CIEDE2000"), *cells])

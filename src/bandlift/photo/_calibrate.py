@@ -1,66 +1,73 @@
-"""`calibrate`: a photo of a chart in, a profile for other photos out."""
+"""`calibrate`: a photo with known spectra in it, to a profile for other photos."""
+
+from dataclasses import replace
+from typing import Unpack
 
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike
-from bandlift.calibration._capture import Capture, PhotoSource
+from bandlift.calibration._capture import Capture
+from bandlift.calibration._chart.validation import scored, stacked_known
 from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile import Profile
 from bandlift.errors import InputError
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._illuminants import IlluminantSource
-from bandlift.models._base import Model
-from bandlift.photo._options import as_captures, resolve_options
-from bandlift.sensors._sensor import Sensor
+from bandlift.photo._options import Keywords, Options, Photos, as_captures, resolve_options
 
 
 def calibrate(
-    photo: PhotoSource | Capture,
+    photo: Photos,
     *,
     corners: ArrayLike | None = None,
-    camera: CameraSource | Sensor | None = None,
-    illuminant: IlluminantSource | None = None,
-    white_card: PhotoSource | None = None,
-    model: PathLike | Model | None = None,
-    encoding: str | None = None,
-    black_level: ArrayLike | None = None,
-    white_level: ArrayLike | None = None,
-    ir_cut: float | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Profile:
-    """Measure a camera under an illuminant, from its photo of a 24-patch ColorChecker.
+    """Measure a camera under an illuminant, from a chart, spots or a coarse cube in its photo.
 
     It fits the white and the flare, a developed photo's tone curve and saturation, the illuminant
     unless one is given, and the camera's spectral sensitivities unless they are given or a raw file
-    names a measured body.
+    names a measured body. The profile also keeps the known spectra, which correct the model.
 
     Args:
-        photo: A file, an array or a `Capture`, as for `recover`.
+        photo: A file, an array or a `Capture`, or several captures, as for `recover`.
         corners: The chart's four (x, y) corners, in any order. By default it is searched for.
-        camera: The camera's sensitivities or a `Sensor`, if they are known.
-        illuminant: What lit the chart, if it is known.
-        white_card: A photo of a plain card under the same light, if that is uneven.
-        model: The model whose errors on left-out patches are reported. It does not affect the fit.
-        encoding: As for `recover`.
-        black_level: As for `recover`.
-        white_level: As for `recover`.
-        ir_cut: As for `recover`. The profile's sensitivities include it.
+        **keywords: As for `recover`. `chart_reference` describes any chart but the ColorChecker,
+            and `spots` or `coarse` take the chart's place. `model` gives the bands and the errors
+            that are reported.
 
     Returns:
-        A profile for ``recover(other_photo, profile=profile)``. `Profile.save` keeps it.
+        A profile for ``recover(other_photo, profile=profile)``. `Profile.save` keeps it. One from
+        several captures serves as many captures of another scene, in the same order.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import Cube, calibrate
+        >>> grid, rng = np.arange(400, 701, 10), np.random.default_rng(0)
+        >>> spectra = 0.4 + 0.3 * np.sin(grid / 50 + rng.uniform(0, 6, (3, 5, 1)))
+        >>> spectra *= rng.uniform(0.2, 1, (3, 5, 1))
+        >>> patches = spectra[..., 1:].reshape(3, 5, 5, 6).mean(axis=3)  # five channels
+        >>> photo = np.kron(patches, np.pad(np.ones((16, 16)), 3)[..., None])
+        >>> calibrate(photo, chart_reference=Cube(spectra, grid)).camera.curves.shape
+        (5, 31)
     """
-    options = resolve_options(
-        chart=True if corners is None else corners,
-        camera=camera,
-        illuminant=illuminant,
-        white_card=white_card,
-        model=model,
-        encoding=encoding,
-        black_level=black_level,
-        white_level=white_level,
-        ir_cut=ir_cut,
-    )
-    (capture,) = as_captures(photo)
-    profile = measure(capture.photo, options.setup_of(capture), options.model).profile
-    if profile is None:
-        raise InputError("calibrate needs a chart, but the capture says chart=False.")
+    if corners is not None:
+        keywords["chart"] = corners
+    options = resolve_options(**keywords)
+    first, *further = profiles = [_profile(capture, options) for capture in as_captures(photo)]
+    if further and stacked_known(profiles) is not None:
+        first = replace(first, errors=scored(profiles, options.model).errors)
+    return replace(first, further=tuple(further))
+
+
+def _profile(capture: Capture, options: Options) -> Profile:
+    setup = options.setup.of(capture)
+    if options.evidence is not None:
+        if setup.chart or setup.chart_reference is not None or setup.card is not None:
+            raise InputError(
+                "A profile from spots or a coarse cube takes no chart or white card. "
+                "Give one or the other."
+            )
+        setup = replace(setup, chart_reference=options.evidence)
+    options = replace(options, setup=replace(setup, chart=setup.chart or True))
+    profile = measure(
+        capture.photo, options.setup_of(Capture(capture.photo)), options.model
+    ).profile
+    assert profile is not None
     return profile

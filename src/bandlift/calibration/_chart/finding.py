@@ -1,146 +1,138 @@
-"""Finding a ColorChecker in a photo, with OpenCV's detector or from its corners."""
+"""Finding a chart in a photo, by searching for it or from its corners."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Bytes, Floats
-from bandlift._compiled import in_parallel, thread_count
-from bandlift.calibration._chart.grid import Patches, pitch, read_patches
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift._aliases import Floats
+from bandlift.calibration._chart.grid import Patches, patches_on, patches_within, pitch
+from bandlift.calibration._chart.lattices import Lattice, find_lattices, fit_homography, mapped
+from bandlift.calibration._chart.target import Chart
 from bandlift.calibration._sampling import shrink
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
-from bandlift.sensors._colorimetry import encode_srgb, srgb_matrix
-from bandlift.sensors._illuminant import standard_illuminant
-from bandlift.sensors._matrix import band_responses
 
-_OVERVIEW_SIDE, _DETECTOR_SIDE, _SMALLEST_TILE = 3000, 1000, 400
-_ZOOMS = (1, 2, 4)
-_SURE, _PLAUSIBLE = 0.92, 0.75
+_OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
 _LEAST_PITCH = 4
-_RGB_PEAKS = (600, 540, 460)
+_LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
+_SURE, _PLAUSIBLE = 0.92, 0.75  # likenesses; real photos of charts have over 0.93
+_CHANCE_DEVIATIONS = 4.0
+_MOST_UNEVEN = 0.25
 
 
-def find_chart(photo: Photo, camera: Camera | None) -> Patches:
-    """Search the whole photo, and then ever smaller parts of it."""
-    overview = shrink(photo, -(-max(photo.shape[:2]) // _OVERVIEW_SIDE))
-    picture, reference = overview.pixels, _reference(photo, camera)
-    if camera is not None:
-        peaks = camera.wavelengths[camera.curves.argmax(axis=1)]
-        picture = picture[..., [np.abs(peaks - peak).argmin() for peak in _RGB_PEAKS]]
-    for zoom in _ZOOMS:
-        plausible = []
-        for outline in (box * overview.block for box in _detections(picture, zoom)):
-            if _is_near(photo, outline) and _is_quadrilateral(outline):
-                patches = read_patches(photo, outline, reference)
-                if patches.likeness >= _SURE:
-                    return patches
-                if patches.likeness >= _PLAUSIBLE:
-                    plausible.append(patches)
-        if plausible:
-            return max(plausible, key=lambda patches: patches.likeness)
+def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
+    """Search a small copy of the photo for any of the charts, and then ever larger copies."""
+    placements: list[tuple[float, Chart, Floats]] = []
+    lattices = []
+    for picture, scale, lattice in _lattices(photo, max(max(each.shape) for each in charts) + 2):
+        lattices.append(lattice)
+        to_photo = np.array([[scale, 0, scale / 2], [0, scale, scale / 2], [0, 0, 1]])
+        placements += [
+            (likeness, chart, to_photo @ grid)
+            for likeness, chart, grid in _placements(picture, lattice, charts)
+            if likeness >= _least_likeness(chart)
+        ]
+        if any(likeness >= _SURE for likeness, _, _ in placements):
+            break
+    if placements:
+        _, chart, grid = max(placements, key=lambda placement: placement[0])
+        return patches_on(photo, chart, grid)
+    largest = max(lattices, key=lambda lattice: len(lattice.cells), default=None)
+    other = ""
+    if largest is not None and len(largest.cells) >= max(12, 0.6 * np.prod(largest.shape)):
+        other = "It shows a grid of about {} x {} with other colours. ".format(*largest.shape)
     raise InputError(
-        f"Found no ColorChecker chart in {photo.name}: it is missing, small, partly hidden, "
-        "clipped or in deep shadow. If all its patches show, give the chart's four corners "
-        "(--chart-corners)."
+        f"Found no {_described(charts)} in {photo.name}. {other}"
+        "If the chart is small, dim or partly hidden, give its four corners (--chart-corners). "
+        "If it is another chart, give that one's spectra (--chart-reference)."
     )
 
 
-def chart_at(photo: Photo, camera: Camera | None, corners: ArrayLike) -> Patches:
-    """Read the chart inside four (x, y) corners, which may come in any order."""
+def chart_at(photo: Photo, charts: Sequence[Chart], corners: ArrayLike) -> Patches:
+    """Read one of the charts inside four (x, y) corners, which may come in any order."""
     points = np.array(corners, float)
     offsets = points - points.mean(axis=0)
     outline = points[np.argsort(np.arctan2(offsets[:, 1], offsets[:, 0]))]
-    if not _is_near(photo, outline):
+    places = outline / photo.shape[1::-1] - 0.5
+    if np.abs(places).max() >= 0.75 or np.abs(places.mean(axis=0)).max() >= 0.5:
         raise InputError(
             f"The chart's corners are not inside {photo.name}, which is {photo.shape[1]} x "
             f"{photo.shape[0]} pixels. Give each x and y from the top left of the upright photo."
         )
-    if not _is_quadrilateral(outline):
+    is_convex = cv2.isContourConvex(outline.astype(np.float32))
+    if pitch(outline, charts[0]) < _LEAST_PITCH or not is_convex:
         raise InputError(
             f"The corners given for {photo.name} do not enclose a chart whose patches are at "
             f"least {_LEAST_PITCH} pixels wide. Give the four outer corners of its patches."
         )
-    patches = read_patches(photo, outline, _reference(photo, camera))
-    if patches.likeness < _PLAUSIBLE and not patches.clipped.any():
+    patches = patches_within(photo, charts, outline)
+    is_alike = patches.likeness >= _PLAUSIBLE or patches.clipped.mean() > 0.5
+    if not is_alike or patches.unevenness > _MOST_UNEVEN:
         raise InputError(
-            f"The colours inside the corners given for {photo.name} are not a ColorChecker's: the "
-            "chart is missing there, cut off or partly in deep shadow. Give the outer corners of "
-            "its patches, as x, y from the top left of the upright photo."
+            f"What lies inside the corners given for {photo.name} is not a "
+            f"{_described(charts)}: the chart is missing there, cut off or partly in deep shadow, "
+            "or it has another number of patches. Give the outer corners of the patches, as x, y "
+            "from the top left of the upright photo, and this chart's spectra (--chart-reference)."
         )
     return patches
 
 
-def _is_near(photo: Photo, outline: Floats) -> bool:
-    places, middle = outline / photo.shape[1::-1], outline.mean(axis=0) / photo.shape[1::-1]
-    return bool(np.all(np.abs(places - 0.5) < 0.75) and np.all(np.abs(middle - 0.5) < 0.5))
+def _described(charts: Sequence[Chart]) -> str:
+    chart, shapes = charts[0], {tuple(sorted(each.shape)) for each in charts}
+    size = f"{chart.rows} x {chart.columns}" if len(shapes) == 1 else len(chart)
+    kind = "ColorChecker" if chart.source is None else f"chart like {chart.source}"
+    return f"{kind} ({size} patches)"
 
 
-def _is_quadrilateral(outline: Floats) -> bool:
-    return pitch(outline) >= _LEAST_PITCH and cv2.isContourConvex(outline.astype(np.float32))
+def _least_likeness(chart: Chart) -> float:
+    """Return a likeness that chance does not reach, by Fisher's test of a correlation."""
+    return max(_PLAUSIBLE, float(np.tanh(_CHANCE_DEVIATIONS / np.sqrt(chart.measured.sum() - 3))))
 
 
-def _reference(photo: Photo, camera: Camera | None) -> Floats:
-    """Return roughly what the patches read."""
-    if camera is not None:
-        curves = band_responses(camera, standard_illuminant("E"), GRID)
-    elif photo.space == "srgb":
-        curves = srgb_matrix(standard_illuminant("D65"), GRID)
-    else:
-        curves = bundled_camera_prior().mean
-    return chart_spectra(GRID) @ curves.T
+def _lattices(photo: Photo, reach: int) -> Iterator[tuple[Floats, int, Lattice]]:
+    """Yield each lattice with the copy that it was found in, and how many times smaller that is."""
+    overview = shrink(photo, int(np.ceil(np.sqrt(np.prod(photo.shape) / _OVERVIEW_VALUES))))
+    picture = np.fmax(overview.pixels, 0, out=overview.pixels)
+    if photo.shape[2] > 3:
+        picture = np.dstack([group.mean(axis=2) for group in np.array_split(picture, 3, axis=2)])
+    levels = [(picture, overview.block)]
+    while min(picture.shape[:2]) >= 2 * _SMALLEST_SIDE:
+        rows, columns = picture.shape[0] // 2, picture.shape[1] // 2
+        even = picture[: 2 * rows, : 2 * columns]
+        picture = np.atleast_3d(cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA))
+        levels.append((picture, 2 * levels[-1][1]))
+    for picture, scale in reversed(levels):
+        for lattice in find_lattices(picture, reach):
+            yield picture, scale, lattice
 
 
-def _detections(picture: Floats, zoom: int) -> Iterator[Floats]:
-    """Yield the outlines that the detector proposes in overlapping tiles of an RGB picture."""
-    size = np.array(picture.shape[1::-1])
-    extent = size // zoom
-    if extent.min() < 4 * _LEAST_PITCH or (zoom > 1 and extent.max() < _SMALLEST_TILE):
+def _placements(
+    picture: Floats, lattice: Lattice, charts: Sequence[Chart]
+) -> Iterator[tuple[float, Chart, Floats]]:
+    """Slide each chart over a lattice, turned and mirrored, and yield the best grid of each."""
+    least = _LEAST_FOUND * len(charts[0])
+    if len(lattice.cells) < least:
         return
-    scale = _DETECTOR_SIDE / extent.max()
-    places = product(np.linspace(0, 1, 2 * zoom - 1), repeat=2)
-    corners = [((size - extent) * place).astype(int) for place in places]
-    tiles = list(product(corners, (0.99, 0.7) if zoom == 1 else (0.97,)))
+    margin = max(max(chart.shape) for chart in charts) - 1  # dark patches may not have been found
+    cells = np.moveaxis(np.indices(np.add(lattice.shape, 2 * margin))[::-1], 0, -1) - margin
+    points = mapped(fit_homography(*lattice), cells)
+    columns, rows = np.moveaxis(points.round().clip(0, np.array(picture.shape[1::-1]) - 1), -1, 0)
+    colours = picture[rows.astype(int), columns.astype(int)].reshape(-1, picture.shape[2])
+    found = np.full(cells.shape[:2], -1)
+    found[tuple(lattice.cells.T[::-1] + margin)] = np.arange(len(lattice.cells))
 
-    def search(first: int, offset: int, _: int) -> list[Floats]:
-        (left, top), white_quantile = tiles[first + offset]
-        tile = picture[top : top + extent[1], left : left + extent[0]]
-        boxes = _detect(_developed(tile, scale, white_quantile))
-        return [box / scale + (left, top) for box in boxes]
-
-    # A round of threads at a time, so that a chart in an early tile ends the search.
-    for first in range(0, len(tiles), thread_count()):
-        count = min(thread_count(), len(tiles) - first)
-        for boxes in in_parallel(partial(search, first), count):
-            yield from boxes
-
-
-def _developed(tile: Floats, scale: float, white_quantile: float) -> Bytes:
-    """Return the bright, balanced, 8-bit BGR picture that the detector expects."""
-    size = np.maximum(np.round(np.array(tile.shape[1::-1]) * scale), 1).astype(int).tolist()
-    tile = np.nan_to_num(tile)
-    if scale < 1:  # the arithmetic is done at whichever size is smaller
-        tile = np.asarray(cv2.resize(tile, size, interpolation=cv2.INTER_AREA), np.float32)
-    white = np.quantile(tile[::4, ::4], white_quantile, axis=(0, 1)).clip(1e-12)
-    encoded = encode_srgb(np.divide(tile, white, dtype=np.float32))
-    picture = np.ascontiguousarray(255 * encoded[..., ::-1], np.uint8)
-    return np.asarray(cv2.resize(picture, size), np.uint8)
-
-
-def _detect(picture: Bytes) -> list[Floats]:
-    cv2.setRNGSeed(0)  # each thread has its own generator
-    detector = cv2.mcc.CCheckerDetector.create()
-    detector.setColorChartType(cv2.mcc.MCC24)
-    try:
-        found = detector.process(picture, 3)
-    except cv2.error:  # it asserts on some pictures that hold no chart
-        return []
-    charts = detector.getListColorChecker() if found else []
-    return [np.array(chart.getBox(), float) for chart in sorted(charts, key=lambda c: c.getCost())]
+    numbers = np.arange(found.size).reshape(found.shape)
+    for chart, way, turn in product(charts, (numbers, numbers.T), range(4)):
+        turned = np.rot90(way, turn)
+        held = sliding_window_view(found.flat[turned] >= 0, chart.shape).sum(axis=(2, 3))
+        windows = sliding_window_view(turned, chart.shape)[held >= max(least, 0.5 * held.max())]
+        if len(windows):
+            windows = windows.reshape(len(windows), -1)
+            likeness = chart.likeness(colours[windows])
+            members = found.flat[windows[likeness.argmax()]]
+            grid = fit_homography(chart.cells[members >= 0], lattice.centres[members[members >= 0]])
+            yield float(likeness.max()), chart, grid

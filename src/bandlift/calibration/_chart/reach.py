@@ -1,0 +1,73 @@
+"""How far a chart's correction of the model reaches.
+
+The Gaussian process learns the chart's own paints. It lowers the error of other patches by a
+quarter, but on other materials it gains little, can double the error, and makes `std` too narrow.
+So it holds in full only on the chart. `benchmarks/charts.py` measures what each share does.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bandlift._aliases import Corners, Floats, Mask
+from bandlift.calibration._known.correction import Correction
+from bandlift.calibration._known.spectra import KnownSpectra
+from bandlift.calibration._known.stages import Stage
+from bandlift.calibration._profile import Profile
+
+_SHARE_OF_THREE, _SHARE_OF_MORE = 0.25, 0.5
+
+
+def share_elsewhere(profile: Profile, channels: int) -> float:
+    """Return how much of the correction is applied to what is not the chart."""
+    if channels > 3:
+        return _SHARE_OF_MORE
+    # Three channels learn nothing from a ColorChecker's nominal spectra that the model lacks.
+    return 0.0 if profile.reference is None else _SHARE_OF_THREE
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChartSpectra(KnownSpectra):
+    """A chart's patches as known spectra.
+
+    Attributes:
+        corners: Where the chart lies in the photo, or none if it was in another photo.
+        share: How much of their correction is applied elsewhere.
+    """
+
+    corners: Corners
+    share: float
+
+    def stage(self, correction: Correction) -> Stage:
+        """See `KnownSpectra.stage`."""
+        weaker = correction._replace(weights=np.float32(self.share) * correction.weights)
+        return _ChartCorrection(correction, weaker, self.corners)
+
+
+@dataclass(frozen=True)
+class _ChartCorrection:
+    """A `Stage` with one correction on the chart, and a weaker one that leaves `std` elsewhere."""
+
+    on_chart: Correction
+    elsewhere: Correction
+    corners: Corners
+
+    def apply(
+        self, pixels: Floats, places: Floats, data: Floats, std: Floats, wants_std: bool
+    ) -> tuple[Floats, Floats]:
+        """See `Stage.apply`."""
+        inside = self._inside(places)
+        held = [layer[inside][None] for layer in (pixels, places, data, std)]
+        data, std = self.elsewhere.apply(pixels, places, data, std, False)
+        if inside.any():
+            data[inside], std[inside] = self.on_chart.apply(*held, wants_std)
+        return data, std
+
+    def _inside(self, places: Floats) -> Mask:
+        """Find the places that lie on the same side of all four edges."""
+        if not self.corners:
+            return np.zeros(places.shape[:2], bool)
+        x, y = places[..., 0], places[..., 1]
+        edges = zip(self.corners, (*self.corners[1:], self.corners[0]), strict=True)
+        sides = sum((c - a) * (y - b) > (d - b) * (x - a) for (a, b), (c, d) in edges)
+        return np.asarray(sides % 4 == 0)

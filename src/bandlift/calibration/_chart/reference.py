@@ -1,0 +1,162 @@
+"""A user's own measurements of a chart, and the ways in which they may be laid out."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats, PathLike
+from bandlift._caveats import caveat
+from bandlift._wavelengths import describe_grid
+from bandlift.calibration._chart.target import COLORCHECKER, FEWEST_PATCHES, Chart
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._spectra import is_table, read_spectra
+from bandlift.formats.cubes import read_cube
+
+_MOST_PATCHES = 2500
+_MOST_ELONGATED = 5
+_BRIGHTEST = 1.5  # a patch's mean reflectance; brighteners lift only a few bands above 1
+_PLACE = re.compile(r"([A-Z]{1,2})\W?(\d+)|(\d+)\W?([A-Z]{1,2})")
+
+
+def possible_charts(
+    source: PathLike | Cube | None, layout: tuple[int, int] | None, wavelengths: Floats
+) -> list[Chart]:
+    """Return each arrangement of the patches that is left open. The photo decides between them.
+
+    Args:
+        source: A table, a CGATS or CxF file, a folder of instrument files, or a cube with a pixel
+            for each patch. None is the ColorChecker.
+        layout: The (rows, columns) that the user gave, if any.
+        wavelengths: The model's bands, which the reference must mostly cover.
+    """
+    if source is None:
+        if layout is not None and sorted(layout) != [4, 6]:
+            raise InputError("chart_layout needs that chart's spectra: give --chart-reference.")
+        return [COLORCHECKER]
+    reference = _load(source)
+    name, count = reference.metadata["source"], len(reference.metadata["labels"])
+    measured = reference.wavelengths
+    if np.mean((wavelengths >= measured[0]) & (wavelengths <= measured[-1])) < 0.5:
+        raise InputError(
+            f"The chart's spectra in {name} cover {describe_grid(measured)}, which is too little "
+            f"of the model's {describe_grid(wavelengths)}. Check their unit, or use another model."
+        )
+    if layout is not None and layout[0] * layout[1] != count:
+        raise InputError(
+            f"{name} has {count} patches, but a layout of {layout[0]} x {layout[1]} has "
+            f"{layout[0] * layout[1]}. Mend either, or give NaN for a patch that was not measured."
+        )
+    # Index -1 is a place that the reference leaves out.
+    spectra = np.vstack([reference.data.reshape(count, -1), np.full(len(measured), np.nan)])
+    names = [*reference.metadata["labels"], "an unlisted patch"]
+    return [
+        Chart(
+            rows=order.shape[0],
+            columns=order.shape[1],
+            names=tuple(names[index] for index in order.flat),
+            wavelengths=measured,
+            reflectances=spectra[order.ravel()].astype(np.float64),
+            source=name,
+        )
+        for order in _arrangements(reference, layout)
+    ]
+
+
+def _load(source: PathLike | Cube) -> Cube:
+    """Return a pixel for each patch, with ``source`` and ``labels`` as metadata."""
+    if isinstance(source, Cube):
+        cube, name = source, source.metadata.get("source", "the given reference")
+    else:
+        cube = (read_spectra if is_table(source) or Path(source).is_dir() else read_cube)(source)
+        name = Path(source).name
+    rows, columns, _ = cube.shape
+    if rows * columns > _MOST_PATCHES:
+        raise InputError(
+            f"{name} has {rows * columns} spectra, but a chart may have {_MOST_PATCHES} patches. "
+            "Give one spectrum for each patch."
+        )
+    data = np.asarray(cube.data)
+    bands = np.isfinite(data).any(axis=(0, 1))
+    spectra = data[..., bands][np.isfinite(data[..., bands]).all(axis=2)]
+    if len(spectra) < FEWEST_PATCHES or bands.sum() < 2:
+        raise InputError(
+            f"{name} has {len(spectra) * int(bands.any())} whole spectra, but a chart needs "
+            f"{FEWEST_PATCHES} patches. Give fewer readings as spots (--spots)."
+        )
+    if cube.metadata.get("quantity") == "radiance" or spectra.mean(axis=1).max() > _BRIGHTEST:
+        raise InputError(
+            f"{name} is not reflectance from 0 to 1: it is radiance, per cent or counts, and "
+            f"reaches {spectra.max():.3g}. Divide the chart's spectra by a white's."
+        )
+    metadata = {"source": name, "labels": _labels(cube)}
+    return Cube(data[..., bands], cube.wavelengths[bands], metadata=metadata)
+
+
+def _labels(cube: Cube) -> list[str]:
+    """Return a distinct name for each patch: its place on the chart, if the file says that."""
+    rows, columns, _ = cube.shape
+    fields = cube.metadata.get("fields", {})
+    choices = [fields.get("SAMPLE_LOC"), cube.metadata.get("labels"), fields.get("SAMPLE_ID")]
+    distinct = [names for names in choices if names and len(set(names)) == rows * columns]
+    if distinct:
+        return list(max(distinct, key=lambda names: _named_order(names) is not None))
+    if min(rows, columns) == 1:
+        return [f"patch {number + 1}" for number in range(rows * columns)]
+    return [f"row {row + 1} column {column + 1}" for row, column in np.ndindex(rows, columns)]
+
+
+def _arrangements(reference: Cube, layout: tuple[int, int] | None) -> list[Array]:
+    """Return grids (rows, columns) of indices into the reference."""
+    name, labels = reference.metadata["source"], reference.metadata["labels"]
+    numbers, named = np.arange(len(labels)), _named_order(labels)
+    if layout is not None:  # a file may list its patches by rows or by columns
+        orders = [numbers.reshape(layout), numbers.reshape(layout[::-1]).T]
+        return orders if named is None or named.size != len(labels) else [named, *orders]
+    if min(reference.shape[:2]) > 1:
+        return [numbers.reshape(reference.shape[:2])]
+    if named is not None:
+        if unused := [labels[index] for index in np.setdiff1d(numbers, named)]:
+            caveat(
+                f"{len(unused)} patches in {name} have names outside its grid, and are not used: "
+                f"{unused[0]} to {unused[-1]}."
+            )
+        return [named]
+    orders = [
+        numbers.reshape(rows, -1)
+        for rows in range(2, len(labels))
+        if len(labels) % rows == 0
+        and 1 / _MOST_ELONGATED <= rows**2 / len(labels) <= _MOST_ELONGATED
+    ]
+    if not orders:
+        raise InputError(
+            f"The {len(labels)} patches in {name} make no grid, and their names give no places "
+            "such as A1. List every patch, or give the rows and columns (--chart-layout)."
+        )
+    return orders
+
+
+def _named_order(labels: Sequence[str]) -> Array | None:
+    """Return the grid that names such as B2, B:2 or 2B describe, with -1 where it has no patch."""
+    places = {}
+    for index, label in enumerate(labels):
+        if match := _PLACE.fullmatch(label.strip().upper()):
+            letters, digits = match[1] or match[4], match[2] or match[3]
+            count = sum((ord(each) - 64) * 26**power for power, each in enumerate(letters[::-1]))
+            places[index] = int(digits), count
+    # Some charts skip a letter. After a longer gap comes another series, such as IT8's GS.
+    letters_used = np.unique([count for _, count in places.values()])
+    series = np.split(letters_used, np.flatnonzero(np.diff(letters_used) > 2) + 1)[0]
+    places = {index: place for index, place in places.items() if place[1] in series}
+    if 2 * len(places) <= len(labels):
+        return None
+    rows, columns = np.array(list(places.values())).T
+    rows, columns = rows - rows.min(), np.searchsorted(series, columns)
+    shape = (rows.max() + 1, columns.max() + 1)
+    if min(shape) < 2 or len(places) < 0.75 * shape[0] * shape[1]:
+        return None
+    order = np.full(shape, -1)
+    order[rows, columns] = list(places)
+    return order

@@ -1,0 +1,92 @@
+"""Giving each channel and each capture the weight that the chart's left-out patches show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bandlift._caveats import caveat
+from bandlift.calibration._chart.reach import ChartSpectra, share_elsewhere
+from bandlift.calibration._chart.validation import noisy_sensor, scored, stacked_known
+from bandlift.calibration._measurement import Measurement
+from bandlift.calibration._profile import Profile
+from bandlift.models._base import Model
+from bandlift.sensors._noise import Noise
+
+_LEAST_GAIN = 0.03  # of the error; a capture that removes less is not worth its alignment
+
+
+def with_profile(measurement: Measurement, profile: Profile) -> Measurement:
+    """Return a calibrated measurement with its profile's known spectra, errors and noise."""
+    measurement = replace(
+        measurement,
+        profile=profile,
+        known=_known(measurement, [profile]),
+        camera_error=profile.camera_error,
+        notes=measurement.notes | {"chart": profile.record()},
+        remarks=(profile.describe_errors(),),
+    )
+    # Three channels amplify a misfit little, so their colours stay the photo's own.
+    return _with_misfit_as_noise(measurement) if measurement.sensor.channels > 3 else measurement
+
+
+def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[Measurement]:
+    """Return the captures that lower the error on left-out patches, ready to be stacked.
+
+    The first is always kept, and holds the known spectra and the errors of them all. Captures that
+    do not all have readings of one chart come back as they are, with no known spectra.
+    """
+    profiles = [each.profile for each in measurements if each.profile and each.profile.known]
+    if len(profiles) < len(measurements) or stacked_known(profiles) is None:
+        return [replace(each, known=()) for each in measurements]
+    kept, best = [0], scored(profiles[:1], model)
+    alone = best.mean_errors()
+    for index, profile in enumerate(profiles[1:], 1):
+        tried = scored([*(profiles[each] for each in kept), profile], model)
+        names = {error.patch for error in tried.errors}
+        before, after = (_rmse(each, names) for each in (best, tried))
+        if after < (1 - _LEAST_GAIN) * before:
+            kept, best = [*kept, index], tried
+        else:
+            caveat(
+                f"Capture {index + 1} ({profile.source}) gains nothing, so it is not used: the "
+                f"RMSE on patches left out is {after:.3f} with it and {before:.3f} without. It "
+                "needs a more different illuminant, or a larger chart with measured spectra."
+            )
+    if len(kept) == 1:
+        return [measurements[0]]
+    stack = [measurements[index] for index in kept]
+    stack = [each if each.sensor.channels > 3 else _with_misfit_as_noise(each) for each in stack]
+    first = replace(
+        stack[0],
+        known=_known(stack[0], [profiles[index] for index in kept]),
+        notes=stack[0].notes | {"chart": best.record() | {"first_capture_alone": alone}},
+        remarks=(f"{best.describe_errors()} The first capture alone: RMSE {alone['rmse']:.3f}.",),
+    )
+    return [first, *(replace(each, known=(), remarks=()) for each in stack[1:])]
+
+
+def _known(first: Measurement, profiles: Sequence[Profile]) -> tuple[ChartSpectra, ...]:
+    known = stacked_known(profiles)
+    if known is None or not (share := share_elsewhere(profiles[0], known.readings.shape[1])):
+        return ()
+    corners = profiles[0].corners if first.notes["balance_from"] == "chart" else ()
+    return (ChartSpectra(**vars(known), corners=corners, share=share),)
+
+
+def _rmse(profile: Profile, names: set[str]) -> float:
+    return float(np.sqrt(np.mean([each.rmse**2 for each in profile.errors if each.patch in names])))
+
+
+def _with_misfit_as_noise(measurement: Measurement) -> Measurement:
+    """Add the misfit to each channel's noise. `std` then holds it, in place of `camera_error`."""
+    profile, sensor = measurement.profile, measurement.sensor
+    if profile is None or profile.misfits is None:
+        return measurement
+    noise = [
+        Noise(float(np.hypot(own.floor, misfit.floor)), own.shot + misfit.shot)
+        for own, misfit in zip(
+            sensor.noise, noisy_sensor(profile, sensor.wavelengths).noise, strict=True
+        )
+    ]
+    return replace(measurement, sensor=sensor.with_noise(noise), camera_error=0.0)

@@ -1,0 +1,169 @@
+"""Any chart: the user's own spectra, uneven light, any channels, and several captures."""
+
+import numpy as np
+import pytest
+from chart_photos import CAMERA, sensor
+
+import bandlift
+from bandlift import Capture, Cube, InputError, Spots, calibrate, load_profile, recover
+from bandlift.calibration._chart.reference import possible_charts
+from bandlift.sensors._camera_prior import GRID
+
+BANDS = np.arange(400.0, 701, 10)
+ROWS, COLUMNS, PITCH = 6, 8, 12
+CORNERS = PITCH * np.array([[1, 1], [1 + COLUMNS, 1], [1 + COLUMNS, 1 + ROWS], [1, 1 + ROWS]])
+HIDDEN = (np.arange(ROWS * COLUMNS) % 5 == 2).reshape(ROWS, COLUMNS)
+
+
+def paints():
+    """Smooth paints that share a ripple, which no general model expects."""
+    weights = np.random.default_rng(0).normal(0, 1.1, (ROWS, COLUMNS, 5))
+    bells = np.exp(-0.5 * ((BANDS - np.linspace(420, 680, 5)[:, None]) / 45) ** 2)
+    return 0.85 / (1 + np.exp(0.5 - weights @ bells)) * (1 + 0.12 * np.sin(BANDS / 9))
+
+
+PAINTS = paints()
+PARTIAL = Cube(np.where(HIDDEN[..., None], np.nan, PAINTS), BANDS)
+
+
+def matrix(illuminant):
+    weights = np.array([np.interp(BANDS, GRID, row) for row in sensor(illuminant)])
+    return weights / weights.sum(axis=1).max()
+
+
+def photo_of(weights, light=1.0):
+    patches = np.kron(PAINTS @ weights.T * light, np.pad(np.ones((10, 10)), 1)[..., None])
+    return (np.pad(patches, ((PITCH, PITCH), (PITCH, PITCH), (0, 0))) + 0.004).astype(np.float32)
+
+
+def at_patches(layer):
+    return layer[PITCH + 6 : -PITCH : PITCH, PITCH + 6 : -PITCH : PITCH]
+
+
+def hidden_error(cube):
+    return np.sqrt(np.mean((at_patches(cube.data) - PAINTS)[HIDDEN] ** 2))
+
+
+def write_table(path, names, spectra, wavelengths=BANDS):
+    rows = [
+        ("patch", *wavelengths),
+        *((name, *row) for name, row in zip(names, spectra, strict=True)),
+    ]
+    path.write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return path
+
+
+@pytest.mark.parametrize("form", ["{letter}{number}", "{letter}:{number:02}", "{number}{letter}"])
+def test_names_give_the_layout_in_any_order(tmp_path, form):
+    cells = list(np.ndindex(ROWS, COLUMNS))[::-1][1:]  # backward, and one is missing
+    names = [form.format(letter="BCDEFGHJ"[x], number=y + 2) for y, x in cells]
+    spectra = [*(PAINTS[cell] for cell in cells), PAINTS[0, 0]]
+    with pytest.warns(bandlift.Caveat, match="not used: GS0"):
+        (chart,) = possible_charts(
+            write_table(tmp_path / "a.csv", [*names, "GS0"], spectra), None, BANDS
+        )
+    assert chart.shape == (ROWS, COLUMNS)
+    np.testing.assert_allclose(chart.reflectances[:-1], PAINTS.reshape(-1, 31)[:-1], atol=1e-6)
+    assert not chart.measured[-1]
+
+
+@pytest.mark.parametrize("layout", [None, (ROWS, COLUMNS)])
+def test_the_photo_tells_the_layout_of_a_list_by_columns(tmp_path, layout):
+    names = [f"paint {number}" for number in range(ROWS * COLUMNS)]
+    path = write_table(tmp_path / "a.csv", names, PAINTS.swapaxes(0, 1).reshape(-1, 31))
+    options = {"chart_reference": path, "chart_layout": layout, "illuminant": "A"}
+    profile = calibrate(np.rot90(photo_of(matrix("A"))), camera=CAMERA, **options)
+    assert len(profile.errors) == ROWS * COLUMNS
+    assert profile.camera_error < 0.02
+
+
+@pytest.mark.parametrize(
+    ("reference", "options", "cause"),
+    [
+        (Cube(PAINTS.reshape(-1, 1, 31)[:47], BANDS), {}, "47 patches .* make no grid"),
+        (PARTIAL, {"chart_layout": (5, 8)}, "48 patches, but a layout of 5 x 8"),
+        (Cube(PAINTS[:4, :5], BANDS), {"corners": CORNERS}, "another number of patches"),
+        (Cube(PAINTS[:, 1:], BANDS), {"corners": CORNERS}, "another number of patches"),
+        (Cube(PAINTS.reshape(-1, 31)[:35].reshape(5, 7, 31), BANDS), {}, "grid of about . x ."),
+        (Cube(PAINTS[:1, :5], BANDS), {}, "needs 8 patches"),
+        (Cube(100 * PAINTS, BANDS), {}, "per cent"),
+        (Cube(PAINTS, BANDS + 500), {}, "too little of the model's"),
+        (Cube(np.ones((60, 60, 31)), BANDS), {}, "one spectrum for each patch"),
+        (None, {"chart_layout": (6, 8)}, "needs that chart's spectra"),
+    ],
+)
+def test_a_bad_reference_is_named(reference, options, cause):
+    with pytest.raises(InputError, match=cause):
+        calibrate(photo_of(matrix("A")), chart_reference=reference, **options)
+
+
+def test_uneven_light_is_evened_and_the_patches_teach_the_model():
+    light = np.exp(0.07 * np.arange(COLUMNS) - 0.01 * (np.arange(ROWS)[:, None] - 2) ** 2) / 2
+    photo = photo_of(matrix("D65"), light[..., None])
+    cube = recover(photo, chart=True, chart_reference=PARTIAL, illuminant="D65")
+    plain = recover(photo_of(matrix("D65") / matrix("D65").sum(axis=1)[:, None]), camera=CAMERA)
+    assert hidden_error(cube) < 0.8 * hidden_error(plain)
+    assert "unevenly lit" in cube.metadata["caveats"][0]
+    record = cube.metadata["chart"]
+    assert record["left_out"]["rmse"] < record["without"]["rmse"]
+
+
+def test_a_subject_keeps_its_error_bars_and_most_of_the_model():
+    photo = photo_of(matrix("D65"))
+    both = np.vstack([photo, np.broadcast_to(photo[PITCH + 6], (4, *photo.shape[1:]))])
+    cube = recover(both, chart=CORNERS, chart_reference=PARTIAL, illuminant="D65", std=True)
+    on_chart, beside = (PITCH + 6, PITCH + 6), (-1, PITCH + 6)
+    errors = [np.abs(cube.data[place] - PAINTS[0, 0]).mean() for place in (on_chart, beside)]
+    assert errors[0] < 0.7 * errors[1]
+    assert not np.allclose(cube.std[on_chart], cube.std[beside], rtol=0.05)
+
+
+@pytest.mark.parametrize("peaks", [[550], [450, 530, 670], range(420, 700, 40)])
+def test_the_sensitivities_of_any_channels_are_fitted(peaks):
+    weights = np.exp(-0.5 * ((BANDS - np.array(peaks)[:, None]) / 15) ** 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    profile = calibrate(photo_of(weights), chart_reference=PARTIAL)
+    curves = profile.camera.curves
+    centres = curves @ profile.camera.wavelengths / curves.sum(axis=1)
+    np.testing.assert_allclose(centres, weights @ BANDS, atol=4)
+    assert recover(photo_of(weights), profile=profile).shape[2] == 31
+
+
+def test_a_second_lamp_is_used_only_if_it_gains(tmp_path):
+    day, warm = (Capture(photo_of(matrix(name)), illuminant=name) for name in ("D65", "A"))
+    options = {"chart": CORNERS, "chart_reference": PARTIAL, "camera": CAMERA}
+    one, two, same = (recover(each, **options) for each in ([day], [day, warm], [day, day]))
+    assert hidden_error(two) < 0.7 * hidden_error(one)
+    assert "gains nothing" in same.metadata["caveats"][0]
+    np.testing.assert_array_equal(same.data, one.data)
+
+    profile = calibrate([day, warm], **options)
+    profile.save(path := tmp_path / "pair.json")
+    np.testing.assert_array_equal(load_profile(path).further[0].misfits, profile.further[0].misfits)
+    assert hidden_error(recover([day.photo, warm.photo], profile=path)) < hidden_error(one)
+    with pytest.raises(InputError, match="for 2 captures"):
+        recover(day.photo, profile=path)
+
+
+@pytest.mark.parametrize("kind", ["spots", "coarse"])
+def test_other_known_spectra_give_a_profile(kind):
+    weights, scene = matrix("A"), np.kron(PAINTS, np.ones((PITCH, PITCH, 1)))
+    places = np.argwhere(np.ones((ROWS, COLUMNS)))[:, ::-1] * PITCH + 6
+    known = {
+        "spots": Spots(places, PAINTS.reshape(-1, 31), BANDS),
+        "coarse": Cube(scene.reshape(18, 4, 24, 4, 31).mean(axis=(1, 3)), BANDS),
+    }
+    profile = calibrate(0.5 * scene @ weights.T, illuminant="A", **{kind: known[kind]})
+    np.testing.assert_allclose(profile.response.white, 0.5 * weights.sum(axis=1), rtol=0.02)
+    grey = recover(np.tile(0.2 * weights.sum(axis=1), (4, 4, 1)), profile=profile)
+    assert grey.data[..., 3:-4].mean() == pytest.approx(0.4, abs=0.01)
+
+
+def test_the_commands_take_a_reference(tmp_path, run):
+    names = [f"{'ABCDEFGH'[x]}{y + 1}" for y, x in np.ndindex(ROWS, COLUMNS)]
+    table = write_table(tmp_path / "a.csv", names, PAINTS.reshape(-1, 31))
+    np.save(photo := tmp_path / "a.npy", photo_of(matrix("A")))
+    words = (photo, "--chart-reference", table, "--illuminant", "A")
+    assert "H6" in run("calibrate", *words).stdout
+    said = run("recover", *words, "--chart", "-o", tmp_path / "a.hdr").stderr
+    assert "On 48 patches" in said
