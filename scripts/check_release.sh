@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Install the last commit with no extras, from its git URL and as a wheel, and run the demo on each:
-# outside the checkout, and with the install folder read-only.
+# Install the last commit at the lowest versions that pyproject.toml allows, and try it outside the
+# checkout with the install folder read-only: the demo with no extras, then a few tests of each extra.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -12,22 +12,39 @@ if [ "$(id -u)" = 0 ]; then  # root ignores permissions unless it gives up that 
     unprivileged=(setpriv --bounding-set=-dac_override --inh-caps=-dac_override)
 fi
 
-demo() {
-    chmod -R a-w venv
-    "${unprivileged[@]}" env -u BANDLIFT_DATA XDG_CACHE_HOME="$scratch/cache" \
-        venv/bin/bandlift demo -o "$1"
-    test -s "$1/photo.png" -a -s "$1/video.html"
-    test -z "$(find venv -name '*.nbi')"  # nothing was cached in the install
-    chmod -R u+w venv
+read_only() {
+    chmod -R a-w "$package"
+    "${unprivileged[@]}" env -u PYTHONPATH XDG_CACHE_HOME="$scratch/cache" "$@"
+    test -z "$(find "$package" -name '*.nbi')"  # nothing was cached in the install
+    chmod -R u+w "$package"
 }
 
-"${PYTHON:-python3}" -m venv venv
-venv/bin/pip install --quiet --no-compile "git+file://$checkout"
-demo from-git
+install() {
+    venv/bin/pip install --quiet --no-compile --constraint lowest.txt "$@"
+}
 
 git clone --quiet "$checkout" clone
+"${PYTHON:-python3}" -m venv venv
+venv/bin/python clone/scripts/lowest_versions.py >lowest.txt
+
+# A git install and a wheel must hold the same files, so one demo serves for both.
+install "git+file://$checkout"
+package=$(echo "$scratch"/venv/lib/*/site-packages/bandlift)
+cp -r "$package" from-git
 venv/bin/pip wheel --quiet --no-deps --wheel-dir dist ./clone
-venv/bin/pip install --quiet --no-deps --force-reinstall dist/bandlift-*.whl
-test -f venv/lib/*/site-packages/bandlift/py.typed
-venv/bin/bandlift --version
-demo from-wheel
+wheel=$(echo dist/bandlift-*.whl)
+install --no-deps --force-reinstall "$wheel"
+diff -r from-git "$package"
+test -f "$package/py.typed"
+
+read_only venv/bin/bandlift --help >/dev/null
+read_only env -u BANDLIFT_DATA venv/bin/bandlift demo -o demo
+test -s demo/photo.png -a -s demo/video.html
+
+install "${wheel}[all,video,capture]" hypothesis mm-test-adapters pytest spectral
+read_only venv/bin/pytest --quiet --disable-warnings \
+    clone/tests/cubes/test_{other_formats,output,scripts_files,spectral_cameras}.py \
+    clone/tests/readers/test_real_files.py \
+    clone/tests/batch/test_lazy.py \
+    clone/tests/video/test_containers.py \
+    clone/tests/capture
