@@ -176,7 +176,7 @@ def _read_folder(
     for path in folders.files_in(folder):
         is_copy = path.suffix.lower() == ".hdr"  # An ENVI library is read once, by its data file.
         with suppress(NotSpectra):
-            if is_table(path):
+            if path.is_file() and path.stat().st_size and is_table(path):
                 if not is_copy:
                     files[str(path)] = _read_with_fallback(Source(path, wavelengths, columns))
                 continue

@@ -125,7 +125,8 @@ def read_cxf(source: Source) -> Readings:
     # i1Profiler lists each patch again as a target, and for each of the conditions M0, M1 and M2.
     types = list(dict.fromkeys(item.get("ObjectType", "") for item in objects if spectra[item]))
     repeats = [name for name in types if re.match(r"M\d_", name)][1:]
-    kept = [item for item in objects if item.get("ObjectType", "") in set(types) - set(repeats)]
+    wanted = set(types) - set(repeats)
+    kept = [item for item in objects if item.get("ObjectType", "") in wanted]
     condition, kind = every[0].get("ColorSpecification"), every[0].tag
     chosen = [
         min(found, key=lambda spectrum: spectrum.get("ColorSpecification") != condition)

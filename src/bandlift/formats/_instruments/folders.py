@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TypeAlias
 
@@ -51,7 +52,8 @@ def scaled_groups(files: Files, unit: str | None) -> list[Files]:
         elif readings.white:
             scales.check_declared(name, readings)
         step = float(f"{np.median(np.diff(readings.table.wavelengths)):.1g}")
-        form = readings.form, Path(name).suffix.lower(), step, readings.is_light, readings.white
+        declared = readings.is_light, readings.is_relative, readings.white
+        form = readings.form, Path(name).suffix.lower(), step, declared
         groups[name if len(readings.table.values) >= _LIBRARY_SIZE else form][name] = readings
     scaled = [
         {name: scales.physical(readings) for name, readings in _judged(group).items()}
@@ -102,7 +104,13 @@ def joined(files: Files) -> Readings:
         )
     tables = {name: readings.table for name, readings in files.items()}
     grid = _shared_grid(tables)
-    values = np.vstack([resample(t.values, t.wavelengths, grid) for t in tables.values()])
+    runs = groupby(tables.values(), key=lambda table: table.wavelengths.tobytes())
+    values = np.vstack(
+        [
+            resample(np.vstack([table.values for table in run]), np.frombuffer(own), grid)
+            for own, run in runs
+        ]
+    )
     labels = [
         _label(name, table, label) for name, table in tables.items() for label in table.labels
     ]
@@ -128,7 +136,7 @@ def _shared_grid(tables: Mapping[str, Table]) -> Floats:
     grids = {name: table.wavelengths for name, table in tables.items()}
     latest, earliest = max(grids, key=lambda n: grids[n][0]), min(grids, key=lambda n: grids[n][-1])
     first, last = grids[latest][0] - TOLERANCE, grids[earliest][-1] + TOLERANCE
-    grid = min((each[(each >= first) & (each <= last)] for each in grids.values()), key=len)
+    grid: Floats = min((each[(each >= first) & (each <= last)] for each in grids.values()), key=len)
     limits = " and ".join(
         f"{name} covers {describe_grid(grids[name])}" for name in dict.fromkeys((latest, earliest))
     )

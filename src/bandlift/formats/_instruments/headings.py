@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,17 +22,17 @@ from bandlift.formats._tables.table import Table
 
 # Tried in this order.
 _MEASURES: dict[Measure, str] = {
-    "reflectance": r"reflect|reflex|remission|% ?R\b|\bR ?[(\[]?%",
+    "reflectance": r"reflect(?!or)|reflex|remission|% ?R\b|\bR ?[(\[]?%",
     "transmittance": r"transmi[st]|% ?T\b|\bT ?[(\[]?%",
-    "photons": r"[uµμ]mol\b|mol[ /·*]*[ms]\b|photons?\b|quant(a|um)\b|\bp?pfd\b",
+    "photons": r"[uµμ]mol\b|mol[ /·*]*[ms]\b|photons?\b|quant(a|um(?! eff))\b|\bp?pfd\b",
     "counts": r"\bcounts\b|(?-i:\bDN\b)",
     "power": r"radiance|\b(ir)?rad\.|\birr\.|\bpower\b|(?-i:\b[mµμu]?W(att)? ?(/|c?m\W?\W?2))",
 }
 # Titles and settings mention lamps and lasers too, so they must be more specific than a heading.
 _TITLES: dict[Measure, str] = {
-    "reflectance": r"reflect|% ?R\b",
+    "reflectance": r"reflect(?!or)|% ?R\b",
     "transmittance": r"transmi[st]|% ?T\b",
-    "photons": r"[uµμ]mol.{1,16}nm",
+    "photons": r"[uµμ]mol[ /·^()ms⁻¹²12-]{2,16}nm",
     "power": r"radiance|(spectral|relative) power|\bcounts\b|\bW ?/",
 }
 _ABSORBANCE = re.compile(r"absorbance|optical density|log ?\(?1/R|^(?-i:Abs)\W*$", re.IGNORECASE)
@@ -55,6 +56,7 @@ _SETTING = re.compile(
 )
 _RELATIVE = re.compile(r"\(relative( reflectance)?\)$")
 _IDEAL_LEVELS = (0, 1, 100)
+_MOST_STEPS = 5  # The columns that a spectrometer writes for one measurement.
 
 OWN_UNITS = re.compile(
     r" \(((relative )?(reflectance|transmittance)( 0-1)?|radiance|relative|0-1)\)$"
@@ -107,6 +109,7 @@ def as_headed(table: Table, source: Source, usual: list[int]) -> Readings:
     return readings if readings.is_light else replace(readings, white=_white(table, source))
 
 
+@lru_cache
 def measure_in(heading: str) -> Measure:
     """Return what a heading or a unit says is measured."""
     own = OWN_UNITS.search(heading)
@@ -153,12 +156,13 @@ def _first_match(patterns: dict[Measure, str], text: str) -> Measure:
     return next((key for key, pattern in patterns.items() if re.search(pattern, text, re.I)), "")
 
 
+@lru_cache
 def _role(heading: str) -> str:
     """Return a column's part in one measurement. "Dark skin" has none: the whole name must fit."""
-    name = _UNIT.sub("", heading.replace("_", " ")).strip()
-    role = next((r for r, pattern in _ROLES.items() if re.fullmatch(pattern, name, re.I)), "")
-    if role in ("", "sample") and measure_in(heading) in ("reflectance", "transmittance"):
+    if measure_in(heading) in ("reflectance", "transmittance"):
         return "result"
+    name = _UNIT.sub("", heading[:80].replace("_", " ")).strip()
+    role = next((r for r, pattern in _ROLES.items() if re.fullmatch(pattern, name, re.I)), "")
     return role or ("sample" if measure_in(heading) or _ABSORBANCE.search(heading) else "")
 
 
@@ -166,18 +170,15 @@ def _results(table: Table, roles: list[str], source: Source) -> list[int]:
     """Return the columns to keep: the results, if a spectrometer saved its counts beside them."""
     results = [index for index, role in enumerate(roles) if role == "result"]
     lights = [i for i, text in enumerate(table.headings) if measure_in(text) == "power"]
-    has_steps = "dark" in roles or "reference" in roles
-    # A sample may be called White or Dark, but then there are others with no part to play.
-    if results and (
-        all(roles) or (has_steps and len(roles) - len(results) <= 4 * len(results) < 8)
-    ):
+    # A sample may be called White or Dark too, but then it has many others beside it.
+    steps = [index for index, role in enumerate(roles) if role in ("dark", "reference")]
+    steps = steps if len(roles) <= _MOST_STEPS or {"dark", "reference"} <= set(roles) else []
+    if results and (all(roles) or (steps and len(results) == 1 and len(roles) <= _MOST_STEPS)):
         return results
     if len(lights) == 1 and all(roles):
         return lights
-    steps = [i for i, role in enumerate(roles) if role in ("dark", "reference")]
-    if len(roles) > 1 and (
-        any(is_in_counts(table.values[i]) for i in steps) or {"dark", "sample"} <= set(roles)
-    ):
+    has_counts = any(is_in_counts(table.values[index]) for index in steps)
+    if len(roles) > 1 and (has_counts or {"dark", "sample"} <= set(roles)):
         raise unclear_columns(table, source, "some look like dark or reference readings")
     return list(range(len(roles)))
 
@@ -190,14 +191,12 @@ def _without_settings(table: Table, source: Source) -> Table:
         return table
     settings = set()
     for index in np.flatnonzero(is_flat):
-        if _SETTING.search(table.labels[index].replace("_", " ")):
+        label, level = table.labels[index], levels[index]
+        may_be_number = level % 1 == 0 and (index == 0 or len(levels) <= _MOST_STEPS)
+        if _SETTING.search(label.replace("_", " ")):
             settings.add(index)
-        elif (
-            not table.labels[index]
-            and levels[index] % 1 == 0
-            and levels[index] not in _IDEAL_LEVELS
-        ):
-            raise unclear_columns(table, source, f"one is {levels[index]:g} on every row")
+        elif may_be_number and not label and level not in _IDEAL_LEVELS:
+            raise unclear_columns(table, source, f"one is {level:g} on every row")
     return table.only([index for index in range(len(levels)) if index not in settings])
 
 

@@ -69,7 +69,7 @@ def _usgs_wavelengths(path: Path, count: int) -> Floats | None:
             if len(grid := _listed(file, file.stat().st_mtime_ns)) == count
         }
         if len(grids) == 1:
-            return 1e3 * np.array(grids.pop())
+            return np.array([1e3 * micrometres for micrometres in grids.pop()])
     return None
 
 

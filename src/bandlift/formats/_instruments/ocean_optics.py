@@ -53,7 +53,7 @@ def read_archive(source: Source) -> Readings:
     """Read a ProcSpec file, a ZIP archive with one XML document of spectra."""
     with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
         (member,) = (item for item in archive.infolist() if item.filename.startswith("ps_"))
-        check_table_size(source.path, 16 * member.file_size)  # as a tree in memory
+        check_table_size(source.path, 64 * member.file_size)  # as a tree in memory
         # SpectraSuite writes bytes that XML forbids, though never among the numbers.
         root = parse_xml(re.sub(rb"[^\t\n -~]", b"", archive.read(member)))
 

@@ -17,6 +17,7 @@ from bandlift.formats._tables.table import Table, sorted_table
 Measure: TypeAlias = Literal["", "reflectance", "transmittance", "power", "photons", "counts"]
 Columns: TypeAlias = str | int | Sequence[str | int]
 
+_MOST_DETECTORS = 10
 PER_CENT = 100.0
 BRIGHTEST_PER_CENT = 150
 """Gloss and fluorescence take a sample past 100%, but not this far at most wavelengths."""
@@ -141,7 +142,10 @@ def without_overlaps(wavelengths: Floats) -> Mask:
     Each gives way at the middle of their overlap, as both are noisiest at their own ends.
     """
     kept = np.ones(len(wavelengths), bool)
-    for start in np.flatnonzero(np.diff(wavelengths) < 0) + 1:
+    starts = np.flatnonzero(np.diff(wavelengths) < 0) + 1
+    if len(starts) >= _MOST_DETECTORS:
+        raise ValueError("its wavelengths are out of order")
+    for start in starts:
         middle = (wavelengths[start - 1] + wavelengths[start]) / 2
         kept[:start] &= wavelengths[:start] <= middle
         kept[start:] &= wavelengths[start:] > middle

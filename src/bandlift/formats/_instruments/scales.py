@@ -107,7 +107,7 @@ def _level(table: Table) -> _Level:
     medians = np.nanmedian(values, axis=1) if np.isnan(values).any() else np.median(values, axis=1)
     bright = np.percentile(values[~np.isnan(values)], 95)
     is_mixed = len(medians) <= 5 and medians.min() <= BRIGHTEST_PER_CENT < medians.max()
-    return _Level(bright, np.median(medians), medians.max(), is_mixed)
+    return _Level(float(bright), float(np.median(medians)), medians.max(), is_mixed)
 
 
 def within(wavelengths: Floats, span: tuple[int, int]) -> Mask:

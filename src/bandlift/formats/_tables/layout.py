@@ -36,7 +36,8 @@ def find_table(rows: Rows, name: str, wavelengths: Floats | None = None) -> Tabl
     width = max(map(len, rows), default=0)
     if width * len(rows) > MAX_TABLE_BYTES // 2:
         raise InputError(f"{name} spans {len(rows):,} x {width:,} cells, too many for a table.")
-    remarks = " ".join(str(cell) for row in rows for cell in row[:1] + row[1:9] if is_text(cell))
+    words = (" ".join(str(cell) for cell in row[:9] if is_text(cell)) for row in rows)
+    remarks = "\n".join(filter(None, words))
     # With a spectrum in each row, #2 and #ff0000 are names. Otherwise they are rows set aside.
     has_names = any(row and _SAMPLE_NAME.fullmatch(str(row[0])) for row in rows)
     axes = _axes(_without_remarks(rows, keep_names=True), width) if has_names else []
