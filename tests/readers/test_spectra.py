@@ -35,6 +35,9 @@ def table(header, *columns):
         (table("nm,grey,leaf", 50, 100 * LEAF), [0 * LEAF + 0.5, LEAF]),
         (table("nm,dark skin,white,dark", LEAF, LEAF, LEAF / 9), [LEAF, LEAF, LEAF / 9]),
         (table("nm,Processed,Raw,Dark,Reference", 100 * LEAF, SAMPLE, DARK, WHITE), [LEAF]),
+        ("Laser,on\n" + table("nm,Dark,Raw,Processed", DARK, SAMPLE, 100 * LEAF), [LEAF]),
+        (table("nm,white (%R),red (%R)", 100, 100 * LEAF), [LEAF**0, LEAF]),
+        (table("PPFD (umol/m2/s),12\nnm,lamp", LEAF), [LEAF]),
         (table("nm,Radiance,Reflectance", 50 * LEAF, LEAF), [LEAF]),
         (table("nm,leaf", LEAF) + "CCT,4000.5\nR1,81.5\nR10,90.5\n", [LEAF]),
         (table("nm,leaf", LEAF) + "720,#DIV/0!\n740,inf\n", [LEAF]),
@@ -144,4 +147,14 @@ def test_a_clean_table_reads_back_unchanged(tmp_path, contents):
         assert read.metadata.get(key) == written.metadata.get(key)
     assert "caveats" not in read.metadata and ",=" not in output.read_text()
     with pytest.raises(InputError, match="destroy the input"):
-        convert_spectra(tmp_path, output, overwrite=True, unit="radiance")
+        convert_spectra(tmp_path, output, overwrite=True)
+
+
+def test_commands_take_a_folder_and_the_options(tmp_path, run):
+    for number in range(1, 6):
+        saved(tmp_path, rows(42, GRID, LEAF * number / 5), f"blacks/{number}.xyz")
+    folder, options = tmp_path / "blacks", ("--columns", "2", "--unit", "percent")
+    assert "--columns" in run("convert", folder, "-o", tmp_path / "all.csv", status=2).output
+    assert "5 spectra" in run("convert", folder, "-o", tmp_path / "all.csv", *options).output
+    np.testing.assert_allclose(read_spectra(tmp_path / "all.csv").data[4], [LEAF / 100], rtol=1e-6)
+    assert "per cent, divided by 100" in run("info", folder, *options).output
