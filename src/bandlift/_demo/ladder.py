@@ -25,7 +25,7 @@ def ladder(scene: Cube, model: Model | None = None) -> dict[str, Cube]:
     """
     photo = simulate(scene, CAMERA, "D65", noise=_NOISE)
     known: Keywords = {"camera": CAMERA, "model": model, "std": True}
-    second = Capture(_hand_held(simulate(scene, CAMERA, "A", noise=_NOISE, seed=1)), illuminant="A")
+    second = Capture(hand_held(simulate(scene, CAMERA, "A", noise=_NOISE, seed=1)), illuminant="A")
     places = suggest_spots(photo, _SPOTS, size=_SPOT_SIZE, camera=CAMERA, model=model)
     reach = _SPOT_SIZE // 2
     squares = [scene.data[y - reach : y + reach + 1, x - reach : x + reach + 1] for x, y in places]
@@ -39,7 +39,8 @@ def ladder(scene: Cube, model: Model | None = None) -> dict[str, Cube]:
     }
 
 
-def _hand_held(photo: Floats) -> Floats:
+def hand_held(photo: Floats) -> Floats:
+    """Return a photo moved by a few pixels, and unevenly lit."""
     rows, columns, _ = photo.shape
     pose = cv2.getRotationMatrix2D((columns / 2, rows / 2), 0.2, 1)
     pose[:, 2] += 1.6, -2.3

@@ -1,11 +1,14 @@
-"""Scenes painted with the ColorChecker's measured spectra, which the bundled model never saw."""
+"""Made-up scenes. Most use the ColorChecker's spectra, which the bundled model never saw."""
 
 import cv2
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Bytes, Floats
 from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.cube import Cube
+from bandlift.formats._cameras import load_camera
+from bandlift.formats._illuminants import load_illuminant
+from bandlift.sensors._sensor import Sensor
 
 GRID = np.arange(400.0, 701.0, 10.0)
 _CELL = 80
@@ -39,6 +42,48 @@ def mosaic(seed: int, size: tuple[int, int] = (144, 192)) -> Cube:
     tiles = rng.choice(chart_spectra(GRID), len(centres))[distances.argmin(axis=-1)]
     softened = cv2.GaussianBlur(tiles * _grain(size, rng)[..., None], (0, 0), 0.7)
     return _reflectance(0.8 * np.asarray(softened, np.float64))
+
+
+def painting(camera: str) -> Cube:
+    """Return tiles of paint beside a ColorChecker, with a retouching that daylight hides."""
+    values = np.full((216, 480, len(GRID)), 0.03)
+    values[:, :288] = mosaic(3, (216, 288)).data
+    # The retouching differs from the paint by a curve that this camera cannot see in daylight.
+    seen = Sensor.of(load_camera(camera), load_illuminant("D65"), GRID).matrix
+    curve = np.sin((GRID - 400) / 22)
+    unseen = curve - np.linalg.pinv(seen) @ seen @ curve
+    y, x = np.indices(values.shape[:2])
+    stroke = np.hypot((x - 170) / 45, (y - 120 - (x - 170) / 3) / 12) < 1
+    values[stroke] += 0.5 * values[stroke].min(axis=1, keepdims=True) * unseen
+    for (column, row), spectrum in zip(
+        COLORCHECKER.cells.astype(int), chart_spectra(GRID), strict=True
+    ):
+        values[52 + 29 * row :, 300 + 29 * column :][:24, :24] = spectrum
+    return _reflectance(np.asarray(cv2.GaussianBlur(values, (0, 0), 0.7), np.float64))
+
+
+def leaf_spectra(chlorophyll: Floats, rng: np.random.Generator) -> Floats:
+    """Return made-up leaves, (count, bands), from two pigments' bands of absorption."""
+
+    def band(centre: float, width: float) -> Floats:
+        return np.exp(-(((GRID - centre) / width) ** 2))
+
+    green = 2.5 * band(430, 55) + 2.6 * band(672, 22) + 1.3 * band(625, 55) + 0.25
+    yellow = rng.uniform(1.5, 2.5, (len(chlorophyll), 1)) * band(465, 50)
+    scattering = rng.uniform(0.36, 0.44, (len(chlorophyll), 1))
+    return np.asarray(0.04 + scattering * np.exp(-1.8 * chlorophyll[:, None] * green - yellow))
+
+
+def tray(leaves: Floats) -> tuple[Cube, Bytes]:
+    """Return two leaves beside a white card, and an image that numbers the leaves."""
+    y, x = np.indices((120, 200))
+    values, labels = np.full((120, 200, len(GRID)), 0.02), np.zeros((120, 200), np.uint8)
+    values[5:25, 5:25] = 0.9
+    for number, (spectrum, centre) in enumerate(zip(leaves, (70, 145), strict=True), 1):
+        outline = np.abs(x - centre) / 30 + ((y - 62) / 50) ** 2
+        values[outline < 1], labels[outline < 0.75] = spectrum, number
+    grain = _grain(x.shape, np.random.default_rng(0))[..., None] ** (0.5 * (x > 30)[..., None])
+    return _reflectance(values * grain), labels
 
 
 def _grain(size: tuple[int, ...], rng: np.random.Generator) -> Floats:

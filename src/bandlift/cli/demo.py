@@ -11,8 +11,9 @@ from bandlift.cli._terminal import print_table, progress_bar, say
 @click.command("demo")
 @click.option("--photo", type=PATH, help="Run on your own photo instead.")
 @click.option("-o", "--output", type=PATH, default="bandlift-demo", help="The folder for results.")
+@click.option("--samples", is_flag=True, help="Only write the files that the tutorials use.")
 @overwrite_option
-def command(photo: Path | None, output: Path, overwrite: bool) -> None:
+def command(photo: Path | None, output: Path, samples: bool, overwrite: bool) -> None:
     """Try both jobs on scenes whose spectra are known.
 
     It prints the scores, and leaves cubes, figures and pages to look at. It needs no download.
@@ -22,6 +23,13 @@ def command(photo: Path | None, output: Path, overwrite: bool) -> None:
       bandlift demo
       bandlift demo --photo leaf.jpg -o leaf
     """
+    if samples:
+        from bandlift._demo.samples import write_samples
+
+        write_samples(output, overwrite)
+        say(f"Wrote the tutorials' files in {output}. They are simulated.")
+        return
+
     from bandlift._demo import runs
 
     runs.check_folder(output, photo, overwrite)
