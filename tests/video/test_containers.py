@@ -1,6 +1,7 @@
 """One clip in each form that rigs save it."""
 
 import json
+import pickle
 import struct
 from fractions import Fraction
 
@@ -11,6 +12,7 @@ import tifffile
 from video.rigs import texture
 
 from bandlift import Caveat, Flag, InputError, open_frames, read_cube
+from bandlift.video.restoration import plan_restoration
 
 BANDS = [600, 450, 500]
 WHEEL = [[nm] for nm in BANDS]
@@ -100,6 +102,13 @@ def test_arrays(tmp_path, name, layout):
     assert_is_the_clip(open_frames(tmp_path / name, [BANDS]))
 
 
+def test_pages_keep_their_order_whatever_their_compression(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "clip.tif") as tiff:
+        for number, image in enumerate(COUNTS.reshape(15, 6, 8)):
+            tiff.write(image, metadata=None, compression="zlib" if number == 4 else None)
+    assert_is_the_clip(open_frames(tmp_path / "clip.tif", WHEEL))
+
+
 def test_a_stack_for_each_band(tmp_path):
     for place, nm in enumerate(BANDS):
         tifffile.imwrite(tmp_path / f"leaf_{nm}nm.tif", COUNTS[:, place])
@@ -172,9 +181,10 @@ def test_an_image_that_micro_manager_lost_leaves_the_others_their_bands(tmp_path
     single_images(tmp_path, 2)
     next(tmp_path.glob("*/img_channel001*time000000002*")).unlink()
     left = np.delete(COUNTS.reshape(15, 6, 8), 7, axis=0)
-    assert_is_the_clip(open_frames(tmp_path), left, 4095)
-    assert_is_the_clip(open_frames(tmp_path, WHEEL), left, 4095)
-    assert open_frames(tmp_path, WHEEL).dropped == [range(7, 8)]
+    for schedule in (None, WHEEL):
+        with pytest.warns(Caveat, match="lacks 1 of its images"):
+            assert_is_the_clip(source := open_frames(tmp_path, schedule), left, 4095)
+    assert source.dropped == [range(7, 8)]
 
 
 def write_video(path, planes, codec, layout, *, ticks=None, tags=(), options=None):
@@ -207,7 +217,7 @@ def test_video_keeps_its_depth_and_its_clock(tmp_path):
     source = open_frames(
         write_video(tmp_path / "a.mkv", planes, "ffv1", "gray12le", tags={"color_trc": 8}), [BANDS]
     )
-    assert source[1].flags[0, 0] == Flag.CLIPPED  # out of order, too
+    assert source[1].flags[0, 0] == Flag.CLIPPED
     assert_is_the_clip(source, planes, 4095)
     assert_is_timed(source)
     assert source[0].std is None
@@ -245,6 +255,16 @@ def test_lossy_video_gets_its_noise(tmp_path, quality):
     source = open_frames(path, WHEEL, encoding="linear")
     errors = (images(source) - planes / 255) / np.array([frame.std[..., 0] for frame in source])
     assert 0.5 < errors.std() < 2
+
+
+def test_a_video_restored_in_parts_equals_a_plain_run(tmp_path):
+    planes = np.uint8([200 * texture(1)[:40, t : t + 40] for t in range(15)])
+    path = write_video(tmp_path / "a.mp4", planes, "libx264", "yuv420p", tags={"color_trc": 1})
+    clip = open_frames(path, [[450, 600], [500]])
+    plan = plan_restoration(clip)
+    whole = [cube.data for cube in plan.restore(clip)]
+    for source, start in ((pickle.loads(pickle.dumps(clip)), 8), (clip, 2)):
+        np.testing.assert_array_equal(next(plan.restore(source, start)).data, whole[start])
 
 
 def test_a_file_that_is_no_video(tmp_path):

@@ -8,9 +8,19 @@ import pytest
 import tifffile
 from video.rigs import GRID, dense_clip, measure
 
-from bandlift import Caveat, Cube, Flag, InputError, open_frames, restore, restore_files, write_cube
-from bandlift.analysis._time_course import time_courses
-from bandlift.formats.frames.series import write_series
+from bandlift import (
+    Caveat,
+    Cube,
+    Flag,
+    InputError,
+    open_frames,
+    restore,
+    restore_files,
+    time_courses,
+    write_cube,
+    write_series,
+)
+from bandlift.formats.frames import is_clip
 
 VALUES = np.random.default_rng(0).random((4, 6, 8, 3), np.float32) - np.float32(0.1)
 VALUES[2, 1, 1] = np.nan
@@ -96,6 +106,12 @@ def test_a_resumed_series_equals_a_plain_run(run, tmp_path):
     assert_same(open_frames(output), restore(clip, std=True))
     words = ("restore", tmp_path / "clip.tif", "--schedule", "450/550", "--overwrite", "-o")
     assert "destroy the input" in run(*words, tmp_path / "clip.tif", status=2).output
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.ome.tif", "bands"])
+def test_one_cube_is_no_clip(tmp_path, name):
+    write_cube(CUBES[1], tmp_path / name)
+    assert not is_clip(tmp_path / name)
 
 
 @pytest.fixture

@@ -143,8 +143,8 @@ def _say_what_is_missing(source: FrameSource) -> None:
         listed = ", ".join(gaps[:_MOST_GAPS_NAMED]) + " and more" * (len(gaps) > _MOST_GAPS_NAMED)
         caveat(f"Frames missing from the clip, and taken as dropped: {listed}.")
     several = [frame.step.bands for frame in source.frames if len(frame.step.bands) > 1]
-    is_one_image = source.decoding.is_colour and source.frames[0].pages[0].sample is not None
-    if several and not is_one_image and all(len({b.time for b in own}) == 1 for own in several):
+    is_simultaneous = all(len({band.time for band in bands}) == 1 for bands in several)
+    if several and is_simultaneous and not source.decoding.is_split:
         caveat(
             "No band has a time of its own, so each frame's bands are taken as simultaneous. If "
             "they were taken in turn, give the schedule a time column, or give --interval."

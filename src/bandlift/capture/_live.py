@@ -15,6 +15,8 @@ def picture_file(path: Path) -> Callable[[Cube], None]:
     """Return a preview that keeps replacing one picture, for a rig with no display."""
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"Cannot tell how to write the preview {path}. End it in .png or .jpg.")
+    if path.exists():
+        raise InputError(f"{path} already exists, and a capture replaces nothing. Name another.")
     check_vacant(path, overwrite=False)
     return lambda cube: write_picture(preview_picture(cube) / 255, path, overwrite=True)
 

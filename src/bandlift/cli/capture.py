@@ -131,6 +131,7 @@ def command(
                 if not rig.shutter
                 else "Put the scene in view."
             )
+            say("Capturing. Ctrl-C stops it, and keeps every whole frame.")
             with progress_bar("Capturing") as progress:
                 run: dict[str, Any] = {"frames": frames, "period": period, "preview": show}
                 outcome = record(rig, calibration, planned, output, progress=progress, **run)

@@ -14,7 +14,6 @@ from bandlift.formats.cubes._bands import NoWavelengths
 from bandlift.formats.frames._encoding import Image
 from bandlift.formats.frames._pages import Page
 from bandlift.formats.frames._recording import (
-    Decoding,
     ImageReader,
     choose_decoding,
     list_images,
@@ -61,9 +60,7 @@ class Reference:
         return values if is_counts else values * np.float32(depth or like.maximum)
 
 
-def read_reference(
-    path: Path, order: Sequence[Band], clip: ImageReader, *, splits_colours: bool
-) -> Reference:
+def read_reference(path: Path, order: Sequence[Band], clip: ImageReader) -> Reference:
     """Read a cube, or images: one for each band in `order`, or any number to average.
 
     Several whole cycles are averaged band by band. Images are decoded as the `clip` is.
@@ -79,10 +76,11 @@ def read_reference(
         return Reference(path, own, {}, cube.metadata.get("scale") == "counts")
     recording = list_images(path, (), has_colour_camera=clip.keeps_colour)
     encoding = recording.encoding or clip.decoding.encoding
-    how: Decoding = replace(choose_decoding(recording, encoding, None), key_frame_bits=None)
+    how = replace(choose_decoding(recording, encoding, None), key_frame_bits=None)
     reader = ImageReader(replace(how, bits=clip.decoding.bits), clip.keeps_colour)
-    pages = (split_colours(recording) if splits_colours and how.is_colour else recording).present
-    if splits_colours and how.is_colour and len(pages) % len(order):
+    is_split = clip.decoding.is_split and how.is_colour
+    pages = (split_colours(recording) if is_split else recording).present
+    if is_split and len(pages) % len(order):
         pages *= len(order) // 3  # One colour image serves every frame of the cycle.
     wavelengths = [page.wavelength or 0 for page in pages]
     if all(wavelengths) and not any(band.passband for band in order):

@@ -38,7 +38,7 @@ class StoredFrame:
         return self.cube or self.pages[0].path
 
 
-def match_cubes(cubes: list[Path], steps: list[Step] | None, first_step: int) -> list[StoredFrame]:
+def match_cubes(cubes: list[Path], steps: list[Step], first_step: int) -> list[StoredFrame]:
     """Return a frame for each cube. Gaps in the files' numbers are dropped frames."""
     check_one_series(cubes)
     numbers = serial_numbers(cubes) or list(range(len(cubes)))
@@ -137,10 +137,10 @@ def match_in_order(
     return frames
 
 
-def match_by_metadata(recording: Recording) -> list[StoredFrame] | None:
-    """Return a frame for each time point, if the files record the wavelength of every image."""
+def match_by_metadata(recording: Recording) -> list[StoredFrame]:
+    """Return a frame for each time point, or none if any image has no recorded wavelength."""
     if not all(page.wavelength for page in recording.present):
-        return None
+        return []
     frames: list[StoredFrame] = []
     count = recording.channels or 1
     for number in range(len(recording.pages) // count):

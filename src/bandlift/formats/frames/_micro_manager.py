@@ -86,7 +86,8 @@ def _single_images(folder: Path, files: list[Path]) -> Iterator[_Image]:
 
 def _read_records(path: Path) -> dict[str, dict[str, Any]]:
     """Read metadata.txt a record at a time, because a run that was cut short leaves it open."""
-    text, records = file_text(path) if path.is_file() else "", {}
+    text = file_text(path) if path.is_file() else ""
+    records: dict[str, dict[str, Any]] = {}
     for key in _RECORD.finditer(text):
         try:
             record = json.JSONDecoder(strict=False).raw_decode(text, key.end())[0]
@@ -147,7 +148,8 @@ def _with_summary(
 ) -> dict[str, Any]:
     """Return what is used of an image's record, with what the summary says of its channel."""
     used = re.compile(r"ElapsedTime-ms|Exposure(-ms)?|BitDepth|Channel|.*-Wavelength[^-]*")
-    name = dict(enumerate(summary.get("ChNames", []))).get(channel, channel)  # type: ignore[arg-type]
+    names: dict[int | str, str] = dict(enumerate(summary.get("ChNames", [])))
+    name = names.get(channel, channel)
     general = {"Channel": name, "BitDepth": summary.get("BitDepth")}
     return general | {key: value for key, value in record.items() if used.fullmatch(key)}
 

@@ -14,18 +14,12 @@ from bandlift._wavelengths import TOLERANCE
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats._suffixes import BAND_IMAGES
-from bandlift.formats.cubes import is_cube
-from bandlift.formats.cubes._bands import wavelength_in
 from bandlift.formats.frames import _listing as listing
-from bandlift.formats.frames import _matching as matching
 from bandlift.formats.frames._captured import captured_options
 from bandlift.formats.frames._encoding import transfer_curve
+from bandlift.formats.frames._finding import Request, find_frames, series_frames
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._micro_manager import list_micro_manager
-from bandlift.formats.frames._pages import Page, Recording
 from bandlift.formats.frames._passbands import sensitivities
-from bandlift.formats.frames._recording import Decoding, choose_decoding, list_images, split_colours
 from bandlift.formats.frames._schedule_table import SHORTEST_NM, Band, Step, read_schedule
 from bandlift.formats.frames._source import FrameSource
 from bandlift.formats.frames.series import open_series
@@ -83,37 +77,44 @@ def open_frames(
         raise InputError(f"{clip} does not exist. Check the name and the folder.")
     if bits is not None and not 1 <= bits <= 32:
         raise InputError(f"The bit depth must be 1 to 32, not {bits}.")
-    if encoding is not None:
-        transfer_curve(encoding := str(encoding).lower())
+    encoding = None if encoding is None else str(encoding).lower()
+    transfer_curve(encoding or "linear")
     captured = captured_options(clip)
-    dark, white = (
-        captured.get(k) if v is None else v for k, v in (("dark", dark), ("white", white))
-    )
+    dark, white = dark or captured.get("dark"), captured.get("white") if white is None else white
     dark_path = None if dark is None else Path(dark).absolute()
     target = _white_target(white, white_reflectance)
     excluded = {file.resolve() for file in (dark_path, target) if isinstance(file, Path)}
     sensor = None if camera is None else load_camera(camera)
     lamp = None if illuminant is None else load_illuminant(illuminant)
     with gathering() as caveats:
-        steps, table, cycle = _read_steps(clip, schedule)
+        series = open_series(clip)
+        if series and schedule is not None:
+            raise InputError(f"{clip} records every band of every frame. Give it no schedule.")
+        steps, table, cycle = (None, None, ()) if series else _read_steps(clip, schedule)
         is_broad = bool(steps and steps[0].bands[0].passband)
         if (sensor or lamp) and not is_broad:
             raise InputError(
                 "A camera and an illuminant serve broad bands. Give a schedule with each image's "
                 "lamp, filter or width, or leave them out."
             )
-        frames, decoding, sidecars = _find_frames(
-            clip,
-            steps,
-            first_step,
-            excluded,
-            lambda recording: choose_decoding(recording, encoding, bits or captured.get("bits")),
+        request = Request(
+            clip=clip,
+            steps=steps or [],
+            first_step=first_step,
             is_cycle=bool(cycle and steps and len({step.bands for step in steps}) == len(steps)),
-            channels=len(sensor.curves) if sensor else 1,
+            excluded=excluded,
+            bits=bits or captured.get("bits"),
+            encoding=encoding,
+            has_colour_camera=sensor is not None and len(sensor.curves) > 1,
+        )
+        frames, decoding, sidecars = (
+            series_frames(series, request) if series else find_frames(request)
         )
         frames = _with_settings(frames, cycle, exposures or {}, shifts or {})
-        is_scheduled = bool(steps and steps[0].bands[0].time is not None)
-        frames = _timed(frames, interval, is_scheduled=is_scheduled)
+        if interval is not None:
+            frames = _evenly_timed(frames, interval, is_one_image=decoding.is_split)
+        elif not (steps and steps[0].bands[0].time is not None):
+            frames = _without_false_times(frames)
         broad = {band.identity: band for frame in frames for band in frame.step.bands if is_broad}
         if is_broad and target is None:
             caveat(
@@ -126,7 +127,7 @@ def open_frames(
         dark=dark_path,
         white=target,
         white_reflectance=white_reflectance,
-        decoding=decoding or Decoding(bits),
+        decoding=decoding,
         cycle=cycle,
         sensitivities={
             key: sensitivities(band.passband, band.wavelength, sensor, lamp)
@@ -136,18 +137,6 @@ def open_frames(
         sidecars=sidecars,
         caveats=tuple(caveats),
     )
-
-
-def is_clip(path: Path) -> bool:
-    """Whether a path holds a cube for each frame, as `restore_files` writes, and not one cube."""
-    if not path.exists():
-        return False
-    return open_series(path) is not None or (path.is_dir() and _holds_cubes(path))
-
-
-def _holds_cubes(folder: Path) -> bool:
-    cubes = listing.cube_series(folder, ())
-    return len(cubes) > 1 or (bool(cubes) and not is_cube(folder))
 
 
 def _white_target(white: Any, reflectance: float) -> Path | Rectangle | None:
@@ -176,77 +165,6 @@ def _read_steps(
     if min(cycle, default=0) < SHORTEST_NM:
         raise InputError("The schedule must list wavelengths in nm, such as 450,550/500,600.")
     return steps, None, cycle
-
-
-def _find_frames(
-    clip: Path,
-    steps: list[Step] | None,
-    first_step: int,
-    excluded: set[Path],
-    choose: Callable[[Recording], Decoding],
-    *,
-    is_cycle: bool,
-    channels: int,
-) -> tuple[list[StoredFrame], Decoding | None, tuple[Path, ...]]:
-    """Return the frames, how to decode them unless they are cubes, and the files' sidecars."""
-    if series := open_series(clip):
-        bands = tuple(map(Band, series.wavelengths))
-        timed = (matching.with_cube_times(Step(n, bands), m) for n, m in enumerate(series.metadata))
-        return [StoredFrame(step, clip, place=n) for n, step in enumerate(timed)], None, ()
-    is_broad = bool(steps and steps[0].bands[0].passband)
-    named = Path(steps[0].bands[0].file or "") if steps else Path()
-    recording = None if named.name else list_micro_manager(clip)
-    images = listing.image_series(clip, excluded)
-    # A TIFF of several pages passes for a cube, unless the schedule or its name says otherwise.
-    has_images = len(images) > 1 and (steps or all(wavelength_in(file.stem) for file in images))
-    is_named_image = named.parent.name and named.suffix.lower() in BAND_IMAGES
-    may_hold_cubes = clip.is_dir() and not (recording or has_images or is_broad or is_named_image)
-    if may_hold_cubes and (cubes := listing.cube_series(clip, excluded)):
-        return matching.match_cubes(cubes, steps, first_step), None, ()
-    if steps and named.name:
-        frames = matching.match_named(clip if clip.is_dir() else clip.parent, steps)
-        pages: list[Page | None] = [page for frame in frames for page in frame.pages]
-        decoding = choose(Recording(pages))
-        _check_colour(decoding, clip, channels, is_broad)
-        return frames, decoding, ()
-    recording = recording or list_images(clip, excluded, has_colour_camera=channels > 1)
-    decoding, labels = choose(recording), None if recording.channels else recording.files
-    steps = steps or matching.steps_from_names(labels or [])
-    is_labelled = any(page.wavelength for page in recording.present)
-    is_triples = steps and not (is_broad or is_labelled) and {len(s.bands) for s in steps} == {3}
-    if steps and is_triples and decoding.is_colour:
-        caveat(
-            f"Each colour image of {clip.name} is taken as a frame, whose three wavelengths are "
-            "blue, green and red from the shortest up. For a colour camera behind narrow filters, "
-            "give each image a frame of its own."
-        )
-        recording = split_colours(recording)
-        steps = [
-            Step(step.number, tuple(sorted(step.bands, key=lambda band: band.wavelength)))
-            for step in steps
-        ]
-    else:
-        _check_colour(decoding, clip, channels, is_broad)
-    if steps:
-        frames = matching.match_in_order(recording, steps, first_step, is_cycle=is_cycle)
-    elif not (frames := matching.match_by_metadata(recording) or []):
-        raise InputError(
-            f"Nothing says which band each image of {clip} shows. Give a schedule, such as "
-            "--schedule 450,550/500,600, or a table with the columns frame and wavelength."
-        )
-    return frames, decoding, recording.sidecars
-
-
-def _check_colour(decoding: Decoding, clip: Path, channels: int, is_broad: bool) -> None:
-    if decoding.is_colour and is_broad and channels == 1:
-        raise InputError(
-            f"{clip} is in colour. Give the camera's spectral sensitivities as camera (--camera)."
-        )
-    if decoding.is_colour and not is_broad:
-        caveat(
-            f"{clip.name} is in colour, and each image is taken as one narrow band, the mean of "
-            "its channels. To use the channels, name each image's lamp or filter in the schedule."
-        )
 
 
 def _each_band(frames: list[StoredFrame], change: Callable[[Band], Band]) -> list[StoredFrame]:
@@ -286,24 +204,27 @@ def _with_settings(
     )
 
 
-def _timed(
-    frames: list[StoredFrame], interval: float | None, *, is_scheduled: bool
+def _evenly_timed(
+    frames: list[StoredFrame], interval: float, *, is_one_image: bool
 ) -> list[StoredFrame]:
-    """Return frames in which either every band has a time, or none has."""
-    if interval is not None:
-        if not 0 < interval < np.inf:
-            raise InputError(f"The interval must be a time above zero, not {interval:g}.")
-        timed, taken, last = [], 0, frames[0].step.number
-        for frame in frames:
-            bands, dropped = frame.step.bands, max(0, int(frame.step.number - last) - 1)
-            first, last = taken + dropped * len(bands), frame.step.number
-            spaced = (replace(band, time=n * interval) for n, band in enumerate(bands, first))
-            timed.append(replace(frame, step=Step(last, tuple(spaced))))
-            taken = first + len(bands)
-        return timed
+    """Return frames whose images are an interval apart, with room for dropped frames."""
+    if not 0 < interval < np.inf:
+        raise InputError(f"The interval must be a time above zero, not {interval:g}.")
+    timed, taken, last = [], 0, frames[0].step.number
+    for frame in frames:
+        bands, dropped = frame.step.bands, max(0, int(frame.step.number - last) - 1)
+        images = 1 if is_one_image else len(bands)
+        first, last = taken + dropped * images, frame.step.number
+        spaced = (replace(b, time=(first + n % images) * interval) for n, b in enumerate(bands))
+        timed.append(replace(frame, step=Step(last, tuple(spaced))))
+        taken = first + images
+    return timed
+
+
+def _without_false_times(frames: list[StoredFrame]) -> list[StoredFrame]:
+    """Keep the times that the files record only if every band has one, and the frames' ascend."""
     times = [np.array([band.time for band in frame.step.bands], float) for frame in frames]
-    means = np.array([own.mean() for own in times])
-    if is_scheduled or np.all(np.diff(means, prepend=-np.inf) > 0):
+    if np.all(np.diff([own.mean() for own in times], prepend=-np.inf) > 0):
         return frames
     if np.any(np.nan_to_num(np.concatenate(times))):  # All zero is how writers say nothing.
         caveat(

@@ -59,7 +59,7 @@ def sensitivities(
     elif passband.width:
         curves *= 0.5 ** (2 * (GRID - wavelength) / passband.width) ** 2
     if not np.all(curves.sum(axis=1) > 0):
-        parts = [passband.lamp, passband.filter, camera and camera.name]
+        parts = [passband.lamp, passband.filter, camera.name if camera else None]
         raise InputError(
             f"A channel sees no light with {' and '.join(filter(None, parts)) or wavelength}. "
             "Check that the wavelengths of the lamp, the filter and the camera overlap."

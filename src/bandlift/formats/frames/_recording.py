@@ -1,5 +1,6 @@
 """Listing and reading the images of a clip, whatever holds them."""
 
+import threading
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,6 +49,8 @@ def list_images(clip: Path, excluded: Collection[Path], *, has_colour_camera: bo
             "a TIFF or NPY stack, or a video."
         )
     first = _list_file(files[0])
+    if not first.present:
+        raise InputError(f"{files[0]} holds none of its images. Copy all of its files again.")
     if len(files) == 1 or len(first.files) > 1:  # One file of an OME-TIFF set lists them all.
         return first
     check_one_series(files)
@@ -86,7 +89,8 @@ def _npy_stack(path: Path) -> Array:
             f"{path} holds {stack.dtype} shaped {stack.shape}. Save real numbers shaped (images, "
             "rows, columns), or (frames, bands, rows, columns), or (frames, rows, columns, bands)."
         )
-    check_size(str(path), *sorted(stack.shape[1:], reverse=True)[:2], 1)
+    *_, rows, columns = sorted(stack.shape[1:])
+    check_size(str(path), rows, columns, 1)
     return stack
 
 
@@ -96,12 +100,14 @@ class Decoding:
 
     Attributes:
         is_colour: Whether its images' channels differ.
+        is_split: Whether those channels are taken as three narrow bands.
     """
 
     bits: int | None = None
     encoding: str = "linear"
     key_frame_bits: float | None = None
     is_colour: bool = False
+    is_split: bool = False
 
 
 @dataclass
@@ -110,7 +116,7 @@ class ImageReader:
 
     decoding: Decoding
     keeps_colour: bool = False
-    _videos: dict[Path, VideoReader] = field(default_factory=dict)
+    _videos: dict[tuple[Path, int], VideoReader] = field(default_factory=dict)
 
     def read(self, page: Page) -> Image:
         """Return a page. The channels of a colour image are averaged unless they are to be kept."""
@@ -132,7 +138,8 @@ class ImageReader:
         """Return (rows, columns, samples) as stored, and for counts the most that it can hold."""
         path, suffix = page.path, page.path.suffix.lower()
         if suffix in VIDEO_FILES:
-            return self._videos.setdefault(path, VideoReader(path)).read(page.number)
+            own = path, threading.get_ident()  # A cluster's threads may share one clip.
+            return self._videos.setdefault(own, VideoReader(path)).read(page.number)
         if suffix == ".npy":
             values = np.atleast_3d(_npy_stack(path)[page.number])
             if page.sample is not None and values.shape[0] <= values.shape[2]:

@@ -1,7 +1,7 @@
 """A clip on disk, as a sequence of corrected frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -148,12 +148,8 @@ class FrameSource(Sequence[Cube]):
         order = self.first_bands
         if len(set(self.cycle)) > len(order):
             order = list(map(Band, dict.fromkeys(self.cycle)))
-        pages = self.frames[0].pages
-        is_split = self.decoding.is_colour and pages[0].sample is not None
         return [
-            read_reference(path, order, self._reader, splits_colours=is_split)
-            if isinstance(path, Path)
-            else None
+            read_reference(path, order, self._reader) if isinstance(path, Path) else None
             for path in (self.dark, self.white)
         ]
 
@@ -184,6 +180,7 @@ class FrameSource(Sequence[Cube]):
             if image.clipped is not None:
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
+        metadata.pop("band_times", None)  # Those that are to be used are put back below.
         if self.white:
             metadata |= {"quantity": "reflectance", "scale": "absolute"}
         wavelengths = np.array([band.wavelength for band in bands])
@@ -204,7 +201,7 @@ class FrameSource(Sequence[Cube]):
             series = None if frame.place is None else self._series
             wavelengths = [band.wavelength for band in bands]
             cube = series.read(frame.place or 0) if series else read_cube(frame.cube, wavelengths)
-            return [_band_image(cube, nm, self.decoding.bits) for nm in wavelengths], cube
+            return [_band_image(cube, nm, self.decoding) for nm in wavelengths], cube
         images = [self._reader.read(page) for page in frame.pages]
         size = images[0].values.shape
         for page, band, image in zip(frame.pages, bands, images, strict=True):
@@ -261,9 +258,8 @@ class FrameSource(Sequence[Cube]):
         return Image(scaled(image.values - black), None, clipped, std)
 
 
-def _band_image(cube: Cube, wavelength: float, bits: int | None) -> Image:
+def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
     place = int(np.abs(cube.wavelengths - wavelength).argmin())
     maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
-    image = decoded(cube.data[..., place, None], maximum, bits=bits)
-    std = None if cube.std is None else cube.std[..., place, None]
-    return Image(image.values, maximum, image.clipped, std)
+    image = decoded(cube.data[..., place, None], maximum, bits=how.bits, encoding=how.encoding)
+    return image if cube.std is None else replace(image, std=cube.std[..., place, None])

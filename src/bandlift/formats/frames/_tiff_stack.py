@@ -29,10 +29,18 @@ def list_tiff(path: Path) -> Recording:
         series, *others = tiff.series
         if tiff.is_imagej and series.kind != "imagej":
             raise InputError(f"{path} holds fewer images than its header says. Copy it again.")
+        if series.kind != "ome" and "<BinaryOnly" in (tiff.ome_metadata or ""):
+            raise InputError(
+                f"{path} is part of an OME-TIFF set, whose metadata are in another file. "
+                "Name that TIFF, or export the set as one file."
+            )
         if series.kind not in ("ome", "imagej") and len(_outer_axes(series)) < 2:
             # A loop that saves an image at a time leaves each in a series of its own.
             parts = [part for part in tiff.series if not part.keyframe.is_reduced]
-            return Recording([page for part in parts for page in series_pages(part, path)])
+            pages = [page for part in parts for page in series_pages(part, path)]
+            if series.kind == "generic":  # tifffile groups such pages by size and compression.
+                pages.sort(key=lambda page: page.number if page else 0)
+            return Recording(pages)
         if others:
             caveat(
                 f"{path} holds {len(tiff.series)} series, such as stage positions, and only the "
@@ -93,7 +101,7 @@ def read_tiff_page(page: Page) -> Array | None:
 def _samples_are_bands(series: Any) -> bool:
     key = series.keyframe
     if key.photometric != tifffile.PHOTOMETRIC.RGB:
-        return bool(key.samplesperpixel > 2)
+        return bool(key.samplesperpixel > 1 and not any(key.extrasamples))  # which mark alpha
     # Unless told otherwise, tifffile saves an axis of three or four grey images as RGB planes.
     return bool(series.kind == "shaped" and key.planarconfig == tifffile.PLANARCONFIG.SEPARATE)
 

@@ -76,7 +76,7 @@ def open_series(path: Path) -> Series | None:
     """Return the time series at a path, or None if `write_series` did not write it."""
     if not is_series_name(path) or path.is_dir() != (path.suffix.lower() in _ZARRS):
         return None
-    with decoding(path, "a time series"):
+    with decoding(path, "what its name says"):
         found: tuple[str, Callable[[str, int], Array]] | None = _module(path).load(path)
         if found is None:
             return None
