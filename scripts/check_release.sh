@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the last commit at the lowest versions that pyproject.toml allows, and try it outside the
-# checkout with the install folder read-only: the demo with no extras, then a few tests of each extra.
+# checkout with the install folder read-only: the demo with no extras, then tests of the extras.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)

@@ -59,7 +59,7 @@ def _with_gamma(title: str, to_xyz: Floats, gamma: float) -> OutputSpace:
 
 def _encode_lightness(linear: Floats) -> Floats:
     dark = linear.clip(0) * _LIGHTNESS_SLOPE
-    return np.where(dark < 0.08, dark, 1.16 * np.cbrt(linear.clip(0, 1)) - 0.16)
+    return np.asarray(np.where(dark < 0.08, dark, 1.16 * np.cbrt(linear.clip(0, 1)) - 0.16))
 
 
 def _decode_lightness(encoded: Floats) -> Floats:

@@ -28,7 +28,7 @@ def recognises(folder: Path) -> bool:
 def load(path: Path, request: Request) -> Stored:
     """Open the scan, and name the references with which it is to be calibrated."""
     scans, references = _contents(path)
-    named = {owner for _, owner in references.values()} & scans.keys()
+    named = scans.keys() & {owner for _, owner in references.values()}
     names = sorted(named or scans)
     if request.variable not in scans and (request.variable is not None or len(names) > 1):
         raise SeveralCubes(
@@ -56,7 +56,7 @@ def has_references(scan: Path) -> bool:
     return any(os.path.exists(scan.with_name(name)) for name in names)  # noqa: PTH110
 
 
-def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str | None]]]:
+def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str]]]:
     """Return the scans' headers by name, and for each reference its role and its scan's name."""
     scans, references = {}, {}
     with suppress(OSError):
@@ -64,7 +64,7 @@ def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str 
         for header in sorted(folder.glob("*.[hH][dD][rR]")):
             if match := _REFERENCE.fullmatch(header.stem):
                 role = "_".join(re.findall("white|dark", match[1].lower()))
-                references[header] = role, match[2]
+                references[header] = role, match[2] or ""
             elif not _NOT_A_SCAN.fullmatch(header.stem):
                 scans[header.stem] = header
     return scans, references
