@@ -16,12 +16,13 @@ import bandlift
 from bandlift.calibration._chart.target import chart_spectra
 from bandlift.formats._spectra import read_spectra
 from bandlift.models._base import TrainingSet
-from bandlift.models._mixture.fitting import MixtureSettings, fit_pool
+from bandlift.models._mixture.clusters import MixtureSettings, fit_pool
 from bandlift.models._mixture.sampling import Pool
 
 TARGET = Path(__file__).parents[1] / "src/bandlift/data/bundled_model.npz"
 GRID = np.arange(400.0, 701.0, 10.0)
 SETTINGS = MixtureSettings(components=36, fits=4, varied_fits=1, samples=20_000, floor=0.05)
+ROUGHNESS = 0.11  # the least with which --validate covers 75% of every source
 SHARES = {
     "Paints": 0.55,
     "CAVE": 0.12,
@@ -117,11 +118,12 @@ def fit(sources):
     pools = []
     for name, spectra in sources.items():
         each = np.ones(len(spectra))
-        pool = Pool(spectra, each, 0.6 * each).balanced()
+        pool = Pool(spectra, each, 0.6 * each, each).balanced()
         pools.append(replace(pool, weights=SHARES[name] * pool.weights))
     model, _ = fit_pool(Pool.joined(pools), TrainingSet([], GRID), SETTINGS)
     counts = {name: len(spectra) for name, spectra in sources.items()}
-    return replace(model, provenance={"sources": counts, "seed": 0, "settings": asdict(SETTINGS)})
+    provenance = {"sources": counts, "seed": 0, "settings": asdict(SETTINGS)}
+    return replace(model, roughness=ROUGHNESS, provenance=provenance)
 
 
 def validate(sources):

@@ -48,7 +48,9 @@ def plain_posterior_mean(model, matrix, colour, noise):
         log_weights.append(
             np.log(model.weights[k] / spread)
             - 2.5 * np.log1p((offset / spread) ** 2 / 4)
-            - (SHAPE_DEGREES + len(matrix) - 1) / 2 * np.log1p(residual @ pull / SHAPE_DEGREES)
+            - (SHAPE_DEGREES + np.linalg.matrix_rank(matrix, rtol=1e-3) - 1)
+            / 2
+            * np.log1p(residual @ pull / SHAPE_DEGREES)
             - np.linalg.slogdet(seen)[1] / 2
             - len(matrix) * np.log(brightness)
         )

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from bandlift._aliases import Bytes, Floats, PathLike
+from bandlift._aliases import Array, Bytes, Floats, PathLike
 from bandlift.models._storage import save_model
 from bandlift.sensors._sensor import Sensor
 
@@ -25,6 +25,19 @@ def smooth_kernel(wavelengths: Floats, length: float) -> Floats:
     """Return the Matern 3/2 correlation between bands, for a length in nm."""
     distance = np.sqrt(3) * np.abs(wavelengths[:, None] - wavelengths) / length
     return np.asarray((1 + distance) * np.exp(-distance))
+
+
+def check_spectra(name: str, spectra: Array, bands: int, dimensions: int = 2) -> None:
+    """Raise `ValueError` unless a model's parameter is finite spectra on its bands."""
+    if not (
+        isinstance(spectra, np.ndarray)
+        and spectra.dtype.kind == "f"
+        and spectra.ndim == dimensions
+        and spectra.shape[-1] == bands
+        and spectra.size > 0
+        and np.isfinite(spectra).all()
+    ):
+        raise ValueError(f"its {name} are not finite spectra of {bands} bands")
 
 
 @dataclass(frozen=True)

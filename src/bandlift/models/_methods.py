@@ -40,7 +40,7 @@ METHODS = {
         "a mixture of heavy-tailed Gaussians (the default)",
         "bandlift.models._mixture.model:MixtureModel",
         "bandlift.models._mixture.fitting:fit_mixture",
-        "bandlift.models._mixture.fitting:MixtureSettings",
+        "bandlift.models._mixture.clusters:MixtureSettings",
     ),
     "gp": Method(
         "Akhtar and Mian's Gaussian processes",

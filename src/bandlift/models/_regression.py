@@ -17,8 +17,8 @@ from bandlift._aliases import Array, Floats, Progress, no_progress
 from bandlift._compiled import kernel
 from bandlift._settings import CheckedSettings, within
 from bandlift.errors import InputError
-from bandlift.models._base import Conditions, Estimator, Model, TrainingSet
-from bandlift.models._residuals import ResidualEstimator, check_spectra
+from bandlift.models._base import Conditions, Estimator, Model, TrainingSet, check_spectra
+from bandlift.models._residuals import ResidualEstimator
 from bandlift.models._sampling import FEWEST_SPECTRA, TABLE_WEIGHT, HeldOut, Reservoir, usable
 from bandlift.sparse._coding import combine_rows
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bandlift._aliases import Array, Bytes, Floats, Mask
+from bandlift._aliases import Bytes, Floats, Mask
 from bandlift._compiled import in_parallel, kernel
 from bandlift.cube import Z_90, Flag
 from bandlift.models._base import Conditions
@@ -90,19 +90,6 @@ class ResidualEstimator(ABC):
         levels = np.array([np.median(brightness[members]) for members in bins])
         table = np.array([np.quantile(errors[members], 0.9, axis=0) for members in bins]) / Z_90
         return np.maximum(levels, _LEAST_STD), np.maximum(table, _LEAST_STD).astype(np.float32)
-
-
-def check_spectra(name: str, spectra: Array, bands: int, dimensions: int = 2) -> None:
-    """Raise `ValueError` unless a model's parameter is finite spectra on its bands."""
-    if not (
-        isinstance(spectra, np.ndarray)
-        and spectra.dtype.kind == "f"
-        and spectra.ndim == dimensions
-        and spectra.shape[-1] == bands
-        and spectra.size > 0
-        and np.isfinite(spectra).all()
-    ):
-        raise ValueError(f"its {name} are not finite spectra of {bands} bands")
 
 
 @kernel

@@ -19,6 +19,7 @@ from bandlift.formats.cubes import CubeReader, cubes_in, is_cube, open_cube
 from bandlift.models._base import Model
 from bandlift.models._methods import find_method, method_settings
 from bandlift.models._training_set import Source, training_set
+from bandlift.models._validation import validate_on
 
 Trainable: TypeAlias = Cube | CubeReader | PathLike
 
@@ -80,11 +81,13 @@ def train(
         sources += [Source(name, cube) for name, cube in spectra.items()]
         training = training_set(sources, wavelengths, quantity)
         model: Model = fit(training, values, seed=seed, progress=progress)
-    provenance = {
+    provenance: dict[str, Any] = {
         "sources": [Path(source.name).name for source in sources],
         "seed": int(seed),
         "settings": {name: np.asarray(value).tolist() for name, value in asdict(values).items()},
     }
+    if (held_out := getattr(model, "held_out", None)) is not None:
+        provenance["validation"] = validate_on(held_out, model)
     return replace(model, provenance=provenance | model.provenance)
 
 

@@ -48,7 +48,9 @@ def training_set(
     grid = _common_grid(sources, wavelengths)
     scale = _common_scale(sources, grid)
     cubes = [
-        TrainingCube(s.name, s.cube.shape[:2], s.cube.shape[1] == 1, partial(_read, s, grid, scale))
+        TrainingCube(
+            s.name, s.cube.shape[:2], 1 in s.cube.shape[:2], partial(_read, s, grid, scale)
+        )
         for s in sources
     ]
     return TrainingSet(cubes, grid, _common_quantity(sources, quantity), scale)

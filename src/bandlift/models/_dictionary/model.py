@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift.models._base import Conditions, Estimator, Model, TrainingSet
+from bandlift.models._base import Conditions, Estimator, Model, TrainingSet, check_spectra
 from bandlift.models._dictionary.estimator import DictionaryEstimator
 from bandlift.models._dictionary.patches import Clusters
 from bandlift.models._dictionary.settings import (
@@ -17,7 +17,6 @@ from bandlift.models._dictionary.settings import (
     OUTSIDE,
     AtomSettings,
 )
-from bandlift.models._residuals import check_spectra
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -9,13 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats, Progress, no_progress
-from bandlift.models._base import TrainingSet
+from bandlift.models._base import TrainingSet, check_spectra
 from bandlift.models._dictionary.fitting import cluster_dictionaries
 from bandlift.models._dictionary.model import DictionaryModel, shared_fields
 from bandlift.models._gp.sampler import run_chain
 from bandlift.models._gp.settings import WEIGHTINGS, GPSettings
 from bandlift.models._gp.state import Kernel, Prior, exponential_kernel
-from bandlift.models._residuals import check_spectra
 from bandlift.sparse._coding import prepare
 from bandlift.sparse.lars import Lasso
 

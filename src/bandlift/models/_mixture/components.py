@@ -13,6 +13,7 @@ from bandlift._aliases import Floats
 from bandlift._compiled import kernel, ordered_kernel
 from bandlift.models._base import Conditions, smooth_kernel
 from bandlift.models._mixture.prior import ROUGHNESS_LENGTH, Prior
+from bandlift.models._mixture.second_opinion import Regression, fit_regression, regress
 
 SHAPE_DEGREES = 4.0
 NEGLIGIBLE = 1e-3
@@ -21,6 +22,7 @@ NEGLIGIBLE = 1e-3
 _LEVEL_DEGREES = 4.0
 _FREE_BRIGHTNESS = 1e4  # a variance along the mean shape so wide that the channels decide it
 _OVERSPREAD = 0.66  # over the channel count; set so that 90% intervals hold on held-out scenes
+_JITTER = 1e-9  # the least variance of a rotated channel, as channels may repeat
 _SLOPE_REACH = 2.5  # a slope is not trusted beyond this many standard deviations of brightness
 
 
@@ -30,10 +32,13 @@ class Terms(NamedTuple):
     The last two are float32, and padded with zeros beyond their L bands.
     """
 
+    rank: int  # how many of the channels are independent
+    peak: float  # see `Prior`
     tempering: float
     error_scale: float
     familiar_count: int  # the first components, which were fitted to the training data
     novelty_limit: float  # for all channels together
+    regression: Regression
     matrix: Floats  # T, with its rows times `balance`, (M, L)
     balance: Floats  # the gains that make the channels equally noisy, (M,)
     floors: Floats  # each channel's noise, before that gain, (M,)
@@ -58,7 +63,7 @@ def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
     seen = means @ matrix.T
     cross = prior.covariance_times(matrix) + _FREE_BRIGHTNESS * seen[:, :, None] * means[:, None]
     variances, rotations = np.linalg.eigh(cross @ matrix.T)
-    variances = np.maximum(variances, 0) + 1e-9
+    variances = np.maximum(variances, 0) + _JITTER
     cross = rotations.transpose(0, 2, 1) @ cross
     unseen = prior.variances() + _FREE_BRIGHTNESS * means**2
     unseen = np.maximum(unseen - np.sum(cross**2 / variances[:, :, None], axis=1), 0)
@@ -77,11 +82,15 @@ def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
         prior.level_spreads,
         np.log(prior.weights / prior.level_spreads) - len(matrix) * np.log(gains),
     )
+    rank = int(np.linalg.matrix_rank(conditions.sensor.matrix, rtol=1e-3))
     return Terms(
+        rank,
+        float(prior.peak or np.inf),
         float(prior.tempering),
-        float(prior.error_scale * (1 - _OVERSPREAD / max(len(matrix), 3))),
+        float(prior.error_scale * (1 - _OVERSPREAD / max(rank, 3))),
         int(prior.own_count or len(gains) - 1),
-        float(prior.novelty_limit * max(len(matrix), 3)),
+        float(prior.novelty_limit * max(rank, 3)),
+        fit_regression(prior.exemplars, conditions),
         *(np.array(term, dtype=np.float64, order="C") for term in doubles),
         _padded(np.concatenate([cross, means[:, None], slopes[:, None]], axis=1)),  # type: ignore[call-arg]
         _padded(unseen),
@@ -179,7 +188,7 @@ def weigh(terms: Terms, colour: Floats, level: float, noise: float, evidence: Ev
                 weights[k] -= 0.5 * np.log(volumes[k])
                 volumes[k] = 1.0
     # Logarithms are the main cost, so the volume and the brightness's t density share one.
-    best, power = -np.inf, (SHAPE_DEGREES + channels - 1) / 2
+    best, power = -np.inf, (SHAPE_DEGREES + terms.rank - 1) / 2
     for k in range(count):
         surprise = 1 + ((level - levels[k]) / level_spreads[k]) ** 2 / _LEVEL_DEGREES
         volumes[k] *= surprise * (surprise * surprise) ** 2  # to the power _LEVEL_DEGREES + 1
@@ -211,6 +220,21 @@ def novelty(terms: Terms, evidence: Evidence, level: float, noise: float) -> flo
     return least / terms.novelty_limit
 
 
+@kernel
+def add_second_opinion(
+    terms: Terms, pixel: Floats, white: float, brightness: float, evidence: Evidence
+) -> None:
+    """Move the combined mean toward the regression's: halfway, if the colour is the table's own."""
+    share, bands = 0.0, terms.regression.rows.shape[1]
+    for k in range(terms.familiar_count if bands else 0):
+        share += 0.5 * evidence.weights[k]
+    if share > 0:
+        spectrum = np.empty(bands)
+        regress(terms.regression, pixel, white, spectrum)
+        for band in range(bands):
+            evidence.shape[band] += share * (spectrum[band] / brightness - evidence.shape[band])
+
+
 @ordered_kernel
 def combine(terms: Terms, evidence: Evidence, noise: float, slack: float) -> None:
     """Turn the weights into shares, and fill in the rest of the evidence.
@@ -222,7 +246,7 @@ def combine(terms: Terms, evidence: Evidence, noise: float, slack: float) -> Non
     is ruled by unlikely components far away, and overstates a 90% interval.
     """
     # Arrays are indexed in place, since taking a view for each component costs more than its sums.
-    weights, offsets, residuals, misfits, shapes, variances, shape, std = evidence
+    weights, offsets, residuals, _, shapes, variances, shape, std = evidence
     rows, unseen, gains, signals = terms.rows, terms.unseen, terms.gains, terms.variances
     (channels, count), bands = residuals.shape, len(shape)
     shape[:], std[:], total = 0.0, 0.0, 0.0
@@ -232,7 +256,14 @@ def combine(terms: Terms, evidence: Evidence, noise: float, slack: float) -> Non
         weights[k] = weights[k] / total if weights[k] > NEGLIGIBLE else 0.0
         if not weights[k]:
             continue
-        tails = (SHAPE_DEGREES + misfits[k]) / (SHAPE_DEGREES + channels - 1)
+        # Only what stands above the noise tells how far this shape strays from the component's.
+        misfit = seen = 0.0
+        for axis in range(channels):
+            spread = signals[axis, k] + slack / gains[k] ** 2
+            clarity = (signals[axis, k] - _JITTER) / spread
+            misfit += clarity * residuals[axis, k] ** 2 / spread
+            seen += clarity
+        tails = (SHAPE_DEGREES + misfit) / (SHAPE_DEGREES + max(seen - 1, 0.0))
         gain, tilt = np.float32(gains[k]), np.float32(gains[k] * offsets[k])
         blur, width = slack / gains[k] ** 2, np.float32((terms.error_scale * gain) ** 2 * tails)
         for band in range(bands):

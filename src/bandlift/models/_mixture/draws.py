@@ -14,6 +14,7 @@ from bandlift.models._mixture.bounds import CEILING, confine
 from bandlift.models._mixture.components import (
     Evidence,
     Terms,
+    add_second_opinion,
     blank_evidence,
     combine,
     normalise,
@@ -77,6 +78,7 @@ def _draw(
         slack, ceiling = noise if denoise else 0.0, CEILING * max(peak, white) / scale
         weigh(terms, colour, np.log(scale / white), slack, evidence)
         combine(terms, evidence, noise, slack)
+        add_second_opinion(terms, pixels[pixel], white, scale, evidence)
         _rescale(terms, evidence, noise, slack, factors, widths, centre)
 
         k, below = 0, 0.0

@@ -1,48 +1,26 @@
-"""Fitting the mixture: several small clusterings of the spectra, pooled."""
+"""Fitting the mixture, and choosing how much it should allow for materials that training lacks.
 
-from dataclasses import dataclass, replace
-from typing import Any
+Varied fits and a high floor help where each scene brings new materials. Where every scene shows the
+same few, such as inks on one paper, they only blur the answer. Scenes left out tell which is so.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bandlift._aliases import Array, Floats, Mask, Progress, no_progress
-from bandlift._compiled import in_parallel
-from bandlift._settings import TINY, CheckedSettings, within
-from bandlift.models._base import TrainingSet
-from bandlift.models._mixture.caution import choose_caution, with_caution
+from bandlift._aliases import Floats, Mask, Progress, no_progress
+from bandlift.models._base import Conditions, TrainingSet
+from bandlift.models._mixture.clusters import MixtureSettings, fit_pool
 from bandlift.models._mixture.model import MixtureModel
-from bandlift.models._mixture.sampling import Pool, gather, varied
-from bandlift.sparse._kmeans import kmeans, nearest
+from bandlift.models._mixture.sampling import Pool, gather
+from bandlift.models._mixture.tables import fit_tables
+from bandlift.models._validation import stand_in_sensor, validation_errors
 
-_RANK = 14
 _FOLDS = 3
-_BROAD_WEIGHT = 0.005
-
-
-@dataclass(frozen=True, kw_only=True)
-class MixtureSettings(CheckedSettings):
-    """The settings of ``method="mixture"``.
-
-    Attributes:
-        components: Clusters in each fit.
-        fits: Fits to the training spectra themselves.
-        varied_fits: Fits to shifted, deepened, blended and tinted copies of them. These help on
-            materials that training lacks.
-        samples: Spectra drawn for each fit.
-        floor: The smooth variation allowed about every shape, as a share of it.
-        smoothness: The length of that variation, in nm.
-        caution: From 1 down toward 0, how much of the floor and the varied fits to keep. By default
-            it is chosen on scenes left out, or is 1 with fewer than three scenes.
-    """
-
-    components: int = within(48, 1)
-    fits: int = within(2, 1)
-    varied_fits: int = within(3, 0)
-    samples: int = within(12_000, 1)
-    floor: float = within(0.1, TINY)
-    smoothness: float = within(60.0, TINY)
-    caution: float | None = within(None, 1e-3, 1)
+_CAUTIONS = (1.0, 0.2, 0.03)
+_CLEAR_GAIN = 0.85  # a bolder level must cut the error to this share, as few scenes judge noisily
+_CLEAR_GAIN_IN_PARTS = 0.7  # and parts of one scene are more alike than the next scene will be
 
 
 def fit_mixture(
@@ -54,113 +32,61 @@ def fit_mixture(
 ) -> MixtureModel:
     """Fit the mixture to cubes and tables."""
     scenes = gather(training, np.random.default_rng(seed))
-    model, imagined = fit_pool(Pool.joined(scenes).balanced(), training, settings, seed, progress)
-    caution = settings.caution or 1.0
-    if settings.caution is None and len(scenes) >= _FOLDS:
-        small = replace(settings, components=24, fits=1, varied_fits=1, samples=3000)
-        with threadpool_limits(1):
-            caution = choose_caution(_fold(scenes, n, training, small, seed) for n in range(_FOLDS))
-    return replace(with_caution(model, imagined, caution), provenance={"caution": caution})
+    pool = Pool.joined(scenes)
+    with threadpool_limits(1):  # so that the result does not depend on the number of cores
+        if all(cube.is_table for cube in training.cubes):
+            ordered = [scene.spectra[np.argsort(scene.places)] for scene in scenes]
+            return fit_tables(np.concatenate(ordered), training, settings, seed, progress)
+        model, is_generic = fit_pool(pool.balanced(), training, settings, seed, progress)
+        if len(scenes) >= _FOLDS:
+            folds = np.repeat(np.arange(len(scenes)) % _FOLDS, [len(s.spectra) for s in scenes])
+        else:
+            folds = (pool.places * _FOLDS).astype(int)
+        if len(np.unique(folds)) < 2:
+            return _with_caution(model, is_generic, settings.caution or 1.0)
+        cautions = (settings.caution,) if settings.caution else _CAUTIONS
+        trials = [
+            _leave_out(pool, folds == fold, cautions, training, settings, seed)
+            for fold in np.unique(folds)
+        ]
+        spectra, means, estimates = (np.stack(part, axis=-3) for part in zip(*trials, strict=True))
+        errors = np.sqrt(np.mean((estimates - spectra) ** 2, axis=(2, 3))).mean(axis=1)
+        gain = _CLEAR_GAIN if len(scenes) >= _FOLDS else _CLEAR_GAIN_IN_PARTS
+        best = int(np.argmin(errors / gain ** np.arange(len(cautions))))
+        rows = (part.reshape(-1, part.shape[-1]) for part in (spectra, estimates[best], means))
+        validation = validation_errors(next(rows), next(rows), next(rows), model)
+    model = _with_caution(model, is_generic, cautions[best])
+    return replace(model, provenance=model.provenance | {"validation": validation})
 
 
-def _fold(
-    scenes: list[Pool], number: int, training: TrainingSet, settings: MixtureSettings, seed: int
-) -> tuple[MixtureModel, Mask, Floats]:
-    """Return a model fitted without some scenes, and a sample of those."""
-    seen = Pool.joined([pool for n, pool in enumerate(scenes) if n % _FOLDS != number]).balanced()
-    unseen = np.random.default_rng(seed).choice(Pool.joined(scenes[number::_FOLDS]).spectra, 1000)
-    return *fit_pool(seen, training, settings, seed), unseen
-
-
-def fit_pool(
+def _leave_out(
     pool: Pool,
+    is_left_out: Mask,
+    cautions: tuple[float, ...],
     training: TrainingSet,
     settings: MixtureSettings,
-    seed: int = 0,
-    progress: Progress = no_progress,
-) -> tuple[MixtureModel, Mask]:
-    """Fit the mixture to weighted spectra. Only the grid and units of `training` are used.
+    seed: int,
+) -> tuple[Floats, Floats, Floats]:
+    """Fit a small model to the rest of the pool.
 
     Returns:
-        The model, and which of its components are imagined: the varied ones and the broad one.
+        A sample of the spectra left out, the mean of the rest for each, and the model's estimates
+        of them at each caution.
     """
-    total = settings.fits + settings.varied_fits
-    finished = []
-
-    def fit_one(index: int, _: int) -> list[dict[str, Any]]:
-        rng = np.random.default_rng([seed, index])
-        drawn = rng.choice(len(pool.spectra), settings.samples, p=pool.weights / pool.weights.sum())
-        spectra = pool.spectra[drawn]
-        if index >= settings.fits:
-            spectra = varied(spectra, training.wavelengths, rng)
-        brightness = spectra.mean(axis=1)
-        shapes = spectra / brightness[:, None]
-        levels = np.log(brightness) + rng.normal(0, pool.shading[drawn])
-        labels = _cluster(shapes, levels, settings.components, rng)
-        members = (labels == label for label in np.unique(labels))
-        components = [_describe(shapes[m], levels[m], settings) for m in members]
-        finished.append(index)
-        progress(len(finished), total)
-        return components
-
-    with threadpool_limits(1):  # so that the result does not depend on the number of cores
-        fits = in_parallel(fit_one, total)
-    components = [component for fit in fits for component in fit]
-    components.append(_broad(len(training.wavelengths), total * settings.samples))
-    arrays: dict[str, Any] = {
-        name: np.array([component[name] for component in components], dtype=np.float32)
-        for name in components[0]
-    }
-    arrays["weights"] /= arrays["weights"].sum()
-    model = MixtureModel(
-        wavelengths=training.wavelengths,
-        quantity=training.quantity,
-        scale=training.scale,
-        smoothness=float(settings.smoothness),
-        **arrays,
-    )
-    return model, np.arange(len(components)) >= sum(map(len, fits[: settings.fits]))
+    components, samples = min(settings.components, 24), min(settings.samples, 3000)
+    small = replace(settings, components=components, fits=1, varied_fits=1, samples=samples)
+    seen = pool.where(~is_left_out)
+    model, is_generic = fit_pool(seen.balanced(), training, small, seed)
+    spectra = np.random.default_rng(seed).choice(pool.spectra[is_left_out], 1000)
+    sensor = stand_in_sensor(training.wavelengths)
+    photo = sensor.simulate(spectra), Conditions(sensor)
+    estimates = [_with_caution(model, is_generic, c).recover_colours(*photo)[0] for c in cautions]
+    return spectra, np.broadcast_to(seen.spectra.mean(axis=0), spectra.shape), np.array(estimates)
 
 
-def _cluster(shapes: Floats, levels: Floats, count: int, rng: np.random.Generator) -> Array:
-    """K-means, stopped early: rough and varied clusterings pool better than converged ones."""
-    roots = 2 * np.sqrt(np.maximum(shapes, 0) / shapes.shape[1])
-    features = np.column_stack([roots, 0.2 * levels])
-    return nearest(features, kmeans(features, count, rng, iterations=7))[0]
-
-
-def _describe(shapes: Floats, levels: Floats, settings: MixtureSettings) -> dict[str, Any]:
-    """Return one component's parameters, by their names in `Prior`."""
-    mean, level = shapes.mean(axis=0), levels.mean()
-    offsets = levels - level
-    level_variance = np.mean(offsets**2) + 0.02
-    slope = offsets @ (shapes - mean) / (len(shapes) * level_variance)
-    residuals = (shapes - mean - np.outer(offsets, slope)) / np.sqrt(len(shapes))
-    _, strengths, directions = np.linalg.svd(residuals, full_matrices=False)
-    directions *= strengths[:, None]
-    factors = np.zeros((_RANK, len(mean)))
-    factors[: len(directions)] = directions[:_RANK]
-    return {
-        "weights": len(shapes),
-        "levels": level,
-        "level_spreads": np.sqrt(1.5 * level_variance),
-        "means": mean,
-        "slopes": slope,
-        "factors": factors,
-        "floors": settings.floor * np.maximum(mean, 0.05),
-        "grains": np.linalg.norm(directions[_RANK:], axis=0),
-    }
-
-
-def _broad(bands: int, samples: int) -> dict[str, Any]:
-    """Return the component for unfamiliar materials: any smooth shape, at any brightness."""
-    return {
-        "weights": _BROAD_WEIGHT * samples,
-        "levels": -1.5,
-        "level_spreads": 1.5,
-        "means": np.ones(bands),
-        "slopes": np.zeros(bands),
-        "factors": np.zeros((_RANK, bands)),
-        "floors": np.full(bands, 0.5),
-        "grains": np.full(bands, 0.005),
-    }
+def _with_caution(model: MixtureModel, is_generic: Mask, caution: float) -> MixtureModel:
+    """Scale the floors, and the weights of the components that were not fitted to real spectra."""
+    weights = np.where(is_generic, np.float32(caution**2), np.float32(1)) * model.weights
+    floors = np.where(is_generic[:, None], np.float32(1), np.float32(caution)) * model.floors
+    provenance = {"caution": caution}
+    return replace(model, weights=weights / weights.sum(), floors=floors, provenance=provenance)

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.models._base import Conditions, Estimator, Model, Shading
-from bandlift.models._mixture.prior import Prior
+from bandlift.models._base import Conditions, Estimator, Model, Shading, check_spectra
+from bandlift.models._mixture.prior import MOST_EXEMPLARS, Prior
 
 _shaded = lru_cache(maxsize=8)(Prior.shaded)  # so that photos lit alike share a look-up table
 
@@ -70,6 +70,15 @@ class MixtureModel(Model, Prior):
                 raise ValueError("its arrays do not fit together")
         if min(self.weights.min(), self.level_spreads.min(), self.smoothness) <= 0:
             raise ValueError("its weights and spreads must be positive")
-        factors = (self.tempering, self.error_scale, self.novelty_limit, 1e-9 + self.roughness)
+        if self.exemplars is not None:
+            check_spectra("exemplars", self.exemplars, bands, dimensions=3)
+            if self.exemplars.size > MOST_EXEMPLARS * bands or len(self.exemplars) > 1:
+                raise ValueError("it has too many exemplars")
+        factors = (
+            self.tempering,
+            self.error_scale,
+            self.novelty_limit,
+            *np.add(1e-9, (self.roughness, self.peak, self.level_scatter)),
+        )
         if not (all(0 < value < np.inf for value in factors) and 0 <= self.own_count <= count):
             raise ValueError("its calibration is not valid")

@@ -13,6 +13,7 @@ from bandlift.models._mixture.bounds import CEILING, confine
 from bandlift.models._mixture.components import (
     Evidence,
     Terms,
+    add_second_opinion,
     blank_evidence,
     combine,
     normalise,
@@ -23,6 +24,7 @@ from bandlift.models._mixture.components import (
 from bandlift.models._mixture.prior import Prior
 
 _LEAST_NOISE = 0.003  # of white: a colour this near a familiar one is familiar, however dark it is
+_GIVE = 1e-5  # the variance by which a colour may be missed on the way to its final bounds
 _NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
 
 
@@ -124,14 +126,17 @@ def _estimate(
             weigh(terms, colour, level, slack, evidence)
             novelties[pixel] = novelty(terms, evidence, level, noise + least_noise)
             combine(terms, evidence, noise, slack)
+            add_second_opinion(terms, pixels[pixel], white, scale, evidence)
             for band in range(bands):
                 shape[band], std[pixel, band] = evidence.shape[band], scale * evidence.std[band]
 
-        outside = False
+        likely_ceiling, outside = max(terms.peak * white, peak) / scale, False
         for band in range(bands):
-            outside |= not 0 <= shape[band] <= ceiling
+            outside |= not 0 <= shape[band] <= min(ceiling, likely_ceiling)
         if outside and peak > 0:
             _project(terms.matrix, shape, fitted)
+            if likely_ceiling < ceiling:  # it gives way where the colour needs more
+                confine(shape, terms.matrix, fitted, likely_ceiling, slack + _GIVE)
             confine(shape, terms.matrix, fitted, ceiling, slack)
         elif peak == 0:
             shape[:] = 0.0

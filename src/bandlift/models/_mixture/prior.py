@@ -14,6 +14,7 @@ COMPONENT_ARRAYS = (
     *("weights", "levels", "level_spreads"),
     *("means", "slopes", "factors", "floors", "grains"),
 )
+MOST_EXEMPLARS = 600  # the regression on them takes the cube of their number in time
 ROUGHNESS_LENGTH = 20.0
 """In nm. Of 20, 60 and 150, this covered sources left out of the bundled model most cheaply."""
 
@@ -49,6 +50,9 @@ class Prior:
         error_scale: A factor on the error bars, found by cross-validation.
         own_count: How many components, the first, describe a table of evenly lit samples. The
             others stand for materials that it lacks. It is 0 for a model of scenes.
+        exemplars: Some of that table's own spectra, for `second_opinion`: (copies, count, L).
+        level_scatter: How shaded the rows left out of that table seem, although they are not.
+        peak: The most that a band is expected to reach, over white, or 0 if there is no telling.
         novelty_limit: A pixel is unfamiliar beyond this squared Mahalanobis distance, for each
             channel, from every component that was fitted to the training data.
     """
@@ -67,6 +71,9 @@ class Prior:
     roughness: float = _since_format_2(0.0)
     error_scale: float = _since_format_2(1.0)
     own_count: int = _since_format_2(0)
+    exemplars: Floats | None = _since_format_2(None)  # noqa: RUF009
+    level_scatter: float = _since_format_2(0.0)
+    peak: float = _since_format_2(0.0)
     novelty_limit: float = _since_format_2(8.0)
 
     def covariance_times(self, matrix: Floats) -> Floats:
@@ -116,8 +123,18 @@ class Prior:
         before, added = self.level_spreads**2, is_own * shading.spread**2
         kept = before / (before + added)
         unexplained = self.slopes * np.sqrt(kept * added)[:, None]
+        exemplars = self.exemplars
+        if exemplars is not None:
+            count = exemplars.shape[1]
+            copies = int(np.clip(shading.spread // 0.05, 1, max(MOST_EXEMPLARS // count, 1)))
+            logs = np.random.default_rng(0).standard_normal((copies, count, 1))
+            if copies > 1:
+                logs = (logs - logs.mean(axis=0)) / logs.std(axis=0)
+            exemplars = exemplars * np.exp(shading.mean + shading.spread * logs)
         return replace(
             self,
+            exemplars=exemplars,
+            peak=self.peak * float(np.exp(shading.mean + 1.5 * shading.spread)),
             levels=self.levels + is_own * shading.mean,
             level_spreads=np.sqrt(before + added),
             slopes=self.slopes * kept[:, None],

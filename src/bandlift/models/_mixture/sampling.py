@@ -1,10 +1,10 @@
-"""Choosing the spectra that the mixture is fitted to, and imagining more like them."""
+"""Choosing the spectra that the mixture is fitted to, and making up more like them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Floats, Mask
 from bandlift.errors import InputError
 from bandlift.models._base import WHITE_QUANTILE, TrainingCube, TrainingSet, smooth_kernel
 
@@ -21,24 +21,30 @@ class Pool:
         spectra: (N, L), relative to their own scene's white.
         weights: How much each should count, (N,).
         shading: How far each one's log brightness may vary in a photo, (N,).
+        places: How far through its cube each one lies, from 0 to 1, (N,).
     """
 
     spectra: Floats
     weights: Floats
     shading: Floats
+    places: Floats
 
     @classmethod
     def joined(cls, pools: list["Pool"]) -> "Pool":
         """Return the pools as one."""
-        parts = zip(*((pool.spectra, pool.weights, pool.shading) for pool in pools), strict=True)
+        parts = zip(*(vars(pool).values() for pool in pools), strict=True)
         return cls(*(np.concatenate(part) for part in parts))
+
+    def where(self, is_kept: Mask) -> "Pool":
+        """Return some of the pool."""
+        return Pool(*(values[is_kept] for values in vars(self).values()))
 
     def balanced(self) -> "Pool":
         """Return the pool with common materials weighed down, so that a backdrop cannot rule."""
         coarse = _coarse(np.sqrt(np.maximum(self.spectra, 0)), 5)
         _, cell = np.unique((coarse / 0.06).astype(int), axis=0, return_inverse=True)
         weights = self.weights / np.sqrt(np.bincount(cell, self.weights)[cell])
-        return Pool(self.spectra, weights / weights.sum(), self.shading)
+        return replace(self, weights=weights / weights.sum())
 
 
 def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
@@ -47,7 +53,7 @@ def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
     most = int(np.clip(room, 100, _MOST_PER_SCENE))
     pools = []
     for cube in training.cubes:
-        spectra = _sample(cube, most, rng)
+        spectra, places = _sample(cube, most, rng)
         if not len(spectra):
             continue
         if not (cube.is_table and training.quantity == "reflectance"):
@@ -55,7 +61,7 @@ def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
         # Scenes count alike, but for tiny ones. A table's samples were all measured in full light.
         weight = 1 / max(len(spectra), min(most, 300))
         each = np.ones(len(spectra))
-        pools.append(Pool(spectra, weight * each, (0.7 if cube.is_table else 0.1) * each))
+        pools.append(Pool(spectra, weight * each, (0.7 if cube.is_table else 0.1) * each, places))
     if not pools:
         raise InputError(
             f"{training.cubes[0].name} and any other training data hold only black or masked "
@@ -64,10 +70,10 @@ def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
     return pools
 
 
-def _sample(cube: TrainingCube, most: int, rng: np.random.Generator) -> Floats:
-    """Return a uniform sample of the usable spectra, however few the mask leaves."""
+def _sample(cube: TrainingCube, most: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Return a uniform sample of the usable spectra, and how far through the cube each lies."""
     kept: list[Floats] = []
-    keys = np.empty(0)
+    keys, numbers, count = np.empty(0), np.empty(0), 0
     for strip in cube.strips():
         spectra = strip.reshape(-1, strip.shape[-1])
         with np.errstate(invalid="ignore"):
@@ -76,9 +82,12 @@ def _sample(cube: TrainingCube, most: int, rng: np.random.Generator) -> Floats:
         keys = np.concatenate([keys, rng.random(len(usable))])
         lowest = np.argsort(keys)[:most]
         kept, keys = [np.concatenate([*kept, spectra[usable]])[lowest]], keys[lowest]
+        numbers = np.concatenate([numbers, count + np.arange(len(usable))])[lowest]
+        count += len(usable)
     spectra = kept[0].astype(np.float64)
     # Noise about zero, divided by its tiny mean, would pass for a wild shape.
-    return np.asarray(spectra[spectra.mean(axis=1) > -spectra.min(axis=1)])
+    is_signal = spectra.mean(axis=1) > -spectra.min(axis=1)
+    return spectra[is_signal], numbers[is_signal] / max(count, 1)
 
 
 def _coarse(spectra: Floats, count: int) -> Floats:

@@ -3,6 +3,8 @@
 Under even light, brightness tells much about a sample's spectrum. Under shading it tells little.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from bandlift._aliases import Floats
@@ -35,10 +37,17 @@ _STRAYS = 0.02  # the share of colours that may be lit in any way, such as shado
 
 def infer_shading(prior: Prior, conditions: Conditions) -> Shading:
     """Return the posterior mean and spread of the log of the light on the photo's pixels."""
-    if conditions.sample is None or not len(colours := _distinct(conditions)):
+    likelihoods = light_likelihoods(prior, conditions)
+    if not len(likelihoods):
         return UNKNOWN
-    terms = sensor_terms(prior.shaded(Shading(0.0, _STEP / 2)), conditions)._replace(tempering=1.0)
-    logs = np.empty((len(colours), len(_LOG_GAINS)))
+    return likely_shading(likelihoods, prior.level_scatter, has_reference=conditions.white == 1)
+
+
+def light_likelihoods(prior: Prior, conditions: Conditions, most: int = _MOST_COLOURS) -> Floats:
+    """Return how likely each of the sample's colours is under each level of light."""
+    colours = _distinct(conditions)[:most]
+    blurred = replace(prior, exemplars=None).shaded(Shading(0.0, _STEP / 2))
+    terms, logs = sensor_terms(blurred, conditions), np.empty((len(colours), len(_LOG_GAINS)))
 
     def fill(start: int, stop: int) -> None:
         given = colours[start:stop], float(conditions.white), _LOG_GAINS
@@ -46,13 +55,18 @@ def infer_shading(prior: Prior, conditions: Conditions) -> Shading:
 
     in_parallel(fill, len(colours), 8)
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
-    likelihoods += _STRAYS * likelihoods.mean(axis=1, keepdims=True)
+    return np.asarray(likelihoods + _STRAYS * likelihoods.mean(axis=1, keepdims=True))
 
+
+def likely_shading(likelihoods: Floats, scatter: float, *, has_reference: bool) -> Shading:
+    """Average over kinds of light, given the spread that even light already seems to have."""
     means, spreads = (axis.ravel() for axis in np.meshgrid(_LOG_GAINS, _SPREADS))
-    lights = np.exp(-0.5 * ((_LOG_GAINS - means[:, None]) / spreads[:, None]) ** 2)
+    lights = np.exp(
+        -0.5 * ((_LOG_GAINS - means[:, None]) / np.hypot(spreads, scatter)[:, None]) ** 2
+    )
     lights /= lights.sum(axis=1, keepdims=True)
     odds = np.exp(-0.5 * means**2)
-    if conditions.white == 1:
+    if has_reference:
         odds[(means == EVEN.mean) & (spreads == EVEN.spread)] += odds.sum() * _EVEN_ODDS
     scores = np.log(odds) + np.log(np.einsum("cg,hg->ch", likelihoods, lights)).sum(axis=0)
     shares = np.exp(scores - scores.max())
@@ -63,11 +77,13 @@ def infer_shading(prior: Prior, conditions: Conditions) -> Shading:
 
 def _distinct(conditions: Conditions) -> Floats:
     """Return some of the sample's colours, each once: a large flat area is only one material."""
+    if conditions.sample is None:
+        return np.empty((0, conditions.sensor.channels), np.float32)
     sample = np.asarray(conditions.sample, np.float32)
     sample = sample[sample.mean(axis=1) > 0.005 * conditions.white]
     keys = np.log(np.maximum(sample / conditions.white, 0) + 0.03) // _DISTINCT
     _, first = np.unique(keys, axis=0, return_index=True)
-    return sample[np.random.default_rng(0).permutation(first)[:_MOST_COLOURS]]
+    return sample[np.random.default_rng(0).permutation(first)]
 
 
 @kernel

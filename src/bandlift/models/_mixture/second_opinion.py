@@ -1,0 +1,99 @@
+"""Kernel regression from colours to a table's spectra, which the mixture's mean is averaged with.
+
+The two are about equally accurate and err in different places, so their mean beats both. This is a
+linear map and a Gaussian process on what it leaves, fitted once the sensor is known. The kernel's
+length and noise are averaged by their leave-one-out errors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bandlift._aliases import Floats
+from bandlift._compiled import kernel
+from bandlift.models._base import Conditions, smooth_kernel
+from bandlift.sparse._coding import combine_rows
+
+_LENGTHS = np.array([0.3, 1.0, 3.0])
+_NOISES = (0.003, 0.03, 0.3, 3.0)
+_WHITENING = 0.35  # from 0 to 0.5: how far weak directions of colour count like strong ones
+_DARK = 0.003  # of white: below this, the features are linear and the process fades out
+
+
+class Regression(NamedTuple):
+    """The fitted regression, for colours over white. With no centres, there is none."""
+
+    axes: Floats  # from the channels' cube roots to features, (M, M)
+    centres: Floats  # the features of N training colours, (M, N)
+    rows: Floats  # spectra to add up: one for each centre and length, then for each channel
+
+
+def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regression:
+    """Fit it to copies of a table under different light, (copies, count, bands), or to None."""
+    sensor = conditions.sensor
+    if exemplars is None:
+        return Regression(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
+    copies, count, bands = exemplars.shape
+    spectra, matrix = exemplars.reshape(-1, bands).astype(np.float64), sensor.matrix
+    with threadpool_limits(1):  # LAPACK's rounding depends on its thread count
+        colours = spectra @ matrix.T
+        noise = sensor.variance(conditions.white * colours) / conditions.white**2
+        noise *= conditions.denoise
+        colours += np.sqrt(noise) * np.random.default_rng(0).standard_normal(colours.shape)
+        moments = spectra.T @ spectra / len(spectra)
+        moments += 1e-6 * moments.max() * smooth_kernel(sensor.wavelengths, 60)
+        seen = matrix @ moments @ matrix.T + np.diag(noise.mean(axis=0))
+        linear = np.linalg.pinv(seen, rcond=1e-12, hermitian=True) @ matrix @ moments
+        brightness = np.abs(colours).mean(axis=1, keepdims=True)
+        residuals = (spectra - colours @ linear) / np.sqrt(brightness + _DARK)
+
+        roots = np.cbrt(np.maximum(colours, 0) + _DARK)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(roots.T)))
+        axes /= (np.abs(variances) + 1e-5) ** _WHITENING
+        centres = roots @ axes
+        distances = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T))
+        errors, weights = [], []
+        for length in _LENGTHS:
+            scaled = np.sqrt(3) * distances / length
+            strengths, modes = np.linalg.eigh((1 + scaled) * np.exp(-scaled))
+            projected, grouped = (
+                modes.T @ residuals,
+                modes.reshape(copies, count, -1).swapaxes(0, 1),
+            )
+            for noise_share in _NOISES:
+                inverse = 1 / (strengths + copies * noise_share)
+                weights.append(modes @ (inverse[:, None] * projected))
+                # A spectrum's copies are left out together.
+                blocks = grouped * inverse @ grouped.swapaxes(1, 2)
+                misses = np.linalg.solve(
+                    blocks, weights[-1].reshape(exemplars.shape).swapaxes(0, 1)
+                )
+                errors.append(np.mean(misses**2 * brightness.reshape(copies, -1, 1).swapaxes(0, 1)))
+    support = ((min(errors) + 1e-30) / (np.array(errors) + 1e-30)) ** (count / 8)
+    shared = np.array(weights) * (support / support.sum())[:, None, None]
+    by_length = shared.reshape(len(_LENGTHS), len(_NOISES), -1, bands).sum(axis=1)
+    parts = axes, centres.T, np.concatenate([*by_length, linear])
+    return Regression(*(np.ascontiguousarray(part) for part in parts))
+
+
+@kernel
+def regress(regression: Regression, pixel: Floats, white: float, spectrum: Floats) -> None:
+    """Write the regression's spectrum for one pixel."""
+    axes, centres, rows = regression
+    channels, count = centres.shape
+    amounts, squares, brightness = np.empty(len(rows)), np.zeros(count), 0.0
+    for axis in range(channels):
+        feature = 0.0
+        for channel in range(channels):
+            feature += (max(pixel[channel] / white, 0.0) + _DARK) ** (1 / 3) * axes[channel, axis]
+        for n in range(count):
+            squares[n] += (centres[axis, n] - feature) ** 2
+        amounts[len(rows) - channels + axis] = pixel[axis]
+        brightness += abs(pixel[axis]) / channels / white
+    size = white * np.sqrt(brightness + _DARK) * min(brightness / _DARK, 1.0)
+    for index in range(len(_LENGTHS)):
+        for n in range(count):
+            scaled = np.sqrt(3 * squares[n]) / _LENGTHS[index]
+            amounts[index * count + n] = size * (1 + scaled) * np.exp(-scaled)
+    combine_rows(rows, np.arange(len(rows)), amounts, len(rows), spectrum)
