@@ -71,6 +71,21 @@ class Series:
         """The bytes of its values, uncompressed."""
         return sum(math.prod(self.axes(n)) * np.dtype(t).itemsize for n, t in self.dtypes.items())
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What ``bandlift info`` says of it."""
+        return {
+            "frames": len(self.own),
+            "seconds_apart": self.interval,
+            "rows": self.shape[0],
+            "columns": self.shape[1],
+            "bands": len(self.wavelengths),
+            "wavelengths": self.wavelengths,
+            "stored_as": self.dtypes["data"],
+            "has_std": "std" in self.dtypes,
+            "metadata": self.shared,
+        }
+
     def axes(self, name: str) -> tuple[int, int, int, int]:
         """Return a layer's (frames, channels, rows, columns)."""
         return len(self.own), 1 if name == "flags" else len(self.wavelengths), *self.shape
