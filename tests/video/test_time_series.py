@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,11 @@ def test_a_series_opens_again(tmp_path, name, storage):
         write_series(CUBES, tmp_path / name)
     write_series(CUBES[:1], tmp_path / name, overwrite=True)
     assert_same(open_frames(tmp_path / name), CUBES[:1])
+
+
+def test_format_1_keeps_opening():
+    clip = open_frames(Path(__file__).parent / "format_1/series.ome.tif")
+    assert_same(clip, CUBES, 1e-5)
 
 
 def test_other_readers_find_time_and_wavelength_in_ome_tiff(tmp_path):
