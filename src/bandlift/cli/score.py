@@ -45,8 +45,9 @@ def command(
       bandlift score restored/ dense/ --json
     """
     from bandlift.evaluation._scoring import METRICS, format_metric, score
-    from bandlift.evaluation.clips import is_clip, score_frames
+    from bandlift.evaluation.clips import score_frames
     from bandlift.formats._illuminants import load_illuminant
+    from bandlift.formats.frames import is_clip
 
     measure = score_frames if is_clip(estimate) or is_clip(truth) else score
     with progress_bar("Scoring") as progress:

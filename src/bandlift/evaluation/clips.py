@@ -1,24 +1,23 @@
 """Scoring a folder of video frames against a folder of true ones."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import METRICS, Comparison, compare, summarise
 from bandlift.evaluation._tally import Tally
 from bandlift.formats._datasets import picture_files
-from bandlift.formats.cubes import cubes_in, is_cube
+from bandlift.formats.cubes import cubes_in
+from bandlift.formats.frames.series import open_series
 from bandlift.sensors._illuminant import Illuminant
-
-
-def is_clip(path: Path) -> bool:
-    """Whether a path is a folder of cubes, rather than a folder that is itself one cube."""
-    return path.is_dir() and (not is_cube(path) or len(cubes_in(path)) > 1)
 
 
 def score_frames(
@@ -31,7 +30,7 @@ def score_frames(
     wavelengths: ArrayLike | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Score two folders with a cube for each frame. The arguments are those of `score`.
+    """Score two folders of cubes, or time series. The arguments are those of `score`.
 
     Frames are paired by name if every estimate has a truth of its name, and otherwise in order.
     `mask` may also be a folder with a picture for each true frame, in the same order.
@@ -45,7 +44,14 @@ def score_frames(
     parts = []
     for estimated, actual in pairs:
         parts.append(
-            compare(estimated, actual, masks.get(actual, mask), peak, illuminant, wavelengths)
+            compare(
+                estimated.open(),
+                actual.open(),
+                masks.get(actual.name, mask),
+                peak,
+                illuminant,
+                wavelengths,
+            )
         )
         progress(len(parts), len(pairs))
     notes += dict.fromkeys(note for part in parts for note in part.notes)
@@ -61,7 +67,7 @@ def score_frames(
     return result | {"frames": frames}
 
 
-def _paired(estimate: Path, truth: Path) -> tuple[list[tuple[Path, Path]], list[str]]:
+def _paired(estimate: Path, truth: Path) -> tuple[list[tuple["_Frame", "_Frame"]], list[str]]:
     estimates, truths = _frames(estimate), _frames(truth)
     by_name = {path.stem: path for path in truths}
     counts = f"{estimate} has {len(estimates)} frames and {truth} has {len(truths)}"
@@ -74,7 +80,7 @@ def _paired(estimate: Path, truth: Path) -> tuple[list[tuple[Path, Path]], list[
     return list(zip(estimates, truths, strict=True)), notes
 
 
-def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[Path, Path]:
+def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[str, Path]:
     """Return each true frame's own mask, if the mask is a folder."""
     if not isinstance(mask, str | os.PathLike) or not Path(mask).is_dir():
         return {}
@@ -84,14 +90,25 @@ def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[Path, Path]:
             f"{mask} has {len(pictures)} pictures and {truth} has {len(frames)} frames. "
             "Give one mask for each frame, or one picture for them all."
         )
-    return dict(zip(frames, pictures, strict=True))
+    return dict(zip((frame.name for frame in frames), pictures, strict=True))
 
 
-def _frames(folder: Path) -> list[Path]:
-    frames = cubes_in(folder) if folder.is_dir() else []
-    if not frames:
+class _Frame(NamedTuple):
+    """A cube in a folder, or a time point of a series."""
+
+    name: str
+    stem: str
+    open: Callable[[], Path | Cube]
+
+
+def _frames(clip: Path) -> list[_Frame]:
+    if clip.exists() and (series := open_series(clip)):
+        names = [f"frame_{index:05d}" for index in range(len(series.own))]
+        return [_Frame(name, name, partial(series.read, n)) for n, name in enumerate(names)]
+    cubes = cubes_in(clip) if clip.is_dir() else []
+    if not cubes:
         raise InputError(
-            f"{folder} is not a folder of cubes. Give two cubes, or two folders that have a cube "
-            "for each frame."
+            f"{clip} is not a folder of cubes. Give two cubes, two time series, or two folders "
+            "that have a cube for each frame."
         )
-    return frames
+    return [_Frame(path.name, path.stem, partial(Path, path)) for path in cubes]

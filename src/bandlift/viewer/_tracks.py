@@ -136,7 +136,10 @@ def _track(files: ExitStack, cube: Viewable, name: str, wavelengths: ArrayLike |
 def _frames(cube: Viewable) -> Sequence[Still]:
     if isinstance(cube, str | os.PathLike):
         from bandlift.formats.cubes import cubes_in, is_cube
+        from bandlift.formats.frames import is_clip, open_frames
 
+        if Path(cube).suffix and is_clip(Path(cube)):  # one time series
+            return open_frames(cube)
         is_video = Path(cube).is_dir() and not is_cube(cube)
         return (is_video and cubes_in(cube)) or [cube]
     if isinstance(cube, Sequence):
