@@ -10,7 +10,8 @@ from bandlift._aliases import Array, Floats
 from bandlift.calibration._capture import Capture, PhotoSource
 from bandlift.calibration._known.correction import scale_of
 from bandlift.calibration._known.covariance import usual_covariance
-from bandlift.calibration._known.process import DOUBT_NOISE, USUAL_NUGGET
+from bandlift.calibration._known.process import DOUBT_NOISE
+from bandlift.calibration._known.regression import USUAL_NUGGET
 from bandlift.calibration._known.spectra import Pixels
 from bandlift.calibration._known.spots import checked_size, texture
 from bandlift.calibration._known.stages import Corrected

@@ -26,8 +26,10 @@ from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.formats.cubes import read_cube
 
+LEAST_COVERED = 0.7
+"""A cell is used only if the photo shows this much of it."""
+
 _MOST_CELLS, _MOST_PIXELS = 4096, 2**16  # for the process. `Remainder` restores what binning loses
-_LEAST_COVERED = 0.7
 _COMPONENTS = 12
 
 
@@ -193,13 +195,18 @@ def principal_axes(cube: CoarseCube, count: int) -> Floats:
     return np.linalg.eigh(sample.T @ sample)[1].T[::-1][:count].astype(np.float32)
 
 
+def readable_blocks(small: Shrunk) -> tuple[Floats, Floats]:
+    """Return the readings and the places of those blocks that are neither empty nor clipped."""
+    is_read = np.isfinite(small.pixels).all(axis=2) & (small.clipped < 0.5)
+    return small.pixels[is_read].astype(np.float64), block_places(small)[is_read]
+
+
 def _cells(pose: Pose, small: Shrunk, components: Floats) -> tuple[Any, Pixels]:
     """Return a mask of the cells that the photo shows, and the blocks under those."""
-    is_read = np.isfinite(small.pixels).all(axis=2) & (small.clipped < 0.5)
-    readings, places = small.pixels[is_read].astype(np.float64), block_places(small)[is_read]
+    readings, places = readable_blocks(small)
     weights = footprints(pose, places, small.block, components.shape).tocsr()
     totals = weights.sum(axis=1)
-    is_used = (totals > _LEAST_COVERED) & np.isfinite(components[..., 0]).ravel()
+    is_used = (totals > LEAST_COVERED) & np.isfinite(components[..., 0]).ravel()
     weights = weights[np.flatnonzero(is_used)].multiply(1 / totals[is_used, None]).tocsc()
     under = np.flatnonzero(weights.sum(axis=0))
     blocks = Pixels(readings[under], places[under], weights[:, under].tocsr())

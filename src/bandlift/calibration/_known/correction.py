@@ -21,15 +21,18 @@ _single = np.float32
 class ErrorBars(NamedTuple):
     """How a correction changes `std`, given the share v of the process's variance that is left.
 
-    The variance becomes ``v**2 * widening * model + (v * (1 - v) + nugget) * scale**2 * amplitude``
-    and the photo's noise: the model's own far from any known spectrum, and what those show near
-    them.
+    Far from any known spectrum it is the model's own, and near them it is what they show:
+
+        variance = v**2 * widening * model
+            + (1 - v) * ((v + nugget) * scale**2 * amplitude + lasting * model + noise)
 
     Attributes:
         explaining: (nodes, axes). The squared length of k times this is 1 - v.
         amplitude: The process's variance in each band, or -1 where the band was not measured.
         widening: At least 1, and more if the known spectra show the model to be too sure.
-        nugget: The share of the variance that no known spectrum can remove.
+        nugget: The share of the process's variance that is each sample's own.
+        lasting: The share of the model's variance that no known spectrum can remove.
+        shading: The share of the spectrum by which its brightness is in doubt, to add to all that.
         floor: The variance of the photo's noise in the dark.
         shot: Its growth with brightness.
     """
@@ -38,6 +41,8 @@ class ErrorBars(NamedTuple):
     amplitude: Floats
     widening: float
     nugget: float
+    lasting: float
+    shading: float
     floor: float
     shot: float
 
@@ -139,7 +144,9 @@ def _multiply(weights: Floats, rows: Floats, product: Floats) -> None:
 
 
 @ordered_kernel
-def _narrow(bars: ErrorBars, axes: Floats, scales: Floats, levels: Floats, std: Floats) -> None:
+def _narrow(
+    bars: ErrorBars, axes: Floats, scales: Floats, levels: Floats, data: Floats, std: Floats
+) -> None:
     """Turn the model's `std` for a run of pixels at these levels into the corrected one."""
     explained = np.zeros(_RUN, np.float32)
     for axis in range(len(axes)):
@@ -147,14 +154,15 @@ def _narrow(bars: ErrorBars, axes: Floats, scales: Floats, levels: Floats, std: 
             explained[p] += axes[axis, p] * axes[axis, p]
     for p in range(len(std)):
         left = max(_single(1) - explained[p], _single(0))
-        kept = left * left * _single(bars.widening)
-        near = (left * (_single(1) - left) + _single(bars.nugget)) * scales[p] * scales[p]
+        kept = left * left * _single(bars.widening) + (_single(1) - left) * _single(bars.lasting)
+        near = (_single(1) - left) * (left + _single(bars.nugget)) * scales[p] * scales[p]
         noise = (_single(1) - left) * (_single(bars.floor) + _single(bars.shot) * levels[p])
-        spreads = std[p]
+        spectrum, spreads = data[p], std[p]
         for band in range(len(spreads)):
             model, amplitude = spreads[band] * spreads[band], bars.amplitude[band]
             variance = kept * model + near * amplitude + min(noise, model)
-            spreads[band] = np.sqrt(model if amplitude < 0 else variance)
+            shading = _single(bars.shading) * spectrum[band]
+            spreads[band] = np.sqrt((model if amplitude < 0 else variance) + shading * shading)
 
 
 @ordered_kernel
@@ -194,4 +202,4 @@ def _correct(
                     spectrum[band] = _single(0) if value < 0 else value  # NaN stays NaN
             if wants_std:
                 _multiply(correction.bars.explaining, k, axes)
-                _narrow(correction.bars, axes, scales, white * features[-1], spreads)
+                _narrow(correction.bars, axes, scales, white * features[-1], spectra, spreads)

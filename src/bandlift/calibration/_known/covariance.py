@@ -83,7 +83,7 @@ def whitened(covariance: Covariance, readings: Floats, noise: Floats) -> Covaria
     features = colour_features(readings, covariance.white)
     variances, axes = np.linalg.eigh(np.cov(features.T))
     lifted = np.maximum(readings, 0) + PEDESTAL * covariance.white
-    floor = _LEAST_SPREAD**2 + 4 * np.median(noise / lifted**2)
+    floor = _LEAST_SPREAD**2 + np.median(noise / lifted**2)
     projection = (axes / np.sqrt(variances.clip(0) + floor)).T
     return covariance._replace(projection=projection / np.sqrt(readings.shape[1]))
 

@@ -1,4 +1,4 @@
-"""What a coarse cube needs beyond the process: its own bands, and its finest detail."""
+"""Fusing a photo with a coarse cube, whose bands the result takes."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,9 @@ from bandlift._wavelengths import (
     same_grid,
 )
 from bandlift.calibration._known.coarse import CoarseView
-from bandlift.calibration._known.correction import scale_of
+from bandlift.calibration._known.correction import Correction, scale_of
 from bandlift.calibration._known.process import Fit, Observations, fit_process
+from bandlift.calibration._known.remainder import Remainder, fit_remainder
 from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.calibration._known.stages import Corrected
 from bandlift.formats._photos import Photo
@@ -43,6 +44,20 @@ class OtherBands:
         return data @ self.spectra, std @ self.spreads
 
 
+@dataclass(frozen=True, eq=False)
+class _Fused:
+    """The process and then its remainder, as one `Stage` that narrows `std` only on demand."""
+
+    correction: Correction
+    remainder: Remainder
+
+    def apply(
+        self, pixels: Floats, places: Floats, data: Floats, std: Floats, wants_std: bool
+    ) -> tuple[Floats, Floats]:
+        self.correction.apply(pixels, places, data, std, wants_std)
+        return self.remainder.apply(pixels, places, data, std, wants_std)
+
+
 def fuse(
     view: KnownSpectra,
     seen: Observations,
@@ -50,37 +65,31 @@ def fuse(
     photo: Photo,
     conditions: Conditions,
     units: float,
-) -> tuple[Corrected, Fit, Observations]:
-    """Return the estimator with a coarse cube's stages, its fit, and `seen` on the cube's bands."""
+) -> tuple[Corrected, Fit, Sensor]:
+    """Return the estimator with a coarse cube's stages, their fit, and the sensor on its bands."""
     assert isinstance(view, CoarseView)
-    sensor, grid = conditions.sensor, view.wavelengths
+    sensor, white, grid = conditions.sensor, conditions.white, view.wavelengths
+    seen = seen._replace(spectra=view.spectra / units)
     if not same_grid(grid, sensor.wavelengths):
-        bands = _other_bands(seen, sensor.wavelengths, view.spectra / units, grid, conditions.white)
-        seen = seen._replace(
-            spectra=view.spectra / units,
-            estimates=seen.estimates @ bands.spectra,
-            std=seen.std @ bands.spreads,
-        )
+        bands = _other_bands(seen, sensor.wavelengths, grid, white)
+        seen = seen._replace(estimates=seen.estimates @ bands.spectra, std=seen.std @ bands.spreads)
         so_far = so_far.then(bands)
         matrix = sensor.matrix @ interpolation_matrix(grid, sensor.wavelengths)
         sensor = Sensor(matrix, grid, sensor.noise)
-    fit = fit_process(seen, sensor, conditions.white, photo.shape[:2])
-    return so_far.then(fit.correction), fit, seen
+    fit = fit_process(seen, sensor, white, photo.shape[:2])
+    left = fit_remainder(view, so_far.then(fit.correction), photo, sensor.matrix, white, units)
+    return so_far.then(_Fused(fit.correction, left)), fit, sensor
 
 
-def _other_bands(
-    seen: Observations, source: Floats, spectra: Floats, grid: Floats, white: float
-) -> OtherBands:
+def _other_bands(seen: Observations, source: Floats, grid: Floats, white: float) -> OtherBands:
     """Interpolate within the model's range, and regress the bands beyond it on the model's."""
     inside = (grid >= source[0] - TOLERANCE) & (grid <= source[-1] + TOLERANCE)
     values = np.zeros((len(source), len(grid)))
     values[:, inside] = resampling_matrix(source, grid[inside]).T
     spreads = values.copy()
     scales = seen.pixels.means(scale_of(seen.std, white))[:, None]
-    estimates, beyond = (
-        seen.pixels.means(seen.estimates) / scales,
-        fill_gaps(spectra)[:, ~inside] / scales,
-    )
+    estimates = seen.pixels.means(seen.estimates) / scales
+    beyond = fill_gaps(seen.spectra)[:, ~inside] / scales
     gram = estimates.T @ estimates
     ridge = (_RIDGE * np.trace(gram) / len(source) + 1e-30) * np.eye(len(source))
     values[:, ~inside] = np.linalg.solve(gram + ridge, estimates.T @ beyond)

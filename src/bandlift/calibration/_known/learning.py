@@ -6,20 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift._wavelengths import interpolation_matrix
 from bandlift.calibration._known.process import Fit, Observations, fit_process
 from bandlift.calibration._known.spectra import KnownSpectra, on_grid
-from bandlift.calibration._known.stages import Allowance, Corrected, Stage
+from bandlift.calibration._known.stages import Corrected, Stage
 from bandlift.calibration._measurement import Measurement
 from bandlift.models._base import Conditions, Estimator
 from bandlift.sensors._sensor import Sensor
 
 _SUBJECTS = {
-    "chart": "the chart's {count} patches",
+    "chart": "the chart's {count} patches (other materials gain less)",
     "spots": "the {count} spots",
     "coarse": "{count} cells of the coarse cube",
 }
-_LEAST_SHADING = 0.02  # a smaller scatter of brightness is within the process's own error bar
 
 
 class Learned(NamedTuple):
@@ -61,19 +59,17 @@ def learn(
     remarks = []
     for known in measurement.known:
         seen = _observed(known, so_far, sensor, units)
-        if known.kind == "coarse" and known.pixels.footprints is not None:
+        if known.pixels.footprints is not None:
             from bandlift.calibration._known.fusion import fuse
 
-            so_far, fit, seen = fuse(known, seen, so_far, measurement.photo, conditions, units)
-            moved = sensor.matrix @ interpolation_matrix(known.wavelengths, sensor.wavelengths)
-            sensor = Sensor(moved, known.wavelengths, sensor.noise)
+            so_far, fit, sensor = fuse(known, seen, so_far, measurement.photo, conditions, units)
+            spectra = known.spectra / units
         else:
             fit = fit_process(seen, sensor, white, measurement.photo.shape[:2])
             so_far = so_far.then(known.stage(fit.correction))
-            if known.kind == "spots" and fit.shading > _LEAST_SHADING:
-                so_far = so_far.then(Allowance(fit.shading))
-        errors = _errors(fit, seen.spectra, units)
-        records[known.kind] = _with_errors(records.get(known.kind, {}), errors, fit, seen, units)
+            spectra = seen.spectra
+        errors = _errors(fit, spectra, units)
+        records[known.kind] = _with_errors(records.get(known.kind, {}), errors, fit, spectra, units)
         remarks.append(_describe(known, errors))
     return Learned(so_far.stages, so_far.bands, sensor.wavelengths, records, tuple(remarks))
 
@@ -115,12 +111,12 @@ def _errors(fit: Fit, spectra: Floats, units: float) -> dict[str, Any]:
 
 
 def _with_errors(
-    record: dict[str, Any], errors: dict[str, Any], fit: Fit, seen: Observations, units: float
+    record: dict[str, Any], errors: dict[str, Any], fit: Fit, spectra: Floats, units: float
 ) -> dict[str, Any]:
     """Return a kind's record with its errors, and each spot's own if it lists them."""
     record = record | {"left_out": errors}
     if "used" in record:
-        misses = units * np.sqrt(np.nanmean((fit.after - seen.spectra) ** 2, axis=1))
+        misses = units * np.sqrt(np.nanmean((fit.after - spectra) ** 2, axis=1))
         pairs = zip(record["used"], misses, strict=True)
         record["used"] = [spot | {"rmse": _rounded(miss)} for spot, miss in pairs]
     return record

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.calibration._known.spectra import Pixels
+from bandlift.calibration._known.spectra import DARK, Pixels
 from bandlift.formats._photos import Photo, Strip
 
 # Standard deviations, in logs. They are guesses at what photos do, which a few samples outweigh.
@@ -23,7 +23,6 @@ _TINT, _LIGHT, _TONE = 0.5, 0.1, 0.3
 _USUAL_MISFITS = (0.1, 0.03)  # in lightness and in colour
 _LEAST_MISFIT = 0.002
 _DEGREES = 4.0  # of freedom, of the misfit's Student-t distribution
-_DARK = 0.02  # of white, added to a brightness before dividing by it
 _STEPS = 10
 _TONE_TERMS = 4
 _NEGLIGIBLE = 1e-4
@@ -132,7 +131,7 @@ def fit_levels(
     if tint == _TINT:
         ratios = [_median_log_ratio(*pair) for pair in zip(predicted.T, readings.T, strict=True)]
         amounts[1 : channels + 1] = np.array(ratios) - amounts[0]
-    dark = _DARK * white * np.exp(amounts[0])
+    dark = DARK * white * np.exp(amounts[0])
     wanted = predicted.mean(axis=1, keepdims=True).clip(0) + dark
     hues = predicted / np.maximum(wanted - dark, 0.01 * dark)
 

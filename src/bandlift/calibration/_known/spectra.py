@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from bandlift.calibration._known.correction import Correction
     from bandlift.calibration._known.stages import Stage
 
+DARK = 0.02
+"""Added, as a share of white, to a brightness before anything is divided by it."""
+
 
 class Pixels(NamedTuple):
     """The pixels of which some samples are means.

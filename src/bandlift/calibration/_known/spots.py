@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
 from bandlift._wavelengths import sorted_grid
-from bandlift.calibration._known.spectra import KnownSpectra
+from bandlift.calibration._known.spectra import DARK, KnownSpectra
 from bandlift.cube import Flag, check_quantity
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 
 _MOST_CLIPPED = 0.1
-_DARK = 0.02  # of white, added to a brightness before dividing by it
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -130,5 +129,5 @@ def read_in_photo(spots: Spots, photo: Photo, white: float) -> tuple[KnownSpectr
 
 def texture(variances: Floats, means: Floats, white: float) -> Floats:
     """Return how much areas vary, as a share of their brightness, from (..., channels) moments."""
-    brightness = means.mean(axis=-1).clip(0) + _DARK * white
+    brightness = means.mean(axis=-1).clip(0) + DARK * white
     return np.asarray(np.sqrt(variances.mean(axis=-1).clip(0)) / brightness)

@@ -11,6 +11,7 @@ from bandlift.calibration._known.spectra import Pixels
 from bandlift.models._base import Estimator
 
 _BLOCK_PIXELS = 2**14  # so that a block's spectra and error bars stay in the processor's cache
+_FEW = 1000
 
 
 class Stage(Protocol):
@@ -23,21 +24,6 @@ class Stage(Protocol):
 
         All are float32 (rows, columns, ...), and `places` holds each pixel's (x, y).
         """
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """A `Stage` that adds a share of the spectrum to `std`."""
-
-    share: float
-
-    def apply(
-        self, pixels: Floats, places: Floats, data: Floats, std: Floats, wants_std: bool
-    ) -> tuple[Floats, Floats]:
-        """See `Stage.apply`."""
-        if wants_std:
-            np.sqrt(std**2 + (np.float32(self.share) * data) ** 2, out=std)
-        return data, std
 
 
 @dataclass(frozen=True)
@@ -70,14 +56,12 @@ class Corrected:
 
         def fill(start: int, stop: int) -> None:
             rows = slice(start, stop)
-            spectra, spreads = self._modelled(pixels[rows], flags[rows], top + start)
-            places = np.empty((*spectra.shape[:2], 2), np.float32)
+            places = np.empty((stop - start, pixels.shape[1], 2), np.float32)
             places[..., 0] = np.arange(pixels.shape[1])
             places[..., 1] = np.arange(top + start, top + stop)[:, None]
-            for index, stage in enumerate(self.stages, 1):
-                wants_std = std is not None or index < len(self.stages)
-                spectra, spreads = stage.apply(pixels[rows], places, spectra, spreads, wants_std)
-            data[rows] = spectra
+            data[rows], spreads = self._staged(
+                pixels[rows], places, flags[rows], top + start, std is not None
+            )
             if std is not None:
                 std[rows] = spreads
 
@@ -87,16 +71,28 @@ class Corrected:
     def at(self, pixels: Pixels) -> tuple[Floats, Floats]:
         """Return the spectra and error bars of some separate pixels, (pixels, bands)."""
         readings = np.ascontiguousarray(pixels.readings[None], np.float32)
-        # A method that looks at a pixel's neighbours is shown each pixel alone.
-        parts = np.split(readings, readings.shape[1] if self.halo else 1, axis=1)
-        layers = [self._modelled(part, np.zeros(part.shape[:2], np.uint8), 0) for part in parts]
-        data, std = (np.hstack(layer) for layer in zip(*layers, strict=True))
-        places = np.zeros((readings.shape[1], 2)) if pixels.places is None else pixels.places
-        for stage in self.stages:
-            data, std = stage.apply(readings, places[None].astype(np.float32), data, std, True)
-        return data[0].astype(np.float64), std[0].astype(np.float64)
+        places = np.zeros((*readings.shape[:2], 2), np.float32)
+        if pixels.places is not None:
+            places[0] = pixels.places
 
-    def _modelled(self, pixels: Floats, flags: Bytes, top: int) -> tuple[Floats, Floats]:
+        def part(start: int, stop: int) -> tuple[Floats, Floats]:
+            flags = np.zeros((1, stop - start), np.uint8)
+            return self._staged(readings[:, start:stop], places[:, start:stop], flags, 0, True)
+
+        # A method that looks at neighbours sees a few samples each alone. Many come in raster order.
+        count = readings.shape[1]
+        parts = in_parallel(part, count, 1 if self.halo and count < _FEW else _BLOCK_PIXELS)
+        data, std = (np.hstack(layer)[0].astype(np.float64) for layer in zip(*parts, strict=True))
+        return data, std
+
+    def _staged(
+        self, pixels: Floats, places: Floats, flags: Bytes, top: int, wants_std: bool
+    ) -> tuple[Floats, Floats]:
         data, std = np.empty((2, *pixels.shape[:2], self.bands), np.float32)
         self.estimator.estimate(pixels, data, std, flags, top)
+        for index, stage in enumerate(self.stages, 1):
+            # Each stage scales its correction by the error bars that it is handed.
+            data, std = stage.apply(
+                pixels, places, data, std, wants_std or index < len(self.stages)
+            )
         return data, std
