@@ -61,7 +61,7 @@ class Layout:
         is_timed: Whether the frames have times.
         is_staggered: Whether a frame's bands have different times.
         causal: Whether a result may depend only on its own frame and earlier ones.
-        alignment: For each measured band, the 2x3 map from the result's (x, y) to that band's,
+        alignment: For each measured band, the 3x3 map from the result's (x, y) to that band's,
             or None if the bands are in register.
         sensor: For broad bands, T of all the channels, (channels, bands).
         model: For broad bands, the checksum of the model.
@@ -105,7 +105,7 @@ class Layout:
                 f"{name} is NaN or has no data in {missing:.0%} of its pixels. Check its dark and "
                 "white frames, crop the clip to the valid area, or drop the frame."
             )
-        _fill_holes(data, holes)
+        fill_holes(data, holes)
         data.flags.writeable = False
         time, offsets = _timing(cube, index)
         if ("band_times" in cube.metadata) != self.is_timed or (
@@ -208,7 +208,7 @@ def _shortest_cover(measured: Array) -> int:
     return int((frames - latest.min(axis=1)).min()) + 1
 
 
-def _fill_holes(data: Floats, holes: Bytes) -> None:
+def fill_holes(data: Floats, holes: Bytes) -> None:
     """Give each pixel in a hole the values of the nearest pixel outside it."""
     if holes.any():
         _, nearest = cv2.distanceTransformWithLabels(

@@ -13,6 +13,7 @@ from bandlift._caveats import gathering
 from bandlift._version import __version__
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
+from bandlift.video._alignment import aligned, estimate_alignment
 from bandlift.video._clip import Frame, Layout, read_ahead
 from bandlift.video._intake import AnyFrame, Times, as_cubes, is_broad
 from bandlift.video._methods import Restorer, make_restorer
@@ -159,7 +160,10 @@ class Plan:
         """Yield the results at `indices`, from the clip's cubes from number `first` on."""
         restorer, layout = self._restorer(), self._measured
         synchroniser = Synchroniser(causal=layout.causal)
-        frames = (layout.frame(cube, index) for index, cube in enumerate(cubes, first))
+        frames = (
+            aligned(layout.frame(cube, index), layout.alignment)
+            for index, cube in enumerate(cubes, first)
+        )
         held: dict[int, Frame] = {}
         read = first
         for index in indices:
@@ -184,6 +188,8 @@ class Plan:
             if self.broad is not None:
                 cube = self.broad.spectra(cube, std=self.std)
                 cube.metadata["scale"] = frame.metadata.get("scale", "relative")
+        if self.layout.alignment is not None:
+            cube.metadata["alignment"] = self.layout.alignment.tolist()
         cube.metadata.update(
             method=self.method,
             version=__version__,
@@ -215,7 +221,8 @@ def _plan(
     cubes = as_cubes(chain(_drained(first), sources), times, broad)
     layout, head = read_ahead(cubes, wavelengths)
     make_restorer(method, layout, settings)  # refuse bad settings now, not at the first frame
-    layout = replace(layout, causal=causal)
+    alignment = estimate_alignment(head, layout) if align else None
+    layout = replace(layout, causal=causal, alignment=alignment)
     if broad is not None:
         broad.is_complete = True
         grid, checksum = broad.model.wavelengths, broad.model.checksum
