@@ -7,7 +7,6 @@ from video.rigs import texture
 
 from bandlift.video._clip import Frame
 from bandlift.video._fusion import (
-    estimate,
     gaussian,
     groups,
     regression,
@@ -110,7 +109,9 @@ def test_pooling_and_misfits(draw):
     present = (sources >= 0)[:, None, :, None]
     weights = present / (floor + shot * values + excess[:, :, None])
     pooled = Gaussian.empty((4, 3, 9))
-    sample_errors._pool(values, sources, noise, excess, 1, 0, pooled.mean, pooled.variance)
+    sample_errors._pool(
+        values, sources, noise, np.ones((2, 3), "f4"), excess, 1, 0, pooled.mean, pooled.variance
+    )
     discord = weights.prod(0) / weights.sum(0) * (values[0] - values[1]) ** 2
     assert discord.max() > 6
     expected = (1 + np.maximum(discord - 6, 0)) / weights.sum(0)
@@ -124,17 +125,6 @@ def test_pooling_and_misfits(draw):
     misses = present * (values - pooled.mean) ** 2
     expected = misses / (floor + shot * pooled.mean + pooled.variance)
     np.testing.assert_allclose([squares, ratios], [misses.sum(2), expected.sum(2)], 1e-4, 1e-5)
-
-
-def test_the_first_guess_joins_the_measured_bands(draw):
-    grid, measured = np.array([400, 410, 440, 500, 600.0]), np.array([1, 3])
-    scaled = ScaledFrame.of(Frame(0, 0, draw(48, 48, 2), measured, np.zeros((48, 48), np.uint8)))
-    guess = Gaussian.empty((48, 5, 48))
-    estimate._interpolate(scaled, grid, guess)
-    pixel = scaled.planes[:, 40, 7]
-    np.testing.assert_allclose(guess.mean[40, :, 7], np.interp(grid, grid[measured], pixel), 1e-5)
-    np.testing.assert_allclose(guess.variance[40, measured, 7], scaled.variances()[:, 40, 7], 1e-5)
-    np.testing.assert_allclose(guess.variance[40, ::2, 7], (np.mean(pixel**2) + 0.1) / 4, 1e-5)
 
 
 def test_regression_is_weighted_least_squares(draw):

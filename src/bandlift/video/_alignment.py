@@ -72,7 +72,9 @@ def aligned(frame: Frame, alignment: Floats | None) -> Frame:
         flags |= warped(frame.flags, mapping, cv2.INTER_NEAREST)
         flags[is_outside(mapping, flags.shape)] |= np.uint8(Flag.UNSEEN)
     data.flags.writeable = False
-    return replace(frame, data=data, flags=flags, noise=ScaledFrame.of(frame).noise)
+    return replace(
+        frame, data=data, flags=flags, noise=ScaledFrame.of(frame).noise, is_resampled=True
+    )
 
 
 def _shrunk(frame: Frame, factor: int) -> Frame:

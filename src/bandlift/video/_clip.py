@@ -37,6 +37,7 @@ class Frame:
         offsets: Each band's time less the frame's, or None if the bands are simultaneous.
         noise: Known noise that the pixels may not show, as `ScaledFrame.noise`, or None.
         metadata: The input's.
+        is_resampled: Whether its bands were aligned or synchronised.
     """
 
     index: int
@@ -47,6 +48,7 @@ class Frame:
     offsets: Floats | None = None
     noise: Floats | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    is_resampled: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from bandlift.video._motion.band_matching import (
     orientations,
     warped,
 )
-from bandlift.video._motion.estimation import pixel_grid
+from bandlift.video._motion.estimation import dense_flow, pixel_grid
 
 _NEGLIGIBLE = 0.1  # pixels: a band that is off by less is not resampled
 _PARALLAX = 1.5  # pixels that a patch may lie from its place in the next band
@@ -115,8 +115,7 @@ def _parallax(first: Floats, second: Floats) -> Mask:
     edges = [orientations(compressed(plane)) for plane in (first, second)]
     # Edge strength, which the flow follows, is the same in a band of reversed contrast.
     pictures = [np.asarray(255 * np.linalg.norm(field, axis=2), np.uint8) for field in edges]
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    flow = np.asarray(search.calc(pictures[0], pictures[1], None))  # type: ignore[call-overload]
+    flow = dense_flow(*pictures)
     places = pixel_grid(first.shape) + flow
     followed = cv2.remap(edges[1], places, None, cv2.INTER_LINEAR)
     gain = cv2.blur((edges[0] * (followed - edges[1])).sum(axis=2), _WINDOW)

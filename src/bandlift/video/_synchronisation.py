@@ -129,7 +129,14 @@ def _resampled(frame: Frame, sides: list[_Side]) -> Frame:
             data[hidden, band] = gain * guess[hidden]
         flags[hidden] |= np.uint8(Flag.UNMATCHED)
     data.flags.writeable = False
-    return replace(frame, data=data, flags=flags, offsets=None, noise=ScaledFrame.of(frame).noise)
+    return replace(
+        frame,
+        data=data,
+        flags=flags,
+        offsets=None,
+        noise=ScaledFrame.of(frame).noise,
+        is_resampled=True,
+    )
 
 
 def _parabolas(sides: list[_Side]) -> tuple[Floats, Floats]:

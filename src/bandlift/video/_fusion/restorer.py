@@ -4,17 +4,23 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Array, Floats
+from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel
 from bandlift._settings import CheckedSettings
 from bandlift.cube import Cube, Flag
 from bandlift.video._clip import Frame, Layout
-from bandlift.video._fusion.estimate import estimate, widen_variance
+from bandlift.video._fusion.change import follow_change
+from bandlift.video._fusion.error_bars import ErrorBudget
+from bandlift.video._fusion.estimate import estimate
+from bandlift.video._fusion.few_bands import repair
 from bandlift.video._fusion.flicker import remove_flicker
 from bandlift.video._fusion.gaussian import STRIP
 from bandlift.video._fusion.sample_errors import SampleErrors
-from bandlift.video._fusion.samples import choose_sources, gather
+from bandlift.video._fusion.samples import Samples, choose_sources, gather
 from bandlift.video._fusion.shots import Shots
+from bandlift.video._motion.guides import FEW_BANDS
+from bandlift.video._motion.repeat_flow import RepeatFlow
 from bandlift.video._motion.scaling import ScaledFrame
 
 _UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the brightest level
@@ -45,16 +51,40 @@ class FusionRestorer:
 
         samples = gather(scaled, sides, picks, levels)
         flicker = remove_flicker(scaled, samples)
+        period = self._layout.cycle * self._layout.interval
+        change = follow_change(scaled, samples, wavelengths, levels, period)
+        if change.is_too_fast:
+            caveat(
+                "Part of the scene changes too fast for the schedule, so its bands are uncertain "
+                "between their measurements. Measure them more often, with a shorter cycle."
+            )
         errors = SampleErrors(scaled, samples, self._layout.interval)
-        result = estimate(scaled, errors, wavelengths, std=std)
+        result = estimate(scaled, samples, errors, wavelengths, levels, std=std)
+        repairs = None
+        if len(scaled.planes) < FEW_BANDS:
+            repairs = repair(
+                result, scaled, samples, self._repeat_flows(index, picks, samples), levels
+            )
         data = self._unpacked(result.mean, levels)
         spread = None
         if std:
-            widen_variance(result, scaled, errors, unknown, flicker)
-            spread = self._unpacked(np.sqrt(result.variance, out=result.variance), levels)
+            variance = ErrorBudget(
+                result, scaled, errors, change, flicker, unknown, repairs
+            ).variance()
+            spread = self._unpacked(np.sqrt(variance, out=variance), levels)
         return Cube(
             data, wavelengths, spread, errors.unseen[:rows, :columns] * np.uint8(Flag.UNSEEN)
         )
+
+    def _repeat_flows(self, index: int, picks: Array, samples: Samples) -> dict[int, RepeatFlow]:
+        """Return the flow across a frame for each missing band that has a repeat on both sides."""
+        flows = {}
+        for band, (before, after) in enumerate(picks.T.tolist()):
+            if 0 <= before < index < after and samples.noise[:, band, 0].max() < 1:
+                bands = [self._shots.scaled(at).frame.bands for at in (before, after, index)]
+                if np.array_equal(*bands[:2]) and band not in bands[2]:
+                    flows[band] = self._shots.repeat_flow(before, after)
+        return flows
 
     def _unpacked(self, values: Floats, levels: Floats) -> Floats:
         """Return (rows, bands, columns) in units of the levels as a cube's data, less padding."""

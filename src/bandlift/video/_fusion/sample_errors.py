@@ -74,10 +74,20 @@ class SampleErrors:
         in_parallel(from_geometry, len(samples.fb_error))
 
     def pool(self, into: Gaussian, stride: int = 1) -> None:
-        """Fill one row in `stride` with each band's weighted mean sample, and its variance."""
+        """Fill one row in `stride` with each band's weighted mean sample, and its variance.
+
+        Samples with no excess are interpolated linearly in time.
+        """
         samples = self._samples
         noise = samples.noise * np.float32(_INTERPOLATED_NOISE)
-        known = (samples.values, samples.sources, noise, self._excess)
+        delays = np.abs(np.append(samples.delays, 0)[samples.sources]) + 1e-30
+        known = (
+            samples.values,
+            samples.sources,
+            noise,
+            (delays / delays.mean(axis=0)).astype(np.float32),
+            self._excess,
+        )
 
         def work(top: int, bottom: int) -> None:
             _pool(*known, stride, top, *into.strip(top, bottom))
@@ -181,6 +191,7 @@ def _pool(
     values: Array,
     sources: Array,
     noise: Array,
+    distances: Array,
     excess: Array,
     stride: int,
     top: int,
@@ -200,16 +211,22 @@ def _pool(
             extra_a, extra_b = excess[first, top + row], excess[max(second, 0), top + row]
             floor_a, shot_a = noise[0, band, 0], noise[0, band, 1]
             floor_b, shot_b = noise[1, band, 0], noise[1, band, 1]
+            far_a, far_b = distances[0, band], distances[1, band]
             if second < 0:
-                floor_b = np.float32(1e12)
+                floor_b, far_a, far_b = np.float32(1e12), one, one
             for x in range(columns):
-                error_a = floor_a + shot_a * max(a[x], zero) + extra_a[x]
-                error_b = floor_b + shot_b * max(b[x], zero) + extra_b[x]
-                scale, gap = one / (error_a + error_b), b[x] - a[x]
+                noise_a = floor_a + shot_a * max(a[x], zero)
+                noise_b = floor_b + shot_b * max(b[x], zero)
+                error_a, error_b = noise_a + extra_a[x], noise_b + extra_b[x]
+                cost_a, cost_b = far_a * noise_a + extra_a[x], far_b * noise_b + extra_b[x]
+                scale, gap = one / (cost_a + cost_b), b[x] - a[x]
+                share_a, share_b = cost_b * scale, cost_a * scale
                 # Two samples that contradict each other are not both as good as they claim.
-                excess_gap = max(gap * gap * scale - np.float32(_DISAGREEMENT), zero)
-                mean[x] = a[x] + gap * (error_a * scale)
-                variance[x] = (one + excess_gap) * error_a * (error_b * scale)
+                excess_gap = max(gap * gap / (error_a + error_b) - np.float32(_DISAGREEMENT), zero)
+                mean[x] = a[x] + gap * share_b
+                variance[x] = (one + excess_gap) * (
+                    share_a * share_a * error_a + share_b * share_b * error_b
+                )
 
 
 @kernel

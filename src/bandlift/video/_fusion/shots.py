@@ -11,6 +11,7 @@ from bandlift._compiled import concurrently
 from bandlift.video._clip import Frame
 from bandlift.video._motion.estimation import Motion, estimate_motion
 from bandlift.video._motion.guides import Guide
+from bandlift.video._motion.repeat_flow import RepeatFlow
 from bandlift.video._motion.scaling import ScaledFrame
 
 _LEAST_AGREEMENT = 0.65  # below this `Motion.agreement`, two frames may lie across a cut
@@ -38,6 +39,7 @@ class Shots:
         self._scaled: dict[int, ScaledFrame] = {}
         self._guides: dict[int, tuple[Guide, Mask]] = {}
         self._motions: dict[int, Motion | None] = {}
+        self._repeat_flows: dict[tuple[int, int], RepeatFlow] = {}
 
     def reach(self, index: int) -> range:
         """Return the frames that a walk from one frame may visit, and their repeats."""
@@ -48,6 +50,7 @@ class Shots:
         self._window = window
         _forget(self._scaled, index - 2 * self._cycle)
         _forget(self._motions, index - 2 * self._cycle)
+        self._repeat_flows = {p: flow for p, flow in self._repeat_flows.items() if p[1] > index}
 
     def scaled(self, index: int) -> ScaledFrame:
         """Return a frame of the window, scaled."""
@@ -63,6 +66,13 @@ class Shots:
                 return
             maps = (motion.forward, motion.backward)[::direction]
             yield Step(self.scaled(other), *maps)
+
+    def repeat_flow(self, first: int, second: int) -> RepeatFlow:
+        """Return the flow between two frames that have the same bands."""
+        if (first, second) not in self._repeat_flows:
+            flow = RepeatFlow.between(self.scaled(first), self.scaled(second))
+            self._repeat_flows[first, second] = flow
+        return self._repeat_flows[first, second]
 
     def _motion(self, index: int) -> Motion | None:
         """Return the motion from a frame to the next, or None across a cut."""

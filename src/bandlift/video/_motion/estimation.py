@@ -109,23 +109,26 @@ def pixel_grid(shape: tuple[int, ...]) -> Floats:
     return grid
 
 
+def dense_flow(first: Bytes, second: Bytes, start: Floats | None = None) -> Floats:
+    """Return each pixel's displacement by DIS flow: at half size, or at full from a `start`."""
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setPatchStride(4)
+    search.setGradientDescentIterations(16)
+    if start is not None:
+        search.setFinestScale(0)
+        search.setCoarsestScale(0)
+    return np.asarray(search.calc(first, second, start))  # type: ignore[arg-type]
+
+
 def _dense_flows(
     guides: tuple[Guide, Guide], grid: Floats, *, edges: bool, start: list[Floats] | None = None
 ) -> list[Floats]:
-    """Return where DIS flow takes each pixel, both ways: at half size, or at full from `start`."""
+    """Return where `dense_flow` takes each pixel, both ways."""
     pictures = in_parallel(lambda side, _: guides[side].picture(edges=edges), 2)
 
     def flow(side: int, _: int) -> Floats:
-        search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-        search.setPatchStride(4)
-        search.setGradientDescentIterations(16)
-        if start is None:
-            steps = search.calc(pictures[side], pictures[1 - side], None)  # type: ignore[call-overload]
-        else:
-            search.setFinestScale(0)
-            search.setCoarsestScale(0)
-            steps = search.calc(pictures[side], pictures[1 - side], start[side] - grid)
-        return np.asarray(steps + grid)
+        guess = None if start is None else start[side] - grid
+        return dense_flow(pictures[side], pictures[1 - side], guess) + grid
 
     return in_parallel(flow, 2)
 

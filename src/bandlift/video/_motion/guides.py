@@ -10,7 +10,7 @@ from bandlift.video._motion.scaling import ScaledFrame
 
 _SPACING = 4  # pixels between the points that motions are fitted to
 _CONTRAST_WINDOW = (31, 31)
-_FEW_BANDS = 3  # with fewer, consecutive frames may look quite unlike each other
+FEW_BANDS = 3  # with fewer, consecutive frames may look quite unlike each other
 _NARROWEST = 32  # pixels: in a narrower frame, no motion is measured
 
 
@@ -64,7 +64,7 @@ class Guide:
     @property
     def has_few_bands(self) -> bool:
         """Whether the next frame may look quite unlike this one, as behind a filter wheel."""
-        return len(self.compressed) < _FEW_BANDS
+        return len(self.compressed) < FEW_BANDS
 
     def picture(self, *, edges: bool) -> Bytes:
         """Return `grey` or its edges, with the local contrast evened out for optical flow.

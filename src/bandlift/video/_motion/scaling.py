@@ -54,6 +54,12 @@ class ScaledFrame:
             noise[is_higher] = np.maximum(frame.noise, [_QUIETEST**2, 0])[is_higher]
         return cls(frame, planes, found[:, 0], noise, flags)
 
+    def places(self, bands: int) -> Array:
+        """Return each of the clip's bands' index in `planes`, or -1 if it was not measured."""
+        places = np.full(bands, -1)
+        places[self.frame.bands] = np.arange(len(self.planes))
+        return places
+
     def variances(self) -> Floats:
         """Return the variance of the noise on `planes`."""
         floor, shot = self.noise.T[..., None, None]

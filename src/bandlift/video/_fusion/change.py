@@ -1,0 +1,193 @@
+"""Following a spectrum that changes on its surface, as in a pulse or a glow.
+
+Pooling joins a band's two samples by a straight line in time. The bands beside it were measured in
+between, and show how the change curved. That is estimated by kriging, from the differences between
+samples of one band alone, so the scene's own spectrum plays no part. It is done for small cells.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift._compiled import in_parallel, kernel
+from bandlift.video._fusion.gaussian import STRIP
+from bandlift.video._fusion.samples import Samples
+from bandlift.video._motion.scaling import ScaledFrame
+
+_CELL = 8
+_WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
+_SIGNIFICANT = 9.0  # a cell's squared mean difference must be this many variances
+
+# The covariance of a change. Chosen by hand on simulated pulses and glows.
+_DURATION = 1.5  # cycles: the length scale of a Matern 3/2 kernel
+_WIDTH = 18.0  # nm: that of a squared exponential
+_OWN_SHARE = 0.15  # of the variance is each band's own
+_NUGGET = 0.05
+
+_TOO_FAST = 0.1  # a frame is this share of a band's level off the line between its repeats
+_NOTICEABLE = 0.01  # in this share of the picture
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What is known of the change around one frame.
+
+    Attributes:
+        slope: For each cell and band, the squared change from sample to sample in the bands near
+            it, (cell rows, bands, cell columns). It fades to zero at the times of the samples.
+        curvature: Likewise, the square of how far the band was moved off the straight line.
+        is_too_fast: Whether a still surface changes too fast for bands that come once a cycle.
+    """
+
+    slope: Floats
+    curvature: Floats
+    is_too_fast: bool
+
+
+def follow_change(
+    scaled: ScaledFrame, samples: Samples, wavelengths: Floats, levels: Floats, period: float
+) -> Change:
+    """Move the samples, in place, so that pooling gives each band at the frame's own time."""
+    (rows, columns), measured = scaled.flags.shape, scaled.frame.bands
+    times = np.append(samples.delays, np.nan)[samples.sources] / period
+    # Each difference is a sample less the frame's own band or, failing that, less the first sample.
+    pairs = [(band, slot, own) for own, band in enumerate(measured) for slot in (0, 1)]
+    pairs += [(band, 1, -1) for band in np.setdiff1d(np.arange(len(levels)), measured)]
+    table = np.array([p for p in pairs if samples.sources[p[1], p[0]] >= 0], np.int64).reshape(
+        -1, 3
+    )
+    bands, slots, owns = table.T
+    ends, starts = times[slots, bands], np.where(owns < 0, times[0, bands], 0)
+
+    differences = np.zeros((-(-rows // _CELL), len(table), -(-columns // _CELL)), np.float32)
+    known = (samples.values, samples.sources, samples.noise, samples.fb_error, scaled.planes, table)
+    in_parallel(lambda a, b: _cell_differences(*known, a, differences[a:b]), len(differences), 4)
+
+    # A sample of a measured band lends only its fine detail, and so does the further of two samples
+    # on one side. Both samples of any other band move by the curvature.
+    weights = np.zeros((2, len(levels), len(table)))
+    is_between = (owns < 0) & (starts * ends < 0)
+    plain = np.flatnonzero(~is_between)
+    weights[slots[plain], bands[plain], plain] = -1
+    between = np.flatnonzero(is_between)
+    kriging = _kriging(wavelengths[bands], starts, ends, between)
+    weights[:, bands[between]] = kriging * levels[bands] / levels[bands[between], None]
+    shifts = np.einsum("sbd,ydx->sybx", weights.astype(np.float32), differences, order="C")
+    for slot in range(2):
+        add_cells(shifts[slot], samples.values[slot])
+
+    curvature = shifts[0] * np.isin(np.arange(len(levels)), bands[between])[:, None]
+    nearness = np.exp(-0.5 * (np.subtract.outer(wavelengths, wavelengths[bands]) / _WIDTH) ** 2)
+    nearness *= np.nan_to_num(np.abs(times.prod(axis=0))).clip(max=1)[:, None] / (
+        nearness.sum(axis=1, keepdims=True) + 1e-9
+    )
+    nearness[measured] = 0
+    slope = np.einsum("bd,ydx->ybx", nearness.astype(np.float32), differences**2, order="C")
+    return Change(slope, curvature**2, _is_too_fast(samples, differences, table, ends))
+
+
+def add_cells(cells: Floats, values: Floats) -> None:
+    """Add cells to (rows, bands, columns) in place, interpolated between the cells' centres."""
+    in_parallel(lambda top, bottom: _add_cells(cells, top, bottom, values), len(values), STRIP)
+
+
+def _kriging(wavelengths: Floats, starts: Floats, ends: Floats, wanted: Array) -> Floats:
+    """Return the weights on all differences that give some bands' departure from a line, at 0."""
+
+    def with_differences(times: Floats) -> Floats:
+        lags = (np.sqrt(3) / _DURATION * np.abs(times[:, None] - t) for t in (ends, starts))
+        later, earlier = ((1 + lag) * np.exp(-lag) for lag in lags)
+        return np.asarray(later - earlier)
+
+    apart = np.subtract.outer(wavelengths, wavelengths)
+    spectral = (1 - _OWN_SHARE) * np.exp(-0.5 * (apart / _WIDTH) ** 2) + _OWN_SHARE * (apart == 0)
+    at_start, at_end = with_differences(starts), with_differences(ends)
+    covariance = spectral * (at_end - at_start)
+    covariance += np.diag(_NUGGET * covariance.diagonal() + 1e-9)
+    weights = np.zeros((len(wanted), len(ends)))
+    for row, band in zip(weights, wanted, strict=True):
+        share = starts[band] / (starts[band] - ends[band])
+        line = (1 - share) * at_start[band] + share * at_end[band]
+        cross = spectral[band] * (with_differences(np.zeros(1))[0] - line)
+        # Nothing later than the band's next sample is used, so no onset shows before that.
+        used = (np.maximum(starts, ends) <= ends[band]) & (np.abs(apart[band]) < 4 * _WIDTH)
+        row[used] = np.linalg.solve(covariance[np.ix_(used, used)], cross[used])
+    return weights
+
+
+def _is_too_fast(samples: Samples, differences: Floats, table: Array, ends: Floats) -> bool:
+    """Whether still cells of a measured band lie far off the line between its two samples."""
+    bands, slots, owns = table.T
+    for first in np.flatnonzero((owns >= 0) & (slots == 1)) - 1:
+        before, after = ends[first : first + 2]
+        if before * after < 0:
+            off = (after * differences[:, first] - before * differences[:, first + 1]) / (
+                after - before
+            )
+            errors = samples.fb_error[samples.sources[:, bands[first]], ::_CELL, ::_CELL]
+            if np.mean((np.abs(off) > _TOO_FAST) & ~errors.any(axis=0)) > _NOTICEABLE:
+                return True
+    return False
+
+
+@kernel
+def _cell_differences(
+    values: Array,
+    sources: Array,
+    noise: Array,
+    fb_error: Array,
+    planes: Array,
+    table: Array,
+    first: int,
+    cells: Array,
+) -> None:
+    """Fill cells with the mean difference, faded where it is noise, or uneven like misalignment."""
+    rows, columns = planes.shape[1:]
+    sums = np.empty((3, columns), np.float32)
+    count, total, squares = sums[0], sums[1], sums[2]
+    for cell_row in range(len(cells)):
+        top = (first + cell_row) * _CELL
+        for number in range(len(table)):
+            band, slot, own = table[number]
+            sums.fill(0)
+            for row in range(top, min(top + _CELL, rows), 2):
+                value = values[slot, row, band]
+                other = values[0, row, band] if own < 0 else planes[own, row]
+                error = fb_error[sources[slot, band], row]
+                other_error = fb_error[sources[0 if own < 0 else slot, band], row]
+                for x in range(columns):
+                    is_good = np.float32(max(error[x], other_error[x]) < np.float32(_WELL_ALIGNED))
+                    difference = is_good * (value[x] - other[x])
+                    count[x] += is_good
+                    total[x] += difference
+                    squares[x] += difference * difference
+            variance = 2 * (noise[slot, band, 0] + noise[slot, band, 1])
+            for cell in range(cells.shape[2]):
+                n, mean, spread = np.float32(1), np.float32(0), np.float32(0)
+                for x in range(cell * _CELL, min((cell + 1) * _CELL, columns)):
+                    n, mean, spread = n + count[x], mean + total[x], spread + squares[x]
+                mean /= n
+                square = mean * mean
+                if square * n > _SIGNIFICANT * variance:
+                    uneven = max(spread / n - square - variance, 0)
+                    cells[cell_row, number, cell] = mean * square / (square + uneven)
+
+
+@kernel
+def _add_cells(cells: Array, top: int, bottom: int, values: Array) -> None:
+    cell_rows, bands, cell_columns = cells.shape
+    for row in range(top, bottom):
+        place = min(max((row + 0.5) / _CELL - 0.5, 0), cell_rows - 1)
+        above, share = int(place), np.float32(place - int(place))
+        for band in range(bands):
+            upper, lower = cells[above, band], cells[min(above + 1, cell_rows - 1), band]
+            value, left = values[row, band], upper[0] + share * (lower[0] - upper[0])
+            for cell in range(cell_columns + 1):
+                at = min(cell, cell_columns - 1)
+                right = upper[at] + share * (lower[at] - upper[at])
+                if left != 0 or right != 0:
+                    start, slope = cell * _CELL - _CELL // 2, (right - left) / np.float32(_CELL)
+                    for x in range(max(start, 0), min(start + _CELL, len(value))):
+                        value[x] += left + slope * (np.float32(x - start) + np.float32(0.5))
+                left = right
