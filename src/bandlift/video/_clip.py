@@ -212,7 +212,9 @@ def _shortest_cover(measured: Array) -> int:
 
 def fill_holes(data: Floats, holes: Bytes) -> None:
     """Give each pixel in a hole the values of the nearest pixel outside it."""
-    if holes.any():
+    if holes.all():
+        data[:] = 0
+    elif holes.any():
         _, nearest = cv2.distanceTransformWithLabels(
             holes, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
         )

@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._limits import check_size
 from bandlift._wavelengths import TOLERANCE, describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.video._clip import frame_name
+from bandlift.video._effects import Effects as Effects
 from bandlift.video.schedule import Schedule
 
 TRAIL = 3
@@ -30,7 +31,7 @@ def thin(
     """Yield what a rig that follows a schedule would measure of a dense video.
 
     Args:
-        frames: The dense frames, all of one size.
+        frames: The dense frames, all of one size, or a `ComposedClip`.
         schedule: The bands that each frame keeps.
         noise: The standard deviation of Gaussian noise to add, in the frames' own units.
         seed: With a frame's index, fixes that frame's noise.
@@ -50,11 +51,13 @@ def thin(
                 f"are {size[1]} x {size[0]}. Give frames of one size."
             )
         measured = select_bands(frame, schedule.at(index), name)
+        if isinstance(frames, ComposedClip):
+            measured = frames.as_recorded(measured, index, schedule.at(index))
         values = measured.data
         if noise:
             rng = np.random.default_rng([seed, index])
             values = values + np.float32(noise) * rng.standard_normal(values.shape, np.float32)
-        yield Cube(values, measured.wavelengths)
+        yield Cube(values, measured.wavelengths, metadata=measured.metadata)
 
 
 def select_bands(cube: Cube, wavelengths: ArrayLike, name: str) -> Cube:
@@ -96,6 +99,7 @@ class ComposedClip:
         foreground: The still that the oval is cut from, likewise.
         views: For each frame, the 3x3 map from its (x, y, 1) to the background's.
         poses: The same, to the foreground's.
+        effects: What else happens to the scene, and in the rig.
     """
 
     wavelengths: Floats
@@ -104,6 +108,7 @@ class ComposedClip:
     foreground: Floats
     views: Floats
     poses: Floats
+    effects: Effects
 
     def __len__(self) -> int:
         return len(self.poses)
@@ -113,47 +118,74 @@ class ComposedClip:
 
     def truth(self, index: int) -> Cube:
         """Return every band of a frame, without noise."""
-        opacity = self._opacity(index)[..., None]
-        behind = self._draw(self.background, self.views[index])
-        front = self._draw(self.foreground, self.poses[index])
-        # Chosen where they can be, so that a hole in a hidden still stays hidden.
-        rim = behind + opacity * (front - behind)
-        return Cube(np.select([opacity == 0, opacity == 1], [behind, front], rim), self.wavelengths)
+        return Cube(self._drawn(index, np.arange(len(self.wavelengths))), self.wavelengths)
+
+    def as_recorded(self, frame: Cube, index: int, order: Sequence[float]) -> Cube:
+        """Return some bands of a true frame as the rig's effects leave them, with their times."""
+        effects, grid = self.effects, self.wavelengths
+        if not (effects.in_turn or effects.misregistration):
+            return frame
+        bands = np.searchsorted(grid, frame.wavelengths)
+        times = index + effects.delays(len(bands))[np.argsort(order)]
+        places = np.interp(bands, [0, len(grid) - 1], [-1, 1])
+        planes = [
+            effects.displaced(self._drawn(time, np.array([band]))[..., 0], place)
+            for band, time, place in zip(bands, times, places, strict=True)
+        ]
+        metadata = {"band_times": times.tolist()} if effects.in_turn else {}
+        return Cube(np.dstack(planes), frame.wavelengths, metadata=metadata)
 
     def moving(self, index: int) -> Mask:
         """Return the pixels that the object covers within three frames; in a pan, all pixels."""
-        if np.ptp(self.views, axis=0).any():
+        if np.ptp(self.views, axis=0).any() or self.effects.fill_the_frame:
             return np.ones(self.size, bool)
         near = range(max(index - TRAIL, 0), min(index + TRAIL + 1, len(self)))
         return np.asarray(np.any([self._opacity(other) > 0 for other in near], axis=0))
 
     def flow(self, index: int, other: int) -> Floats:
-        """Return the true (rows, columns, 2) step in x and y from one frame's pixels to another."""
+        """Return the (rows, columns, 2) step in x and y between two frames, less any bending."""
         behind, front = (
-            self._mapped(np.linalg.solve(maps[other], maps[index]) - np.eye(3))
+            _mapped(self._pixels(), np.linalg.solve(maps[other], maps[index]) - np.eye(3))
             for maps in (self.views, self.poses)
         )
         return np.where(self._opacity(index)[..., None] > 0.5, front, behind)
 
-    def _mapped(self, affine: Floats) -> Floats:
-        y, x = np.indices(self.size)[..., None]
-        return np.asarray(x * affine[:2, 0] + y * affine[:2, 1] + affine[:2, 2], np.float32)
+    def _pixels(self) -> Floats:
+        return np.moveaxis(np.indices(self.size, np.float32)[::-1], 0, -1)
 
-    def _opacity(self, index: int) -> Floats:
+    def _places(self, maps: Floats, time: float) -> Floats:
+        """Return the (x, y) in a still that each pixel shows, at a time that may be fractional."""
+        frame = min(max(math.floor(time), 0), max(len(self) - 2, 0))
+        step = maps[min(frame + 1, len(self) - 1)] - maps[frame]
+        return _mapped(self.effects.bent(self._pixels(), time), maps[frame] + (time - frame) * step)
+
+    def _opacity(self, time: float) -> Floats:
         axes = _OBJECT_AXES * min(self.size)
-        offsets = self._mapped(self.poses[index]) - _centre(self.foreground.shape[1:])
+        offsets = self._places(self.poses, time) - _centre(self.foreground.shape[1:])
         depth = (1 - np.linalg.norm(offsets / axes, axis=-1)) * axes.mean()
         return np.asarray(np.clip(depth + 0.5, 0, 1), np.float32)
 
-    def _draw(self, planes: Floats, affine: Floats) -> Floats:
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        drawn = [
-            cv2.warpAffine(
-                plane, affine[:2], self.size[::-1], flags=flags, borderMode=cv2.BORDER_REFLECT_101
-            )
-            for plane in planes
-        ]
-        return np.stack(drawn, axis=-1)
+    def _drawn(self, time: float, bands: Array) -> Floats:
+        behind = _sampled(self.background, bands, self._places(self.views, time))
+        front = _sampled(self.foreground, bands, self._places(self.poses, time))
+        opacity = self._opacity(time)[..., None]
+        self.effects.shaded(behind, front, opacity[..., 0], time)
+        # Chosen where they can be, so that a hole in a hidden still stays hidden.
+        rim = behind + opacity * (front - behind)
+        image = np.select([opacity == 0, opacity == 1], [behind, front], rim)
+        return self.effects.relit(image, self.wavelengths[bands], time)
+
+
+def _mapped(places: Floats, affine: Floats) -> Floats:
+    x, y = places[..., :1], places[..., 1:]
+    return np.asarray(x * affine[:2, 0] + y * affine[:2, 1] + affine[:2, 2], np.float32, "C")
+
+
+def _sampled(planes: Floats, bands: Array, places: Floats) -> Floats:
+    border = cv2.BORDER_REFLECT_101
+    return np.dstack(
+        [cv2.remap(planes[b], places, None, cv2.INTER_LINEAR, None, border) for b in bands]
+    )
 
 
 def compose(
@@ -165,6 +197,7 @@ def compose(
     speed: float | None = None,
     turn: float = 1.5,
     pan: float = 0.0,
+    effects: Effects | None = None,
     seed: int = 0,
 ) -> ComposedClip:
     """Compose a clip in which an oval from one still follows a figure of eight over another.
@@ -180,6 +213,7 @@ def compose(
         speed: The object's mean step in pixels. By default 2% of the frame's shorter side.
         turn: The object's rotation in degrees per frame.
         pan: The background's step in pixels per frame.
+        effects: Shadows, highlights and the like. By default none.
         seed: Fixes the starting point and the steps.
 
     Returns:
@@ -214,7 +248,13 @@ def compose(
         for index, place in enumerate(_path(size, count, speed, seed))
     ]
     return ComposedClip(
-        background.wavelengths, size, behind, front, np.array(views), np.array(poses)
+        background.wavelengths,
+        size,
+        behind,
+        front,
+        np.array(views),
+        np.array(poses),
+        effects or Effects(),
     )
 
 

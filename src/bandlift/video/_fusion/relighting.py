@@ -37,10 +37,16 @@ class Relighting:
             np.argwhere(samples.sources == n).T.copy() for n in range(len(samples.delays))
         ]
         self._limits = self._squared_changes(scaled)
+        # A neighbour's bands that lie between the same two measured bands share the prediction's
+        # error, which then looks just like a gain.
+        self._crowding = np.ones(len(white), np.float32)
+        for _, bands in self._members:
+            gaps = np.searchsorted(scaled.frame.bands, bands)
+            self._crowding[bands] = np.bincount(gaps)[gaps] ** 2
 
     def apply(self, prediction: Gaussian, scales: Floats) -> None:
         """Relight the samples in place. `scales` multiply each band's predicted variance."""
-        samples = self._samples
+        samples, scales = self._samples, scales * self._crowding
 
         def work(top: int, bottom: int) -> None:
             for source, limit in self._limits.items():
