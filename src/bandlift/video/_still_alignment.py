@@ -103,9 +103,11 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
     for values in (data, std):
         if values is not None:
             values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
+    # A reader's advice to align the bands has now been followed.
+    earlier = [text for text in cube.metadata.get("caveats", ()) if "align_bands" not in text]
     metadata = cube.metadata | {
         "alignment": [maps.get(band, np.eye(3)).tolist() for band in range(bands)],
-        "caveats": [*cube.metadata.get("caveats", ()), *caveats],
+        "caveats": [*earlier, *caveats],
     }
     return Cube(data, cube.wavelengths, std, flags, metadata)
 
