@@ -35,8 +35,11 @@ def describe(
     `reading` holds the keywords of `read_spectra`, for a table or a folder of them.
     """
     from bandlift.formats._spectra import holds_spectra
+    from bandlift.formats.frames.series import open_series
 
     path = Path(path)
+    if path.exists() and (series := open_series(path)):
+        return {"path": str(path), "kind": "time series", **series.facts}
     if path.is_file() and is_model(path):
         return {"path": str(path), "kind": "model", **_model(path)}
     kind, facts = "cube", None
