@@ -1,6 +1,7 @@
 """Every instrument's form reads back what was written, and damage gives a message."""
 
 import json
+import struct
 import tracemalloc
 
 import instrument_files as forms
@@ -166,3 +167,12 @@ def test_info_shows_what_was_understood(tmp_path, run):
 def test_a_cube_is_not_taken_for_an_instrument_s_file(tmp_path, name, level):
     write_cube(Cube(np.full((9, 9, len(GRID)), float(level)), GRID), tmp_path / name)
     assert not is_table(tmp_path / name)
+
+
+def test_asd_bands_that_another_detector_calibrated_are_left_out(tmp_path):
+    contents = bytearray(forms.asd_radiance(GRID, LEAF))
+    contents[436:452] = struct.pack("<HH4xff", 1, 1, 600, 0)
+    fibre = np.frombuffer(contents, "<f8", len(GRID), len(contents) - 8 * len(GRID))
+    fibre[GRID > 640] *= 2
+    spectra = read_spectra(saved(tmp_path, bytes(contents)))
+    assert sorted(set(GRID) - set(spectra.wavelengths)) == [620, 640]

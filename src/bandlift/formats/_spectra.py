@@ -17,12 +17,10 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._inputs import only_looking
 from bandlift.formats._instruments import folders, forms, scales
-from bandlift.formats._instruments.headings import white_in
 from bandlift.formats._instruments.libraries import is_envi_library
 from bandlift.formats._instruments.readings import PER_CENT, Columns, Readings, Source, some_of
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._tables.cells import NotSpectra, is_mostly_text
-from bandlift.formats._tables.table import Table
 from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 
 # Any other file is known by its content. These are tables even if they are empty or damaged.
@@ -142,12 +140,6 @@ def read_tables(
         name = some_of(list(group), 1)
         cubes[name] = _as_cube(folders.joined(group), Path(name).name)
     return cubes
-
-
-def reflectance_divisor(values: Floats, wavelengths: Floats, heading: str, name: str) -> float:
-    """Return 1 or 100 for reflectances (count, bands), by their heading or else by their size."""
-    table = Table(wavelengths, np.atleast_2d(values), ())
-    return white_in(heading) or scales.judged_white({name: Readings(table)})[0] or 1.0
 
 
 def _grid(wavelengths: ArrayLike | None, path: Path) -> Floats | None:

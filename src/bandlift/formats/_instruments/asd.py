@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Floats, Mask
 from bandlift.formats._instruments.headings import chosen_columns
 from bandlift.formats._instruments.readings import (
     Measure,
@@ -126,9 +126,19 @@ def _calibrated(
     splices = [splice or np.inf for splice in (header.first_splice, header.second_splice)]
     by_detector = settings[np.searchsorted(splices, grid)]
     irradiance = calibrations[_LAMP].values * ratio(counts, fibre.values) * by_detector
+    for splice in splices:
+        irradiance[_by_another_detector(grid, fibre.values, splice)] = np.nan
     if header.foreoptic >= _COSINE_RECEPTOR:
         return irradiance
     return irradiance * calibrations[_BASE].values / np.pi
+
+
+def _by_another_detector(grid: Floats, fibre: Floats, splice: float) -> Mask:
+    """Return the bands between a splice and the calibration's own, which shows as a step in it."""
+    steps = np.nan_to_num(np.abs(ratio(fibre[1:], fibre[:-1]) - 1))
+    steps *= np.abs(grid[:-1] - splice) <= 50
+    own = grid[steps.argmax()] if steps.max(initial=0) > 0.2 else splice
+    return (grid > min(own, splice)) & (grid <= max(own, splice))
 
 
 def read_text(source: Source) -> Readings:

@@ -48,7 +48,13 @@ def read(source: Source) -> Readings:
     units = {block.get("YUNITS", "") for block in blocks}
     if any(re.match(r"a$|abs|log", unit, re.IGNORECASE) for unit in units):
         raise absorbance_error(source.path)
-    check_table_size(source.path, 64 * sum(int(_number(block, "NPOINTS", 0)) for block in blocks))
+    counts = [_number(block, "NPOINTS", 0) for block in blocks]
+    if max(counts) > MAX_BANDS:
+        raise InputError(
+            f"{source.path} has {max(counts):,.0f} points, past the limit of {MAX_BANDS:,}. "
+            "Bin them."
+        )
+    check_table_size(source.path, 64 * int(sum(map(abs, counts))))
     grids, spectra = zip(*map(_points, blocks), strict=True)
     if len(units) > 1 or any(not np.array_equal(grid, grids[0]) for grid in grids):
         raise InputError(
@@ -66,8 +72,8 @@ def read(source: Source) -> Readings:
         share = ratio(steps["processed"], steps["reference"], steps.get("dark", 0.0))
         return Readings(instrument_table(source, grids[0], share), "reflectance", 1.0)
     if "processed" in steps and ("dark" in steps or is_in_counts(steps["processed"])):
-        counts = steps["processed"] - steps.get("dark", 0.0)
-        return Readings(instrument_table(source, grids[0], counts), "counts")
+        signal = steps["processed"] - steps.get("dark", 0.0)
+        return Readings(instrument_table(source, grids[0], signal), "counts")
     table = instrument_table(source, grids[0], np.array(spectra), titles)
     return Readings(table, measure_in(unit), white_in(unit))
 
@@ -95,9 +101,9 @@ def _points(block: Block) -> tuple[Floats, Floats]:
     layout, _, body = block.get("XYDATA", block.get("XYPOINTS", "")).partition("\n")
     if "," in block.get("FIRSTX", "") or re.match(r"\s*\d+,\d+, ", body):
         body = re.sub(r"(?<=\d),(?=\d)", ".", body)  # Ocean Optics follows the computer's locale.
-    count = _number(block, "NPOINTS", 0)
+    count = int(_number(block, "NPOINTS", 0))
     if "++" in layout:
-        y = np.array(_ordinates(body, min(count, MAX_BANDS)))
+        y = np.array(_ordinates(body, count))
         x = np.linspace(_number(block, "FIRSTX"), _number(block, "LASTX"), len(y))
     else:
         pairs = np.array(re.findall(r"[^\s,;]+", body.replace("?", "nan")), float)
