@@ -1,6 +1,6 @@
 """The spectrum of a point, a rectangle, a mask or each region of a label image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -62,11 +62,11 @@ def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) 
         _check_covers(cube, place, "the mask")
         if not place.any():
             raise InputError("The mask selects no pixels. Mark the region with True.")
-        return _measure(cube, _enclosing(place), label or "mask", lambda *span: place[span])
+        return _measure(cube, [label or "mask"], [_enclosing(place)], place)[0]
     box = _checked_box(cube, place)
     x, y, width, height = box
     position = f"({x}, {y})" if len(place) == 2 else f"({x}, {y}) {width}x{height}"
-    return _measure(cube, box, label or position)
+    return _measure(cube, [label or position], [box])[0]
 
 
 def label_spectra(
@@ -92,12 +92,8 @@ def label_spectra(
     if len(numbers) > MAX_LABELS:
         raise InputError(f"There are more than {MAX_LABELS:,} regions in {name}. Split it.")
     ranks = np.where(image == 0, 0, np.searchsorted(numbers, image) + 1)
-
-    def measure(number: int, rows: slice, columns: slice) -> Spectrum:
-        box = (columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
-        return _measure(cube, box, f"region {number}", lambda *span: image[span] == number)
-
-    return [measure(int(n), *span) for n, span in zip(numbers, find_objects(ranks), strict=True)]
+    boxes = [(x.start, y.start, x.stop - x.start, y.stop - y.start) for y, x in find_objects(ranks)]
+    return _measure(cube, [f"region {int(number)}" for number in numbers], boxes, ranks)
 
 
 def _check_covers(cube: CubeSource, image: Array, name: str) -> None:
@@ -135,32 +131,41 @@ def _checked_box(cube: CubeSource, place: Array) -> Box:
 
 
 def _measure(
-    cube: CubeSource, box: Box, label: str, members: Callable[[slice, slice], Mask] | None = None
-) -> Spectrum:
-    x, y, width, height = box
-    bands = cube.shape[2]
-    count, total, squares, std_count, std_total = np.zeros((5, bands))
-    pixels = flags = 0
-    step = max(1, STRIP_VALUES // (width * bands))
-    for top in range(y, y + height, step):
-        span = slice(top, min(top + step, y + height)), slice(x, x + width)
+    cube: CubeSource, labels: Sequence[str], boxes: Sequence[Box], ranks: Array | None = None
+) -> list[Spectrum]:
+    """Read the cube once for all regions. `ranks` numbers their pixels from 1, or there is one."""
+    corners = np.array(boxes)
+    left, first = corners[:, :2].min(axis=0).tolist()
+    right, last = (corners[:, :2] + corners[:, 2:]).max(axis=0).tolist()
+    sums = np.zeros((5, len(boxes), cube.shape[2]))
+    pixels, flags = np.zeros(len(boxes), int), np.zeros(len(boxes), np.uint8)
+    step = max(1, STRIP_VALUES // ((right - left) * cube.shape[2]))
+    for top in range(first, last, step):
+        span = slice(top, min(top + step, last)), slice(left, right)
+        owners = np.ones((span[0].stop - top, right - left), bool) if ranks is None else ranks[span]
+        if not owners.any():
+            continue
         strip = cube.window(*span)
-        chosen = np.ones(strip.shape[:2], dtype=bool) if members is None else members(*span)
+        rows, columns = np.nonzero(owners)
+        order = np.argsort(owners[rows, columns], kind="stable")
+        chosen = rows[order], columns[order]
+        present, starts = np.unique(owners[chosen].astype(int) - 1, return_index=True)
         values = strip.data[chosen].astype(np.float64)
         valid = np.isfinite(values)
-        pixels += int(valid.any(axis=1).sum())
-        count += valid.sum(axis=0)
-        total += values.sum(axis=0, where=valid)
-        squares += np.square(values).sum(axis=0, where=valid)
+        values[~valid] = 0
+        terms = [valid, values, values**2]
         if strip.std is not None:
-            errors = strip.std[chosen]
-            valid &= np.isfinite(errors)
-            std_count += valid.sum(axis=0)
-            std_total += errors.sum(axis=0, where=valid, dtype=np.float64)
+            has_std = valid & np.isfinite(errors := strip.std[chosen])
+            terms += [has_std, np.where(has_std, errors, 0)]
+        for total, term in zip(sums, terms, strict=False):
+            total[present] += np.add.reduceat(term, starts, dtype=np.float64)
+        pixels[present] += np.add.reduceat(valid.any(axis=1), starts, dtype=int)
         if strip.flags is not None:
-            flags |= int(np.bitwise_or.reduce(strip.flags[chosen]))
+            flags[present] |= np.bitwise_or.reduceat(strip.flags[chosen], starts)
+    count, total, squares, std_count, std_total = sums
     with np.errstate(invalid="ignore"):
         mean = total / count
         spread = np.sqrt(np.maximum(squares / count - mean**2, 0))
-        std = None if strip.std is None else std_total / std_count
-    return Spectrum(label, cube.wavelengths, mean, std, spread, box, pixels, Flag(flags))
+        std = [None] * len(boxes) if strip.std is None else std_total / std_count
+    each = zip(labels, mean, std, spread, boxes, pixels.tolist(), flags.tolist(), strict=True)
+    return [Spectrum(label, cube.wavelengths, *rest, Flag(bits)) for label, *rest, bits in each]

@@ -1,27 +1,47 @@
-"""bandlift spectrum: the spectra of points and regions, as a table or a plot."""
+"""bandlift spectrum: the spectra or indices of points and regions, as a table or a plot."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bandlift.cli import _options as options
-from bandlift.cli._spectrum_over_time import report_clip
-from bandlift.cli._terminal import print_table, say
+from bandlift.cli._photo_options import as_keywords, photo_options
+from bandlift.cli._terminal import print_table, progress_bar, say
 from bandlift.errors import InputError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bandlift.analysis._survey import Result, Survey
+
 _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
+_EVERYDAY_ILLUMINANTS = ("D65", "A", "FL11", "LED-B3")
 
 
 @click.command()
-@click.argument("cube_path", metavar="CUBE", type=options.PATH)
+@click.argument("sources", metavar="SOURCE...", type=options.PATH, nargs=-1, required=True)
 @click.option("--point", "points", type=options.POINT, multiple=True, help="A pixel. Repeatable.")
 @click.option(
     "--rectangle", "rectangles", type=options.RECTANGLE, multiple=True, help="Repeatable."
 )
-@click.option("--labels", type=options.PATH, help="A grey image: a number for each region, else 0.")
+@click.option(
+    "--labels",
+    type=options.PATH,
+    help="A grey image with a number for each region, else 0. For one each, a folder of images "
+    "named like the sources, or a pattern such as masks/{name}_mask.png.",
+)
 @click.option(
     "--name", "names", multiple=True, help="Name each point, then each rectangle, then each label."
+)
+@click.option(
+    "--index",
+    "indices",
+    metavar="NAME=EXPRESSION",
+    multiple=True,
+    help="Give this index and its 90% interval, in place of spectra. Repeatable.",
 )
 @click.option(
     "-o",
@@ -32,91 +52,159 @@ _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
     help="A .csv table, or a .png, .svg or .pdf plot. Repeatable. Without it, CSV is printed.",
 )
 @click.option(
-    "--illuminant", metavar="LAMP", show_default="the cube's own", help="The lamp for CIELAB."
+    "--lab-illuminant",
+    metavar="NAME|FILE",
+    show_default="--illuminant, or the cube's own",
+    help="The illuminant for CIELAB.",
 )
 @click.option("--follow", is_flag=True, help="In a clip, move each region with what it shows.")
 @click.option("--metamers", type=int, metavar="N", help="Add N spectra of the same colour.")
-@click.option("--model", type=options.PATH, help="For --metamers: the model that made the cube.")
 @options.seed_option
 @options.wavelengths_option
 @options.overwrite_option
+@photo_options
 def command(
-    cube_path: Path,
+    sources: tuple[Path, ...],
     points: tuple[tuple[int, int], ...],
     rectangles: tuple[tuple[int, int, int, int], ...],
     labels: Path | None,
     names: tuple[str, ...],
+    indices: tuple[str, ...],
     outputs: tuple[Path, ...],
-    illuminant: str | None,
+    lab_illuminant: str | None,
     follow: bool,
     metamers: int | None,
-    model: Path | None,
     seed: int,
     wavelengths: list[float] | None,
     overwrite: bool,
+    **of_photos: Any,
 ) -> None:
-    """Get spectra and CIELAB of points or regions, with error bars.
+    """Get spectra, CIELAB or band indices of points or regions, with error bars.
+
+    SOURCE is a cube, a photo, or a folder of them. Photos take the options of `recover`, and need
+    no cube on disk. A bad file is named, the rest are done, and the exit status is 1.
+
+    SOURCE may also be a restored clip. Regions are then marked in its first frame, and measured
+    in every frame.
 
     X counts columns from 0 at the left, and Y rows from 0 at the top. A region's error bar does not
     shrink with its size, because pixels of one material share their error.
 
-    CUBE may be a restored clip, as a folder or a time series. Regions are then marked in its first
-    frame, and give a spectrum for every frame.
-
     \b
     Examples:
       bandlift spectrum leaf.hdr --point 120,80 --rectangle 10,10,40,40 -o leaf.csv -o leaf.png
-      bandlift spectrum leaf.hdr --labels regions.png --illuminant D50 -o regions.csv
+      bandlift spectrum photos --labels masks --index redness=R650/R550 -o redness.csv
       bandlift spectrum leaf.hdr --point 120,80 --metamers 20 -o metamers.svg
       bandlift spectrum dense.ome.tif --rectangle 60,40,20,20 --follow -o pulse.csv -o pulse.png
     """
-    from bandlift.analysis import _regions as regions
+    from bandlift.analysis._expression import named_expressions
+    from bandlift.analysis._sources import Labels
+    from bandlift.analysis._survey import Survey
     from bandlift.formats._output import check_distinct, check_vacant
-    from bandlift.formats._pictures import read_counts, write_figure
-    from bandlift.formats._tables import csv_text, write_csv
-    from bandlift.formats.cubes import open_cube
-    from bandlift.formats.frames import is_clip
-    from bandlift.viewer import _report as report
 
     if not (points or rectangles or labels):
         raise click.UsageError("Say where to look, with --point, --rectangle or --labels.")
-    if model is not None and metamers is None:
-        raise click.UsageError("--model is for --metamers.")
-    check_distinct(outputs, filter(None, (cube_path, labels, illuminant)))
+    if indices and (metamers is not None or lab_illuminant is not None):
+        raise click.UsageError("--metamers and --lab-illuminant are for spectra, not for --index.")
+    survey = Survey(
+        sources,
+        regions=[*points, *rectangles],
+        labels=None if labels is None else Labels(labels),
+        names=names,
+        indices=named_expressions(indices),
+        lab_illuminant=lab_illuminant,
+        wavelengths=wavelengths,
+        keywords=as_keywords(of_photos),
+        follow=follow,
+        metamers=metamers,
+        seed=seed,
+    )
     for output in outputs:
         if output.suffix.lower() not in _OUTPUTS:
             raise InputError(f"Cannot tell how to write {output}. End it in {', '.join(_OUTPUTS)}.")
+        check_distinct([output], (source.path for source in survey.sources))
         check_vacant(output, overwrite=overwrite)
-    if is_clip(cube_path):
-        if metamers is not None or wavelengths is not None:
-            raise click.UsageError("--metamers and --wavelengths are for one cube, not a clip.")
-        places = [*points, *rectangles]
-        report_clip(cube_path, places, labels, names, outputs, illuminant, follow, overwrite)
-        return
-    if follow:
-        raise click.UsageError(f"--follow is for a clip, and {cube_path} is one cube.")
-    with open_cube(cube_path, wavelengths) as cube:
-        spectra = [regions.region_spectrum(cube, region) for region in (*points, *rectangles)]
-        if labels is not None:
-            spectra += regions.label_spectra(cube, read_counts(labels), str(labels))
-        if names and len(names) != len(spectra):
-            raise InputError(f"There are {len(spectra)} regions but {len(names)} names.")
-        spectra = [replace(s, label=n) for s, n in zip(spectra, names, strict=False)] or spectra
-        lamp = report.lamp_for_lab(cube, illuminant)
-        entries = [report.make_entry(cube, s, metamers, model, seed) for s in spectra]
+    kept = _report(survey, list(dict.fromkeys(outputs)), overwrite)
+    if outputs and len(survey.sources) == 1 and not survey.is_clip:
+        _summarise(kept[0], has_indices=bool(indices))
+    if survey.failures:
+        raise click.exceptions.Exit(1)
+
+
+def _report(survey: "Survey", outputs: Sequence[Path], overwrite: bool) -> "list[Result]":
+    """Write or print the table and the plots. Only a plot keeps more than the first result."""
+    from bandlift.analysis._rows import Spool
+    from bandlift.formats._output import atomic_output
+    from bandlift.formats._pictures import write_figure
+    from bandlift.formats._tables import csv_text
+    from bandlift.viewer._region_figures import check_plottable
+
+    tables = [output for output in outputs if output.suffix.lower() == ".csv"]
+    plots = [output for output in outputs if output not in tables]
+    kept: list[Result] = []
+    with closing(Spool()) as spool:
+        with progress_bar("Measuring") as progress:
+            for result in survey.results(progress):
+                spool.add(result.rows)
+                if plots or not kept:
+                    kept.append(result)
+                if plots:
+                    check_plottable(sum(len(r.entries) for r in kept[: survey.is_clip or None]))
+        for plot in plots:
+            write_figure(_figure(survey, kept), plot, overwrite=overwrite)
+            say(f"Wrote {plot}.")
+        for table in tables:
+            with (
+                atomic_output(table, overwrite=overwrite) as scratch,
+                scratch.open("w", encoding="utf-8", newline="") as file,
+            ):
+                file.writelines(csv_text([row]) for row in spool)
+            say(f"Wrote {table}.")
         if not outputs:
-            click.echo(csv_text(report.spectrum_rows(entries, lamp)), nl=False)
-            return
-        # Plots go first: one with too many regions is refused, and should leave nothing behind.
-        for output in sorted(
-            dict.fromkeys(outputs), key=lambda path: path.suffix.lower() == ".csv"
-        ):
-            if output.suffix.lower() == ".csv":
-                write_csv(report.spectrum_rows(entries, lamp), output, overwrite=overwrite)
-            else:
-                write_figure(report.spectrum_figure(cube, entries), output, overwrite=overwrite)
-            say(f"Wrote {output}.")
-    print_table(report.summary_rows(entries, lamp))
-    if metamers and lamp is not None:
-        click.echo("\nHow far the metamers' colours part, in CIEDE2000 (median / largest):")
-        print_table(report.shift_rows(entries, lamp))
+            for row in spool:
+                click.echo(csv_text([row]), nl=False)
+    return kept
+
+
+def _figure(survey: "Survey", results: "Sequence[Result]") -> "Figure":
+    from bandlift.viewer._region_figures import index_figure, spectrum_figure
+    from bandlift.viewer._time_report import time_course_figure
+
+    if survey.indices:
+        return index_figure(results)
+    return time_course_figure(survey.courses) if survey.is_clip else spectrum_figure(results)
+
+
+def _summarise(result: "Result", has_indices: bool) -> None:
+    """Print each region's indices or colour, and how far its metamers' colours part."""
+    lamp = result.illuminant
+    numbers = ["value", "low", "high"] if has_indices else ["L*", "a*", "b*"] if lamp else []
+    keys = ["label", "index" if has_indices else "pixels", *numbers, "flags"]
+    renamed = {"label": "region", "L*": f"L* ({lamp and lamp.name})"}
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, float):
+            return format(value, ".4g" if has_indices else "z.1f")
+        return "-" if value in (None, "") else value
+
+    rows = [row for row in result.rows if row.get("statistic", "mean") == "mean"]
+    print_table([[renamed.get(k, k) for k in keys], *([cell(r[k]) for k in keys] for r in rows)])
+    if result.entries[0].metamers is None or lamp is None:
+        return
+
+    import numpy as np
+
+    from bandlift.analysis._rows import lab_of
+    from bandlift.sensors._colorimetry import colour_difference
+    from bandlift.sensors._illuminant import standard_illuminant
+
+    lamps = {lamp.name: lamp} | {name: standard_illuminant(name) for name in _EVERYDAY_ILLUMINANTS}
+    table = [["region", *lamps]]
+    for entry in result.entries:
+        labs = [lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in lamps.values()]
+        shifts = [colour_difference(lab[0], lab[1:]) for lab in labs]
+        table.append(
+            [entry.spectrum.label, *(f"{np.median(s):.1f} / {s.max():.1f}" for s in shifts)]
+        )
+    click.echo("\nHow far the metamers' colours part, in CIEDE2000 (median / largest):")
+    print_table(table)
