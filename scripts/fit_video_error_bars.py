@@ -52,7 +52,8 @@ Clip = tuple[str, list[bandlift.Cube], dict[int, tuple[np.ndarray, np.ndarray]]]
 def still(name: str, bands: int) -> bandlift.Cube:
     cube = bandlift.read_cube(DATA / "cave" / f"{name}_ms")
     kept = np.linspace(1, 30, bands).round().astype(int)
-    data = cv2.resize(cube.data[8:-8, 8:-8, kept], (300, 300), interpolation=cv2.INTER_AREA)
+    planes = (cube.data[8:-8, 8:-8, band] for band in kept)
+    data = np.dstack([cv2.resize(p, (300, 300), interpolation=cv2.INTER_AREA) for p in planes])
     return bandlift.Cube(data * 0.7 / np.quantile(data, 0.99), cube.wavelengths[kept])
 
 

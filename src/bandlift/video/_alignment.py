@@ -81,10 +81,8 @@ def _shrunk(frame: Frame, factor: int) -> Frame:
     if factor == 1:
         return frame
     rows, columns = (side // factor for side in frame.flags.shape)
-    whole = frame.data[: rows * factor, : columns * factor]
-    data = cv2.resize(whole, (columns, rows), interpolation=cv2.INTER_AREA).reshape(
-        rows, columns, -1
-    )
+    planes = np.moveaxis(frame.data[: rows * factor, : columns * factor], 2, 0)
+    data = np.dstack([cv2.resize(p, (columns, rows), interpolation=cv2.INTER_AREA) for p in planes])
     return replace(
         frame, data=data, flags=frame.flags[::factor, ::factor][:rows, :columns], noise=None
     )
