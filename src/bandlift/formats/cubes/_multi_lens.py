@@ -25,6 +25,11 @@ from bandlift.formats.cubes._stored import Deferred, Request, Stored, sliced_lay
 from bandlift.formats.cubes._variables import SeveralCubes
 
 _OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
+_UNUSED_TAGS = {
+    "Irradiance": "the sun sensor's reading",
+    "PerspectiveDistortion": "the lenses' distortion",
+    "DewarpData": "the lenses' distortion",
+}
 _CLIPPED_SHARE = 0.998  # Sensors of 10 or 12 bits are shifted to 16, and stop short of 65535.
 
 
@@ -158,14 +163,11 @@ def _chosen(files: list[_Band], request: Request) -> tuple[str, list[_Band]]:
 
 
 def _caveats(name: str, bands: list[_Band], unused: list[str], has_exposure: bool) -> list[str]:
-    notes = [
-        f"Each band of {name} has its own lens, and they are not yet aligned or corrected for "
-        "distortion."
-    ]
+    notes = [f"Each band of {name} has its own lens. `bandlift.align_bands` lines them up."]
     if not has_exposure:
         notes.append(f"{name} records no exposures, so its bands may be on different scales.")
-    if any("Irradiance" in band.tags for band in bands):
-        notes.append(f"The sun sensor's reading in {name} is not used.")
+    if tags := dict.fromkeys(words for tag, words in _UNUSED_TAGS.items() if tag in bands[0].tags):
+        notes.append(f"The tags of {name} that give {' and '.join(tags)} are not used.")
     if unused:
         notes.append(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
     return notes
