@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 # The options that ask for each kind of result, and the others that it can use.
 _KINDS = {
-    "bands": (("bands", "sheet"), ("limit",)),
+    "band": (("bands", "sheet"), ("limit",)),
     "uncertainty": (("uncertainty",), ("limit", "as_values")),
     "error": (("truth",), ("limit", "as_values")),
     "difference": (("other", "other_illuminant"), ("illuminant", "limit", "as_values")),
@@ -168,8 +168,8 @@ def _chosen_kind(context: click.Context) -> str:
     for option in context.command.params:
         if option.name in given & unusable:
             raise click.UsageError(
-                f"One file holds one kind of picture, and {option.opts[0]} has no use in one of "
-                f"{kind}. Leave it out, or write another file."
+                f"{option.opts[0]} has no use in this {kind} picture. "
+                "One file holds one kind of picture: leave it out, or write another."
             )
     return kind
 

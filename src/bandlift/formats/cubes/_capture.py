@@ -37,7 +37,7 @@ def load(path: Path, request: Request) -> Stored:
             {name: list(read_header(scans[name]).shape) for name in names},
         )
     name, chosen = request.variable or names[0], {}
-    for role in {role for role, _ in references.values()}:
+    for role in sorted({role for role, _ in references.values()}):
         owners = {file: owner for file, (kind, owner) in references.items() if kind == role}
         found = [file for file in owners if owners[file] == name] or list(owners)
         if len(found) > 1 and role not in request.references:

@@ -86,6 +86,6 @@ def format_to_write(path: Path) -> Format:
             return kind
     suffixes = ", ".join(k.suffixes[0] for k in FORMATS if k.writes and k is not FOLDER)
     raise InputError(
-        f"Cannot tell which cube format {path} should be. End its name in one of {suffixes}, "
+        f"{path} names no cube format that bandlift writes. End its name in one of {suffixes}, "
         "or give it no suffix for a folder."
     )
