@@ -21,6 +21,7 @@ nav:
       - photos.md
       - photo-files.md
       - cameras-and-lamps.md
+      - spectra-files.md
       - calibration.md
       - models.md
       - model-card.md
