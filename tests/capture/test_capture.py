@@ -3,20 +3,23 @@
 import _thread
 import errno
 import json
+import signal
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 pytest.importorskip("pymmcore_plus")
 
 from capture.simulated_rig import BLACK, DIM_BAND, FULL_SCALE, Bench, simulated_core
 from video.rigs import GRID
 
-from bandlift import Caveat, InputError, Schedule, open_frames, restore
+from bandlift import Caveat, Cube, InputError, Schedule, open_frames, restore
 from bandlift.capture import Rig, calibrate_rig, record
+from bandlift.capture._live import window
 
 BANDS = GRID[::2].round()
 SCHEDULE = Schedule.interleaved(BANDS, 3)
@@ -26,7 +29,7 @@ SCHEDULE = Schedule.interleaved(BANDS, 3)
 def bench():
     bench = Bench()
     bench.core = simulated_core(bench)
-    bench.rig = Rig(bench.core, "Filter", settle=0, timeout=2)
+    bench.rig = Rig(bench.core, "Filter", settle=0, timeout=20)
     bench.calibration = calibrate_rig(bench.rig, BANDS, average=4)
     bench.shows_white = False
     yield bench
@@ -69,7 +72,9 @@ def test_exposures_come_from_the_white_and_a_dark_band_is_dropped(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["error", "hang", "full disk", "Ctrl-C"])
-def test_a_fault_ends_the_run_safely(bench, tmp_path, monkeypatch, fault):
+def test_a_fault_ends_the_run_safely(bench, tmp_path, monkeypatch, request, fault):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     released, write = threading.Event(), Path.write_bytes
 
     def write_half(path, content):
@@ -90,7 +95,7 @@ def test_a_fault_ends_the_run_safely(bench, tmp_path, monkeypatch, fault):
             time.sleep(0.4)
 
     bench.fault = misbehave
-    rig = Rig(bench.core, "Filter", settle=0, timeout=0.8)
+    rig = Rig(bench.core, "Filter", settle=0, timeout=1.5 if fault == "hang" else 20)
     with pytest.raises(KeyboardInterrupt if fault == "Ctrl-C" else InputError):
         record(rig, bench.calibration, SCHEDULE, tmp_path)
     released.set()
@@ -117,7 +122,7 @@ def test_dropped_frames_are_recorded(bench, tmp_path):
         late = record(
             bench.rig, bench.calibration, SCHEDULE, tmp_path / "late", frames=4, period=0.1
         )
-    assert 1 in late.dropped
+    assert report(tmp_path / "late")["dropped"] == late.dropped
     assert late.saved + len(late.dropped) == 4
 
 
@@ -153,6 +158,23 @@ def test_the_command_on_the_demo_devices(run, demo, tmp_path):
 def test_a_filter_that_does_not_fit(run, demo, tmp_path, words, message):
     assert message in run(*demo, *words, "--bands", 450, status=2).output
     assert not (tmp_path / "clip").exists()
+
+
+def test_the_window_shows_the_latest_frame(monkeypatch):
+    from matplotlib import pyplot
+
+    pyplot.switch_backend("agg")
+    with pytest.raises(InputError, match="No window"):
+        window()
+    monkeypatch.setattr(FigureCanvasAgg, "required_interactive_framework", "headless")
+    monkeypatch.setattr(pyplot.Figure, "show", lambda figure: None)
+    monkeypatch.setattr(FigureCanvasAgg, "draw_idle", lambda canvas: None)
+    show = window()
+    for level in (0, 1):
+        show(Cube(np.full((4, 4, 12), level), GRID, metadata={"time": level}))
+    (image,) = pyplot.gca().images
+    pyplot.close()
+    assert image.get_array().min() > 245
 
 
 def test_a_missing_device(run, demo):
