@@ -154,7 +154,7 @@ def test_the_spectrum_command_on_a_clip(run, moving, tmp_path):
     table = run("spectrum", tmp_path / "a", *words).stdout
     outputs = ("-o", tmp_path / "a.csv", "-o", tmp_path / "a.png")
     run("spectrum", tmp_path / "a.ome.tif", *words, *outputs)
-    assert (tmp_path / "a.csv").read_text() == table
+    assert (tmp_path / "a.csv").read_text().replace("a.ome.tif", "a") == table
     last = list(csv.DictReader(table.splitlines()))[-1]
     assert (last["time (s)"], last["label"], last["x"]) == ("3.5", "square", "41")
     assert float(last["420"]) == pytest.approx(moving[7].data[36, 41, 0])

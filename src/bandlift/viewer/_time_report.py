@@ -1,4 +1,4 @@
-"""Regions' spectra over time, as a table and a plot."""
+"""Regions' spectra over time, as a plot."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -9,8 +9,6 @@ from bandlift.analysis._time_course import TimeCourse
 from bandlift.cube import Z_90
 from bandlift.errors import InputError
 from bandlift.formats._figure_style import as_text
-from bandlift.sensors._illuminant import Illuminant
-from bandlift.viewer._report import Entry, spectrum_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,17 +16,6 @@ if TYPE_CHECKING:
 
 MOST_PLOTTED = 12
 _BANDS_DRAWN = 5
-
-
-def time_course_rows(courses: Sequence[TimeCourse], lamp: Illuminant | None) -> list[list[object]]:
-    """Return the table of `spectrum_rows` for every frame, after its number and its time."""
-    table: list[list[object]] = []
-    for course in courses:
-        for index, (time, spectrum) in enumerate(zip(course.times, course.spectra, strict=True)):
-            heading, *rows = spectrum_rows([Entry(spectrum)], lamp)
-            table = table or [["frame", f"time ({course.time_unit})", *heading]]
-            table += [[index, float(f"{time:.9g}"), *row] for row in rows]
-    return table
 
 
 def time_course_figure(courses: Sequence[TimeCourse]) -> "Figure":
