@@ -76,18 +76,29 @@ def test_cave_reports_what_it_ran(cave, benchmark, trainings, tmp_path):
 
 
 def test_every_method_runs_and_is_drawn(cave, benchmark, trainings, tmp_path):
-    small = ["atoms=12", "clusters=2", "pixel-fraction=0.5", "sweeps=4", "iterations=3"]
+    small = ["atoms=12", "clusters=2", "pixel-fraction=0.5", "sweeps=4", "iterations=3", "ratio=4"]
     settings = [word for setting in small for word in ("--set", setting)]
     report = benchmark("cave", cave, "--scene", "Glass Tiles", *settings, "--figures")
-    assert list(report["methods"]) == [*method_names(), "mixture-self", "otsu2018", "otsu2018-grey"]
+    assert list(report["methods"]) == [*method_names(), "fusion", "otsu2018", "otsu2018-grey"]
     assert report["methods"]["gp"]["settings"]["sweeps"] == 4
     assert all(row["sam"] < 15 for row in report["results"])
-    assert [call for call in trainings if "glass_tiles" in call[1]] == [
-        ("mixture", {"glass_tiles": (3, 4, 28)})
-    ]
-    assert "not that method" in report["methods"]["mixture-self"]["summary"]
+    assert not any("glass_tiles" in scenes for _, scenes in trainings)
+    assert [method for method, _ in trainings].count("mixture") == 1  # fusion shares its model
+    assert "given the test scene binned 4 times" in report["methods"]["fusion"]["summary"]
     assert len(report["figures"]) == 3
     assert all((tmp_path / "out" / name).stat().st_size > 10_000 for name in report["figures"])
+
+
+def test_fusion_runs_with_and_without_the_coarse_cube(cave, benchmark, tmp_path):
+    words = ("fusion", cave, "--scene", "a", "--set", "fits=1", "--set", "varied_fits=1")
+    assert "too small to bin 32 times" in benchmark(*words, status=2)
+    report = benchmark(*words, "--set", "ratio=2", "--save-photos")
+    assert (list(report["methods"]), report["wavelengths"]) == (
+        ["mixture", "fusion"],
+        GRID.tolist(),
+    )
+    assert report["results"][1]["rmse_255"] < report["results"][0]["rmse_255"]
+    assert bandlift.read_cube(tmp_path / "out/photos/coarse/a.npz").shape == (4, 8, 31)
 
 
 def test_an_interrupted_run_resumes(cave, benchmark, trainings, monkeypatch, tmp_path):

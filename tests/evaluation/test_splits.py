@@ -134,8 +134,8 @@ def test_real_scenes_that_share_a_backdrop_and_chart_are_not_copies(data):
 def test_thinning_keeps_whole_patches_and_binning_averages_them():
     labels = np.arange(30.0).reshape(5, 6)
     cube = Cube(np.kron(labels, np.ones((8, 8)))[..., None], [500])
-    np.testing.assert_array_equal(binned(cube).data[..., 0], labels)
+    np.testing.assert_array_equal(binned(cube, 8).data[..., 0], labels)
     mosaic = subsampled(cube, 1100, np.random.default_rng(0))
-    drawn = binned(mosaic).data[..., 0]
+    drawn = binned(mosaic, 8).data[..., 0]
     assert len(np.unique(drawn)) == 16
     np.testing.assert_array_equal(mosaic.data[..., 0], np.kron(drawn, np.ones((8, 8))))

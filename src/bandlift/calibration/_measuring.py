@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from bandlift.calibration._capture import PhotoSource, Setup
 from bandlift.calibration._measurement import Measurement, check_channels, measure_with_white
 from bandlift.formats._cameras import find_camera
@@ -10,11 +12,25 @@ from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
 from bandlift.sensors._filter import filtered
 from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._sensor import Sensor
+
+TO_BE_FITTED = "known spectra, which have yet to be fitted"
+"""The note on a camera that is only a stand-in."""
 
 
-def measure(source: PhotoSource, setup: Setup, model: Model) -> Measurement:
-    """Open a photo and white-balance it. What a plain JPEG does not need is imported late."""
+def measure(
+    source: PhotoSource, setup: Setup, model: Model, *, has_evidence: bool = False
+) -> Measurement:
+    """Open a photo and white-balance it. What a plain JPEG does not need is imported late.
+
+    With `has_evidence`, known spectra will follow, and they can tell an unknown camera's channels.
+    """
     photo = setup.open(source)
+    is_unknown = setup.camera is None and setup.profile is None and not setup.chart
+    if has_evidence and is_unknown and photo.shape[2] != 3:
+        flat = Sensor(np.ones((photo.shape[2], len(model.wavelengths))), model.wavelengths)
+        stand_in = replace(setup, camera=flat.balanced())
+        return measure_with_white(photo, stand_in, model, {"camera_from": TO_BE_FITTED})
     if setup.filter is None:
         return _measure(photo, setup, model)
     # To the sensor, a filter on the lens is the same as a filter on the light.

@@ -12,6 +12,8 @@ from bandlift.cli._terminal import print_json, print_table, progress_bar, say
 
 _PROTOCOLS = {
     "cave": "CAVE, as in Table 1 of Akhtar and Mian. Five other scenes train for each scene.",
+    "fusion": "CAVE, with each test scene also given as a cube binned 32 times, as in papers on "
+    "image fusion. --set ratio=8 changes that.",
     "icvl": "ICVL within domains, as in their Table 2. Each subfolder is a domain: three of its "
     "scenes are tested, each after training on four others.",
     "icvl-cross": "ICVL across domains, as in their Table 3. Each subfolder is a domain: three "
@@ -50,7 +52,7 @@ _OPTIONS = (
         "--method",
         "methods",
         metavar="NAME",
-        help="A method of `train`, otsu2018, otsu2018-grey, or for cave mixture-self. "
+        help="A method of `train`, otsu2018, otsu2018-grey, or on CAVE fusion. "
         "Repeat it for several. By default all, or none with --results.",
     ),
     _several(

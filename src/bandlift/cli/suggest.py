@@ -2,7 +2,7 @@
 
 import click
 
-from bandlift.cli import _suggest_lamps
+from bandlift.cli import _suggest_lamps, _suggest_spots
 
 
 @click.group("suggest")
@@ -11,3 +11,4 @@ def command() -> None:
 
 
 command.add_command(_suggest_lamps.command)
+command.add_command(_suggest_spots.command)

@@ -1,12 +1,14 @@
 """`suggest_spots`: where a spectrometer's next readings would teach the most."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, PathLike
 from bandlift.calibration._capture import Capture, PhotoSource
 from bandlift.calibration._known.correction import scale_of
 from bandlift.calibration._known.covariance import usual_covariance
@@ -15,7 +17,7 @@ from bandlift.calibration._known.regression import USUAL_NUGGET
 from bandlift.calibration._known.spectra import Pixels
 from bandlift.calibration._known.spots import checked_size, texture
 from bandlift.calibration._known.stages import Corrected
-from bandlift.calibration._sampling import shrink
+from bandlift.calibration._sampling import Shrunk, shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
@@ -25,14 +27,16 @@ from bandlift.photo._plan import Plan, open_plan
 MOST_SPOTS = 200
 
 _PREVIEW_SIDE = 1000
-_LINES = 128  # squares are tried on a lattice of at most this many rows and columns
+_LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _TARGETS, _CANDIDATES = 2000, 1200
 _MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little
 _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
-_LASTING = 0.0  # the share of the squared error that spots leave: fine texture and noise
+# The share of the squared error that no spot removes. With it, the gains of 1 to 30 spots on CAVE
+# scenes came to within about 0.05 of those expected, on average.
+_LASTING = 0.07
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SuggestedSpots:
     """Places to measure, the most useful first.
 
@@ -41,19 +45,42 @@ class SuggestedSpots:
         size: The side of each spot's square, in pixels.
         gains: By how much each should lower the picture's RMSE, after those before it, as a share
             of the RMSE with none of them. Scenes differ, so take it as a guide.
-        photo: A small linear copy of the photo, (rows, columns, channels), to draw them on.
-        shape: The rows and columns of the photo itself.
+        names: Their numbers, which go on from those of any spots already measured.
     """
 
     places: Array
     size: int
     gains: Floats
-    photo: Floats
-    shape: tuple[int, int]
+    names: tuple[str, ...]
+    _preview: Shrunk
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write a ``.csv`` table to fill in for `recover`, or the photo with the places marked."""
+        if Path(path).suffix.lower() == ".csv":
+            from bandlift.formats._tables import write_csv
+
+            spots = zip(self.names, self.places.tolist(), self.gains.tolist(), strict=True)
+            rows = [(name, x, y, self.size, round(gain, 4), "") for name, (x, y), gain in spots]
+            write_csv(
+                [("name", "x", "y", "size", "gain", "file"), *rows], path, overwrite=overwrite
+            )
+        else:
+            from bandlift.formats._pictures import write_figure
+            from bandlift.photo._spots_picture import spots_figure
+
+            figure = spots_figure(self._preview, self.places, self.size, self.names)
+            write_figure(figure, path, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        return f"<{len(self.places)} suggested spots, to lower RMSE by {self.gains.sum():.0%}>"
 
 
 def suggest_spots(
-    photo: PhotoSource | Capture, count: int = 12, *, size: int = 1, **options: Unpack[Keywords]
+    photo: PhotoSource | Capture | Sequence[Capture],
+    count: int = 12,
+    *,
+    size: int = 1,
+    **options: Unpack[Keywords],
 ) -> Array:
     """Return the places where readings with a spectrometer would lower the error most.
 
@@ -81,13 +108,28 @@ def suggest_spots(
 
 
 def rank_spots(
-    photo: PhotoSource | Capture, count: int = 12, *, size: int = 1, **options: Unpack[Keywords]
+    photo: PhotoSource | Capture | Sequence[Capture],
+    count: int = 12,
+    *,
+    size: int = 1,
+    **options: Unpack[Keywords],
 ) -> SuggestedSpots:
-    """Return the places of `suggest_spots`, which describes the arguments, with their gains."""
+    """Choose places as `suggest_spots` does, and say how much each should gain.
+
+    Args:
+        photo: As for `recover`.
+        count: How many places.
+        size: The side in pixels of the square that the instrument sees.
+        options: As for `recover`.
+
+    Returns:
+        The places and their gains, which can be saved as a table and as a marked picture.
+    """
     size = checked_size(size)
     if not isinstance(count, Integral) or not 1 <= count <= MOST_SPOTS:
         raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
-    plan = open_plan(as_captures(photo), resolve_options(**options))
+    resolved = resolve_options(**options)
+    plan = open_plan(as_captures(photo), resolved)
     picture = plan.measurement.photo
     search = _Search(plan, _squares(picture, size, plan.units * plan.conditions.white), size)
     chosen: list[int] = []
@@ -99,9 +141,11 @@ def rank_spots(
     for _ in range(count):
         ranked.append(search.best(ranked, among=chosen))
     errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
-    small = shrink(picture, max(picture.shape[:2]) // _PREVIEW_SIDE).pixels
+    small = shrink(picture, max(picture.shape[:2]) // _PREVIEW_SIDE)
     gains = -np.diff(errors) / errors[0]
-    return SuggestedSpots(search.places[ranked], size, gains, small, picture.shape[:2])
+    before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
+    names = tuple(str(before + number) for number in range(1, count + 1))
+    return SuggestedSpots(search.places[ranked], size, gains, names, small)
 
 
 class _Squares(NamedTuple):

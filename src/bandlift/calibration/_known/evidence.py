@@ -1,4 +1,4 @@
-"""Spots and a coarse cube, and their first job: to calibrate the photo and its sensor."""
+"""Spots and a coarse cube: loading them, and weighing them against the photo."""
 
 import os
 from dataclasses import dataclass, replace
@@ -8,31 +8,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats, Mask, PathLike
+from bandlift._aliases import Mask, PathLike
 from bandlift._caveats import caveat
 from bandlift._levels import upper_level
-from bandlift._wavelengths import describe_grid, fill_gaps
-from bandlift.calibration._known.levelling import Levelling, fit_levels
-from bandlift.calibration._known.sensitivities import fit_sensitivities
+from bandlift.calibration._known.calibrating import (
+    SAMPLES_TO_FIT,
+    fit_photo,
+    lacks_camera,
+    on_sensor,
+    white_of,
+    with_fit,
+)
+from bandlift.calibration._known.levelling import Levelling
 from bandlift.calibration._known.spectra import KnownSpectra, on_grid
 from bandlift.calibration._known.spots import Spots, read_in_photo
 from bandlift.calibration._measurement import Measurement
-from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.models._base import Model
-from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
     from bandlift.calibration._known.coarse import CoarseCube
 
 _BRIGHTEST, _DIMMEST = 2.0, 0.005  # a set of reflectances peaks between these
 _MOST_RESCALING = 3.0  # of a photo whose scale is already known; light varies less than this
-_LEAST_SEEN = 0.5  # of some channel's response, that the evidence must cover
-_SAMPLES_TO_FIT = 24  # from which the spectral sensitivities are fitted too
-_GOOD_MISS = 0.002  # unless those in hand miss the colours by less than this
-_BETTER = 0.5  # to replace a named camera's, they must miss by less than this share of its miss
-_SAMPLES_FOR_WHITE, _SAMPLES_FOR_TONE = 3, 10  # from which those are no longer guesses
 # A spot contradicts the photo if it misses by this many spreads, kept within these limits.
 _SPREADS, _LIGHTNESS_LIMITS, _COLOUR_LIMITS = 6.0, (0.4, 1.3), (0.12, 0.3)
 
@@ -55,6 +54,12 @@ class Evidence:
             measurement = _with_coarse(measurement, self.coarse, model)
         if self.spots is not None:
             measurement = _with_spots(measurement, self.spots, model, self.coarse)
+        if lacks_camera(measurement):
+            raise InputError(
+                f"{measurement.photo.name} has {measurement.sensor.channels} channels, so it is "
+                f"not sRGB. Give their spectral sensitivities as camera (--camera), or at least "
+                f"{SAMPLES_TO_FIT} known spectra to fit them to."
+            )
         return measurement
 
 
@@ -113,7 +118,7 @@ def _with_coarse(measurement: Measurement, cube: "CoarseCube", model: Model) -> 
     from bandlift.calibration._known.coarse import locate, no_match
 
     view = locate(cube, measurement.photo)
-    measurement, fit = _fitted(measurement, view, cube.name, is_pinned=False)
+    fit, matrix = fit_photo(measurement, view, cube.name, is_pinned=False)
     if fit.spreads[1] > _COLOUR_LIMITS[1]:
         raise no_match(cube, measurement.photo)
     blocks = fit.levels.of_pixels(view.blocks)
@@ -125,22 +130,22 @@ def _with_coarse(measurement: Measurement, cube: "CoarseCube", model: Model) -> 
         absolute=is_reflectance and not cube.is_relative,
         known=measurement.known if is_reflectance else (),  # a chart's patches are in 0-1
     )
-    return _levelled(measurement, fit, view, view.record())
+    return _noted(with_fit(measurement, view, cube.name, fit, matrix), "coarse", view.record())
 
 
 def _with_spots(
     measurement: Measurement, spots: Spots, model: Model, coarse: "CoarseCube | None"
 ) -> Measurement:
-    known, faults = read_in_photo(spots, measurement.photo, _white(measurement))
+    known, faults = read_in_photo(spots, measurement.photo, white_of(measurement))
     spectra = on_grid(known.spectra, known.wavelengths, model.wavelengths, "the spots")
     for index in np.flatnonzero(np.isnan(spectra).all(axis=1)):
         faults[int(index)] = "it has no value within the model's wavelengths"
     is_pinned = measurement.absolute or coarse is not None
     usable = np.setdiff1d(np.arange(len(spots)), list(faults))
-    if len(usable):
+    if len(usable) >= (SAMPLES_TO_FIT if lacks_camera(measurement) else 1):
         if is_pinned:
             _check_scale(known.only(usable), measurement, coarse)
-        _, fit = _fitted(measurement, known.only(usable), "the spots", is_pinned=is_pinned)
+        fit, _ = fit_photo(measurement, known.only(usable), "the spots", is_pinned=is_pinned)
         is_wrong, reasons = _contradictions(fit, known.only(usable))
         if np.mean(is_wrong) > 0.5 and len(usable) > 3:
             is_wrong[:] = True
@@ -167,16 +172,16 @@ def _with_spots(
     known = known.only(usable)
     if coarse is not None:  # which has set the levels far better than a few spots can
         return _noted(replace(measurement, known=(*measurement.known, known)), "spots", record)
-    measurement, fit = _fitted(measurement, known, "the spots", is_pinned=is_pinned)
+    fit, matrix = fit_photo(measurement, known, "the spots", is_pinned=is_pinned)
     known = replace(known, readings=fit.levels.of_pixels(known.pixels).readings)
     measurement = replace(measurement, absolute=model.quantity == "reflectance")
-    return _levelled(measurement, fit, known, record)
+    return _noted(with_fit(measurement, known, "the spots", fit, matrix), "spots", record)
 
 
 def _check_scale(
     known: KnownSpectra, measurement: Measurement, coarse: "CoarseCube | None"
 ) -> None:
-    predicted = _on_sensor(known, measurement.sensor, "the spots")[0] @ measurement.sensor.matrix.T
+    predicted = on_sensor(known, measurement.sensor, "the spots")[0] @ measurement.sensor.matrix.T
     ratio = np.median(predicted.mean(axis=1) / known.readings.mean(axis=1).clip(1e-12))
     # One or two spots that are far too bright may simply be misplaced.
     limit = _MOST_RESCALING if len(predicted) > 2 else _MOST_RESCALING**3
@@ -199,89 +204,6 @@ def _contradictions(fit: Levelling, known: KnownSpectra) -> tuple[Mask, Any]:
     return is_wrong, "the photo is " + reasons + " there"
 
 
-def _on_sensor(known: KnownSpectra, sensor: Sensor, name: str) -> tuple[Floats, Mask]:
-    """Return spectra on the sensor's bands, flat beyond their ends, and the channels covered."""
-    spectra = on_grid(known.spectra, known.wavelengths, sensor.wavelengths, name)
-    response = np.abs(sensor.matrix)
-    seen = response @ np.isfinite(spectra).any(axis=0) / response.sum(axis=1)
-    if seen.max() < _LEAST_SEEN:
-        raise InputError(
-            f"The camera sees too little of the wavelengths of {name} "
-            f"({describe_grid(known.wavelengths)}) to compare the two. Check that they are in nm, "
-            "or measure more of the range that the camera sees."
-        )
-    return fill_gaps(spectra), seen > min(0.85, 0.99 * seen.max())
-
-
-def _fitted(
-    measurement: Measurement, known: KnownSpectra, name: str, *, is_pinned: bool
-) -> tuple[Measurement, Levelling]:
-    """Fit the photo's levels and, where that explains the samples much better, its sensor."""
-    sensor, photo, white = measurement.sensor, measurement.photo, _white(measurement)
-    spectra, is_covered = _on_sensor(known, sensor, name)
-    doubt = np.zeros(len(spectra)) if known.doubt is None else known.doubt
-
-    def levelled(predicted: Floats) -> Levelling:
-        options = {"has_tone": measurement.tone_is_guessed, "is_pinned": is_pinned}
-        return fit_levels(known.pixels, predicted, doubt, white, photo.shape[:2], **options)
-
-    # A channel that looks beyond the measured range is taken to agree as well as the others do.
-    predicted = spectra @ sensor.matrix.T
-    covered = [values[:, is_covered].sum(axis=1) for values in (predicted, known.readings)]
-    ratios = (covered[0] / np.maximum(covered[1], 1e-6 * white))[:, None]
-    nominal = fit = levelled(np.where(is_covered, predicted, ratios * known.readings))
-    if len(spectra) < _SAMPLES_TO_FIT or not is_covered.all() or nominal.miss < _GOOD_MISS:
-        return measurement, nominal
-    for _ in range(2):
-        readings = known.pixels.means(fit.levels.of_pixels(known.pixels).readings)
-        level = readings.mean(axis=1).clip(0) + 0.1 * upper_level(readings)
-        weights = 1 / (level * np.hypot(1, np.abs(fit.lightness) / (3 * fit.spreads[0])))
-        matrix = fit_sensitivities(readings, spectra, sensor.wavelengths, weights)
-        if not np.all(matrix.sum(axis=1) > 0):
-            return measurement, nominal
-        matrix /= matrix.sum(axis=1, keepdims=True)
-        fit = levelled(spectra @ matrix.T)
-    is_named = "camera_from" in measurement.notes and not measurement.camera_error
-    # A fit to few samples explains them too well, by about the share of unknowns among them.
-    if (
-        fit.miss * (1 + _SAMPLES_TO_FIT / 2 / len(spectra))
-        > (_BETTER if is_named else 1) * nominal.miss
-    ):
-        return measurement, nominal
-    fitted = replace(
-        measurement,
-        sensor=Sensor(matrix, sensor.wavelengths, sensor.noise),
-        camera_name=f"the sensitivities that fit {name}",
-        camera_error=0.0,
-        known=(),  # a chart's patches were read through other sensitivities
-        notes=measurement.notes | {"camera_from": known.kind},
-    )
-    return fitted, fit
-
-
-def _levelled(
-    measurement: Measurement, fit: Levelling, known: KnownSpectra, record: dict[str, Any]
-) -> Measurement:
-    """Return the measurement with a fit applied to its photo and its noise."""
-    sensor, gains = measurement.sensor, np.exp(fit.levels.channels)
-    noise = [level.scaled(float(gain)) for level, gain in zip(sensor.noise, gains, strict=True)]
-    count = len(known.names)
-    levelled = replace(
-        measurement,
-        photo=fit.levels.of_photo(measurement.photo),
-        sensor=sensor.with_noise(noise),
-        known=(*measurement.known, known),
-        white_is_guessed=measurement.white_is_guessed and count < _SAMPLES_FOR_WHITE,
-        tone_is_guessed=measurement.tone_is_guessed and count < _SAMPLES_FOR_TONE,
-        notes=measurement.notes | {"balance_from": known.kind},
-    )
-    return _noted(levelled, known.kind, record)
-
-
 def _noted(measurement: Measurement, kind: str, record: dict[str, Any]) -> Measurement:
     records = measurement.notes.get("known_spectra", {}) | {kind: record}
     return replace(measurement, notes=measurement.notes | {"known_spectra": records})
-
-
-def _white(measurement: Measurement) -> float:
-    return 1.0 if measurement.absolute else exposure_white(sample_rows(measurement.photo))

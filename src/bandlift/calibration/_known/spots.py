@@ -117,6 +117,8 @@ def read_in_photo(spots: Spots, photo: Photo, white: float) -> tuple[KnownSpectr
             useless[index] = "the photo has no data there"
         elif flags is not None and np.mean(flags[:, across] & Flag.CLIPPED) > _MOST_CLIPPED:
             useless[index] = "the photo is clipped there"
+        elif flags is not None and np.any(flags[:, across] & Flag.UNMATCHED):
+            useless[index] = "the captures could not be matched there"
         else:
             readings[index] = square.mean(axis=0)
             doubt[index] = texture(square.var(axis=0), readings[index], white)

@@ -11,7 +11,6 @@ import numpy as np
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.datasets import (
-    SceneFile,
     name_key,
     read_on_grid,
     scene_name,
@@ -26,14 +25,16 @@ from bandlift.formats.cubes import cubes_in
 from bandlift.models._base import Model
 from bandlift.models._methods import find_method, method_names, method_settings
 from bandlift.models._training import train
+from bandlift.photo._options import Keywords
 from bandlift.photo._recovery import recover
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._colorimetry import xyz_matrix
 from bandlift.sensors._illuminant import standard_illuminant
 
-SELF_TRAINED = "mixture-self"
+FUSION = "fusion"
 OTSU = ("otsu2018", "otsu2018-grey")
 _MID_GREY = 0.18
+_USUAL_RATIO = 32
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ class TrainedMethod(Competitor):
 
     def inputs(self, workspace: Workspace, trial: Trial, camera: Camera | None = None) -> Any:
         return {
-            "name": self.name,
+            "name": self.method,
             "settings": dict(self.settings),
             "seed": workspace.seed,
-            "training": [workspace.fingerprint(scene).checksum for scene in self._scenes(trial)],
+            "training": [workspace.fingerprint(scene).checksum for scene in trial.training],
         }
 
     def model(self, workspace: Workspace, trial: Trial) -> Model:
@@ -82,39 +83,43 @@ class TrainedMethod(Competitor):
         return workspace.model(
             self.inputs(workspace, trial),
             lambda: train(
-                self._cubes(workspace, trial), self.method, seed=workspace.seed, **self.settings
+                workspace.training(trial.training),
+                self.method,
+                seed=workspace.seed,
+                **self.settings,
             ),
         )
 
     def estimate(self, workspace: Workspace, trial: Trial, camera: Camera) -> Cube:
         model, photo = self.model(workspace, trial), workspace.photo(trial.test, camera)
-        cube = recover(photo, camera=camera, illuminant="E", model=model, std=True)
+        options: Keywords = {"camera": camera, "illuminant": "E", "model": model, "std": True}
+        cube = recover(photo, **options | self._evidence(workspace, trial))
         return Cube(cube.data, cube.wavelengths, cube.std)  # the photo is in the truth's units
 
-    def _scenes(self, trial: Trial) -> Sequence[SceneFile]:
-        return trial.training
-
-    def _cubes(self, workspace: Workspace, trial: Trial) -> list[Cube]:
-        return workspace.training(trial.training)
+    def _evidence(self, workspace: Workspace, trial: Trial) -> Keywords:
+        return {}
 
 
-class TrainedOnTestScene(TrainedMethod):
-    """The one competitor that may see the test scene, and whose name and summary say so."""
+@dataclass(frozen=True)
+class Fusion(TrainedMethod):
+    """The one competitor that sees the test scene: as a coarse cube, which its summary says."""
 
-    needs_training_scenes = False
+    ratio: int
 
     def describe(self) -> dict[str, Any]:
-        summary = (
-            "for reference only: mixture trained on the test scene itself, binned 8x8. "
-            "It stands in for the paper's SR column, and is not that method"
-        )
-        return super().describe() | {"summary": summary}
+        summary = f"{self.method}, given the test scene binned {self.ratio} times as a coarse cube"
+        return {"summary": summary, "settings": {**self.settings, "ratio": self.ratio}}
 
-    def _scenes(self, trial: Trial) -> Sequence[SceneFile]:
-        return [trial.test]
+    def inputs(self, workspace: Workspace, trial: Trial, camera: Camera | None = None) -> Any:
+        recipe = super().inputs(workspace, trial)
+        return recipe if camera is None else recipe | {"ratio": self.ratio}
 
-    def _cubes(self, workspace: Workspace, trial: Trial) -> list[Cube]:
-        return [binned(workspace.truth(trial.test))]
+    def _evidence(self, workspace: Workspace, trial: Trial) -> Keywords:
+        coarse = binned(workspace.truth(trial.test), self.ratio)
+        # The cube lacks what fills no whole block, so it may not show quite the photo's view.
+        cells = np.array([[0, 0], [1, 0], [0, 1]]) * coarse.shape[1::-1]
+        points = np.hstack([self.ratio * cells + (self.ratio - 1) / 2, cells])
+        return {"coarse": coarse, "coarse_points": points}
 
 
 @dataclass(frozen=True)
@@ -212,10 +217,11 @@ def choose_competitors(
     results: Sequence[Path],
     cameras: int,
 ) -> list[Competitor]:
-    """Return the competitors named. With no method and no results named, that is every method."""
-    offered = [*method_names(), *([SELF_TRAINED] if protocol.design == "scenes" else []), *OTSU]
+    """Return the competitors named or, with no method and no results named, the usual ones."""
+    offered = [*method_names(), *([FUSION] if protocol.design == "scenes" else []), *OTSU]
     if not methods and not results:
-        methods = [name for name in offered if name not in OTSU or colour_version()]
+        methods = protocol.methods or [n for n in offered if n not in OTSU or colour_version()]
+    wanted = {**protocol.settings, **settings}
     competitors: list[Competitor] = []
     for name in dict.fromkeys(methods):
         if name not in offered:
@@ -224,13 +230,11 @@ def choose_competitors(
             raise InputError(f"{name} needs colour-science. Run: pip install colour-science")
         if name in OTSU:
             competitors.append(Otsu(name, name == OTSU[1]))
+        elif name == FUSION:
+            ratio = fusion_ratio(wanted)
+            competitors.append(Fusion(name, "mixture", _settings("mixture", wanted), ratio))
         else:
-            kind, method = (
-                (TrainedOnTestScene, "mixture") if name == SELF_TRAINED else (TrainedMethod, name)
-            )
-            competitors.append(
-                kind(name, method, _settings(method, {**protocol.settings, **settings}))
-            )
+            competitors.append(TrainedMethod(name, name, _settings(name, wanted)))
     known = {key for competitor in competitors for key in competitor.describe().get("settings", ())}
     if unknown := sorted(set(settings) - known):
         raise InputError(
@@ -253,3 +257,11 @@ def _settings(method: str, wanted: Mapping[str, Any]) -> dict[str, Any]:
     """Return all of a method's settings, checked, with those of `wanted` that it has."""
     known = wanted.keys() & asdict(method_settings(method, {})).keys()
     return asdict(method_settings(method, {name: wanted[name] for name in known}))
+
+
+def fusion_ratio(settings: Mapping[str, Any]) -> int:
+    """Return how many times the coarse cubes are binned."""
+    ratio = str(settings.get("ratio", _USUAL_RATIO))
+    if not ratio.isdecimal() or int(ratio) < 2:
+        raise InputError(f"The setting ratio cannot be {ratio!r}. Give a whole number, from 2.")
+    return int(ratio)

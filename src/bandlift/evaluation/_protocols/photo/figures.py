@@ -26,7 +26,7 @@ Points = Mapping[str, tuple[int, int]]
 _BANDS = (460, 550, 620)
 _MOST_METHODS = 3
 _PREFERRED = ("mixture", "gp", "arad")
-# (x, y) within the without_border scene, on the diffuse part of each fruit.
+# (x, y) within the scene less its border, on the diffuse part of each fruit.
 _APPLES: Points = {"left apple": (190, 325), "right apple": (375, 325)}
 
 

@@ -1,7 +1,7 @@
 """The table of protocols, with the figures that were published under each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bandlift._aliases import Floats
@@ -25,6 +25,7 @@ class Protocol:
         metrics: The keys of `score` that its tables show.
         bands: Which of the data set's bands are kept.
         margin: The pixels on each side that are recovered but not scored.
+        methods: Those that run unless others are named. If empty, every one.
         settings: For the methods that have them.
         published: Others' figures. A method named as one of ours is the paper's run of it.
         source: Where those were published.
@@ -39,6 +40,7 @@ class Protocol:
     metrics: tuple[str, ...]
     bands: slice = field(default_factory=lambda: slice(2, -1))
     margin: int = 0
+    methods: tuple[str, ...] = ()
     settings: Mapping[str, int] = field(default_factory=dict)
     published: Published
     source: str
@@ -72,6 +74,19 @@ _ICVL = (
     f"no formula for relative RMSE. {_CAMERA}"
 )
 
+_TABLE_1 = _table(
+    "gp dl arad SR",
+    {
+        "feathers": (7.89, 8.11, 9.17, 6.23, 12.02, 12.73, 15.06, 11.19),
+        "yellowpeppers": (5.74, 7.18, 7.64, 4.51, 16.34, 16.80, 18.45, 12.64),
+        "pompoms": (7.28, 7.84, 9.08, 6.99, 9.09, 9.29, 10.42, 8.86),
+        "clay": (8.01, 9.07, 8.44, 7.12, 14.82, 14.88, 16.78, 12.01),
+        "thread_spools": (6.22, 6.76, 7.01, 5.97, 16.15, 15.72, 18.88, 14.43),
+        "glass_tiles": (6.68, 7.10, 7.71, 5.91, 11.71, 12.48, 13.37, 9.01),
+        "fake_and_real_lemons": (3.42, 4.01, 5.03, 3.00, 18.14, 19.13, 22.99, 10.83),
+    },
+)
+
 _ALL = (
     Protocol(
         name="cave",
@@ -80,24 +95,29 @@ _ALL = (
         design="scenes",
         training_scenes=5,
         metrics=("rmse_255", "sam"),
-        published=_table(
-            "gp dl arad SR",
-            {
-                "feathers": (7.89, 8.11, 9.17, 6.23, 12.02, 12.73, 15.06, 11.19),
-                "yellowpeppers": (5.74, 7.18, 7.64, 4.51, 16.34, 16.80, 18.45, 12.64),
-                "pompoms": (7.28, 7.84, 9.08, 6.99, 9.09, 9.29, 10.42, 8.86),
-                "clay": (8.01, 9.07, 8.44, 7.12, 14.82, 14.88, 16.78, 12.01),
-                "thread_spools": (6.22, 6.76, 7.01, 5.97, 16.15, 15.72, 18.88, 14.43),
-                "glass_tiles": (6.68, 7.10, 7.71, 5.91, 11.71, 12.48, 13.37, 9.01),
-                "fake_and_real_lemons": (3.42, 4.01, 5.03, 3.00, 18.14, 19.13, 22.99, 10.83),
-            },
-        ),
+        published=_TABLE_1,
         source=f"Table 1 of {_AKHTAR_MIAN}",
         comparability=(
             "Roughly comparable, scene by scene. The test scenes and bands are the same, but the "
             "paper does not name its five training scenes, and mentions no border. "
             f"{_CAMERA} Its SR column is a fusion method that is given a low-resolution cube of "
-            "the test scene. mixture-self has the same advantage, but is not that method."
+            "the test scene. Ours is fusion, which is not that method."
+        ),
+    ),
+    Protocol(
+        name="fusion",
+        title="CAVE, fused with a coarse cube",
+        dataset=replace(CAVE, border=16),  # which leaves whole blocks of 32 pixels
+        design="scenes",
+        training_scenes=5,
+        metrics=("rmse_255", "sam"),
+        bands=slice(None),
+        methods=("mixture", "fusion"),
+        published={scene: {"SR": row["SR"]} for scene, row in _TABLE_1.items()},
+        source=f"the SR column of Table 1 of {_AKHTAR_MIAN}",
+        comparability=(
+            "Only roughly comparable: that table has 28 bands and no border, and does not state "
+            f"its ratio. {_CAMERA}"
         ),
     ),
     Protocol(

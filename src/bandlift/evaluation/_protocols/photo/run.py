@@ -14,6 +14,7 @@ from bandlift.evaluation._protocols.photo.competitors import (
     Competitor,
     choose_competitors,
     folder_name,
+    fusion_ratio,
 )
 from bandlift.evaluation._protocols.photo.copies import check_unseen
 from bandlift.evaluation._protocols.photo.datasets import (
@@ -25,7 +26,12 @@ from bandlift.evaluation._protocols.photo.datasets import (
 from bandlift.evaluation._protocols.photo.page import markdown_blocks
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS, Protocol
 from bandlift.evaluation._protocols.photo.splits import Split, Trial, plan_trials, scene_named
-from bandlift.evaluation._protocols.photo.workspace import MOST_TRAINING_PIXELS, Workspace, on_bands
+from bandlift.evaluation._protocols.photo.workspace import (
+    MOST_TRAINING_PIXELS,
+    Workspace,
+    binned,
+    on_bands,
+)
 from bandlift.evaluation._protocols.report import ReportFolder, group_means
 from bandlift.evaluation._scoring import METRICS, score
 from bandlift.formats._cameras import load_camera
@@ -115,6 +121,10 @@ def run_benchmark(
     if options.save_photos:
         for scene in dict.fromkeys(trial.test for trial in trials):
             _save_photos(workspace, scene, cameras, photo_folder)
+            if protocol.name == "fusion":
+                coarse = binned(workspace.truth(scene), fusion_ratio(options.settings))
+                path = photo_folder / "coarse" / f"{scene_name(scene.path)}.npz"
+                write_cube(coarse, path, overwrite=True)
     if options.save_pairs:
         _save_pairs(workspace, trials, cameras, pair_folder)
     figures = []

@@ -9,6 +9,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.cube import Cube
+from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_fingerprint
 from bandlift.evaluation._protocols.photo.datasets import SceneFile, load_scene
 from bandlift.evaluation._protocols.photo.protocols import Protocol
@@ -85,13 +86,15 @@ def subsampled(cube: Cube, most_pixels: int, rng: np.random.Generator) -> Cube:
     return Cube(mosaic, cube.wavelengths, metadata=cube.metadata)
 
 
-def binned(cube: Cube) -> Cube:
-    """Return the mean of each whole 8x8 patch."""
-    return Cube(_patches(cube).mean(axis=(2, 3)), cube.wavelengths, metadata=cube.metadata)
+def binned(cube: Cube, side: int) -> Cube:
+    """Return the mean of each whole square patch."""
+    if side > min(cube.shape[:2]):
+        raise InputError(f"A scene is too small to bin {side} times. Give --set ratio=N with less.")
+    return Cube(_patches(cube, side).mean(axis=(2, 3)), cube.wavelengths, metadata=cube.metadata)
 
 
-def _patches(cube: Cube) -> Floats:
-    """Return (patch rows, patch columns, 8, 8, bands)."""
-    rows, columns = cube.shape[0] // _PATCH, cube.shape[1] // _PATCH
-    whole = cube.data[: rows * _PATCH, : columns * _PATCH]
-    return whole.reshape(rows, _PATCH, columns, _PATCH, cube.shape[2]).swapaxes(1, 2)
+def _patches(cube: Cube, side: int = _PATCH) -> Floats:
+    """Return (patch rows, patch columns, side, side, bands)."""
+    rows, columns = cube.shape[0] // side, cube.shape[1] // side
+    whole = cube.data[: rows * side, : columns * side]
+    return whole.reshape(rows, side, columns, side, cube.shape[2]).swapaxes(1, 2)
