@@ -156,7 +156,8 @@ def open_plan(captures: Sequence[Capture], options: Options) -> Plan:
 def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
     setups = with_own_profiles([options.setup_of(capture) for capture in captures])
     pairs = zip(captures, setups, strict=True)
-    each = [measure(capture.photo, setup, options.model) for capture, setup in pairs]
+    can_fit = options.evidence is not None and len(captures) == 1
+    each = [measure(c.photo, setup, options.model, has_evidence=can_fit) for c, setup in pairs]
     if len(each) > 1 and any(measurement.profile for measurement in each):
         from bandlift.calibration._chart.weighing import useful_captures
 
