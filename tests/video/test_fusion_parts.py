@@ -95,7 +95,9 @@ def test_labels_follow_semi_global_matching(draw):
 def test_places_advance_and_are_lost_at_the_border():
     grid = pixel_grid((6, 8))
     x, y, missed = grid[..., 0].copy(), grid[..., 1].copy(), np.zeros((6, 8), np.float32)
-    samples._advance(x, y, missed, grid + np.float32([2.25, 0]), grid - np.float32([2.25, 0.5]))
+    samples._advance(
+        x, y, missed, grid + np.float32([2.25, 0]), grid - np.float32([2.25, 0.5]), 0, 8, 0
+    )
     np.testing.assert_allclose(x, grid[..., 0] + 2.25)
     np.testing.assert_allclose(missed[:, :6], 0.25)
     assert missed[:, 6:].min() > 1e5
@@ -128,7 +130,7 @@ def test_pooling_and_misfits(draw):
 
 
 def test_regression_is_weighted_least_squares(draw):
-    features, (mean, target) = draw(6, 6, 2), draw(2, 6, 3, 6)
+    features, (mean, target) = draw(2, 6, 6), draw(2, 6, 3, 6)
     variance, error = draw(2, 6, 3, 6, low=0.1)
     result = Gaussian(mean.copy(), variance.copy())
     options = {"measured": np.array([1]), "ridge": 0, "shrinkage": 1e-6}
@@ -137,7 +139,7 @@ def test_regression_is_weighted_least_squares(draw):
         result, Gaussian(target, error), np.ones((6, 6), "f4"), features, one_cell, **options
     )
 
-    design = np.dstack([np.ones((6, 6)), features])
+    design = np.dstack([np.ones((6, 6)), *features])
     used = np.indices((6, 6)).sum(axis=0) % 2 == 0
     root = (variance + error)[:, 0][used] ** -0.5
     fit = np.linalg.lstsq(design[used] * root[:, None], (target - mean)[:, 0][used] * root)[0]

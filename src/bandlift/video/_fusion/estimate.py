@@ -13,13 +13,15 @@ from bandlift.video._fusion.regression import correct
 from bandlift.video._fusion.relighting import Relighting
 from bandlift.video._fusion.sample_errors import SampleErrors
 from bandlift.video._fusion.samples import Samples
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame, mixed
 
 _MOST_FEATURES = 6
 _WHITEST = 4.0  # white's largest value in a dim band, over that in a typical one
 
 
 def estimate(
+    result: Gaussian,
+    evidence: Gaussian,
     scaled: ScaledFrame,
     samples: Samples,
     errors: SampleErrors,
@@ -27,19 +29,18 @@ def estimate(
     levels: Floats,
     *,
     std: bool,
-) -> Gaussian:
+) -> None:
     """Predict every band from the measured ones, and fuse that with the samples.
 
     The predictor is learnt from the frame's own samples, in three rounds that each correct the
-    samples for the next. The variance is only final with `std`.
+    samples for the next. It fills `result`, whose variance is only final with `std`, and
+    `evidence`, with the pooled samples.
     """
     rows, columns = scaled.flags.shape
-    shape = (rows, len(wavelengths), columns)
-    result, evidence = Gaussian.empty(shape), Gaussian.empty(shape)
     noise = float(scaled.noise[:, 0].mean())
 
     features, colours = concurrently(
-        lambda: np.stack(list(_components(scaled.planes, 10 * noise)), axis=2),
+        lambda: _components(scaled.planes, 10 * noise),
         lambda: _components(scaled.compressed(), 3 * noise),
     )
     clusters = by_colour(colours)
@@ -67,15 +68,13 @@ def estimate(
     learn(clusters, ridge=0.01, shrinkage=0.3, borrowed=25)
     learn(by_place(rows, columns), ridge=3, shrinkage=35)
     fuse(result, evidence, error_factors(result, evidence, errors.tolerance), std=std)
-    return result
 
 
 def _components(planes: Floats, floor: float) -> Floats:
     """Return the main principal components of some planes, half way to being whitened."""
-    few = planes[:, ::4, ::4].reshape(len(planes), -1).astype(float)
+    few = planes[:, ::6, ::6].reshape(len(planes), -1).astype(float)
     centre = few.mean(axis=1, keepdims=True)
     covariance = np.einsum("in,jn->ij", few - centre, few - centre) / few.shape[1]
     values, vectors = np.linalg.eigh(covariance)
     weights = (vectors / (np.maximum(values, 0) + floor) ** 0.25)[:, -_MOST_FEATURES:]
-    centred = planes - centre[:, None].astype(np.float32)
-    return np.asarray(np.einsum("bc,byx->cyx", weights.astype(np.float32), centred, order="C"))
+    return mixed(planes, weights, -centre[:, 0] @ weights)

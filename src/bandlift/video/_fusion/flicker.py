@@ -61,9 +61,9 @@ def _change(before: Floats, after: Floats) -> float:
     if len(before) < _FEWEST_POINTS:
         return np.nan
     means = (np.abs(before) + np.abs(after)) / 2 + 1e-9
-    is_bright = means >= np.median(means)
+    is_bright = means >= np.sort(means)[len(means) // 2]
     changes = ((after - before) * np.sign(after + before) / means)[is_bright]
-    low, middle, high = np.quantile(changes, [0.25, 0.5, 0.75]).tolist()
+    low, middle, high = np.sort(changes)[np.arange(1, 4) * len(changes) // 4].tolist()
     chance = 3 * (high - low) / np.sqrt(len(changes))
     return middle if abs(middle) > _STEADY + chance else 0.0
 

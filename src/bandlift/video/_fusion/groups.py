@@ -9,7 +9,8 @@ from bandlift.sparse._kmeans import kmeans, nearest
 
 _CLUSTERS = 96  # at most; small frames get one for 400 pixels
 _PLACE_WEIGHT = 1.25  # of the frame's side, against the spread of its colours
-_SAMPLES = 6000  # pixels that the centres are fitted to
+_SAMPLES = 4000  # pixels that the centres are fitted to
+_LARGE = 200_000  # pixels: a frame with more has enough for its clusters in fewer rows
 _CELL = 6  # pixels on a side
 
 
@@ -51,11 +52,12 @@ def by_colour(colours: Floats) -> Groups:
     centres = kmeans(points[rng.integers(len(points), size=_SAMPLES)], count, rng, iterations=4)
     labels = nearest(points, centres)[0].reshape(rows, columns)
     parts = 4
-    strip = -(-rows // (2 * parts)) * 2  # even, so that the same rows are used in each
+    stride = 2 if rows * columns < _LARGE else 6  # each divides the threads' STRIP
+    strip = -(-rows // (stride * parts)) * stride
     bins = labels + (np.arange(rows, dtype=np.int32) // strip * count)[:, None]
     members = np.arange(count)[:, None] + count * np.arange(parts)
     shares = np.ones(members.shape, np.float32)
-    return Groups(labels, bins, count * parts, strip, 2, members, shares)
+    return Groups(labels, bins, count * parts, strip, stride, members, shares)
 
 
 def by_place(rows: int, columns: int) -> Groups:

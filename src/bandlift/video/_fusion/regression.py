@@ -13,6 +13,7 @@ from bandlift.video._fusion.gaussian import STRIP, Gaussian, solve_ldl
 from bandlift.video._fusion.groups import Groups
 
 _LEAST_SHARE = 0.15  # of the residual variance is blamed on the prediction, however noisy
+_CHUNK = 96  # pixels whose corrections stay in the fastest cache
 _LANES = 32  # sums are padded to a multiple of this many bands, to fill whole vectors
 
 
@@ -34,7 +35,7 @@ def correct(
         prediction: What to correct.
         evidence: The pooled samples.
         tolerance: (rows, columns). Evidence with a larger variance counts for less.
-        features: What to regress on, float32 (rows, columns, count).
+        features: What to regress on, float32 (count, rows, columns).
         groups: Which pixels share a fit.
         measured: Bands to leave as they are.
         ridge: The penalty on slopes, in pixels' worth of evidence.
@@ -42,7 +43,7 @@ def correct(
         borrowed: Each group also learns from the whole frame, as if from this many pixels.
     """
     rows, bands, _ = prediction.mean.shape
-    terms = features.shape[2] + 1
+    terms = len(features) + 1
     lanes = -(-bands // _LANES) * _LANES
     sums = np.zeros((groups.bin_count, terms * (terms + 3) // 2 + 3, lanes), np.float32)
 
@@ -50,7 +51,7 @@ def correct(
         moments = (*prediction.strip(top, bottom), *evidence.strip(top, bottom))
         here = slice(top, bottom)
         _accumulate(
-            features[here], *moments, tolerance[here], groups.bins[here], groups.stride, sums
+            features, top, *moments, tolerance[here], groups.bins[here], groups.stride, sums
         )
 
     in_parallel(accumulate, rows, groups.strip)
@@ -69,9 +70,7 @@ def correct(
     fits[:, :-1, measured], fits[:, -1, measured] = 0, 1
 
     def apply(top: int, bottom: int) -> None:
-        _apply(
-            features[top:bottom], groups.labels[top:bottom], fits, *prediction.strip(top, bottom)
-        )
+        _apply(features, top, groups.labels[top:bottom], fits, *prediction.strip(top, bottom))
 
     in_parallel(apply, rows, STRIP)
 
@@ -79,6 +78,7 @@ def correct(
 @kernel
 def _accumulate(
     features: Array,
+    top: int,
     means: Array,
     variances: Array,
     targets: Array,
@@ -89,7 +89,7 @@ def _accumulate(
     sums: Array,
 ) -> None:
     rows, bands, columns = means.shape
-    terms, last = features.shape[2] + 1, sums.shape[1] - 1
+    terms, last = len(features) + 1, sums.shape[1] - 1
     lanes = sums.shape[2]
     weight, term = np.zeros(lanes, np.float32), np.ones(terms, np.float32)
     by_pixel = np.ones((3, (columns + 1) // 2, lanes), np.float32)
@@ -108,7 +108,7 @@ def _accumulate(
             miss, variance, error = by_pixel[0, x], by_pixel[1, x], by_pixel[2, x]
             into, good = sums[bins[row, column]], tolerance[row, column]
             for i in range(1, terms):
-                term[i] = features[row, column, i - 1]
+                term[i] = features[i - 1, top + row, column]
             for lane in range(lanes):
                 weight[lane] = good / (max(good, error[lane]) * (variance[lane] + error[lane]))
             for lane in range(lanes):
@@ -178,19 +178,27 @@ def _solve(
 
 
 @kernel
-def _apply(features: Array, labels: Array, fits: Array, means: Array, variances: Array) -> None:
+def _apply(
+    features: Array, top: int, labels: Array, fits: Array, means: Array, variances: Array
+) -> None:
     rows, bands, columns = means.shape
-    count, lanes = features.shape[2], fits.shape[2]
-    change = np.empty(lanes, np.float32)
+    count, lanes = len(features), fits.shape[2]
+    changes, factors = np.empty((2, _CHUNK, lanes), np.float32)
     for row in range(rows):
-        for column in range(columns):
-            fit = fits[labels[row, column]]
-            for lane in range(lanes):
-                change[lane] = fit[0, lane]
-            for i in range(count):
-                feature = features[row, column, i]
+        for start in range(0, columns, _CHUNK):
+            width = min(_CHUNK, columns - start)
+            for x in range(width):
+                label = labels[row, start + x]
                 for lane in range(lanes):
-                    change[lane] += feature * fit[i + 1, lane]
+                    changes[x, lane] = fits[label, 0, lane]
+                for lane in range(lanes):
+                    factors[x, lane] = fits[label, count + 1, lane]
+                for i in range(count):
+                    feature = features[i, top + row, start + x]
+                    for lane in range(lanes):
+                        changes[x, lane] += feature * fits[label, i + 1, lane]
             for band in range(bands):
-                means[row, band, column] += change[band]
-                variances[row, band, column] *= fit[count + 1, band]
+                mean, variance = means[row, band, start:], variances[row, band, start:]
+                for x in range(width):
+                    mean[x] += changes[x, band]
+                    variance[x] *= factors[x, band]

@@ -16,7 +16,8 @@ from bandlift.video._fusion.samples import Samples
 from bandlift.video._motion.scaling import ScaledFrame
 
 _FEWEST_BANDS = 3  # of a neighbour: a gain and an offset would explain two bands away
-_CHUNK = 64
+_CHUNK = 128
+_NEGLIGIBLE = 1e-4  # a chunk with no larger squared change is skipped
 _ELSEWHERE = (
     60.0  # a larger squared forward-backward error is an occlusion, and no highlight's work
 )
@@ -139,7 +140,7 @@ def _relight(
             limit = limits[top + row, start : start + _CHUNK]
             is_changed = False
             for x in range(len(limit)):
-                is_changed |= limit[x] > np.float32(1e-6)
+                is_changed |= limit[x] > np.float32(_NEGLIGIBLE)
             if not is_changed:
                 continue
             sums.fill(0)

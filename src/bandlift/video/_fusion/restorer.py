@@ -15,7 +15,7 @@ from bandlift.video._fusion.error_bars import ErrorBudget
 from bandlift.video._fusion.estimate import estimate
 from bandlift.video._fusion.few_bands import repair
 from bandlift.video._fusion.flicker import remove_flicker
-from bandlift.video._fusion.gaussian import STRIP
+from bandlift.video._fusion.gaussian import STRIP, Gaussian
 from bandlift.video._fusion.sample_errors import SampleErrors
 from bandlift.video._fusion.samples import Samples, choose_sources, gather
 from bandlift.video._fusion.shots import Shots
@@ -34,6 +34,8 @@ class FusionRestorer:
     def __init__(self, layout: Layout, settings: CheckedSettings) -> None:
         self._layout = layout
         self._shots = Shots(layout.cycle, causal=layout.causal)
+        # Fresh memory for every frame would cost a tenth of the time.
+        self._memory = np.empty(0, np.float32)
 
     def needs(self, index: int) -> range:
         """Return the frames that one result depends on: three cycles before, and two after."""
@@ -49,7 +51,11 @@ class FusionRestorer:
         shot = [scaled, *(step.scaled for side in sides for step in side)]
         levels, unknown = self._levels(shot, window)
 
-        samples = gather(scaled, sides, picks, levels)
+        shape = (3, 2, scaled.flags.shape[0], len(wavelengths), scaled.flags.shape[1])
+        if self._memory.shape != shape:
+            self._memory = np.empty(shape, np.float32)
+        result, evidence = Gaussian(*self._memory[0]), Gaussian(*self._memory[1])
+        samples = gather(scaled, sides, picks, levels, self._memory[2])
         flicker = remove_flicker(scaled, samples)
         period = self._layout.cycle * self._layout.interval
         change = follow_change(scaled, samples, wavelengths, levels, period)
@@ -59,7 +65,7 @@ class FusionRestorer:
                 "between their measurements. Measure them more often, with a shorter cycle."
             )
         errors = SampleErrors(scaled, samples, self._layout.interval)
-        result = estimate(scaled, samples, errors, wavelengths, levels, std=std)
+        estimate(result, evidence, scaled, samples, errors, wavelengths, levels, std=std)
         repairs = None
         if len(scaled.planes) < FEW_BANDS:
             repairs = repair(

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import in_parallel, kernel
+from bandlift._compiled import in_parallel, inlined, kernel
 from bandlift.video._fusion.shots import Step
 from bandlift.video._motion.estimation import pixel_grid
 from bandlift.video._motion.scaling import ScaledFrame
 
 _LOST = 1e6  # the forward-backward error of a pixel that left the frame
-_STRIP = 60
+_STRIP = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +66,21 @@ def choose_sources(walks: Sequence[Iterator[Step]], bands: int) -> tuple[list[li
 
 
 def gather(
-    scaled: ScaledFrame, sides: Sequence[Sequence[Step]], picks: Array, levels: Floats
+    scaled: ScaledFrame,
+    sides: Sequence[Sequence[Step]],
+    picks: Array,
+    levels: Floats,
+    values: Floats,
 ) -> Samples:
-    """Follow each pixel through the frames on each side, and sample the picked bands on the way."""
+    """Follow each pixel through the frames on each side, and sample the picked bands on the way.
+
+    `values` is the memory for `Samples.values`.
+    """
     rows, columns = scaled.flags.shape
     frames = {step.scaled.frame.index: step.scaled for side in sides for step in side}
     indices = np.unique(picks[picks >= 0]).tolist()
-    values = np.zeros((2, rows, len(levels), columns), np.float32)
+    for slot, band in np.argwhere(picks < 0):
+        values[slot, :, band] = 0
     noise = np.ones((2, len(levels), 2), np.float32)
     fb_error = np.empty((len(indices), rows, columns), np.float32)
 
@@ -90,17 +98,23 @@ def gather(
         for side in sides:
             x, y = (grid[top:bottom, :, axis].copy() for axis in range(2))
             errors = np.zeros_like(x)
+            left, right = columns, 0  # only the columns between have moved, and need resampling
             for step in side:
-                _advance(x, y, errors, step.outward, step.inward)
+                left, right = _advance(x, y, errors, step.outward, step.inward, top, left, right)
                 if (index := step.scaled.frame.index) not in jobs:
                     continue
                 here = fb_error[indices.index(index), top:bottom]
                 here[:] = errors
                 if index in unusable:
                     here[cv2.remap(unusable[index], x, y, cv2.INTER_NEAREST) > 0] = _LOST
+                places = x[:, left:right], y[:, left:right]
                 for plane, gain, into in jobs[index]:
-                    seen = cv2.remap(plane, x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
-                    np.multiply(seen, gain, out=into[top:bottom])
+                    np.multiply(plane[top:bottom], gain, out=into[top:bottom])
+                    if left < right:
+                        seen = cv2.remap(
+                            plane, *places, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE
+                        )
+                        np.multiply(seen, gain, out=into[top:bottom, left:right])
 
     in_parallel(follow, rows, _STRIP)
     sources = np.where(picks >= 0, np.searchsorted(indices, picks), -1)
@@ -109,20 +123,48 @@ def gather(
 
 
 @kernel
-def _advance(xs: Array, ys: Array, errors: Array, outward: Array, inward: Array) -> None:
-    """Move each place one frame on. The nearest pixel's motion is used, to keep outlines sharp."""
+def _advance(
+    xs: Array,
+    ys: Array,
+    errors: Array,
+    outward: Array,
+    inward: Array,
+    top: int,
+    left: int,
+    right: int,
+) -> tuple[int, int]:
+    """Move each place one frame on, and widen the span of columns [left, right) that have moved.
+
+    The nearest pixel's motion is used, to keep outlines sharp.
+    """
     zero, half = np.float32(0), np.float32(0.5)
-    bottom, right = np.float32(outward.shape[0] - 1), np.float32(outward.shape[1] - 1)
+    last_row, last_column = np.float32(outward.shape[0] - 1), np.float32(outward.shape[1] - 1)
     for row in range(xs.shape[0]):
-        for column in range(xs.shape[1]):
+        own_row, columns = top + row, xs.shape[1]
+        start, stop = 0, columns
+        while start < min(left, columns) and _stays(outward, inward, own_row, start):
+            start += 1
+        while stop > max(right, start) and _stays(outward, inward, own_row, stop - 1):
+            stop -= 1
+        if start < stop:
+            left, right = min(left, start), max(right, stop)
+        for column in range(start, stop):
             x, y = xs[row, column], ys[row, column]
-            v, u = np.rint(min(max(y, zero), bottom)), np.rint(min(max(x, zero), right))
+            v, u = np.rint(min(max(y, zero), last_row)), np.rint(min(max(x, zero), last_column))
             i, j = np.uint32(v), np.uint32(u)
             dx, dy = outward[i, j, 0] - u, outward[i, j, 1] - v
             x, y = x + dx, y + dy
             xs[row, column], ys[row, column] = x, y
-            v, u = np.rint(min(max(y, zero), bottom)), np.rint(min(max(x, zero), right))
+            v, u = np.rint(min(max(y, zero), last_row)), np.rint(min(max(x, zero), last_column))
             i, j = np.uint32(v), np.uint32(u)
             dx, dy = dx + inward[i, j, 0] - u, dy + inward[i, j, 1] - v
             is_outside = max(abs(x - u), abs(y - v)) > half
             errors[row, column] += np.float32(_LOST) if is_outside else dx * dx + dy * dy
+    return left, right
+
+
+@inlined
+def _stays(outward: Array, inward: Array, row: int, column: int) -> bool:
+    x, y = np.float32(column), np.float32(row)
+    there, back = outward[row, column], inward[row, column]
+    return bool((there[0] == x) & (there[1] == y) & (back[0] == x) & (back[1] == y))

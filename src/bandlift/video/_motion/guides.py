@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._motion.scaling import ScaledFrame, mixed
 
 _SPACING = 4  # pixels between the points that motions are fitted to
 _CONTRAST_WINDOW = (31, 31)
@@ -98,8 +98,8 @@ def shared_features(guides: tuple[Guide, Guide], points: Array, targets: Floats)
     mixes = _common_colours(matched[0].astype(float), matched[1].astype(float))
 
     def describe(side: int) -> Floats:
-        guide, mix = guides[side], mixes[side].astype(np.float32)
-        colours = np.einsum("bc,byx->cyx", mix[:-1], guide.compressed) + mix[-1, :, None, None]
+        guide, mix = guides[side], mixes[side]
+        colours = mixed(guide.compressed, mix[:-1], mix[-1])
         directions = guide.gradient / np.sqrt(guide.edge_strength**2 + (4 * guide.edge_noise) ** 2)
         return np.asarray(cv2.merge([*colours, *directions]), np.float32)
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import in_parallel
+from bandlift._compiled import in_parallel, kernel
 from bandlift.video._clip import Frame
 
 _SMALLEST_SIDE = 48  # smaller frames are padded to this, which optical flow needs
@@ -99,6 +99,25 @@ class ScaledFrame:
         brighter = np.maximum(self.levels, repeat.levels)
         changes = np.abs(self.levels - repeat.levels) / np.where(brighter, brighter, 1)
         return float(max(changes[changes < _UNLIT], default=1))
+
+
+def mixed(planes: Floats, weights: Floats, offsets: Floats) -> Floats:
+    """Return linear combinations of planes, given (planes, results) weights and their offsets."""
+    results = np.empty((len(offsets), *planes.shape[1:]), np.float32)
+    _mix(planes, np.array(weights, np.float32, order="C"), np.array(offsets, np.float32), results)
+    return results
+
+
+@kernel
+def _mix(planes: Array, weights: Array, offsets: Array, results: Array) -> None:
+    for row in range(planes.shape[1]):
+        for number in range(len(results)):
+            total = results[number, row]
+            total[:] = offsets[number]
+            for own in range(len(planes)):
+                value, weight = planes[own, row], weights[own, number]
+                for x in range(len(total)):
+                    total[x] += weight * value[x]
 
 
 def measure_noise(plane: Floats) -> tuple[float, float]:
