@@ -38,6 +38,14 @@ _OPTIONS = (
     ),
     click.option("--turn", default=1.5, help="The composed object's degrees a frame."),
     click.option("--pan", default=0.0, help="The composed background's pixels a frame."),
+    click.option(
+        "--effect",
+        "effects",
+        multiple=True,
+        metavar="NAME=AMOUNT",
+        help="Add to a composed clip, such as shadow=0.4, highlights=0.5, bend=4, pulse=0.1, "
+        "in_turn=1 or misregistration=2. May be repeated.",
+    ),
     wavelengths_option,
     seed_option,
 )
@@ -69,12 +77,15 @@ def clip_options(command: Command) -> Command:
     def gathered(*arguments: Any, **options: Any) -> Any:
         from bandlift.evaluation._protocols.video.clips import ClipSettings
         from bandlift.video.schedule import Schedule
+        from bandlift.video.simulation import Effects
 
         chosen = {field.name: options.pop(field.name) for field in fields(ClipSettings)}
         if chosen["schedule"] is not None:
             if chosen["cycle"]:
                 raise click.UsageError("Give --schedule or --cycle, not both.")
             chosen["schedule"] = Schedule.parse(chosen["schedule"])
+        amounts = dict(text.partition("=")[::2] for text in chosen["effects"])
+        chosen["effects"] = Effects.of("compose", amounts) if amounts else None
         return command(*arguments, clip_settings=ClipSettings(**chosen), **options)
 
     return cast(Command, add_options(gathered, _OPTIONS))

@@ -15,7 +15,14 @@ from bandlift.errors import InputError
 from bandlift.formats.cubes import is_cube, read_cube
 from bandlift.video._clip import frame_name
 from bandlift.video.schedule import Schedule
-from bandlift.video.simulation import TRAIL, ComposedClip, changed_pixels, compose, select_bands
+from bandlift.video.simulation import (
+    TRAIL,
+    ComposedClip,
+    Effects,
+    changed_pixels,
+    compose,
+    select_bands,
+)
 
 COMPOSED_FRAMES = 12
 _BANDS_PER_FRAME = 5
@@ -28,7 +35,7 @@ class ClipSettings:
     Attributes:
         frames: How many frames to compose, or to take from the start of a dense video.
         size: (width, height) of a composed frame.
-        speed: As in `compose`, like `turn` and `pan`.
+        speed: As in `compose`, like `turn`, `pan` and `effects`.
         schedule: The bands of each frame. By default they are interleaved.
         cycle: The length of that default schedule. By default it has five bands a frame.
         noise: The standard deviation of the noise that is added, in the cubes' units.
@@ -41,6 +48,7 @@ class ClipSettings:
     speed: float | None = None
     turn: float = 1.5
     pan: float = 0.0
+    effects: Effects | None = None
     schedule: Schedule | None = None
     cycle: int | None = None
     noise: float | None = None
@@ -113,10 +121,10 @@ def open_clip(sources: Sequence[Path], settings: ClipSettings, spare: int = 0) -
     if len(sources) == 1 and sources[0].is_dir() and not is_cube(sources[0]):
         from bandlift.formats.frames import open_frames
 
-        if settings.size or settings.speed is not None or settings.pan:
+        if settings.size or settings.speed is not None or settings.pan or settings.effects:
             raise InputError(
-                f"{sources[0]} is a video, and --size, --speed and --pan only shape a clip that is "
-                "composed from stills. Leave them out."
+                f"{sources[0]} is a video, and --size, --speed, --pan and --effect only shape a "
+                "clip that is composed from stills. Leave them out."
             )
         frames = open_frames(sources[0])
         count = min(len(frames), (settings.frames or len(frames)) + spare)
@@ -144,5 +152,6 @@ def open_clip(sources: Sequence[Path], settings: ClipSettings, spare: int = 0) -
         speed=settings.speed,
         turn=settings.turn,
         pan=settings.pan,
+        effects=settings.effects,
         seed=settings.seed,
     )

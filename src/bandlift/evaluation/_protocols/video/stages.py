@@ -14,10 +14,10 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.video.clips import ClipSettings, DenseClip
 from bandlift.evaluation._tally import tally
-from bandlift.video._clip import read_ahead
+from bandlift.video._clip import fill_holes, read_ahead
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule
-from bandlift.video.simulation import ComposedClip, thin
+from bandlift.video.simulation import ComposedClip, Effects, thin
 from bandlift.video.sparse._flow import band_flow
 from bandlift.video.sparse._links import Links
 from bandlift.video.sparse._restorer import SparseRestorer, SparseSettings
@@ -41,6 +41,7 @@ class MeasuredClip:
     ) -> None:
         self.name, self.clip, self.seed = name, clip, settings.seed
         self.schedule = settings.schedule_for(clip.wavelengths)
+        self.effects = {k: v for k, v in vars(settings.effects or Effects()).items() if v}
         self.count = len(clip) - 1
         if self.count < self.schedule.cycle:
             raise InputError(
@@ -67,6 +68,7 @@ class MeasuredClip:
             "size": list(self.layout.shape[::-1]),
             "schedule": [list(step) for step in self.schedule.steps],
             "noise": self.noise,
+            "effects": self.effects,
             "peak": self.peak,
             "seed": self.seed,
             "checksum": self.checksum,
@@ -98,13 +100,19 @@ class MeasuredClip:
         }
 
     def _thinned(self, schedule: Schedule, stream: int = 0) -> Iterator[Cube]:
-        frames = islice(self.clip, self.count)
-        return thin(frames, schedule, noise=self.noise, seed=self.seed + stream)
+        frames = thin(self.clip, schedule, noise=self.noise, seed=self.seed + stream)
+        return islice(frames, self.count)
 
     def _filled(self, frames: Iterator[Cube]) -> list[Cube]:
         """Return frames with their holes filled, as `restore` does, and their index."""
+
+        def filled(cube: Cube) -> Floats:
+            data = np.array(cube.data, np.float32)
+            fill_holes(data, (~np.isfinite(data).all(axis=2)).view(np.uint8))
+            return data
+
         return [
-            Cube(self.layout.frame(cube, i).data, cube.wavelengths, metadata={"frame": i})
+            Cube(filled(cube), cube.wavelengths, metadata=cube.metadata | {"frame": i})
             for i, cube in enumerate(frames)
         ]
 
