@@ -26,7 +26,7 @@ FEWEST_PIXELS = 30_000
 """On a smaller photo the closed form is as quick as fitting the maps."""
 
 # `python benchmarks/channels.py` gives the accuracy and the time that these lead to.
-_CHROMAS, _LEVELS = 11, 5  # nodes along each axis
+_CHROMAS, _LEVELS = 11, 7  # nodes along each axis
 _PRIOR_DRAWS = 6000
 _MOST_PER_CELL = 120  # of the photo's pixels, so that a backdrop does not use up the time
 _SHRINKAGE = 2.0  # toward one map for all colours, worth this many pixels at each node
@@ -43,7 +43,8 @@ class Grid(NamedTuple):
     """Where a colour lies among the nodes."""
 
     axes: Floats  # from channels to two chromas times brightness, and to brightness, (3, M)
-    exposure: np.float32  # 1 / white
+    middle: np.float32  # the usual fourth root of brightness
+    reach: np.float32  # and how far it usually strays
     dark: np.float32  # added to the brightness, so that noise about black has no wild chroma
 
 
@@ -104,9 +105,9 @@ def fit_cells(prior: Prior, conditions: Conditions) -> Cells:
     sensor, white, rng = conditions.sensor, conditions.white, np.random.default_rng(0)
     with threadpool_limits(1):  # BLAS's rounding depends on its thread count
         colours = sensor.simulate(white * prior.sample(_PRIOR_DRAWS, rng), rng).astype(np.float32)
-        grid = _grid(colours, conditions)
-        if conditions.sample is not None:
-            colours = np.concatenate([colours, _thinned(grid, conditions.sample, rng)])
+        sample = colours[:0] if conditions.sample is None else rng.permutation(conditions.sample)
+        grid = _grid(np.concatenate([colours, sample[:_PRIOR_DRAWS]]), conditions)
+        colours = np.concatenate([colours, _thinned(grid, sample.astype(np.float32))])
         posterior = Posterior.of(prior, conditions)
         exact = posterior.at(colours)
         # A pixel that misses its colour would teach the maps to miss it.
@@ -141,18 +142,22 @@ def _grid(colours: Floats, conditions: Conditions) -> Grid:
     noise = np.sqrt(conditions.sensor.variance(np.zeros(channels))) @ shares
     dark = max(5 * noise, 1e-3 * conditions.white)
     to_chroma = (np.eye(channels) - shares[:, None]) * shares
-    chromas = colours @ to_chroma / (np.abs(colours @ shares) + dark)[:, None]
+    brightness = np.abs(colours @ shares)
+    to_chroma -= np.outer(shares, np.median(colours @ to_chroma / (brightness + dark)[:, None], 0))
+    chromas = np.clip(colours @ to_chroma / (brightness + dark)[:, None], -1, 1)
     variances, directions = np.linalg.eigh(chromas.T @ chromas / len(chromas))
     axes, count = np.zeros((3, channels), np.float32), min(channels - 1, 2)
     for axis in range(count):
         axes[axis] = to_chroma @ directions[:, -1 - axis] / np.sqrt(variances[-1 - axis] + 1e-12)
     axes[2] = shares
-    return Grid(axes, single(1 / conditions.white), single(dark))
+    low, middle, high = np.quantile(brightness**0.25, [0.1, 0.5, 0.9])
+    return Grid(
+        axes, single(middle), single(0.7 * (high - low) + 1e-3 * middle + 1e-9), single(dark)
+    )
 
 
-def _thinned(grid: Grid, sample: Floats, rng: np.random.Generator) -> Floats:
-    """Return a random few of the pixels in each cell."""
-    shuffled = rng.permutation(sample).astype(np.float32)
+def _thinned(grid: Grid, shuffled: Floats) -> Floats:
+    """Return the first few of the pixels in each cell."""
     cells = _located(grid, shuffled)[0][0]
     order = np.argsort(cells, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
@@ -225,7 +230,7 @@ def _split(position: float, nodes: int) -> tuple[np.int32, float]:
 
 @ordered_kernel
 def _locate(grid: Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
-    axes, exposure, dark = grid
+    axes, middle_level, reach, dark = grid
     half, one = single(0.5), single(1)
     for pixel in range(len(colours)):
         across = up = light = single(0)
@@ -239,7 +244,8 @@ def _locate(grid: Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
         across, up, light = weights[0, pixel], weights[1, pixel], weights[4, pixel]
         i, x = _split(half + half * across / (light + dark + abs(across)), _CHROMAS)
         j, y = _split(half + half * up / (light + dark + abs(up)), _CHROMAS)
-        k, z = _split(np.sqrt(np.sqrt(light * exposure)), _LEVELS)
+        level = np.sqrt(np.sqrt(light)) - middle_level
+        k, z = _split(half + half * level / (reach + abs(level)), _LEVELS)
         # The tetrahedron's edges go along the axes, from the largest share to the smallest.
         most, least = max(x, y, z), min(x, y, z)
         middle = x + y + z - most - least

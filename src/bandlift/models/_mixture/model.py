@@ -1,15 +1,12 @@
 """The mixture as a `Model`."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.models._base import Conditions, Estimator, Model, Shading, check_spectra
 from bandlift.models._mixture.prior import MOST_EXEMPLARS, Prior
-
-_shaded = lru_cache(maxsize=8)(Prior.shaded)  # so that photos lit alike share a look-up table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,7 +20,8 @@ class MixtureModel(Model, Prior):
     def estimator(self, conditions: Conditions) -> Estimator:
         """Return a table for three channels, maps for other large photos, or the closed form."""
         matrix, prior = conditions.sensor.matrix, self._as_lit(conditions)
-        if len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3:
+        is_rgb = len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3
+        if is_rgb and not self.own_count:  # the table is too coarse for a model of few materials
             from bandlift.models._mixture.lookup import tabulated
 
             return tabulated(prior, conditions)
@@ -56,7 +54,7 @@ class MixtureModel(Model, Prior):
 
     def _as_lit(self, conditions: Conditions) -> Prior:
         shading = conditions.shading or self.infer_shading(conditions)
-        return _shaded(self, shading) if shading and self.own_count else self
+        return self.shaded(shading) if shading and self.own_count else self
 
     def validate(self) -> None:
         count, bands = len(self.weights), len(self.wavelengths)

@@ -105,7 +105,8 @@ def _estimate(
 ) -> None:
     data, std, flags, novelties = result
     channels, bands = terms.matrix.shape
-    colour, fitted, shape = np.empty(channels), np.empty(channels), np.empty(bands)
+    colour, fitted = np.empty(channels), np.empty(channels)
+    shape, likely = np.empty(bands), np.empty(bands)
     for pixel in range(len(pixels)):
         peak, size, is_finite = 0.0, 0.0, True
         for channel in range(channels):
@@ -133,24 +134,41 @@ def _estimate(
         likely_ceiling, outside = max(terms.peak * white, peak) / scale, False
         for band in range(bands):
             outside |= not 0 <= shape[band] <= min(ceiling, likely_ceiling)
+        is_likely = likely_ceiling < ceiling and outside and peak > 0
         if outside and peak > 0:
             _project(terms.matrix, shape, fitted)
-            if likely_ceiling < ceiling:  # it gives way where the colour needs more
+            if is_likely:  # this ceiling gives way where the colour needs more
                 confine(shape, terms.matrix, fitted, likely_ceiling, slack + _GIVE)
+                for band in range(bands):
+                    likely[band] = shape[band]
             confine(shape, terms.matrix, fitted, ceiling, slack)
         elif peak == 0:
             shape[:] = 0.0
-        _project(terms.matrix, shape, fitted)
-        moved = 0.0
-        for channel in range(channels):
-            miss = scale * abs(fitted[channel] - colour[channel]) / terms.balance[channel]
-            variance = terms.floors[channel] ** 2 + terms.shots[channel] * scale
-            if miss > 1e-3 * size + 5 * np.sqrt(variance):
-                moved = max(moved, miss)
-                flags[pixel] |= _OUT_OF_GAMUT
+        moved = _miss(terms, shape, colour, scale, size, fitted)
+        if moved and is_likely:  # no spectrum has this colour, so straining for it is no use
+            for band in range(bands):
+                shape[band] = likely[band]
+            moved = _miss(terms, shape, colour, scale, size, fitted)
+        if moved:
+            flags[pixel] |= _OUT_OF_GAMUT
         for band in range(bands):
             data[pixel, band] = scale * shape[band]
             std[pixel, band] += moved
+
+
+@kernel
+def _miss(
+    terms: Terms, shape: Floats, colour: Floats, scale: float, size: float, fitted: Floats
+) -> float:
+    """Return the most by which a shape misses a channel, or 0 if rounding and noise explain it."""
+    _project(terms.matrix, shape, fitted)
+    most = 0.0
+    for channel in range(len(colour)):
+        miss = scale * abs(fitted[channel] - colour[channel]) / terms.balance[channel]
+        variance = terms.floors[channel] ** 2 + terms.shots[channel] * scale
+        if miss > 1e-3 * size + 5 * np.sqrt(variance):
+            most = max(most, miss)
+    return most
 
 
 @kernel
