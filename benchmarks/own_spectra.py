@@ -24,7 +24,9 @@ def recovered(colours, model, repeats=1):
     """Recover colours beside a white reference. Repeats make a photo large enough for the maps."""
     photo = np.tile(np.vstack([colours, np.ones((8, 3))]), (repeats, 1, 1)).astype(np.float32)
     white = (len(colours), 0, 8, 1)
-    cube = bandlift.recover(photo, camera=CAMERA, illuminant="E", model=model, white=white, std=True)
+    cube = bandlift.recover(
+        photo, camera=CAMERA, illuminant="E", model=model, white=white, std=True
+    )
     return cube.data[0, :-8], cube.std[0, :-8]
 
 
@@ -64,7 +66,9 @@ def score(path):
 
 
 if __name__ == "__main__":
-    print("| Table | Own | Coverage | Large photo | Shaded | Kernel regression | 30 rows | Bundled |")
+    print(
+        "| Table | Own | Coverage | Large photo | Shaded | Kernel regression | 30 rows | Bundled |"
+    )
     print("|---" * 8 + "|\nThe last two are scored on 400-700 nm.")
     for library in sorted((DATA / "spectra/libraries").glob("*.csv")):
         score(library)

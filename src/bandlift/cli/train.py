@@ -47,7 +47,7 @@ def command(
 ) -> None:
     """Fit a model to your own cubes or tables of spectra.
 
-    The model serves any camera and any lamp: pass it to `recover --model`.
+    The model serves any camera and any illuminant: pass it to `recover --model`.
 
     \b
     Examples:
@@ -79,3 +79,22 @@ def command(
     sources = model.provenance["sources"]
     named = ", ".join(sources[:5]) + (f" and {len(sources) - 5} more" if len(sources) > 5 else "")
     say(f"Wrote {output}: a model of {model.quantity} by {method}, {grid}, from {named}.")
+    if errors := model.provenance.get("validation"):
+        say(_described(errors, model.scale))
+
+
+def _described(errors: dict[str, float], scale: float) -> str:
+    """Put the errors on spectra left out in words, in the units of the training data."""
+    shown = {name: f"{value * scale:.3g}" for name, value in errors.items()}
+    text = (
+        f"On {errors['count']:,} spectra left out, through a typical camera, its RMSE is "
+        f"{shown['rmse']}. Guessing the mean gives {shown['mean_rmse']}"
+    )
+    if "bundled_rmse" not in errors:
+        return f"{text}, and the bundled model does not apply."
+    if errors["shared_rmse"] == errors["rmse"]:
+        return f"{text}, and the bundled model {shown['bundled_rmse']}."
+    return (
+        f"{text}. Within 400-700 nm it is {shown['shared_rmse']}, and the bundled model's is "
+        f"{shown['bundled_rmse']}."
+    )

@@ -40,7 +40,7 @@ def train(
 
     Args:
         cubes: Cubes, or files of cubes or of tables of spectra, or folders of those. Files may be
-            larger than memory. NaN pixels are left out. A cube one column wide is a table.
+            larger than memory. NaN pixels are left out. One row or column of pixels is a table.
         method: ``"mixture"``, ``"gp"``, ``"dl"``, ``"arad"``, ``"linear"`` or
             ``"root-polynomial"``, or one that another package adds.
         seed: Of every random choice.
@@ -55,6 +55,8 @@ def train(
 
     Returns:
         The model, for the `model` keyword of `recover`. `Model.save` writes it to a file.
+        ``provenance["validation"]`` has its RMSE on spectra left out, beside that of the bundled
+        model and of guessing the mean.
 
     Example:
         >>> import numpy as np

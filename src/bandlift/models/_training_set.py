@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, Mask
+from bandlift._caveats import caveat
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, sorted_grid
 from bandlift.cube import Cube, Flag, check_quantity
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
 from bandlift.models._base import Quantity, TrainingCube, TrainingSet
+
+_MOST_DEFAULT_BANDS = 500
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ def _common_grid(sources: Sequence[Source], wanted: ArrayLike | None) -> Floats:
     if wanted is None:
         grids = (source.wavelengths for source in sources)
         grid: Floats = min((g[(g >= first) & (g <= last)] for g in grids), key=len)
+        if len(grid) > _MOST_DEFAULT_BANDS:
+            grid = _coarser(grid)
     else:
         grid, _ = sorted_grid(wanted, "the model")
         if grid[0] < first or grid[-1] > last:
@@ -87,6 +92,21 @@ def _common_grid(sources: Sequence[Source], wanted: ArrayLike | None) -> Floats:
         both = covers(latest) + ("" if latest is earliest else f" and {covers(earliest)}")
         raise InputError(f"{both}, which leaves under two bands. Train on cubes that overlap.")
     return grid
+
+
+def _coarser(grid: Floats) -> Floats:
+    """Return a round grid in place of a spectrometer's thousands of bands."""
+    step = next(
+        (s for s in (2, 5, 10) if np.ptp(grid) / s < _MOST_DEFAULT_BANDS), np.ptp(grid) / 200
+    )
+    coarse = step * np.arange(np.ceil(grid[0] / step), np.floor(grid[-1] / step) + 1)
+    if len(coarse) < _MOST_DEFAULT_BANDS / 10:  # a narrow range, measured finely on purpose
+        return grid
+    caveat(
+        f"The training data's {len(grid):,} bands were averaged to steps of {step:g} nm. "
+        "Give wavelengths to choose others."
+    )
+    return np.asarray(coarse)
 
 
 def _common_quantity(sources: Sequence[Source], given: str | None) -> Quantity:

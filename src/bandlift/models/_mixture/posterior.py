@@ -24,7 +24,8 @@ from bandlift.models._mixture.components import (
 from bandlift.models._mixture.prior import Prior
 
 _LEAST_NOISE = 0.003  # of white: a colour this near a familiar one is familiar, however dark it is
-_GIVE = 1e-5  # the variance by which a colour may be missed on the way to its final bounds
+_PEAK_OVER_CHANNEL = 1.6  # a pixel too bright for `Prior.peak` may reach this times its top channel
+_GIVE = 1e-5  # the variance by which a colour is missed, if only a wild spectrum comes nearer
 _NO_DATA, _OUT_OF_GAMUT = int(Flag.NO_DATA), int(Flag.OUT_OF_GAMUT)
 
 
@@ -131,21 +132,22 @@ def _estimate(
             for band in range(bands):
                 shape[band], std[pixel, band] = evidence.shape[band], scale * evidence.std[band]
 
-        likely_ceiling, outside = max(terms.peak * white, peak) / scale, False
+        likely_ceiling = max(terms.peak * white, _PEAK_OVER_CHANNEL * peak) / scale
+        is_capped, ceiling, outside = likely_ceiling < ceiling, min(ceiling, likely_ceiling), False
         for band in range(bands):
-            outside |= not 0 <= shape[band] <= min(ceiling, likely_ceiling)
-        is_likely = likely_ceiling < ceiling and outside and peak > 0
+            outside |= not 0 <= shape[band] <= ceiling
+        is_capped &= outside and peak > 0
         if outside and peak > 0:
             _project(terms.matrix, shape, fitted)
-            if is_likely:  # this ceiling gives way where the colour needs more
-                confine(shape, terms.matrix, fitted, likely_ceiling, slack + _GIVE)
+            if is_capped:
+                confine(shape, terms.matrix, fitted, ceiling, slack + _GIVE)
                 for band in range(bands):
                     likely[band] = shape[band]
             confine(shape, terms.matrix, fitted, ceiling, slack)
         elif peak == 0:
             shape[:] = 0.0
         moved = _miss(terms, shape, colour, scale, size, fitted)
-        if moved and is_likely:  # no spectrum has this colour, so straining for it is no use
+        if moved and is_capped:  # no spectrum has this colour, so straining for it is no use
             for band in range(bands):
                 shape[band] = likely[band]
             moved = _miss(terms, shape, colour, scale, size, fitted)

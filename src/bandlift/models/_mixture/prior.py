@@ -134,7 +134,7 @@ class Prior:
         return replace(
             self,
             exemplars=exemplars,
-            peak=self.peak * float(np.exp(shading.mean + 1.5 * shading.spread)),
+            peak=self.peak * float(np.exp(shading.mean + shading.spread)),
             levels=self.levels + is_own * shading.mean,
             level_spreads=np.sqrt(before + added),
             slopes=self.slopes * kept[:, None],

@@ -31,6 +31,7 @@ _LOG_GAINS = _STEP * np.arange(-40, 41)
 _SPREADS = (EVEN.spread, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1)
 _EVEN_ODDS = 0.5  # that a photo with a white reference is evenly lit, before it is seen
 _MOST_COLOURS = 150
+_MOST_TRUSTED = 60  # more colours count as this many, since the model is only roughly right
 _DISTINCT = 0.04  # colours whose channels differ by less than this share count once
 _STRAYS = 0.02  # the share of colours that may be lit in any way, such as shadows and highlights
 
@@ -68,7 +69,8 @@ def likely_shading(likelihoods: Floats, scatter: float, *, has_reference: bool) 
     odds = np.exp(-0.5 * means**2)
     if has_reference:
         odds[(means == EVEN.mean) & (spreads == EVEN.spread)] += odds.sum() * _EVEN_ODDS
-    scores = np.log(odds) + np.log(np.einsum("cg,hg->ch", likelihoods, lights)).sum(axis=0)
+    logs = np.log(np.einsum("cg,hg->ch", likelihoods, lights))
+    scores = np.log(odds) + logs.mean(axis=0) * min(len(logs), _MOST_TRUSTED)
     shares = np.exp(scores - scores.max())
     mean = np.average(means, weights=shares)
     variance = np.average(spreads**2 + (means - mean) ** 2, weights=shares)

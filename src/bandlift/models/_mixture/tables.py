@@ -47,6 +47,7 @@ _FEWEST_TO_VALIDATE = 10
 _MOST_LEFT_OUT = 200  # in each fold
 _CAUTIONS = (0.02, 0.08, 0.3, 1.0)
 _GENERIC_SHARES = (0.01, 0.15, 0.7)
+_EVEN_SHARE_SPECTRA = 45  # with this few, the generic components get at least half the weight
 _PRIOR_SPECTRA = 10  # error bars lean toward the model's own, as if this many spectra agreed
 
 Component = dict[str, Any]
@@ -94,6 +95,7 @@ def fit_tables(
         # Few spectra judge noisily, so the choices are averaged by how well each did.
         support = (errors.min() / errors) ** (len(left_out) / 4)
         caution, share = np.exp(np.average(np.log(choices), axis=0, weights=support)).tolist()
+        share = max(share, 1 / (1 + (len(spectra) / _EVEN_SHARE_SPECTRA) ** 2))
     data, std, _, novelty = recovered(caution, share)
     trust = len(left_out) / (len(left_out) + _PRIOR_SPECTRA)
     error_scale = (np.quantile(np.abs(data - left_out) / (std + 1e-9), 0.9) / Z_90) ** trust
