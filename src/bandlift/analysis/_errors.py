@@ -127,7 +127,9 @@ def _of_any_colour(model: Model) -> Floats:
     grid, rng = model.wavelengths, np.random.default_rng(0)
     colour_blind = Conditions(Sensor(np.full(len(grid), 1 / len(grid)), grid))
     levels = np.geomspace(0.04, 0.8, 10)[:, None, None]
-    return np.concatenate([model.draw(level, colour_blind, 200, rng)[0] for level in levels])
+    return np.array(
+        [row for level in levels for row in model.draw(level, colour_blind, 200, rng)[0]]
+    )
 
 
 def _find_posterior(

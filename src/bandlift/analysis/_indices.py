@@ -106,19 +106,18 @@ class Index:
         std = None if spectra[0].std is None else np.array([s.std for s in spectra])
         values, ends = self(means[:, self.bands]), np.full((len(means), 2), np.nan)
         step = max(1, _DRAWN_VALUES // (DRAWS * means.shape[1]))
-        for start in range(0, len(means) * self.has_intervals(std), step):
+        for start in range(0, len(means), step) if self.has_intervals(std) else ():
             part = slice(start, start + step)
             errors = self.errors(means[part], None if std is None else std[part])
             ends[part] = _interval(self.erring(means[part, None, self.bands], errors))
             ends[part][np.isnan(errors).any(axis=(1, 2))] = np.nan
         ends[np.isnan(values)] = np.nan
         low, high = np.minimum(ends[:, 0], values), np.maximum(ends[:, 1], values)
-        shared = self.doubts(means, std)
+        shared, is_vague = self.doubts(means, std), self.tells_little(low, high)
         results = []
-        each = zip(spectra, values, low, high, self.tells_little(low, high), strict=True)
-        for spectrum, value, *interval, tells_little in each:
-            own = self.doubts_of(spectrum.flags, tells_little)
-            results.append(IndexValue(float(value), *map(float, interval), (*shared, *own)))
+        for n, spectrum in enumerate(spectra):
+            caveats = (*shared, *self.doubts_of(spectrum.flags, is_vague[n]))
+            results.append(IndexValue(float(values[n]), float(low[n]), float(high[n]), caveats))
         for text in dict.fromkeys(text for result in results for text in result.caveats):
             caveat(text)
         return results

@@ -167,5 +167,8 @@ def _measure(
         mean = total / count
         spread = np.sqrt(np.maximum(squares / count - mean**2, 0))
         std = [None] * len(boxes) if strip.std is None else std_total / std_count
-    each = zip(labels, mean, std, spread, boxes, pixels.tolist(), flags.tolist(), strict=True)
-    return [Spectrum(label, cube.wavelengths, *rest, Flag(bits)) for label, *rest, bits in each]
+    grid, counts, marks = cube.wavelengths, pixels.tolist(), list(map(Flag, flags.tolist()))
+    return [
+        Spectrum(label, grid, mean[n], std[n], spread[n], boxes[n], counts[n], marks[n])
+        for n, label in enumerate(labels)
+    ]
