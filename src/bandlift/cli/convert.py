@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+import bandlift
 from bandlift.cli._options import (
     PATH,
     RECTANGLE_OR_FILE,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @click.option(
     "--white", type=RECTANGLE_OR_FILE, help="A white reference to divide by, or a panel in view."
 )
+@click.option("--align", is_flag=True, help="Bring the bands into register, and flag parallax.")
 @spectra_options
 @storage_options
 @overwrite_option
@@ -41,6 +43,7 @@ def command(
     variable: str | None,
     dark: Path | None,
     white: Path | tuple[int, int, int, int] | None,
+    align: bool,
     unit: str | None,
     columns: list[str] | None,
     reduction: "Reduction",
@@ -65,7 +68,7 @@ def command(
     from bandlift.formats._spectra_export import convert_spectra
     from bandlift.formats.cubes import convert_cube, open_cube
 
-    is_for_cube = bool(variable or relabel or dark or white)
+    is_for_cube = bool(variable or relabel or dark or white or align)
     if (holds_spectra(cube, wavelengths) or output.suffix.lower() == ".csv") and not is_for_cube:
         spectra = convert_spectra(
             cube,
@@ -92,6 +95,7 @@ def command(
             relabel=relabel,
             dark=dark,
             white=white,
+            transform=bandlift.align_bands if align else None,
             reduction=reduction,
             storage=storage,
             overwrite=overwrite,

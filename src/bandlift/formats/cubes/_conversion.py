@@ -1,6 +1,6 @@
 """Copying a cube to another format, smaller if asked, a strip at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from numpy.typing import ArrayLike
 
@@ -23,6 +23,7 @@ def convert_cube(
     relabel: bool = False,
     dark: PathLike | None = None,
     white: PathLike | Rectangle | None = None,
+    transform: Callable[[Cube], Cube] | None = None,
     reduction: Reduction | None = None,
     storage: str = "float32",
     overwrite: bool = False,
@@ -38,6 +39,8 @@ def convert_cube(
         relabel: Whether `wavelengths` replace the file's own, to correct them.
         dark: A dark reference to subtract. A capture folder brings its own.
         white: A white reference to divide by, or the (x, y, width, height) of a white panel.
+        transform: A step that keeps the cube's shape, such as `align_bands`. It takes the whole
+            cube in memory, before any reduction.
         reduction: A crop, binning or a choice of bands.
         storage: As for `write_cube`.
         overwrite: Whether to replace a cube that is there.
@@ -60,6 +63,9 @@ def convert_cube(
             raise InputError(f"{source}: {error}") from error
 
         def strips() -> Iterator[Cube]:
+            if transform is not None:
+                yield transform(reader.window()).window(rows)
+                return
             done = 0
             for strip in reader.strips(rows):
                 progress(done, rows.stop - rows.start)
