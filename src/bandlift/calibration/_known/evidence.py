@@ -157,7 +157,8 @@ def _with_spots(
         (x, y), size = spots.places[index].tolist(), int(spots.size[index])
         return {"name": spots.names[index], "x": x, "y": y, "size": size}
 
-    record = {
+    record: dict[str, Any] = {
+        "photo_size": list(measurement.photo.shape[1::-1]),
         "used": [entry(index) for index in usable],
         "set_aside": [entry(index) | {"reason": faults[index]} for index in sorted(faults)],
     }

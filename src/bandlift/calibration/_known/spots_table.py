@@ -27,13 +27,19 @@ _HEADINGS = {
 _Row = dict[str, str | float]
 
 
-def read_spots(path: Path) -> Spots:
-    """Return a table's spots. The files that it names are found from its own folder."""
+def read_places(path: Path) -> list[_Row]:
+    """Return each row's ``name``, ``x``, ``y`` and any ``size``, whether measured yet or not."""
     rows = _named_cells(path)
     for number, row in enumerate(rows, 1):
         row["name"] = _text(row.get("name", number))
         if any(isinstance(row.get(axis, ""), str) for axis in "xy"):
             raise InputError(f"Spot {row['name']} in {path} needs numbers for both x and y.")
+    return rows
+
+
+def read_spots(path: Path) -> Spots:
+    """Return a table's spots. The files that it names are found from its own folder."""
+    rows = read_places(path)
     if any("file" in row for row in rows):
         if waiting := [str(row["name"]) for row in rows if "file" not in row]:
             caveat(f"{path.name} names no file for {', '.join(waiting)}, so those are not used.")
