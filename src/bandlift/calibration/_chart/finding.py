@@ -21,7 +21,8 @@ _LEAST_PITCH = 4
 _LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
 _SURE, _PLAUSIBLE = 0.92, 0.75  # likenesses; real photos of charts have over 0.93
 _CHANCE_DEVIATIONS = 4.0
-_MOST_UNEVEN = 0.25
+_MOST_UNEVEN = 0.25  # real photos of charts have under 0.05
+_MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a patch off
 
 
 def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
@@ -71,7 +72,8 @@ def chart_at(photo: Photo, charts: Sequence[Chart], corners: ArrayLike) -> Patch
         )
     patches = patches_within(photo, charts, outline)
     is_alike = patches.likeness >= _PLAUSIBLE or patches.clipped.mean() > 0.5
-    if not is_alike or patches.unevenness > _MOST_UNEVEN:
+    fits = patches.unevenness < _MOST_UNEVEN and patches.off_centre(outline) < _MOST_OFF_CENTRE
+    if not (is_alike and fits):
         raise InputError(
             f"What lies inside the corners given for {photo.name} is not a "
             f"{_described(charts)}: the chart is missing there, cut off or partly in deep shadow, "

@@ -20,7 +20,7 @@ from bandlift.formats._photos import Photo
 _OUTWARD = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _MARGINS = (0.5, 0.0, 0.85, 1.25, 1.7)
 """From a given corner to its patch's centre, in patches: people click on any of several corners."""
-_COARSE_STEPS, _FINE_STEPS = (0.25, 0.25, 0.12), (0.12, 0.06)  # in patches
+_STEPS = (0.25, 0.25, 0.12, 0.12, 0.06)  # in patches
 _LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the brighter light
 _WORKING_PITCH = 24
 _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
@@ -54,6 +54,11 @@ class Patches:
         """The outer corners of the four corner patches, from the first patch along its row."""
         return mapped(self.grid, _corner_cells(self.chart, 0.45))
 
+    def off_centre(self, outline: Floats) -> float:
+        """Return how many patches lie between the middle of an outline and the chart's."""
+        middle = mapped(np.linalg.inv(self.grid), outline).mean(axis=0)
+        return float(np.abs(middle - self.chart.cells[-1] / 2).max())
+
     @property
     def likeness(self) -> float:
         """How well the values correlate with the chart's reference: 1 at best."""
@@ -68,7 +73,7 @@ def pitch(outline: Floats, chart: Chart) -> float:
 def patches_on(photo: Photo, chart: Chart, grid: Floats) -> Patches:
     """Read the chart on a grid that is nearly right."""
     area = _area(photo, mapped(grid, _corner_cells(chart, 0.5)), chart)
-    return _read(area, *_best_grid(area, [(chart, grid)], _FINE_STEPS))
+    return _read(area, *_best_grid(area, [(chart, grid)]))
 
 
 def patches_within(photo: Photo, charts: Sequence[Chart], outline: Floats) -> Patches:
@@ -80,12 +85,10 @@ def patches_within(photo: Photo, charts: Sequence[Chart], outline: Floats) -> Pa
         for chart, corners, margins in product(charts, turns, product(_MARGINS, repeat=2))
         if np.ptp(cells := _corner_cells(chart, margins), axis=0).all()
     ]
-    return _read(area, *_best_grid(area, starts, _COARSE_STEPS + _FINE_STEPS))
+    return _read(area, *_best_grid(area, starts))
 
 
-def _best_grid(
-    area: Shrunk, starts: list[tuple[Chart, Floats]], steps: tuple[float, ...]
-) -> tuple[Chart, Floats]:
+def _best_grid(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> tuple[Chart, Floats]:
     """Move the best start to where the patches are evenest and most like their reference."""
     picture = lightness(area.pixels)
 
@@ -99,7 +102,7 @@ def _best_grid(
     # A move shifts one corner, one side or the whole grid.
     groups = np.vstack([np.ones(4), np.eye(4) + np.roll(np.eye(4), 1, axis=1), np.eye(4)])
     moves = [np.outer(group, way) for group in groups for way in (*np.eye(2), *-np.eye(2))]
-    for step, move in product(steps, moves):
+    for step, move in product(_STEPS, moves):
         trial = grid @ _homography(cells, cells + step * move)
         if (value := cost(chart, trial)) < least - _LEAST_GAIN:
             grid, least = trial, value

@@ -20,7 +20,7 @@ _LEAST_FILL = 0.35  # of its bounding box: a square turned by 45 degrees fills h
 _AREA_RATIO = 2.5  # between neighbouring patches
 _NEIGHBOURS, _LEAST_IN_STEP, _SIZE_WEIGHT = 12, 4, 4.0
 _OFF_STEP = 0.18  # how far a patch may lie from its place, in steps of the lattice
-_MOST_LATTICES = 12
+_MOST_LATTICES = 30
 _SHEARS = np.array([[[1, a], [b, 1]] for a, b in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))])
 
 

@@ -56,7 +56,7 @@ def best_fitter(
         if photo.shape[2] == 3 and photo.space != "srgb":
             prior = bundled_camera_prior()
             families.append(candidates.unknown_camera(chart, prior, name, choices, gains=is_raw))
-        if photo.space != "srgb":
+        if photo.space != "srgb" or photo.is_grey:
             fitters.append(partial(_free_fit, readings, illuminant or _FLAT, wavelengths, name))
     fitters += [partial(fit_chart, readings, family) for family in families]
     return max(((fitter, fitter(used)) for fitter in fitters), key=lambda pair: pair[1].evidence)
