@@ -42,7 +42,7 @@ def best_fitter(
     chart, illuminant, is_raw = readings.chart, setup.illuminant, photo.space == "raw"
     choices = candidates.common_illuminants() if illuminant is None else [(illuminant, 1.0)]
     name = f"{photo.camera_name or 'unknown camera'} (sensitivities from a chart)"
-    families, fitters = [], list[Fitter]()
+    families = []
     if isinstance(setup.camera, Camera):
         camera = _behind_filter(setup.camera, setup, chart, wavelengths)
         choices = [choice for choice in choices if _covers(camera, choice[0], wavelengths)]
@@ -56,10 +56,18 @@ def best_fitter(
         if photo.shape[2] == 3 and photo.space != "srgb":
             prior = bundled_camera_prior()
             families.append(candidates.unknown_camera(chart, prior, name, choices, gains=is_raw))
-        if photo.space != "srgb" or photo.is_grey:
-            fitters.append(partial(_free_fit, readings, illuminant or _FLAT, wavelengths, name))
-    fitters += [partial(fit_chart, readings, family) for family in families]
-    return max(((fitter, fitter(used)) for fitter in fitters), key=lambda pair: pair[1].evidence)
+    fitters: list[Fitter] = [partial(fit_chart, readings, family) for family in families]
+    fits = [(fitter, fitter(used)) for fitter in fitters]
+    if setup.camera is None and (photo.space != "srgb" or photo.is_grey):
+        # Only the product with the illuminant is measured, so the likeliest one so far serves.
+        illuminant = _likeliest(fits)[1].illuminant if fits else illuminant or _FLAT
+        free = partial(_free_fit, readings, illuminant, wavelengths, name)
+        fits.append((free, free(used)))
+    return _likeliest(fits)
+
+
+def _likeliest(fits: list[tuple[Fitter, Fit]]) -> tuple[Fitter, Fit]:
+    return max(fits, key=lambda pair: pair[1].evidence)
 
 
 def _free_fit(

@@ -23,8 +23,8 @@ from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
 _FOLDS = 8
-_PEDESTAL = 0.1
-_NOISE_SHARE = 0.5
+_PEDESTAL = 0.1  # a misfit's variance grows with the reading plus this
+_NOISE_SHARE = 0.5  # the rest is mostly gloss, which moves all channels alike and does little harm
 
 
 def left_out_misfits(fitter: Fitter, readings: Readings, used: Mask, wavelengths: Floats) -> Floats:
