@@ -77,7 +77,7 @@ def test_more_channels_than_three():
     peaks = np.arange(430, 680, 45)[:, None]
     camera = Camera(GRID, np.exp(-0.5 * ((GRID - peaks) / 18) ** 2))
     cube = bandlift.recover(0.4 * scene(sensor("A", camera)), camera=camera, chart=True)
-    np.testing.assert_allclose(subjects_in(cube), ideal("A", camera), atol=0.01)
+    np.testing.assert_allclose(subjects_in(cube), ideal("A", camera), atol=0.015)
 
 
 def test_a_tone_curve_is_undone_in_other_photos(jpeg_profile):

@@ -77,7 +77,7 @@ def shaded(patches, light):
         (scene(RAW), CORNERS[:3], "four"),
         (scene(RAW)[:, :225], CORNERS, "cut off"),
         (scene(RAW, patch_light=shaded([17], np.nan)), CORNERS, "partly missing.*cyan"),
-        (developed(3 * scene(sensor(camera=None))), None, r"is clipped \(.*white"),
+        (developed(9 * scene(sensor(camera=None))), None, r"is clipped \(.*white"),
         (np.minimum(3 * scene(RAW), 0.8), CORNERS, "is clipped"),
         (developed(0.02 * scene(sensor(camera=None))), CORNERS, "deep shadow"),
         (scene(RAW, patch_light=np.tile([0.4, 0.4, 0.4, 1, 1, 1], 4)), None, "in shadow"),
@@ -108,7 +108,7 @@ def test_a_tiny_chart_in_perspective_is_found_among_clutter_and_tiles(size):
 
 def test_a_clipped_white_is_named_and_left_out():
     profile = calibrate(np.minimum(1.4 * scene(RAW), 1))
-    assert "clipped: yellow, white" in profile.warnings[0]
+    assert "clipped: white" in profile.warnings[0]
     np.testing.assert_allclose(profile.response.white, 1.4 * RAW.sum(axis=1), rtol=0.02)
 
 

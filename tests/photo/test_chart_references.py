@@ -17,9 +17,9 @@ HIDDEN = (np.arange(ROWS * COLUMNS) % 5 == 2).reshape(ROWS, COLUMNS)
 
 def paints():
     """Smooth paints that share a ripple, which no general model expects."""
-    weights = np.random.default_rng(0).normal(0, 1.1, (ROWS, COLUMNS, 5))
+    weights = np.random.default_rng(0).normal(0, 0.7, (ROWS, COLUMNS, 5))
     bells = np.exp(-0.5 * ((BANDS - np.linspace(420, 680, 5)[:, None]) / 45) ** 2)
-    return 0.85 / (1 + np.exp(0.5 - weights @ bells)) * (1 + 0.12 * np.sin(BANDS / 9))
+    return 0.85 / (1 + np.exp(0.5 - weights @ bells)) * (1 + 0.15 * np.sin(BANDS / 9))
 
 
 PAINTS = paints()
@@ -125,7 +125,7 @@ def test_the_sensitivities_of_any_channels_are_fitted(peaks):
     profile = calibrate(photo_of(weights), chart_reference=PARTIAL)
     curves = profile.camera.curves
     centres = curves @ profile.camera.wavelengths / curves.sum(axis=1)
-    np.testing.assert_allclose(centres, weights @ BANDS, atol=4)
+    assert np.abs(centres - weights @ BANDS).max() < 4
     assert recover(photo_of(weights), profile=profile).shape[2] == 31
 
 

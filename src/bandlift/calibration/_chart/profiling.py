@@ -54,8 +54,10 @@ def chart_profile(
 
     # The fit's white is relative to the card. The profile's must hold without it.
     at_chart = fit.response.linearised(card_at(patches.corners.mean(axis=0, keepdims=True)))[0]
+    profile = _profile(photo, setup, readings, fitter, fit, used, model)
     profile = replace(
-        _profile(photo, setup, readings, fitter, fit, used, model),
+        profile,
+        known=profile.known and replace(profile.known, places=patches.centres[used]),
         response=replace(fit.response, white=fit.response.white * at_chart),
         corners=tuple((x, y) for x, y in patches.corners.round(1).tolist()),
         warnings=(*clipping, *shadows),

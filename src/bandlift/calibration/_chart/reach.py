@@ -5,17 +5,20 @@ quarter, but on other materials it gains little, can double the error, and makes
 So it holds in full only on the chart. `benchmarks/charts.py` measures what each share does.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bandlift._aliases import Corners, Floats, Mask
 from bandlift.calibration._known.correction import Correction
 from bandlift.calibration._known.spectra import KnownSpectra
+from bandlift.calibration._known.spots import Spots, read_in_photo
 from bandlift.calibration._known.stages import Stage
 from bandlift.calibration._profile import Profile
+from bandlift.formats._photos import Photo
 
 _SHARE_OF_THREE, _SHARE_OF_MORE = 0.25, 0.5
+_LARGEST_SQUARE = 11  # pixels; a stack is read in whole rows
 
 
 def share_elsewhere(profile: Profile, channels: int) -> float:
@@ -32,11 +35,24 @@ class ChartSpectra(KnownSpectra):
 
     Attributes:
         corners: Where the chart lies in the photo, or none if it was in another photo.
+        centres: Each patch's (x, y) there, or None.
         share: How much of their correction is applied elsewhere.
     """
 
     corners: Corners
+    centres: Floats | None
     share: float
+
+    def as_read_in(self, photo: Photo) -> "ChartSpectra":
+        """Return them with the readings of another photo in the same pixels, such as a stack."""
+        if self.centres is None:
+            return self
+        gaps = np.linalg.norm(np.diff(self.centres, axis=0), axis=1)
+        size = int(np.clip(gaps.min() / 3, 1, _LARGEST_SQUARE))
+        spots = Spots(self.centres.astype(int), self.spectra, self.wavelengths, size=size)
+        read, useless = read_in_photo(spots, photo, 1.0)
+        usable = np.setdiff1d(np.arange(len(spots)), list(useless))
+        return replace(self, readings=read.readings, centres=None).only(usable)
 
     def stage(self, correction: Correction) -> Stage:
         """See `KnownSpectra.stage`."""

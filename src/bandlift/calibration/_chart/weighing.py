@@ -7,6 +7,7 @@ import numpy as np
 
 from bandlift._caveats import caveat
 from bandlift.calibration._chart.reach import ChartSpectra, share_elsewhere
+from bandlift.calibration._chart.target import FEWEST_PATCHES
 from bandlift.calibration._chart.validation import noisy_sensor, scored, stacked_known
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._profile import Profile
@@ -34,11 +35,11 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     """Return the captures that lower the error on left-out patches, ready to be stacked.
 
     The first is always kept, and holds the known spectra and the errors of them all. Captures that
-    do not all have readings of one chart come back as they are, with no known spectra.
+    do not all have readings of one chart come back as they are.
     """
     profiles = [each.profile for each in measurements if each.profile and each.profile.known]
     if len(profiles) < len(measurements) or stacked_known(profiles) is None:
-        return [replace(each, known=()) for each in measurements]
+        return list(measurements)
     kept, best = [0], scored(profiles[:1], model)
     alone = best.mean_errors()
     for index, profile in enumerate(profiles[1:], 1):
@@ -66,12 +67,26 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     return [first, *(replace(each, known=(), remarks=()) for each in stack[1:])]
 
 
+def with_stacked_readings(stack: Measurement) -> Measurement:
+    """Read a chart's patches again in stacked captures, as stacking adjusts each pixel.
+
+    Patches that are neither in the picture nor known for every channel are dropped.
+    """
+    charts = (
+        each.as_read_in(stack.photo) for each in stack.known if isinstance(each, ChartSpectra)
+    )
+    whole = (each for each in charts if each.readings.shape[1] == stack.sensor.channels)
+    return replace(stack, known=tuple(each for each in whole if len(each.names) >= FEWEST_PATCHES))
+
+
 def _known(first: Measurement, profiles: Sequence[Profile]) -> tuple[ChartSpectra, ...]:
     known = stacked_known(profiles)
     if known is None or not (share := share_elsewhere(profiles[0], known.readings.shape[1])):
         return ()
-    corners = profiles[0].corners if first.notes["balance_from"] == "chart" else ()
-    return (ChartSpectra(**vars(known), corners=corners, share=share),)
+    is_here = first.notes["balance_from"] == "chart"
+    corners, centres = (profiles[0].corners, known.places) if is_here else ((), None)
+    placeless = vars(replace(known, places=None))
+    return (ChartSpectra(**placeless, corners=corners, centres=centres, share=share),)
 
 
 def _rmse(profile: Profile, names: set[str]) -> float:
