@@ -77,7 +77,7 @@ def shaded(patches, light):
         (scene(RAW), CORNERS[:3], "four"),
         (scene(RAW)[:, :225], CORNERS, "cut off"),
         (scene(RAW, patch_light=shaded([17], np.nan)), CORNERS, "partly missing.*cyan"),
-        (developed(9 * scene(sensor(camera=None))), None, r"is clipped \(.*white"),
+        (developed(9 * scene(sensor(camera=None))), CORNERS, r"is clipped \(.*skin"),
         (np.minimum(3 * scene(RAW), 0.8), CORNERS, "is clipped"),
         (developed(0.02 * scene(sensor(camera=None))), CORNERS, "deep shadow"),
         (scene(RAW, patch_light=np.tile([0.4, 0.4, 0.4, 1, 1, 1], 4)), None, "in shadow"),

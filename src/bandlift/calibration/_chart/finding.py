@@ -45,7 +45,9 @@ def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
     largest = max(lattices, key=lambda lattice: len(lattice.cells), default=None)
     other = ""
     if largest is not None and len(largest.cells) >= max(12, 0.6 * np.prod(largest.shape)):
-        other = "It shows a grid of about {} x {} with other colours. ".format(*largest.shape)
+        other = "It shows a grid of about {} x {} with other or clipped colours. ".format(
+            *largest.shape
+        )
     raise InputError(
         f"Found no {_described(charts)} in {photo.name}. {other}"
         "If the chart is small, dim or partly hidden, give its four corners (--chart-corners). "

@@ -50,10 +50,10 @@ def best_fitter(
         families.append(candidates.known_camera(chart, camera, choices, gains=gains))
     elif setup.ir_cut is not None:
         raise InputError("ir_cut applies to given sensitivities. Give camera, or no ir_cut.")
-    else:  # linear data in three channels may be sRGB or a camera's own
-        if photo.shape[2] == 3 and not is_raw:
+    elif photo.shape[2] == 3 and not photo.is_grey:  # linear data may be sRGB or a camera's own
+        if not is_raw:
             families.append(candidates.developed_colours(chart, choices))
-        if photo.shape[2] == 3 and photo.space != "srgb":
+        if photo.space != "srgb":
             prior = bundled_camera_prior()
             families.append(candidates.unknown_camera(chart, prior, name, choices, gains=is_raw))
     fitters: list[Fitter] = [partial(fit_chart, readings, family) for family in families]
