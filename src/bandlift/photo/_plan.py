@@ -167,6 +167,10 @@ def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
         from bandlift.calibration._combining.stacking import combine
 
         measurement = combine(each, options.model)
+        if measurement.known:
+            from bandlift.calibration._chart.weighing import with_stacked_readings
+
+            measurement = with_stacked_readings(measurement)
     if options.evidence is not None:
         measurement = options.evidence.calibrated(measurement, options.model)
     return measurement

@@ -12,6 +12,7 @@ from bandlift.cube import Flag
 _CELLS = 32
 _MOST_DISTANCE = 5.0  # standard deviations from the expected colour
 _MOST_GAIN = 0.4  # a pixel whose own gain is further off lies in a shadow or a highlight
+_CALIBRATED_WARINESS = 0.1  # after a chart, a mild surprise is the material, and worth keeping
 _UNMATCHED = int(Flag.UNMATCHED)
 
 
@@ -25,7 +26,8 @@ class Matching(NamedTuple):
         table: What this scene's materials add to that prediction, (cells, cells, channels).
         axes: The principal axes of the prediction's error, as rows.
         variances: Along them at unit brightness.
-        levels: The variance of the noise and its growth with brightness, and that of the shading.
+        levels: The variance of the noise and its growth with brightness, that of the shading, and
+            how readily a surprising brightness is put down to the light.
         unmatched: Where the pictures' structure differs, in blocks of the first capture.
         block: The side of those blocks.
     """
@@ -50,6 +52,8 @@ def matching_for(
     noise: tuple[float, float],
     unmatched: Mask,
     block: int,
+    *,
+    is_calibrated: bool,
 ) -> Matching:
     """Tabulate what a further capture should read for each colour of the first."""
     centre = sample.first.mean(axis=0)
@@ -64,9 +68,10 @@ def matching_for(
     weights = (np.sum((cells - (places * scale).T[:, None]) ** 2, axis=0) + 0.5) ** -3
     table = weights @ (agreement.expected - sample.first @ linear.T) / weights.sum(axis=1)[:, None]
     variances, axes = np.linalg.eigh(sample.covariance.mean(axis=0))
+    levels = [*noise, agreement.shading**2, _CALIBRATED_WARINESS if is_calibrated else 1]
     parts = (
         *(agreement.log_gain, agreement.white, agreement.mixing, linear, chroma_axes),
-        *(table.reshape(_CELLS, _CELLS, -1), axes.T, variances, [*noise, agreement.shading**2]),
+        *(table.reshape(_CELLS, _CELLS, -1), axes.T, variances, levels),
     )
     floats: list[Floats] = [np.ascontiguousarray(part, np.float32) for part in parts]
     return Matching._make([*floats, np.ascontiguousarray(unmatched), block])
@@ -100,6 +105,7 @@ def match_rows(
     """
     given, channels, width = len(counts[0]), len(counts[1]), first.shape[1]
     floor, shot, shading = known.levels[0], known.levels[1], known.levels[2]
+    wariness = known.levels[3]
     log_gain, table, axes, mask = known.log_gain, known.table, known.axes, known.unmatched
     one, last = np.float32(1), np.float32(_CELLS - 1.001)
     colour, value, expected = (
@@ -155,7 +161,9 @@ def match_rows(
                 abs(excess) < _MOST_GAIN or surprise < _MOST_DISTANCE**2
             )
             if is_matched and not differs[min(column // known.block, len(differs) - 1)]:
-                kept = one / (one + np.float32(4) * shading * precision + surprise * surprise)
+                kept = one / (
+                    one + np.float32(4) * shading * precision + (wariness * surprise) ** 2
+                )
                 for channel in range(channels):
                     stack[row, column, offset + channel] = value[channel] * (
                         one - excess * (one - kept)

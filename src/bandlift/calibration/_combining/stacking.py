@@ -108,10 +108,11 @@ def _fit(
             f"{name} and {first.photo.name} share no part that is lit and not clipped in both. "
             "Check their exposures, and that they show one view."
         )
+    is_calibrated = first.profile is not None and other.profile is not None
     agreement = fit_agreement(
         sample,
         is_absolute=first.absolute and other.absolute,
-        is_calibrated=first.profile is not None and other.profile is not None,
+        is_calibrated=is_calibrated,
     )
     if agreement.shading > _MOST_SHADING or agreement.outliers > 0.5:
         raise _other_scene(name, first)
@@ -126,7 +127,15 @@ def _fit(
         noise = [Noise(max(level.floor, floor), level.shot) for level in noise]
     mean = other.sensor.with_noise(noise).mean_noise
     levels = 2 * mean.floor**2 + first.sensor.mean_noise.floor**2, 2 * mean.shot
-    matching = matching_for(sample, agreement, linear, levels, alignment.unmatched, small.block)
+    matching = matching_for(
+        sample,
+        agreement,
+        linear,
+        levels,
+        alignment.unmatched,
+        small.block,
+        is_calibrated=is_calibrated,
+    )
 
     # An error in proportion to the signal is nearest to photon noise, at a typical brightness.
     doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
