@@ -22,7 +22,7 @@ SAMPLES_TO_FIT = 24
 
 _GOOD_MISS = 0.002  # sensitivities that miss the colours by less than this are kept
 _BETTER = 0.5  # to replace a named camera's, a fit must miss by less than this share of its miss
-_SAMPLES_FOR_WHITE, _SAMPLES_FOR_TONE = 3, 10  # from which those are no longer guesses
+_SAMPLES_FOR_WHITE = 3  # from which the white balance is no longer a guess
 _LEAST_SEEN, _COVERED = 0.5, 0.85  # shares of a channel's response within the measured range
 
 
@@ -97,7 +97,7 @@ def with_fit(
         sensor=Sensor(sensor.matrix if matrix is None else matrix, sensor.wavelengths, noise),
         known=(*measurement.known, known),
         white_is_guessed=measurement.white_is_guessed and count < _SAMPLES_FOR_WHITE,
-        tone_is_guessed=measurement.tone_is_guessed and count < _SAMPLES_FOR_TONE,
+        tone_is_guessed=measurement.tone_is_guessed and count < SAMPLES_TO_FIT,
         reference_level=None,
         notes=measurement.notes | {"balance_from": known.kind},
     )

@@ -56,16 +56,16 @@ def learn(
     sensor, white = conditions.sensor, conditions.white
     so_far = Corrected(estimator, len(sensor.wavelengths))
     records = dict(measurement.notes.get("known_spectra", {}))
-    remarks = []
+    remarks, cell = [], None
     for known in measurement.known:
         seen = _observed(known, so_far, sensor, units)
         if known.pixels.footprints is not None:
             from bandlift.calibration._known.fusion import fuse
 
             so_far, fit, sensor = fuse(known, seen, so_far, measurement.photo, conditions, units)
-            spectra = known.spectra / units
+            spectra, cell = known.spectra / units, records[known.kind]["ratio"]
         else:
-            fit = fit_process(seen, sensor, white, measurement.photo.shape[:2])
+            fit = fit_process(seen, sensor, white, measurement.photo.shape[:2], cell)
             so_far = so_far.then(known.stage(fit.correction))
             spectra = seen.spectra
         errors = _errors(fit, spectra, units)

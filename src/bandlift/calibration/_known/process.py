@@ -29,6 +29,8 @@ _MOST_COMPONENTS = 15
 _MOST_GAIN = 5.0
 _LENGTHS = (1, 0.5, 0.7, 1.4, 2, 3, 5)  # in colour, as multiples of the usual one
 _LENGTH_SURPRISE, _WHITENING_SURPRISE = 2.0, 3.0  # minus log prior odds; the first is per log**2
+_LOCAL_ODDS = 12.0  # in logs
+_SHADING = 0.1  # by which the light on a lone spot may differ from that on the rest
 _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
 _PRIOR_SAMPLES = 2  # the model's own error bar counts as much as this many residuals
 _CELL_AXES = 32  # of a coarse cube's explained variance. Leaving out the rest only widens `std`
@@ -70,7 +72,11 @@ class Fit(NamedTuple):
 
 
 def fit_process(
-    seen: Observations, sensor: Sensor, white: float, shape: tuple[int, int] | None
+    seen: Observations,
+    sensor: Sensor,
+    white: float,
+    shape: tuple[int, int] | None,
+    cell: float | None = None,
 ) -> Fit:
     """Fit the process.
 
@@ -79,6 +85,7 @@ def fit_process(
         sensor: On the bands of the evidence.
         white: What a perfect white reads.
         shape: The photo's rows and columns.
+        cell: The side in pixels of a coarse cube's cells, if one has been fused already.
     """
     pixels, pixel_scales = seen.pixels, scale_of(seen.std, white)
     before, scales = pixels.means(seen.estimates), pixels.means(pixel_scales)[:, None]
@@ -95,7 +102,7 @@ def fit_process(
     targets = np.hstack([ratios - 1, shapes @ basis.T])
     fits = (
         (Regression(covariance, pixels, pixel_scales, targets, trust), surprise)
-        for covariance, surprise in _candidates(pixels, sensor, white, shape)
+        for covariance, surprise in _candidates(pixels, sensor, white, shape, cell)
     )
     best, _ = min(fits, key=lambda fit: fit[0].cost + fit[1])
 
@@ -103,7 +110,9 @@ def fit_process(
     after = (1 + left_out[:, :1]) * (before + scales * (left_out[:, 1:] @ basis))
     # Spots may be lit unlike each other, which says how far any pixel's brightness may be off.
     are_spots = pixels.places is not None and pixels.footprints is None
-    shading = are_spots * float(np.sqrt(np.mean((trust * (targets - left_out)[:, 0]) ** 2)))
+    misses = trust * (targets - left_out)[:, 0]
+    unseen = _SHADING / len(misses) if cell is None else 0
+    shading = are_spots * float(np.hypot(np.sqrt(np.mean(misses**2)), unseen))
     correction = Correction(
         best.covariance._replace(projection=_padded(best.covariance.projection, 1, 1)),
         _padded(best.nodes, GROUP, 1),
@@ -132,7 +141,7 @@ def _roughness(shapes: Floats) -> Floats:
 
 
 def _candidates(
-    pixels: Pixels, sensor: Sensor, white: float, shape: tuple[int, int] | None
+    pixels: Pixels, sensor: Sensor, white: float, shape: tuple[int, int] | None, cell: float | None
 ) -> Iterator[tuple[Covariance, float]]:
     """Yield settings of the kernel, each with minus the log of its prior odds."""
     usual = usual_covariance(sensor.channels, white, None if pixels.places is None else shape)
@@ -144,6 +153,8 @@ def _candidates(
     if len(pixels.readings) >= 4 * sensor.channels and (sensor.channels > 3 or not are_cells):
         noise = sensor.variance(pixels.readings)
         kinds.append((whitened(usual, pixels.readings, noise), _WHITENING_SURPRISE))
+    if cell is not None:  # what a coarse cube leaves is most likely finer than its cells
+        yield usual._replace(per_pixel=2 / cell, share=0.0), -_LOCAL_ODDS
     for kind, surprise in kinds:
         # Averaging the kernel over cells is slow, and its length matters little there.
         for factor in _LENGTHS[:1] if are_cells else _LENGTHS:

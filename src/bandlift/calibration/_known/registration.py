@@ -23,7 +23,7 @@ LEAST_CELLS = 36
 # Shares of the photo's edges that stay unexplained. On CAVE a right pose leaves under 0.15, with
 # noise and a tone curve, and the best pose in another scene leaves over 0.5.
 _GOOD_MISFIT, _MOST_MISFIT = 0.15, 0.4
-_FLAT = 0.01  # of the mean: a photo that varies less from cell to cell has no edges to explain
+_FLAT = 0.05  # of its mean: a cube that varies less matches any photo that is as plain
 
 _SEARCH_SIDE, _MOST_CELLS, _PIXELS_PER_CELL = 40, 3000, 4
 _SCALES, _DEGREES = 2 ** (np.arange(-9, 5) / 6), (0, -6, 6, -12, 12)
@@ -31,7 +31,8 @@ _FINALISTS = 6
 _TEMPLATE_MARGIN = 0.15
 # How far each entry of the homography is expected to move the cube's edge, in cells.
 _PRIOR = np.array([2, 2, 2, 2, 2, 2, 0.3, 0.3])
-_FIRST_BLUR, _MOST_BLUR = 0.25, 3.0
+_LIMITS = np.array([0.25] * 6 + [0.15] * 2)  # and at most, as shares of half its side
+_FIRST_BLUR, _MOST_BLUR = 0.25, 2.0
 
 
 def same_view(photo: Photo, shape: tuple[int, ...]) -> Pose:
@@ -133,7 +134,8 @@ class _Level:
             return np.append(misses(unknowns, weights, axes) / usual, unknowns[:8] / _PRIOR)
 
         unknowns, weights = np.append(np.zeros(8), start.blur**2), np.ones((len(cells), 1))
-        bounds = [-np.inf] * 8 + [0], [np.inf] * 8 + [_MOST_BLUR**2]
+        limits = half * _LIMITS
+        bounds = np.append(-limits, 0), np.append(limits, _MOST_BLUR**2)
         for _ in range(2):
             fixed = weights, np.linalg.qr(weights * design)[0]
             usual = max(float(misses(unknowns, *fixed).std()), 1e-3)
@@ -155,7 +157,10 @@ class _Level:
         pictures = np.full((2, *usable.shape, values.shape[1]), np.nan)
         pictures[:, usable] = values, values - design @ np.linalg.lstsq(design, values)[0]
         edges, left = sum(np.nansum(np.abs(np.diff(pictures, axis=a)), (1, 2, 3)) for a in (1, 2))
-        return float(left / (edges + 2 * _FLAT * np.abs(values).sum() + 1e-30))
+        brightness = self.spectra[usable][:, 0]
+        if brightness.std() < _FLAT * abs(brightness.mean()):
+            edges += _FLAT * np.abs(values).sum()
+        return float(left / edges) if edges else np.inf
 
     def guesses(self, whole: Pose) -> list[Pose]:
         """Return likely poses, by correlating brightness at many scales, turns and mirrorings."""
