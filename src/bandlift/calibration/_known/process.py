@@ -29,7 +29,8 @@ _MOST_COMPONENTS = 15
 _MOST_GAIN = 5.0
 _LENGTHS = (1, 0.5, 0.7, 1.4, 2, 3, 5)  # in colour, as multiples of the usual one
 _LENGTH_SURPRISE, _WHITENING_SURPRISE = 2.0, 3.0  # minus log prior odds; the first is per log**2
-_LOCAL_ODDS = 12.0  # in logs
+_ENOUGH, _CAUTION = 40, 0.22  # one sample reaches under half as far in colour as 40 do
+_LOCAL_LENGTH, _LOCAL_ODDS = 0.2, 12.0  # after a coarse cube; longer reaches did harm on CAVE
 _SHADING = 0.1  # by which the light on a lone spot may differ from that on the rest
 _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
 _PRIOR_SAMPLES = 2  # the model's own error bar counts as much as this many residuals
@@ -148,13 +149,16 @@ def _candidates(
     are_cells = pixels.footprints is not None
     if are_cells:  # which cover the picture, so they can follow changes over half the distance
         usual = usual._replace(per_pixel=2 * usual.per_pixel)
+    # A few samples cannot show how far they apply. Trusted as far as many, they made one in six
+    # CAVE pictures worse when they lay at random.
+    usual = usual.widened(min(1, len(pixels.readings) / _ENOUGH) ** _CAUTION)
     kinds = [(usual, 0.0)]
     # Means of three channels favour whitening, though it then does worse on single pixels.
     if len(pixels.readings) >= 4 * sensor.channels and (sensor.channels > 3 or not are_cells):
         noise = sensor.variance(pixels.readings)
         kinds.append((whitened(usual, pixels.readings, noise), _WHITENING_SURPRISE))
     if cell is not None:  # what a coarse cube leaves is most likely finer than its cells
-        yield usual._replace(per_pixel=2 / cell, share=0.0), -_LOCAL_ODDS
+        yield usual.widened(_LOCAL_LENGTH)._replace(per_pixel=2 / cell, share=0.0), -_LOCAL_ODDS
     for kind, surprise in kinds:
         # Averaging the kernel over cells is slow, and its length matters little there.
         for factor in _LENGTHS[:1] if are_cells else _LENGTHS:
