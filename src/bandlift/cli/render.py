@@ -19,6 +19,7 @@ _KINDS = {
     "uncertainty": (("uncertainty",), ("limit", "as_values")),
     "error": (("truth",), ("limit", "as_values")),
     "difference": (("other", "other_illuminant"), ("illuminant", "limit", "as_values")),
+    "index": (("index",), ("model", "limit", "as_values")),
     "colour": ((), ("illuminant", "camera", "ir_cut", "space", "bits")),
 }
 
@@ -57,6 +58,10 @@ _KINDS = {
     help="A map of CIEDE2000 from the colours under this illuminant.",
 )
 @click.option(
+    "--index", metavar="NAME=EXPRESSION", help="A map of a band index, and one of its interval."
+)
+@click.option("--model", type=options.PATH, help="For --index: the model that made the cube.")
+@click.option(
     "--limit",
     type=float,
     metavar="VALUE",
@@ -81,12 +86,14 @@ def command(
     truth: Path | None,
     other: Path | None,
     other_illuminant: str | None,
+    index: str | None,
+    model: Path | None,
     limit: float | None,
     as_values: bool,
     wavelengths: list[float] | None,
     overwrite: bool,
 ) -> None:
-    """Draw a cube in colour, or its bands, uncertainty, error or change of colour.
+    """Draw a cube in colour, or its bands, an index, uncertainty, error or change of colour.
 
     The colour picture has an ICC profile, and one pixel for each of the cube's. The others are
     figures with a colour bar. A cube outside the visible range gets a labelled false-colour figure.
@@ -97,16 +104,20 @@ def command(
       bandlift render painting.hdr --space prophoto --illuminant D50 -o master.tif
       bandlift render after.hdr --difference before.hdr -o change.png
       bandlift render leaf.hdr --band 550 -o green.png
+      bandlift render leaf.hdr --index redness=R650/R550 -o redness.png
     """
     from contextlib import nullcontext
 
     from bandlift.analysis._colour import colour_difference_map, has_true_colour, write_master
+    from bandlift.analysis._expression import named_expressions
+    from bandlift.analysis._index_map import index_map
     from bandlift.formats._figure_style import fitted_figure, report_axis
     from bandlift.formats._output import check_vacant
     from bandlift.formats._pictures import write_figure, write_values
     from bandlift.formats.cubes import open_cube
     from bandlift.viewer import _figures as figures
     from bandlift.viewer._maps import error_map, uncertainty_map
+    from bandlift.viewer._region_figures import index_map_figure
 
     kind, note = _chosen_kind(click.get_current_context()), ""
     second_path = truth or other
@@ -140,6 +151,14 @@ def command(
             else:
                 ax = figures.plot_colour_difference(values, report_axis(8, 8), limit=limit)
                 write_figure(fitted_figure(ax), output, overwrite=overwrite)
+        elif index is not None:
+            ((name, expression),) = named_expressions([index]).items()
+            values = index_map(cube, expression.text, model=model)
+            if as_values:
+                write_values(values, output, overwrite=overwrite)
+                note = " Its three channels are the value, and its interval's low and high ends."
+            else:
+                write_figure(index_map_figure(values, name, limit), output, overwrite=overwrite)
         elif as_values:
             values = uncertainty_map(cube) if second is None else error_map(cube, second)
             write_values(values, output, overwrite=overwrite)
