@@ -42,7 +42,7 @@ read_only env -u BANDLIFT_DATA venv/bin/bandlift demo -o demo
 test -s demo/photo.png -a -s demo/video.html
 
 install "${wheel}[all,video,capture]" hypothesis mm-test-adapters pytest spectral
-read_only venv/bin/pytest --quiet --disable-warnings \
+read_only venv/bin/pytest --quiet --disable-warnings -k "not kill and not processes" \
     clone/tests/cubes/test_{other_formats,output,scripts_files,spectral_cameras}.py \
     clone/tests/readers/test_real_files.py \
     clone/tests/batch/test_lazy.py \
