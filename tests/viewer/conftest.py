@@ -110,6 +110,27 @@ class Reader:
         width, values = self.page.locator(".viewport canvas").nth(panel).evaluate(read)
         return np.array(values.split(","), dtype=int).reshape(-1, width, 4)
 
+    def pins(self):
+        """The name and place of each pin."""
+        read = "(names) => names.map((name) => [name.value, name.nextSibling.textContent])"
+        return list(map(tuple, self.page.locator("input.name").evaluate_all(read)))
+
+    def reload(self):
+        self.page.reload()
+        self.page.wait_for_selector("body[aria-busy=false]")
+
+    def save(self, button, path):
+        with self.page.expect_download() as download:
+            self.page.click(button)
+        download.value.save_as(path)
+        return path
+
+    def load(self, path):
+        """Load pins from a file, and return what the page says."""
+        self.page.evaluate("document.getElementById('message').textContent = ''")
+        self.page.set_input_files("#file", path)
+        return self.page.wait_for_selector("#message:not(:empty)").inner_text()
+
     def download(self):
         with self.page.expect_download() as download:
             self.page.click("#download")
@@ -129,7 +150,7 @@ def visit(browser):
         page.on("pageerror", faults.append)
         page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
         page.goto(path.as_uri())
-        page.frames[-1].wait_for_selector("body[aria-busy=false]")
+        page.wait_for_selector("body[aria-busy=false]")
         return Reader(page)
 
     yield open_file

@@ -1,20 +1,27 @@
 """The page, driven in a real browser."""
 
+import re
+
 import numpy as np
 import pytest
 from matplotlib import colormaps
 
 import bandlift
-from bandlift import Cube
+from bandlift import Cube, Flag
 from bandlift.analysis._regions import region_spectrum
 from bandlift.cube import Z_90
-from bandlift.sensors._colorimetry import encode_srgb
+from bandlift.sensors._colorimetry import encode_srgb, spectra_to_lab
+from bandlift.sensors._illuminant import standard_illuminant
 
 PHONE = {"viewport": {"width": 340, "height": 700}, "has_touch": True, "is_mobile": True}
 
 
 def values_of(row, cube):
     return np.array([row[f"{wavelength:g}"] or "nan" for wavelength in cube.wavelengths], float)
+
+
+def numbers_in(text):
+    return [float(number) for number in re.findall(r"-?[\d.]+", text)]
 
 
 def test_hover_draws_the_pixel_with_its_interval(show, chart):
@@ -26,8 +33,29 @@ def test_hover_draws_the_pixel_with_its_interval(show, chart):
     assert high - mean == pytest.approx(margin, abs=0.003)
     assert mean - low == pytest.approx(margin, abs=0.003)
     assert reader.text(".place") == "x 13, y 27"
-    assert "a few channels cannot show" in reader.text("#caveat")
+    assert "a few channels cannot show" in reader.text("#caveats")
     assert "0123" in reader.text("#facts")
+
+
+def test_hover_gives_the_colour_and_each_maps_value(show, chart):
+    reader = show(chart, truth=Cube(chart.data + 0.05, chart.wavelengths))
+    reader.page.select_option("#illuminant", "Tungsten (A)")
+    reader.page.mouse.move(*reader.at(13, 27))
+    lab = spectra_to_lab(chart.data[27, 13], chart.wavelengths, standard_illuminant("A"))
+    assert reader.text("#colour-heading") == "CIELAB under A"
+    assert numbers_in(reader.text(".lab")) == pytest.approx(lab, abs=0.3)
+    swatch = numbers_in(reader.page.locator(".swatch").first.get_attribute("style"))
+    assert swatch == pytest.approx(255 * bandlift.render(chart, "A")[27, 13], abs=1)
+    maps = [np.sqrt(np.mean(chart.std[27, 13] ** 2)), 0.05]
+    assert numbers_in(reader.text(".details")) == pytest.approx(maps, rel=0.05)
+
+
+def test_a_rectangle_warns_of_every_flag_of_its_pixels(show, chart):
+    chart.flags[20, 10 : 10 + len(Flag)] = list(Flag)
+    reader = show(chart)
+    reader.pin_rectangle((8, 18), (20, 22))
+    warnings = reader.page.locator("#readings li:last-child .warning").all_inner_texts()
+    assert warnings == [flag.name.lower().replace("_", " ") for flag in Flag]
 
 
 def awkward_cube(kind):
@@ -99,7 +127,9 @@ def test_binning_is_shown_and_positions_stay_the_cubes_own(show):
     cube = Cube(data, np.arange(400, 700, 5))
     reader = show(cube, megabytes=0.5)
     assert reader.text(".badge") == "Binned 2 \N{MULTIPLICATION SIGN} 2"
+    assert "No block's mean is off" in reader.text("#notes")
     reader.page.mouse.click(*reader.at(10, 20))
+    assert reader.pins() == [("Block 1", "x 20, y 40 · mean of 2 \N{MULTIPLICATION SIGN} 2")]
     reader.pin_rectangle((74, 49), (75, 50))
     point, corner = reader.download()
     assert [point[key] for key in ("x", "y", "width", "height")] == ["20", "40", "2", "2"]
@@ -115,8 +145,8 @@ def test_pins_download_as_inert_csv_and_keep_their_error_bars(show, chart):
     reader.pin_rectangle((29, 19), (20, 10))
     reader.page.click("[aria-label='Remove pin 2']")
     reader.page.fill("[aria-label='Name of pin 1']", '=SUM(1,"2")')
-    point, _, mean, std = reader.download()
-    assert (point["label"], point["cube"]) == ('\'=SUM(1,"2")', "'@cube")
+    point, _, mean, std, _ = reader.download()
+    assert (point["label"], point["source"]) == ('\'=SUM(1,"2")', "'@cube")
     assert values_of(point, chart) == pytest.approx(chart.data[4, 3], abs=0.003)
     region = region_spectrum(chart, (20, 10, 10, 10))
     assert values_of(mean, chart) == pytest.approx(region.mean, abs=0.002)
@@ -175,6 +205,71 @@ def test_truth_on_another_grid_gives_an_error_map_and_scores(show, chart):
     assert (true - estimate)[::2] == pytest.approx(0.06, abs=0.004)
 
 
+def test_a_coarse_reference_is_interpolated_and_says_so(show, chart):
+    truth = Cube(np.broadcast_to(np.arange(8) / 8, (40, 60, 8)), np.arange(420, 701, 40))
+    reader = show(chart, truth=truth)
+    value = reader.page.locator(".value").last
+    reader.page.fill("#band", "16")
+    assert reader.text("#value-heading") == "At 560 nm"
+    assert float(value.inner_text()) == pytest.approx(3.5 / 8, abs=0.002)
+    assert reader.text(".between") == "interpolated"
+    assert reader.text(".band-note:not(:empty)") == "Interpolated between 540 nm and 580 nm"
+    assert reader.pixels(1)[0, 0, 0] == pytest.approx(255 * encode_srgb(np.array(3.5 / 8)), abs=1)
+    reader.page.fill("#band", "1")
+    assert value.inner_text() == "out of range"
+    reader.pin_rectangle((0, 0), (59, 39))
+    whole = numbers_in(reader.text("#readings li:last-child .map:nth-child(2)"))
+    assert whole == pytest.approx([bandlift.score(chart, truth)["rmse"]], rel=0.03)
+
+
+def test_every_cube_has_its_caveats_and_band_marks(show, chart):
+    metadata = {"caveats": ["<b>Dim."], "measured_wavelengths": [405, 555]}
+    reader = show(chart, Cube(chart.data, chart.wavelengths + 5, metadata=metadata), names="ab")
+    first, doubt, second = reader.page.locator("#caveats li").all_inner_texts()
+    assert first.startswith("a: These spectra are estimates")
+    assert doubt == "b: <b>Dim."
+    assert second.startswith("b: Each frame measured")
+    assert reader.page.locator("#measured i").count() == 2
+    reader.page.fill("#band", "31")
+    assert reader.text("#band-value").split() == ["555", "nm", "measured"]
+
+
+def test_spots_are_marked_and_can_be_pinned(show, chart):
+    aside = {"name": "<i>", "x": 45, "y": 5, "size": 5, "reason": "it is wrong"}
+    chart.metadata["known_spectra"] = {"spots": {"photo_size": [60, 40], "set_aside": [aside]}}
+    reader = show(chart, suggested=[(12, 30)])
+    for kind, place in [("set_aside", (45, 5)), ("suggested", (12, 30))]:
+        box = reader.page.locator(f".marker.{kind}").bounding_box()
+        centre = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        assert centre == pytest.approx(reader.at(*place), abs=1)
+    assert "<i>\nSet aside: it is wrong" in reader.text("#spot-list")
+    reader.page.get_by_label("Suggested").uncheck()
+    assert reader.page.locator(".spot").count() == 1
+    reader.page.get_by_label("Pin spot <i>").click()
+    assert reader.pins() == [("Spot <i>", "x 43, y 3 · mean of 5 \N{MULTIPLICATION SIGN} 5")]
+
+
+def test_the_axis_holds_for_a_whole_clip(show, chart):
+    reader = show([Cube(chart.data * gain, chart.wavelengths) for gain in (0.1, 1, 0.3)])
+    reader.page.mouse.click(*reader.at(5, 35))
+    tops = set()
+    for frame in (2, 0, 1):
+        reader.page.fill("#frame", str(frame))
+        reader.page.wait_for_selector(f"#frame-value:text('{frame} / 2')")
+        tops.add(reader.page.evaluate("document.getElementById('chart').plot.scales.y.max"))
+    assert tops == {1}
+
+
+def test_six_cubes_and_a_truth_leave_the_chart_in_sight_on_a_phone(show, chart):
+    reader = show(*[chart] * 6, truth=chart, screen=PHONE)
+    assert len(reader.curves()) == 7
+    reader.page.select_option("#panel", "Truth")
+    assert reader.page.locator(".viewport:visible").get_attribute("aria-label").endswith("Truth")
+    reader.page.evaluate("document.getElementById('chart').scrollIntoView()")
+    stage, plot = (reader.page.locator(part).bounding_box() for part in ("#stage", "#chart"))
+    assert stage["y"] + stage["height"] <= plot["y"] < 700 - plot["height"]
+
+
 def test_several_cubes_are_compared_with_the_first(show, chart):
     reader = show(chart, Cube(chart.data / 2, chart.wavelengths), chart, names=["a", "b", "c"])
     assert reader.page.locator("figcaption").all_inner_texts() == ["a", "b", "c"]
@@ -209,7 +304,7 @@ def test_the_keyboard_does_everything(show, chart):
     reader.press("Shift+ArrowLeft", "ArrowDown", "Enter", "r", "ArrowRight", "ArrowUp", "Enter")
     assert reader.page.locator(".place").all_inner_texts()[1:] == [
         "x 20, y 21",
-        "x 20, y 20 · 2 \N{MULTIPLICATION SIGN} 2",
+        "x 20, y 20 · mean of 2 \N{MULTIPLICATION SIGN} 2",
     ]
     reader.press("Delete", "]")
     assert reader.page.locator("#readings li").count() == 2
@@ -267,10 +362,3 @@ def test_names_and_metadata_stay_text(show, chart, tmp_path):
     assert words in reader.page.text_content("#facts")
     assert "<img" not in (tmp_path / "0.html").read_text(encoding="utf-8")
     assert "<" not in reader.page.text_content("#contents")
-
-
-def test_a_notebook_shows_the_same_page(visit, chart, tmp_path):
-    path = tmp_path / "notebook.html"
-    path.write_text(f"<meta charset=utf-8>{chart._repr_html_()}", encoding="utf-8")
-    frame = visit(path).page.frames[-1]
-    assert frame.inner_text(".values").startswith(f"{chart.data[20, 30, 15]:.3f}"[:4])

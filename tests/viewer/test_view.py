@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 import bandlift
-from bandlift import Cube, InputError, _strips
+from bandlift import Caveat, Cube, InputError, _strips
 from bandlift._wavelengths import fill_gaps
 from bandlift.reduction import Reduction
+from bandlift.viewer import _page
+from bandlift.viewer._maps import error_map
 from bandlift.viewer._page import build_page
 from bandlift.viewer._provenance import limitation
 from bandlift.viewer._sources import binned
@@ -30,6 +32,35 @@ def test_a_noisy_1800_by_1200_cube_keeps_900_by_600_spectra_in_25_megabytes(char
     page = build_page([Cube(data, chart.wavelengths, std)])
     assert len(page.html.encode()) < 25e6
     assert "900 x 600" in page.notes[0]
+
+
+def test_more_megabytes_lift_the_binning(chart, monkeypatch):
+    monkeypatch.setattr(_page, "QUICK_LIMITS", (600, 10**6))
+    assert contents_of(build_page([chart]))["binning"] == 2
+    assert contents_of(build_page([chart], megabytes=26))["binning"] == 1
+
+
+@pytest.mark.parametrize("grid", [range(420, 701, 40), range(395, 690, 3)])
+def test_the_error_map_agrees_with_score(chart, grid):
+    values = np.random.default_rng(0).random((40, 60, len(grid)))
+    other = Cube(values, grid, metadata={"bad_bands": [500]})
+    for pair in [(chart, other), (other, chart)]:
+        rmse = np.sqrt(np.mean(error_map(*pair) ** 2))
+        assert rmse == pytest.approx(bandlift.score(*pair)["rmse"], rel=1e-5)
+
+
+def test_spots_follow_a_crop_and_binning(chart, tmp_path):
+    places = [(25, 15), (5, 5)]
+    spots = bandlift.Spots(places, [chart.data[y, x] for x, y in places], chart.wavelengths, 3)
+    cube = bandlift.recover(bandlift.render(chart), spots=spots)
+    (tmp_path / "next.csv").write_text("name,x,y,size,gain,file\nnext,50,30,1,0.1,\n")
+    reduced = Reduction(binning=2).apply(Reduction(crop=(20, 10, 40, 30)).apply(cube))
+    with pytest.warns(Caveat, match="lie outside Cube, so are not marked: 2"):
+        [track] = contents_of(build_page([reduced], suggested=tmp_path / "next.csv"))["tracks"]
+    boxes = {spot["name"]: list(spot["box"].values()) for spot in track["spots"]}
+    assert boxes == {"1": [2, 2, 2, 2], "next": [15, 10, 1, 1]}
+    with pytest.warns(Caveat, match="no record"):
+        assert not contents_of(build_page([cube.window(slice(9, 40))]))["tracks"][0]["spots"]
 
 
 def test_a_long_video_is_thinned_and_binned_to_fit():
@@ -85,11 +116,12 @@ def test_a_page_replaces_nothing(run, chart, tmp_path):
 
 def test_cubes_that_cannot_be_compared_are_refused(chart):
     for cubes, options, message in [
-        ([chart], {"truth": chart.window(slice(9))}, "60 x 9 pixels"),
-        ([chart, Cube(chart.data, chart.wavelengths + 600)], {}, "share some wavelengths"),
+        ([chart], {"truth": chart.window(slice(9))}, "Truth is 60 x 9"),
+        ([chart, Cube(chart.data, chart.wavelengths + 600)], {}, "No wavelengths are shared"),
         ([[chart] * 3], {"truth": [chart] * 2}, "3 frames"),
         ([[chart, chart.window(slice(9))]], {}, "Frame 1"),
         ([[chart] * 3], {"frames": slice(5, 9)}, "0 to 2"),
+        ([chart], {"suggested": [1, 2, 3]}, "two numbers"),
         ([chart] * 7, {}, "folder"),
         ([chart.data], {}, "Wrap an array"),
         ([chart], {"megabytes": float("nan")}, "megabytes"),

@@ -16,8 +16,12 @@ from bandlift.cli._terminal import progress_bar, say
     "--frames", type=options.Numbers("FIRST,LAST"), help="Show only these frames, counting from 0."
 )
 @click.option(
-    "--megabytes", default=25.0, help="The page's largest size. Pixels are binned to fit."
+    "--megabytes",
+    default=25.0,
+    show_default=True,
+    help="The page's largest size. Pixels are binned to fit, so allow more to keep them all.",
 )
+@click.option("--suggested", type=options.PATH, help="A table from `suggest spots`, to mark.")
 @options.wavelengths_option
 @options.overwrite_option
 def command(
@@ -26,6 +30,7 @@ def command(
     truth: Path | None,
     frames: tuple[int, int] | None,
     megabytes: float,
+    suggested: Path | None,
     wavelengths: list[float] | None,
     overwrite: bool,
 ) -> None:
@@ -49,7 +54,7 @@ def command(
     check_destination(output, overwrite=overwrite)
     wanted = slice(frames[0], frames[1] + 1) if frames else slice(None)
     with progress_bar("Packing spectra") as progress:
-        page = build_page(cubes, truth, None, wanted, megabytes, wavelengths, progress)
+        page = build_page(cubes, truth, None, wanted, megabytes, wavelengths, suggested, progress)
     path = page.write(output, overwrite=overwrite)
     for note in page.notes:
         say(note)

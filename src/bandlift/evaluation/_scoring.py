@@ -1,7 +1,7 @@
 """Every metric for one cube, read strip by strip."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike as OsPath
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, Mask, PathLike, Progress, no_progress
+from bandlift._levels import CubeSource
 from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid
 from bandlift.cube import Cube
@@ -117,20 +118,14 @@ def compare(
     illuminant = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
     names = (_name(estimate, "the estimate"), _name(truth, "the truth"))
     with _opened(estimate, wavelengths) as estimated, _opened(truth, wavelengths) as actual:
+        grid = comparison_grid(estimated, actual, names)
         rows, columns, _ = actual.shape
-        if estimated.shape[:2] != (rows, columns):
-            raise InputError(
-                f"The sizes differ: {names[0]} is {estimated.shape[1]} x {estimated.shape[0]} "
-                f"pixels and {names[1]} is {columns} x {rows}. Crop or turn one to match the other."
-            )
         keep = _read_mask(mask, (rows, columns))
-        grid = _common_grid(estimated.wavelengths, actual.wavelengths, names)
         quantities = [cube.metadata.get("quantity") for cube in (estimated, actual)]
         coloured = has_colour(grid) and "radiance" not in quantities
         sums, has_std = Tally(), False
         for span in row_spans(rows, columns * max(estimated.shape[2], actual.shape[2])):
-            strips = (_without_bad_bands(cube.window(span)) for cube in (estimated, actual))
-            first, second = (on_grid(strip, grid) for strip in strips)
+            first, second = (compared_rows(cube, span, grid) for cube in (estimated, actual))
             kept = None if keep is None else keep[span]
             sums += tally(first.data, second.data, std=first.std, mask=kept)
             if coloured:
@@ -187,6 +182,40 @@ def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
     }
 
 
+def comparison_grid(estimate: CubeSource, reference: CubeSource, names: Sequence[str]) -> Floats:
+    """Return the wavelengths at which two cubes are compared, or refuse two that do not match.
+
+    They are the coarser grid, within the range that both cover. Scores, the page and the error
+    figure all use this and `compared_rows`, so that they agree.
+    """
+    if estimate.shape[:2] != reference.shape[:2]:
+        first, second = (f"{cube.shape[1]} x {cube.shape[0]}" for cube in (estimate, reference))
+        raise InputError(
+            f"The sizes differ: {names[0]} is {first} pixels and {names[1]} is {second}. "
+            "Crop or turn one to match the other."
+        )
+    grids = reference.wavelengths, estimate.wavelengths
+    low = max(grid[0] for grid in grids) - TOLERANCE
+    high = min(grid[-1] for grid in grids) + TOLERANCE
+    shared = [grid[(grid > low) & (grid < high)] for grid in grids]
+    coarser: Floats = min(shared, key=lambda grid: len(grid) or math.inf)
+    if not len(coarser):
+        raise InputError(
+            f"No wavelengths are shared: {names[0]} covers {describe_grid(grids[1])} and "
+            f"{names[1]} {describe_grid(grids[0])}. Check that they show the same bands, in nm."
+        )
+    return coarser
+
+
+def compared_rows(cube: CubeSource, rows: slice, grid: Floats) -> Cube:
+    """Return these rows on a `comparison_grid`, with NaN in bands that the header lists as bad."""
+    strip = cube.window(rows)
+    bad = np.isin(strip.wavelengths, strip.metadata.get("bad_bands") or [])
+    if bad.any():
+        strip = Cube(np.where(bad, np.nan, strip.data), strip.wavelengths, strip.std)
+    return on_grid(strip, grid)
+
+
 def on_grid(cube: Cube, grid: Floats) -> Cube:
     """Return a cube's own bands at these wavelengths if it has them all, and else resample it."""
     if same_grid(cube.wavelengths, grid):
@@ -196,26 +225,6 @@ def on_grid(cube: Cube, grid: Floats) -> Cube:
         return cube.resampled(grid)
     std = None if cube.std is None else cube.std.take(nearest, axis=-1)
     return Cube(cube.data.take(nearest, axis=-1), grid, std, cube.flags, cube.metadata)
-
-
-def _without_bad_bands(cube: Cube) -> Cube:
-    """Return a cube with NaN in the bands that its header lists as bad."""
-    bad = np.isin(cube.wavelengths, cube.metadata.get("bad_bands") or [])
-    if not bad.any():
-        return cube
-    return Cube(np.where(bad, np.nan, cube.data), cube.wavelengths, cube.std)
-
-
-def _common_grid(estimate: Floats, truth: Floats, names: tuple[str, str]) -> Floats:
-    low, high = max(estimate[0], truth[0]) - TOLERANCE, min(estimate[-1], truth[-1]) + TOLERANCE
-    grids = [grid[(grid > low) & (grid < high)] for grid in (truth, estimate)]
-    coarser: Floats = min(grids, key=lambda grid: len(grid) or math.inf)
-    if not len(coarser):
-        raise InputError(
-            f"No wavelengths are shared: {names[0]} covers {describe_grid(estimate)} and "
-            f"{names[1]} {describe_grid(truth)}. Check that they show the same bands, in nm."
-        )
-    return coarser
 
 
 def _notes(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:

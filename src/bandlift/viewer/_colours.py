@@ -1,5 +1,6 @@
 """A cube's colours: true where it spans the visible range, and labelled false ones elsewhere."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from bandlift._aliases import Floats
 from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import fill_gaps
 from bandlift.analysis._colour import check_true_colour, has_true_colour
+from bandlift.analysis._rows import lamp_for_lab
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.photo._forward import cube_matrix
@@ -67,15 +69,19 @@ def picture(
     return np.concatenate([colours(rows) for rows in strip_spans(cube, binning)])
 
 
-def illuminant_choices(cube: CubeSource) -> dict[str, Illuminant]:
-    """Return the page's illuminants by their captions, starting with the cube's own."""
-    own = own_illuminant(cube.metadata)
-    standard = {caption: standard_illuminant(name) for name, caption in ILLUMINANTS.items()}
-    return {ILLUMINANTS.get(own.name, f"As photographed ({own.name})"): own} | standard
+def illuminant_choices(cubes: Sequence[CubeSource]) -> dict[str, Illuminant]:
+    """Return the page's illuminants by their captions, starting with the cubes' own."""
+    choices: dict[str, Illuminant] = {}
+    for own in (own_illuminant(cube.metadata) for cube in cubes):
+        choices.setdefault(ILLUMINANTS.get(own.name, f"As photographed ({own.name})"), own)
+    return choices | {caption: standard_illuminant(name) for name, caption in ILLUMINANTS.items()}
 
 
 def lighting_matrices(cube: CubeSource, illuminants: dict[str, Illuminant]) -> dict[str, Any]:
-    """Return (3, bands) matrices to linear sRGB: `fixed`, or a pair for each illuminant."""
+    """Return (3, bands) matrices to linear sRGB: `fixed`, or a pair for each illuminant.
+
+    A cube that has CIELAB also gets one to XYZ over the illuminant's white.
+    """
     grid = cube.wavelengths
     if not has_true_colour(cube):
         chosen = np.arange(len(grid)) == np.array(_false_bands(cube))[:, None]
@@ -83,15 +89,22 @@ def lighting_matrices(cube: CubeSource, illuminants: dict[str, Illuminant]) -> d
     if cube.metadata.get("quantity") == "radiance":
         matrix = cube_matrix(cube, is_picture=True).astype(float)
         return {"fixed": _rounded(matrix), "label": "Radiance, under the scene's own light"}
+    has_lab = lamp_for_lab(cube, None) is not None
     return {
         "illuminants": {
             caption: {
                 "balanced": _rounded(srgb_matrix(illuminant, grid)),
                 "cast": _rounded(_with_cast(illuminant, grid)),
+                "xyz": _rounded(_relative_xyz(illuminant, grid)) if has_lab else None,
             }
             for caption, illuminant in illuminants.items()
         }
     }
+
+
+def _relative_xyz(illuminant: Illuminant, wavelengths: Floats) -> Floats:
+    matrix = xyz_matrix(illuminant, wavelengths)
+    return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))
 
 
 def _with_cast(illuminant: Illuminant, wavelengths: Floats) -> Floats:

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Progress, no_progress
+from bandlift._caveats import gathering
 from bandlift.cube import Z_90
 from bandlift.errors import InputError
+from bandlift.evaluation._scoring import score
 from bandlift.formats._figure_style import ERROR_COLOURS, UNCERTAINTY_COLOURS
 from bandlift.viewer._colours import illuminant_choices, lighting_matrices
 from bandlift.viewer._frames import describe_map, estimate_sizes, pack_frame
@@ -18,11 +20,14 @@ from bandlift.viewer._maps import error_map
 from bandlift.viewer._packing import MAP_CODES, PRECISIONS
 from bandlift.viewer._provenance import facts, limitation, score_cells
 from bandlift.viewer._sources import binning_for, quantity_name
+from bandlift.viewer._spots import Spot, marked_spots
 from bandlift.viewer._tracks import Track
 
-MAX_SPECTRA = 1_100_000
-"""For one frame of all tracks. With `MAX_UNPACKED_BYTES`, it keeps a page quick to open."""
-MAX_UNPACKED_BYTES = 64_000_000
+MEGABYTES = 25
+# The most (spectra, unpacked bytes) in one frame of all tracks. The first pair keeps a page quick
+# to open. The second is what a browser can hold, for those who allow more than `MEGABYTES`.
+QUICK_LIMITS = (1_100_000, 64_000_000)
+BROWSER_LIMITS = (50_000_000, 1_000_000_000)
 MAX_CANVAS_SIDE = 16_384
 
 
@@ -44,15 +49,19 @@ def pack_contents(
     frames: range,
     *,
     has_truth: bool,
+    suggested: list[Spot],
     size_limit: int,
+    limits: tuple[int, int],
     progress: Progress = no_progress,
 ) -> Contents:
     """Pack these frames of the tracks with the least binning that fits in so many bytes."""
     reference = None if len(tracks) == 1 else tracks[-1 if has_truth else 0]
-    overview = _overview(tracks, frames, reference) | {"hasTruth": has_truth}
+    with gathering() as doubts:
+        overview = _overview(tracks, frames, reference, has_truth, suggested)
+    overview["caveats"] = doubts
     room = size_limit - len(_as_json(overview))
     scores: dict[tuple[int, int], dict[str, Any]] = {}
-    for binning, precision in _likely_fits(tracks, frames, room):
+    for binning, precision in _likely_fits(tracks, frames, room, limits):
         packed: list[list[dict[str, Any]]] = []
         for index in frames:
             packed.append([])
@@ -79,10 +88,13 @@ def pack_contents(
     )
 
 
-def _likely_fits(tracks: Sequence[Track], frames: range, room: int) -> Iterator[tuple[int, float]]:
+def _likely_fits(
+    tracks: Sequence[Track], frames: range, room: int, limits: tuple[int, int]
+) -> Iterator[tuple[int, float]]:
     """Yield each (binning, precision) that samples say will fit, from the best down."""
     samples = sorted({frames[0], frames[len(frames) // 2], frames[-1]})
-    binning = binning_for(tracks[0].first, MAX_SPECTRA // min(len(tracks), 2))
+    most_spectra, most_bytes = limits
+    binning = binning_for(tracks[0].first, most_spectra // min(len(tracks), 2))
     binning = max(binning, math.ceil(max(tracks[0].first.shape[:2]) / MAX_CANVAS_SIDE))
     while True:
         sizes = np.zeros((len(PRECISIONS), 2))
@@ -91,22 +103,31 @@ def _likely_fits(tracks: Sequence[Track], frames: range, room: int) -> Iterator[
                 with track.open(index) as frame:
                     sizes += estimate_sizes(frame, track.white, binning) / len(samples)
         for precision, (size, unpacked) in zip(PRECISIONS, sizes, strict=True):
-            if size * len(frames) <= room and unpacked <= MAX_UNPACKED_BYTES:
+            if size * len(frames) <= room and unpacked <= most_bytes:
                 yield binning, precision
         if binning >= max(tracks[0].first.shape[:2]):
             return
         binning = max(binning + 1, math.floor(binning * 1.2))
 
 
-def _overview(tracks: Sequence[Track], frames: range, reference: Track | None) -> dict[str, Any]:
+def _overview(
+    tracks: Sequence[Track],
+    frames: range,
+    reference: Track | None,
+    has_truth: bool,
+    suggested: list[Spot],
+) -> dict[str, Any]:
     first = tracks[0].first
-    illuminants = illuminant_choices(first)
+    # A reference is usually measured, and has no illuminant of its own to offer.
+    illuminants = illuminant_choices([track.first for track in tracks[: len(tracks) - has_truth]])
     return {
         "height": first.shape[0],
         "width": first.shape[1],
         "frameNumbers": list(frames),
-        "illuminants": list(illuminants),
-        "limitation": limitation(first),
+        "isClip": len(tracks[0].frames) > 1,
+        "timeUnit": str(first.metadata.get("time_unit", "s")),
+        "hasTruth": has_truth,
+        "illuminants": [[caption, illuminant.name] for caption, illuminant in illuminants.items()],
         "z90": Z_90,
         "mapCodes": MAP_CODES,
         "palettes": {
@@ -122,15 +143,16 @@ def _overview(tracks: Sequence[Track], frames: range, reference: Track | None) -
                 "quantity": quantity_name(track.first),
                 "lighting": lighting_matrices(track.first, illuminants),
                 "facts": facts(track.first),
+                "cells": {k: str(track.first.metadata.get(k) or "") for k in ("quantity", "scale")},
+                "limitation": limitation(track.first, is_truth=has_truth and track is reference),
+                "spots": marked_spots(track.first, track.name, [] if number else suggested),
             }
-            for track in tracks
+            for number, track in enumerate(tracks)
         ],
     }
 
 
 def _scores(track: Track, reference: Track, index: int, has_values: bool) -> dict[str, Any]:
-    from bandlift.evaluation._scoring import score
-
     if not has_values:
         return {"scores": [], "scoreNotes": ["No pixel has data in both, so there are no scores."]}
     result = score(
@@ -145,7 +167,8 @@ def _notes(track: Track, frames: range, binning: int) -> list[str]:
         rows, columns = (math.ceil(side / binning) for side in track.first.shape[:2])
         notes.append(
             f"Binned {binning} x {binning} to fit the page: each of its {columns} x {rows} spectra "
-            "is the mean of a block of pixels. The spectrum command reads single pixels."
+            "is the mean of a block of pixels. For single pixels, allow more with --megabytes, "
+            "or use the spectrum command."
         )
     if len(frames) < len(track.frames):
         notes.append(

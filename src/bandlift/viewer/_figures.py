@@ -222,7 +222,7 @@ def plot_error(
 
     Args:
         cube: A `Cube`, or a reader from `open_cube`.
-        truth: The reference, of the same size. It is resampled to the cube's bands.
+        truth: The reference, of the same size. They are compared on the grid that `score` uses.
         ax: The axis to draw on. By default, a new one.
         limit: The top of the colour bar. By default, the 99.9th percentile.
 

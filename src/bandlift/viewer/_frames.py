@@ -19,6 +19,7 @@ from bandlift.viewer._packing import (
     pack,
     pack_map,
 )
+from bandlift.viewer._provenance import caveats
 from bandlift.viewer._sources import binned, strip_spans
 
 _MAP_BYTES = 1.1  # of text for each pixel, as maps compress little
@@ -57,12 +58,14 @@ def pack_frame(frame: CubeSource, white: float, binning: int, precision: float) 
         flags.append(combine_blocks(marks, binning, np.bitwise_or))
         for flag in Flag:
             flag_counts[flag] += int(np.count_nonzero(marks & flag.value))
-    pixels = frame.shape[0] * frame.shape[1]
+    pixels, time = frame.shape[0] * frame.shape[1], frame.metadata.get("time")
     return {name: packer.per_cube() | packer.per_pixel() for name, packer in packers.items()} | {
         "flags": pack(np.concatenate(flags)),
         "flagShares": {flag.value: count / pixels for flag, count in flag_counts.items() if count},
         "uncertainty": describe_map(np.concatenate(uncertainty), white) if uncertainty else None,
         "measured": _measured_bands(frame),
+        "caveats": caveats(frame),
+        "time": time if isinstance(time, int | float) and math.isfinite(time) else None,
     }
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._levels import CubeSource, finite
-from bandlift._wavelengths import TOLERANCE, describe_grid, resample
 from bandlift.cube import nearest_band
 from bandlift.errors import InputError
+from bandlift.evaluation._scoring import compared_rows, comparison_grid
 from bandlift.viewer._sources import pixel_map
 
 
@@ -34,39 +34,15 @@ def uncertainty_map(cube: CubeSource, binning: int = 1) -> Floats:
 
 
 def error_map(cube: CubeSource, reference: CubeSource, binning: int = 1) -> Floats:
-    """Return each pixel's RMSE against a reference, over the cube's bands that it covers."""
-    check_same_size(cube, reference)
-    shared = shared_bands(cube, reference)
+    """Return each pixel's RMSE against a reference, over the bands that `score` compares."""
+    names = [getattr(cube, "name", "the cube"), getattr(reference, "name", "the reference")]
+    grid = comparison_grid(cube, reference, names)
 
     def measure(rows: slice) -> Floats:
-        wanted = resample(
-            finite(reference.window(rows).data), reference.wavelengths, cube.wavelengths[shared]
-        )
-        return root_mean_square(finite(cube.window(rows).data[..., shared]) - wanted)
+        first, second = (finite(compared_rows(c, rows, grid).data) for c in (cube, reference))
+        return root_mean_square(first - second)
 
     return pixel_map(cube, measure, binning)
-
-
-def shared_bands(cube: CubeSource, reference: CubeSource) -> slice:
-    """Return the cube's bands that lie within the reference's range."""
-    low, high = reference.wavelengths[0] - TOLERANCE, reference.wavelengths[-1] + TOLERANCE
-    first, stop = np.searchsorted(cube.wavelengths, [low, high])
-    if first == stop:
-        raise InputError(
-            f"One cube covers {describe_grid(cube.wavelengths)} and the other "
-            f"{describe_grid(reference.wavelengths)}. Compare cubes that share some wavelengths."
-        )
-    return slice(int(first), int(stop))
-
-
-def check_same_size(cube: CubeSource, other: CubeSource) -> None:
-    """Refuse to compare cubes whose pixels do not correspond."""
-    if cube.shape[:2] != other.shape[:2]:
-        first, second = (
-            f"{getattr(item, 'name', fallback)} is {item.shape[1]} x {item.shape[0]} pixels"
-            for item, fallback in ((cube, "one cube"), (other, "the other"))
-        )
-        raise InputError(f"Cannot compare: {first} but {second}. Crop them to one size.")
 
 
 def root_mean_square(values: Array) -> Floats:

@@ -20,10 +20,10 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._documents import write_text
 from bandlift.formats._output import check_vacant
-from bandlift.viewer._contents import pack_contents
+from bandlift.viewer._contents import BROWSER_LIMITS, MEGABYTES, QUICK_LIMITS, pack_contents
+from bandlift.viewer._spots import Suggested, suggested_spots
 from bandlift.viewer._tracks import Viewable, choose_frames, find_tracks
 
-MEGABYTES = 25
 NOTEBOOK_MEGABYTES = 5
 
 _ASSETS = files("bandlift.viewer") / "assets"
@@ -54,6 +54,7 @@ def view(
     frames: slice = slice(None),
     megabytes: float = MEGABYTES,
     wavelengths: ArrayLike | None = None,
+    suggested: "Suggested | None" = None,
 ) -> Path:
     """Make a self-contained page for exploring cubes.
 
@@ -66,7 +67,10 @@ def view(
         names: A caption for each of `cubes`.
         frames: Which frames of a video to show. More than 60 are thinned evenly.
         megabytes: The page's largest size. Pixels are binned until it fits, and the page says so.
+            Up to the default they are also binned to 1.1 million spectra, so that it opens quickly.
         wavelengths: In nm, for files that record none.
+        suggested: Spots to mark on the first cube, in its photo's pixels: the result of
+            `suggest_spots` or `rank_spots`, or their table. A cube's own spots are always marked.
 
     Returns:
         The page's path.
@@ -78,7 +82,7 @@ def view(
         'grey.html'
     """
     check_destination(out, overwrite=overwrite)
-    page = build_page(cubes, truth, names, frames, megabytes, wavelengths)
+    page = build_page(cubes, truth, names, frames, megabytes, wavelengths, suggested)
     path = page.write(out, overwrite=overwrite)
     if out is None:
         webbrowser.open(path.as_uri())
@@ -111,6 +115,7 @@ def build_page(
     frames: slice = slice(None),
     megabytes: float = MEGABYTES,
     wavelengths: ArrayLike | None = None,
+    suggested: "Suggested | None" = None,
     progress: Progress = no_progress,
 ) -> Page:
     """Return the page for the arguments of `view`."""
@@ -124,6 +129,8 @@ def build_page(
             tracks,
             choose_frames(len(tracks[0].frames), frames),
             has_truth=truth is not None,
+            suggested=[] if suggested is None else suggested_spots(suggested),
+            limits=BROWSER_LIMITS if megabytes > MEGABYTES else QUICK_LIMITS,
             size_limit=int(megabytes * 1e6 - 1.1 * shell_size),  # Windows lengthens line ends
             progress=progress,
         )
@@ -138,6 +145,8 @@ def _document(title: str, contents: str) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         contents=contents,
+        # Pins are kept under this name, so the same page made again has the same pins.
+        identity=hashlib.sha256(contents.encode()).hexdigest()[:24],
     )
 
 

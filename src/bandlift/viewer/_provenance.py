@@ -17,6 +17,7 @@ _HEADINGS = {
     "version": "bandlift version",
 }
 _NOT_LISTED = {
+    "caveats",
     "default_bands",
     "matrix",
     "illuminant_power",
@@ -56,14 +57,22 @@ def facts(cube: CubeSource) -> list[tuple[str, str]]:
     ]
 
 
-def limitation(cube: CubeSource) -> str:
-    """Return a plain statement of what the cube's spectra cannot show."""
+def caveats(cube: CubeSource) -> list[str]:
+    """Return the doubts that were recorded when the cube was made."""
+    recorded = cube.metadata.get("caveats") or []
+    return [str(text) for text in (recorded if isinstance(recorded, list | tuple) else [recorded])]
+
+
+def limitation(cube: CubeSource, *, is_truth: bool = False) -> str | None:
+    """Return a plain statement of what the cube's spectra cannot show, unless they are measured."""
     if "measured_wavelengths" in cube.metadata:
         return (
             "Each frame measured only some bands. The others are estimates from neighbouring "
             "frames, and cannot show a change that happened while a band was not measured."
         )
     matrix = cube.metadata.get("matrix")
+    if matrix is None and "model_checksum" not in cube.metadata and is_truth:
+        return None
     count = len(matrix) if isinstance(matrix, list) else "a few"
     channels = _CHANNELS.get(count, f"{count} channels")
     limits = (

@@ -15,7 +15,7 @@ from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.viewer._maps import check_same_size, shared_bands
+from bandlift.evaluation._scoring import comparison_grid
 
 Still: TypeAlias = Cube | PathLike
 Viewable: TypeAlias = Still | Iterable[Still]
@@ -88,8 +88,7 @@ def find_tracks(
         tracks.append(_track(files, truth, name, wavelengths))
     reference = tracks[0 if truth is None else -1]
     for track in tracks:
-        check_same_size(track.first, reference.first)
-        shared_bands(track.first, reference.first)
+        comparison_grid(track.first, reference.first, [track.name, reference.name])
         if len(track.frames) != len(reference.frames):
             raise InputError(
                 f"Cannot compare: {track.name} has {len(track.frames)} frames but "

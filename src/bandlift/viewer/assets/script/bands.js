@@ -1,9 +1,10 @@
 // The slider through the bands. For video it marks those that the frame measured.
 
-import { grid } from "./contents.js";
+import { bandWeights, grid, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
-import { clamp, nanometres } from "./numbers.js";
+import { clamp, nanometres, nearestIndex } from "./numbers.js";
 import { state, update, watch } from "./state.js";
+import { strokeSample } from "./strokes.js";
 
 // A guide for the eye, not colorimetry: [nm, red, green, blue]. Unseen light is grey.
 const HUES = [
@@ -31,15 +32,31 @@ export function startBands() {
   slider.style.setProperty("--track", `linear-gradient(90deg, ${stops})`);
 
   watch(["band", "layers"], () => {
-    const { measured } = state.layers[0];
-    const origin = measured ? [measured.includes(state.band) ? "measured" : "restored"] : [];
+    const origins = new Set(tracks.flatMap(bandOrigin));
+    const origin = origins.size > 1 ? ["partly measured"] : [...origins];
     const wavelength = nanometres(grid[state.band]);
     slider.value = state.band;
     slider.ariaValueText = [wavelength, ...origin].join(", ");
     byId("band-value").replaceChildren(wavelength, element("small", {}, ...origin));
-    const dot = (band) => element("i", { style: `left: ${(100 * band) / slider.max}%` });
-    byId("measured").replaceChildren(...(measured ?? []).map(dot));
   });
+  watch(["layers"], () => byId("measured").replaceChildren(...tracks.flatMap(measuredMarks)));
+}
+
+function bandOrigin(track, index) {
+  const { measured } = state.layers[index];
+  const weights = bandWeights(track, state.band);
+  if (!measured || !weights.length) return [];
+  return weights.length === 1 && measured.includes(weights[0][0]) ? "measured" : "restored";
+}
+
+/** A row of dots for each track that records which bands it measured. */
+function measuredMarks(track, index) {
+  const dots = state.layers[index].measured?.map((band) => {
+    const stop = nearestIndex(grid, track.wavelengths[band]);
+    return element("i", { style: `left: ${(100 * stop) / (grid.length - 1)}%` });
+  });
+  const key = tracks.length > 1 ? strokeSample(index) : "";
+  return dots ? element("div", { title: `Measured by ${track.name}` }, key, ...dots) : [];
 }
 
 function hue(wavelength) {

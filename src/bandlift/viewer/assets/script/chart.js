@@ -1,9 +1,11 @@
 // The spectra of the cursor and the pins, drawn by uPlot.
+import { valueRange } from "./axis.js";
 import { showBand } from "./bands.js";
-import { allWavelengths, contents, grid, tracks } from "./contents.js";
+import { allWavelengths, grid, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
-import { brief, nearestIndex, roundUp } from "./numbers.js";
-import { cursorProbe, pinAt, readingsOf } from "./pins.js";
+import { brief, nearestIndex } from "./numbers.js";
+import { pinAt, pinColour } from "./pins.js";
+import { cursorProbe, intervalOf, readingsOf } from "./probes.js";
 import { state, watch } from "./state.js";
 import { DASHES, strokeSample } from "./strokes.js";
 
@@ -26,7 +28,7 @@ export function startChart() {
     host.plot?.destroy();
     host.plot = new uPlot({ ...size(), ...chartOptions() }, chartData(), host);
   });
-  watch(["cursor", "anchor", "layers", "band"], () => host.plot.setData(chartData()));
+  watch(["cursor", "anchor", "layers", "band", "extent"], () => host.plot.setData(chartData()));
   new ResizeObserver(() => host.plot.setSize(size())).observe(host);
   host.onclick = ({ clientX }) => {
     const left = clientX - host.plot.over.getBoundingClientRect().left;
@@ -39,14 +41,10 @@ export function startChart() {
 function chartData() {
   const cursor = cursorProbe();
   const series = [...state.pins, cursor].flatMap((probe) =>
-    readingsOf(probe).flatMap(({ mean, std }, index) => {
+    readingsOf(probe).flatMap((reading, index) => {
       if (probe === cursor && pinAt(cursor.box)) return [0, 1, 2].map(() => aligned([], index));
-      const high = std?.map((value, band) => mean[band] + contents.z90 * value) ?? [];
-      const low = std?.map((value, band) => {
-        const bound = mean[band] - contents.z90 * value;
-        return Math.max(bound, mean[band] < -tracks[index].white / 100 ? bound : 0);
-      });
-      return [mean, high, low ?? []].map((values) => aligned(values, index));
+      const curves = [reading.mean, ...intervalOf(reading, tracks[index])];
+      return curves.map((values) => aligned(values, index));
     }),
   );
   return [allWavelengths, ...series];
@@ -62,7 +60,7 @@ function aligned(values, trackIndex) {
 }
 
 function chartOptions() {
-  const colours = [...state.pins.map((pin) => pin.colour), inks().cursor];
+  const colours = [...state.pins.map(pinColour), inks().cursor];
   const lines = colours.flatMap((colour) => tracks.map((_, index) => ({ colour, index })));
   const edge = { stroke: "transparent", width: 0, points: { show: false } };
   const axis = {
@@ -106,13 +104,6 @@ function meanSeries({ colour, index }) {
     dash: DASHES[index].map((length) => length * devicePixelRatio),
     points: { show: false, filter: dotted, size: 7, fill: colour },
   };
-}
-
-/** The axis moves in few, large steps, so that it holds still while the cursor wanders. */
-function valueRange(low, high) {
-  const least = tracks[0].white / 20;
-  const top = roundUp(Math.max(high ?? 0, least), [1, 1.2, 2, 4, 6, 8, 10]);
-  return [low < -top / 50 ? -roundUp(-low) : 0, top];
 }
 
 function markBand(plot) {

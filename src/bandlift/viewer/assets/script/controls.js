@@ -48,18 +48,15 @@ function bindZoom() {
 
 function bindLamp() {
   byId("illuminant").append(
-    ...contents.illuminants.map((value) => element("option", { value }, value)),
+    ...contents.illuminants.map(([value]) => element("option", { value }, value)),
   );
   bindField("illuminant", "value");
   bindField("balanced", "checked");
   const labels = [...new Set(tracks.flatMap(({ lighting }) => lighting.label ?? []))];
   byId("fixed-light").append(element("span", {}, "Colour"), element("span", {}, labels.join("; ")));
-  watch(["mode"], () => {
-    const isColour = state.mode === "colour";
-    byId("illuminant-row").hidden =
-      !isColour || !tracks.some(({ lighting }) => lighting.illuminants);
-    byId("fixed-light").hidden = !isColour || !labels.length;
-  });
+  // It stays in every mode, as the swatches and CIELAB depend on it.
+  byId("illuminant-row").hidden = !tracks.some(({ lighting }) => lighting.illuminants);
+  byId("fixed-light").hidden = !labels.length;
 }
 
 function showScale() {

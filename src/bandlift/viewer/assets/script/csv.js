@@ -1,50 +1,78 @@
-// The pins as a table, laid out like that of `bandlift spectrum`: a row for each statistic.
+// The pins as a table, with the columns of `bandlift spectrum`: see analysis/_rows.py.
 
-import { allWavelengths, contents, pixelBox, tracks } from "./contents.js";
-import { byId, element } from "./dom.js";
+import { pixelBox } from "./boxes.js";
+import { labOf } from "./colour.js";
+import { allWavelengths, binning, contents, illuminantNames, tracks } from "./contents.js";
+import { flagNames, NO_DATA } from "./flags.js";
 import { brief } from "./numbers.js";
-import { cursorProbe, readingsOf } from "./pins.js";
+import { cursorProbe, everyFrame, readBox } from "./probes.js";
 import { state } from "./state.js";
 
-export function startDownload() {
-  byId("download").onclick = () => {
-    // The byte order mark tells Excel that the text is UTF-8.
-    const file = new Blob(["\uFEFF", csvText()], { type: "text/csv" });
-    const link = element("a", { href: URL.createObjectURL(file), download: "spectra.csv" });
-    link.click();
-    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-  };
-}
+const LAB = ["L*", "a*", "b*"];
+const TIME = `time (${contents.frames.every(([{ time }]) => time !== null) ? contents.timeUnit : "frame"})`;
+const COLUMNS = [
+  ...(contents.isClip ? ["frame", TIME] : []),
+  ..."label statistic x y width height pixels flags source quantity scale caveats".split(" "),
+  ...(tracks.some((track) => labOf(track.wavelengths, track)) ? ["lamp", ...LAB] : []),
+  ...allWavelengths.map(bandHeading),
+];
 
-function csvText() {
+export async function csvText() {
   const probes = state.pins.length ? state.pins : [cursorProbe()];
-  const heading = ["label", "statistic", "cube", "frame", "x", "y", "width", "height"];
-  const lines = probes.flatMap((probe) =>
-    readingsOf(probe).flatMap((reading, index) => csvRows(probe, tracks[index], reading)),
-  );
-  const table = [[...heading, ...allWavelengths], ...lines];
-  return table.map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
+  const [table, numbers] = [[COLUMNS], contents.frameNumbers.values()];
+  for await (const layers of everyFrame()) {
+    const frame = numbers.next().value;
+    const when = { frame, [TIME]: TIME === "time (frame)" ? frame : layers[0].time };
+    const lines = probes.flatMap((probe) =>
+      tracks.flatMap((track, index) => csvRows(probe, track, layers[index])),
+    );
+    table.push(...lines.map((line) => COLUMNS.map((column) => line[column] ?? when[column])));
+  }
+  // The byte order mark tells Excel that the text is UTF-8.
+  return `\uFEFF${table.map((row) => `${row.map(csvCell).join(",")}\r\n`).join("")}`;
 }
 
-function csvRows(probe, track, reading) {
-  const { x, y, width, height } = pixelBox(probe.box);
-  const place = [track.name, contents.frameNumbers[state.frame], x, y, width, height];
-  return Object.entries(reading)
+function csvRows({ label, box }, track, layer) {
+  const { mean, std, flags, pixels } = readBox(box, layer, track);
+  const about = {
+    label,
+    ...pixelBox(box),
+    // A bin keeps neither how many of its pixels have data, nor how they spread.
+    pixels: binning > 1 && flags & NO_DATA ? null : pixels,
+    flags: flagNames(flags).join("; "),
+    source: track.name,
+    ...track.cells,
+    caveats: layer.caveats.join(" "),
+  };
+  const spread = binning === 1 && pixels > 1 && layer.data.spread(box, mean);
+  return Object.entries({ mean, std, spread })
     .filter(([, values]) => values)
     .map(([statistic, values]) => {
-      const byWavelength = new Map(track.wavelengths.map((nm, band) => [nm, values[band]]));
-      const cells = allWavelengths.map((nm) => rounded(byWavelength.get(nm), track.white));
-      return [probe.label, statistic, ...place, ...cells];
+      const bands = track.wavelengths.map((nm, n) => [bandHeading(nm), rounded(values[n], track)]);
+      const colour = statistic === "mean" ? colourCells(mean, track) : [];
+      return { ...about, statistic, ...Object.fromEntries([...colour, ...bands]) };
     });
 }
 
-function rounded(value, white) {
+function colourCells(spectrum, track) {
+  const lab = labOf(spectrum, track);
+  if (!lab) return [];
+  const numbers = LAB.map((name, axis) => [name, Number(lab[axis].toFixed(2))]);
+  return [["lamp", illuminantNames.get(state.illuminant)], ...numbers];
+}
+
+function bandHeading(wavelength) {
+  return String(Number(wavelength.toPrecision(10)));
+}
+
+function rounded(value, { white }) {
   const step = 10 ** (Math.round(Math.log10(white)) - 4);
   return Number(brief(Math.round(value / step) * step, 12));
 }
 
+/** Text that a spreadsheet would run as a formula gets an apostrophe, which `loading.js` removes. */
 function csvCell(value) {
-  if (typeof value === "number") return Number.isFinite(value) ? value : "";
-  const text = /^\s*[=+\-@＝＋－＠]|^[\t\r\n]/.test(value) ? `'${value}` : value;
-  return /^[\w .]*$/.test(text) ? text : `"${text.replaceAll('"', '""')}"`;
+  if (typeof value !== "string") return Number.isFinite(value) ? value : "";
+  const text = /^'*(\s*[=+\-@＝＋－＠]|[\t\r\n])/.test(value) ? `'${value}` : value;
+  return /^[\w .*()]*$/.test(text) ? text : `"${text.replaceAll('"', '""')}"`;
 }

@@ -28,6 +28,15 @@ export function iconButton(icon, label, action) {
   return button;
 }
 
+/** A switch that is also an entry of a legend. */
+export function chip({ words, colour, isOn = false, toggle, title = "" }, amount) {
+  const input = element("input", { type: "checkbox" });
+  input.checked = isOn;
+  input.onchange = () => toggle(input.checked);
+  const attributes = { class: "chip", title, style: `--colour: ${colour}` };
+  return element("label", attributes, input, words, amount);
+}
+
 /** Say something to a screen reader. */
 export function announce(words) {
   byId("announcement").textContent = words;

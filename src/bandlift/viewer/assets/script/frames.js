@@ -1,11 +1,11 @@
 // Only the frame on show is unpacked, so a long video needs no more memory than a short one.
 
+import { holdAxis } from "./axis.js";
 import { contents, isVideo } from "./contents.js";
 import { byId } from "./dom.js";
-import { unpackLayer } from "./layer.js";
+import { unpackFrame } from "./layer.js";
 import { clamp } from "./numbers.js";
 import { state, update, watch } from "./state.js";
-import { unpack } from "./unpack.js";
 
 const FRAME_MILLISECONDS = 125;
 
@@ -14,28 +14,24 @@ let playback = null;
 
 export async function showFrame(frame) {
   wantedFrame = frame;
-  const layers = await Promise.all(contents.frames[frame].map(unpackTrack));
+  const layers = await unpackFrame(frame);
   if (frame === wantedFrame) update({ frame, layers });
 }
 
 export function stepFrame(step) {
-  if (isVideo) showFrame(clamp(wantedFrame + step, 0, contents.frames.length - 1));
+  if (isVideo) goToFrame(clamp(wantedFrame + step, 0, contents.frames.length - 1));
 }
 
-async function unpackTrack(packed) {
-  const [data, std, flags, uncertainty, error] = await Promise.all([
-    unpackLayer(packed.data),
-    packed.std && unpackLayer(packed.std),
-    unpack(packed.flags),
-    packed.uncertainty && unpack(packed.uncertainty.codes),
-    packed.error && unpack(packed.error.codes),
-  ]);
-  return { ...packed, data, std, flags, uncertainty, error };
+async function goToFrame(frame) {
+  wantedFrame = frame;
+  await holdAxis();
+  if (frame === wantedFrame) showFrame(frame);
 }
 
 function setPlaying(isPlaying) {
   const run = isPlaying ? {} : null;
   playback = run;
+  update({ isPlaying });
   byId("play").ariaPressed = isPlaying;
   byId("play")
     .querySelector("use")
@@ -44,6 +40,7 @@ function setPlaying(isPlaying) {
 }
 
 async function play(run) {
+  await holdAxis();
   while (playback === run) {
     const pause = new Promise((resolve) => setTimeout(resolve, FRAME_MILLISECONDS));
     await Promise.all([pause, showFrame((wantedFrame + 1) % contents.frames.length)]);
@@ -57,9 +54,10 @@ export function startFrames() {
   slider.max = contents.frames.length - 1;
   slider.oninput = () => {
     setPlaying(false);
-    showFrame(slider.valueAsNumber);
+    goToFrame(slider.valueAsNumber);
   };
   byId("play").onclick = () => setPlaying(!playback);
+  watch(["pins"], () => state.pins.length && holdAxis());
   watch(["frame"], () => {
     slider.value = state.frame;
     slider.ariaValueText = `frame ${contents.frameNumbers[state.frame]}`;

@@ -2,7 +2,7 @@
 import { showBand } from "./bands.js";
 import { announce } from "./dom.js";
 import { stepFrame } from "./frames.js";
-import { pinCursor, removePin } from "./pins.js";
+import { pinCursor, redo, removePin, undo } from "./pins.js";
 import { describeCursor } from "./readings.js";
 import { state, update } from "./state.js";
 import { nearestCell, reveal, ZOOM_STEP, zoomBy, zoomToFit } from "./view.js";
@@ -17,8 +17,8 @@ const ACTIONS = {
   r: startRectangle,
   R: startRectangle,
   Escape: () => update({ anchor: null }),
-  Delete: () => removePin(state.pins.at(-1)),
-  Backspace: () => removePin(state.pins.at(-1)),
+  Delete: () => removePin(state.pins.at(-1)?.number),
+  Backspace: () => removePin(state.pins.at(-1)?.number),
   "+": () => zoomBy(ZOOM_STEP),
   "=": () => zoomBy(ZOOM_STEP),
   "-": () => zoomBy(1 / ZOOM_STEP),
@@ -39,8 +39,21 @@ export function followKeys(viewport) {
   };
 }
 
+/** These work anywhere on the page, but a pin's name has the browser's own undo while it is typed. */
+export function followUndoKeys() {
+  document.onkeydown = (event) => {
+    const key = event.key.toLowerCase();
+    const isCommand = (event.ctrlKey || event.metaKey) && !event.altKey;
+    if (!isCommand || !["z", "y"].includes(key) || event.target.matches("input.name")) return;
+    event.preventDefault();
+    if (key === "y" || event.shiftKey) redo();
+    else undo();
+  };
+}
+
 function nudgeCursor(right, down) {
-  update({ cursor: nearestCell({ x: state.cursor.x + right, y: state.cursor.y + down }) });
+  const cursor = nearestCell({ x: state.cursor.x + right, y: state.cursor.y + down });
+  update({ cursor, placed: cursor });
   reveal(state.cursor);
   announce(describeCursor());
 }

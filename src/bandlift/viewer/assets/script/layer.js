@@ -1,6 +1,8 @@
-// A spectrum for every cell, as viewer/packing.py stores it: a mean plus weighted components,
+// A spectrum for every cell, as viewer/_packing.py stores it: a mean plus weighted components,
 // and corrections to single values, in order of cell. A dead band is NaN unless it is corrected.
-import { binning, cellCount, columns, contents } from "./contents.js";
+import { cellArea, eachCell } from "./boxes.js";
+import { cellCount, columns, contents } from "./contents.js";
+import { dot } from "./numbers.js";
 import { unpack } from "./unpack.js";
 
 const ARRAY_TYPES = {
@@ -15,7 +17,21 @@ const ARRAY_TYPES = {
   changes: Float32Array,
 };
 
-export async function unpackLayer(packed) {
+/** One frame of every track. */
+export const unpackFrame = (frame) => Promise.all(contents.frames[frame].map(unpackTrack));
+
+async function unpackTrack(packed) {
+  const [data, std, flags, uncertainty, error] = await Promise.all([
+    unpackLayer(packed.data),
+    packed.std && unpackLayer(packed.std),
+    unpack(packed.flags),
+    packed.uncertainty && unpack(packed.uncertainty.codes),
+    packed.error && unpack(packed.error.codes),
+  ]);
+  return { ...packed, data, std, flags, uncertainty, error };
+}
+
+async function unpackLayer(packed) {
   const entries = Object.entries(ARRAY_TYPES).map(async ([name, type]) => [
     name,
     await unpack(packed[name], type),
@@ -69,6 +85,27 @@ class Layer {
     });
   }
 
+  /** The standard deviation of a box's cells about their mean spectrum. */
+  spread(box, mean) {
+    const { cells, bands, changes } = this.corrections;
+    const [values, squares, counts] = [0, 1, 2].map(() => new Float64Array(mean.length));
+    eachCell(box, (cell) => {
+      if (this.empty[cell]) return;
+      for (let band = 0; band < mean.length; band++) {
+        values[band] = this.dead[band] ? Number.NaN : this.smooth(cell, band);
+      }
+      for (let n = firstAtLeast(cells, cell); cells[n] === cell; n++) {
+        values[bands[n]] = this.smooth(cell, bands[n]) + changes[n];
+      }
+      for (let band = 0; band < mean.length; band++) {
+        if (Number.isNaN(values[band])) continue;
+        squares[band] += (values[band] - mean[band]) ** 2;
+        counts[band]++;
+      }
+    });
+    return Array.from(squares, (sum, band) => Math.sqrt(sum / counts[band]));
+  }
+
   /** Each cell's sum of its bands times these gains. Gaps in a spectrum are bridged. */
   project(gains) {
     const { cells, bands, changes } = this.corrections;
@@ -107,16 +144,6 @@ class Layer {
 function pieces(array, length) {
   const piece = (_, index) => array.subarray(index * length, (index + 1) * length);
   return Array.from({ length: array.length / length }, piece);
-}
-
-/** Cells at the right and bottom edges may hold fewer pixels than the rest. */
-function cellArea(x, y) {
-  const width = Math.min(binning, contents.width - x * binning);
-  return width * Math.min(binning, contents.height - y * binning);
-}
-
-function dot(first, second) {
-  return first.reduce((sum, value, index) => sum + value * second[index], 0);
 }
 
 function addScaled(target, source, scale) {

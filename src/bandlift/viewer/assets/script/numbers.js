@@ -25,6 +25,10 @@ export function roundUp(value, steps = [1, 1.5, 2, 3, 4, 5, 6, 8, 10]) {
   return decade * steps.find((step) => step * decade >= value * 0.999999);
 }
 
+export function dot(first, second) {
+  return first.reduce((sum, value, index) => sum + value * second[index], 0);
+}
+
 export function nearestIndex(values, wanted) {
   const distances = values.map((value) => Math.abs(value - wanted));
   return distances.indexOf(Math.min(...distances));

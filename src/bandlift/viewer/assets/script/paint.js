@@ -1,16 +1,17 @@
 // The pixels of one track's picture. Writing to an ImageData clamps, and turns NaN into 0.
 
-import { bandOf, cellCount, columns, contents, rows } from "./contents.js";
+import { encodeSrgb, pictureMatrix } from "./colour.js";
+import { bandWeights, cellCount, columns, contents, mapValues, rows } from "./contents.js";
 import { FLAGS } from "./flags.js";
 import { roundUp } from "./numbers.js";
 import { state } from "./state.js";
 
 const LEVELS = 8191;
 const FLAG_OPACITY = 0.8;
-const ENCODED = Uint8ClampedArray.from({ length: LEVELS + 1 }, (_, level) => {
-  const linear = level / LEVELS;
-  return 255 * (linear <= 0.0031308 ? 12.92 * linear : 1.055 * linear ** (1 / 2.4) - 0.055);
-});
+const ENCODED = Uint8ClampedArray.from(
+  { length: LEVELS + 1 },
+  (_, level) => 255 * encodeSrgb(level / LEVELS),
+);
 
 const colourCache = new WeakMap();
 
@@ -26,20 +27,23 @@ export function mapLimit(mode) {
   return roundUp(Math.max(...contents.frames.flat().map((frame) => frame[mode]?.limit ?? 0)));
 }
 
-function colourPixels({ lighting, white }, layer) {
-  const matrix =
-    lighting.fixed ?? lighting.illuminants[state.illuminant][state.balanced ? "balanced" : "cast"];
+function colourPixels(track, layer) {
+  const matrix = pictureMatrix(track);
   if (colourCache.get(layer)?.matrix !== matrix) {
     const channels = matrix.map((gains) => layer.data.project(gains));
-    colourCache.set(layer, { matrix, pixels: encode(channels, white) });
+    colourCache.set(layer, { matrix, pixels: encode(channels, track.white) });
   }
   return colourCache.get(layer).pixels.slice();
 }
 
 function bandPixels(track, layer) {
-  const band = bandOf(track, state.band);
-  if (band < 0) return new Uint8ClampedArray(4 * cellCount);
-  const values = layer.data.band(band);
+  const values = new Float32Array(cellCount);
+  const weights = bandWeights(track, state.band);
+  if (!weights.length) values.fill(Number.NaN);
+  for (const [band, weight] of weights) {
+    const image = layer.data.band(band);
+    for (let cell = 0; cell < cellCount; cell++) values[cell] += weight * image[cell];
+  }
   return encode([values, values, values], track.white);
 }
 
@@ -57,16 +61,15 @@ function encode([red, green, blue], white) {
 }
 
 function overlayMap(pixels, track, layer) {
-  const { perOctave, white, missing } = contents.mapCodes;
+  const { missing } = contents.mapCodes;
   const [palette, codes, limit] = [
     contents.palettes[state.mode],
     layer[state.mode],
     mapLimit(state.mode),
   ];
-  const colours = Array.from({ length: missing }, (_, code) => {
-    const value = code ? track.white * 2 ** ((code - white) / perOctave) : 0;
-    return palette[Math.round(255 * Math.min(value / limit, 1))];
-  });
+  const colours = mapValues
+    .get(track)
+    .map((value) => palette[Math.round(255 * Math.min(value / limit, 1))]);
   for (let cell = 0; cell < cellCount; cell++) {
     if (codes[cell] === missing) pixels[4 * cell + 3] = 0;
     else blend(pixels, cell, colours[codes[cell]], state.opacity);

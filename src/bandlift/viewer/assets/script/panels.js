@@ -1,36 +1,58 @@
-// One picture for each track, with markers for the cursor and the pins.
+// One picture for each track, with markers for the cursor, the pins and the spots.
 
-import { columns, isVideo, rows, tracks } from "./contents.js";
+import { cellBox } from "./boxes.js";
+import { bandWeights, columns, grid, isVideo, rows, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { followKeys } from "./keyboard.js";
+import { nanometres } from "./numbers.js";
 import { paint } from "./paint.js";
-import { cursorProbe } from "./pins.js";
+import { pinColour } from "./pins.js";
 import { followPointer } from "./pointer.js";
-import { state, watch } from "./state.js";
+import { cursorProbe } from "./probes.js";
+import { SPOT_KINDS } from "./spots.js";
+import { state, update, watch } from "./state.js";
 import { resizePanels, toPanel, viewScale } from "./view.js";
 
 const SMALLEST_MARKER = 14;
 
 export function startPanels() {
   const host = byId("panels");
-  const across = tracks.length === 4 ? 2 : Math.min(tracks.length, 3);
+  const across = tracks.length > 3 ? Math.ceil(tracks.length / 2) : tracks.length;
   host.style.setProperty("--across", across);
   host.style.setProperty("--down", Math.ceil(tracks.length / across));
   host.style.setProperty("--aspect", columns / rows);
-  const extraRows = isVideo + !byId("flag-row").hidden + (tracks.length > 1);
+  const extraRows =
+    isVideo + !byId("flag-row").hidden + !byId("spot-row").hidden + (tracks.length > 1);
   host.style.setProperty("--reserved", `${250 + 42 * extraRows}px`);
   host.append(...tracks.map(panel));
-  const first = host.querySelector(".viewport");
-  resizePanels(first.getBoundingClientRect());
-  new ResizeObserver(([{ contentRect }]) => resizePanels(contentRect)).observe(first);
+  if (tracks.length > 2) offerOneAtATime(host);
+  const viewports = host.querySelectorAll(".viewport");
+  resizePanels(viewports[0].getBoundingClientRect());
+  const observer = new ResizeObserver((changes) => {
+    for (const { contentRect } of changes) resizePanels(contentRect);
+  });
+  for (const viewport of viewports) observer.observe(viewport);
   watch(["view", "tool"], () => {
     host.classList.toggle("holds-touch", state.view.zoom > 1 || state.tool === "rectangle");
+  });
+}
+
+/** The styles act on this only where the screen is narrow, and the pictures would hide the chart. */
+function offerOneAtATime(host) {
+  const choice = byId("panel");
+  byId("stage").classList.add("many");
+  choice.append(...tracks.map(({ name }) => element("option", {}, name)));
+  choice.oninput = () => update({ panel: choice.selectedIndex });
+  watch(["panel"], () => {
+    for (const index of tracks.keys())
+      host.children[index].classList.toggle("chosen", index === state.panel);
   });
 }
 
 function panel(track, index) {
   const canvas = element("canvas", { width: columns, height: rows });
   const [pinMarkers, cursorMarker] = [element("div"), element("div", { class: "marker" })];
+  const [spotMarkers, note] = [element("div"), element("p", { class: "band-note" })];
   const attributes = {
     class: "viewport",
     tabindex: 0,
@@ -38,7 +60,7 @@ function panel(track, index) {
     "aria-label": `Picture of ${track.name}`,
     "aria-describedby": "keys",
   };
-  const viewport = element("div", attributes, canvas, pinMarkers, cursorMarker);
+  const viewport = element("div", attributes, canvas, spotMarkers, pinMarkers, cursorMarker, note);
   followPointer(viewport);
   followKeys(viewport);
 
@@ -51,6 +73,12 @@ function panel(track, index) {
     canvas.style.imageRendering = viewScale() >= 3 ? "pixelated" : "auto";
   });
   watch(["view", "pins"], () => pinMarkers.replaceChildren(...state.pins.map(pinMarker)));
+  watch(["view", "spots"], () => {
+    spotMarkers.replaceChildren(
+      ...track.spots.filter(({ kind }) => state.spots[kind]).map(spotMarker),
+    );
+  });
+  watch(["mode", "band"], () => note.replaceChildren(state.mode === "band" ? bandNote(track) : ""));
   watch(["view", "cursor", "anchor"], () => placeMarker(cursorMarker, cursorProbe().box));
 
   const caption = element("figcaption", { title: track.name }, track.name);
@@ -58,14 +86,30 @@ function panel(track, index) {
   return element("figure", {}, caption, viewport);
 }
 
-function pinMarker({ number, colour, box }) {
-  const attributes = { class: "marker", "data-number": number, style: `--colour: ${colour}` };
-  return placeMarker(element("div", attributes), box);
+function bandNote(track) {
+  const used = bandWeights(track, state.band).map(([band]) => nanometres(track.wavelengths[band]));
+  if (!used.length) return `No band at ${nanometres(grid[state.band])}`;
+  return used.length > 1 ? `Interpolated between ${used.join(" and ")}` : "";
+}
+
+function pinMarker(pin) {
+  const attributes = {
+    class: "marker",
+    "data-name": pin.number,
+    style: `--colour: ${pinColour(pin)}`,
+  };
+  return placeMarker(element("div", attributes), pin.box);
+}
+
+function spotMarker({ name, kind, box }) {
+  const style = `--colour: ${SPOT_KINDS[kind].colour}`;
+  const attributes = { class: `marker spot ${kind}`, "data-name": name, style };
+  return placeMarker(element("div", attributes), cellBox(box));
 }
 
 function placeMarker(marker, box) {
   const centre = toPanel({ x: box.x + box.width / 2, y: box.y + box.height / 2 });
-  const isRound = box.width * box.height === 1 && viewScale() < SMALLEST_MARKER;
+  const isRound = Math.max(box.width, box.height) * viewScale() < SMALLEST_MARKER - 4;
   const [width, height] = [box.width, box.height].map((cells) =>
     isRound ? SMALLEST_MARKER : cells * viewScale() + 4,
   );

@@ -1,65 +1,75 @@
-// The cursor and the pins: boxes of cells, and their spectra.
+// The pins, and undoing changes to them. A pin is never changed: a new list replaces the old.
 
-import { boxBetween, columns, pixelBox } from "./contents.js";
+import { describeBox, isOneCell, isSameBox } from "./boxes.js";
+import { binning } from "./contents.js";
 import { announce } from "./dom.js";
-import { FLAGS } from "./flags.js";
+import { cursorProbe } from "./probes.js";
 import { state, update } from "./state.js";
 
 // Told apart with the common kinds of colour blindness, and readable on light and dark.
 const PIN_COLOURS = ["#f08c1a", "#3d9df2", "#1fb88a", "#e377c2", "#c9b40e", "#9d86f5", "#f2655c"];
 
-const readingCache = new WeakMap();
-let latestCursor = {};
+let beingRenamed = null;
 
-/** The cursor as if it were a pin. It is the same object until it moves. */
-export function cursorProbe() {
-  const { cursor, anchor } = state;
-  if (latestCursor.cursor !== cursor || latestCursor.anchor !== anchor) {
-    latestCursor = { cursor, anchor, label: "Cursor", box: boxBetween(anchor ?? cursor, cursor) };
-  }
-  return latestCursor;
+export const pinColour = ({ number }) => PIN_COLOURS[(number - 1) % PIN_COLOURS.length];
+export const pinAt = (box) => state.pins.find((pin) => isSameBox(pin.box, box));
+
+function setPins(pins, renamed = null) {
+  // All the keystrokes of one name are undone together.
+  const undoable =
+    renamed && renamed === beingRenamed ? state.undoable : [...state.undoable, state.pins];
+  beingRenamed = renamed;
+  update({ pins, undoable, redoable: [] });
 }
 
-/** A probe's {mean, std} in each track. Cells share their error, so std is a plain mean too. */
-export function readingsOf(probe) {
-  if (readingCache.get(probe)?.layers !== state.layers) {
-    const readings = state.layers.map(({ data, std }) => ({
-      mean: data.spectrum(probe.box),
-      std: std?.spectrum(probe.box).map((value) => Math.max(value, 0)),
-    }));
-    readingCache.set(probe, { layers: state.layers, readings });
+/** Pin each {box, label} that is not pinned yet, as one step, and return the new pins. */
+export function addPins(regions) {
+  const pins = [...state.pins];
+  for (const { box, label } of regions) {
+    if (pins.some((pin) => isSameBox(pin.box, box))) continue;
+    let number = 1;
+    while (pins.some((pin) => pin.number === number)) number++;
+    const kind = isOneCell(box) ? (binning > 1 ? "Block" : "Point") : "Rectangle";
+    pins.push({ number, label: label || `${kind} ${number}`, box });
   }
-  return readingCache.get(probe).readings;
-}
-
-export function describePlace(box) {
-  const { x, y, width, height } = pixelBox(box);
-  const words = [`x ${x}, y ${y}`];
-  if (width * height > 1) words.push(`${width} × ${height}`);
-  if (box.width * box.height === 1) {
-    const bits = state.layers.reduce((all, { flags }) => all | flags[box.y * columns + box.x], 0);
-    words.push(...FLAGS.filter(({ bit }) => bits & bit).map(({ name }) => name.toLowerCase()));
-  }
-  return words.join(" · ");
-}
-
-export function pinAt(box) {
-  return state.pins.find((pin) => Object.keys(box).every((key) => pin.box[key] === box[key]));
+  const added = pins.slice(state.pins.length);
+  if (added.length) setPins(pins);
+  return added;
 }
 
 export function pinCursor() {
   const { box } = cursorProbe();
-  if (pinAt(box)) return update({ anchor: null });
-  let number = 1;
-  while (state.pins.some((pin) => pin.number === number)) number++;
-  const label = `${box.width * box.height > 1 ? "Rectangle" : "Point"} ${number}`;
-  const colour = PIN_COLOURS[(number - 1) % PIN_COLOURS.length];
-  update({ anchor: null, pins: [...state.pins, { number, label, colour, box }] });
-  announce(`Pinned ${label} at ${describePlace(box)}`);
+  update({ anchor: null });
+  for (const pin of addPins([{ box }])) announce(`Pinned ${pin.label} at ${describeBox(box)}`);
 }
 
-export function removePin(pin) {
+export function removePin(number) {
+  const pin = state.pins.find((other) => other.number === number);
   if (!pin) return;
-  update({ pins: state.pins.filter((other) => other !== pin) });
+  setPins(state.pins.filter((other) => other !== pin));
   announce(`Removed ${pin.label}`);
+}
+
+export function renamePin(number, label) {
+  setPins(
+    state.pins.map((pin) => (pin.number === number ? { ...pin, label } : pin)),
+    number,
+  );
+}
+
+export function finishRenaming() {
+  beingRenamed = null;
+}
+
+export const undo = () => travel("undoable", "redoable");
+export const redo = () => travel("redoable", "undoable");
+
+function travel(from, to) {
+  if (!state[from].length) return;
+  finishRenaming();
+  update({
+    pins: state[from].at(-1),
+    [from]: state[from].slice(0, -1),
+    [to]: [...state[to], state.pins],
+  });
 }

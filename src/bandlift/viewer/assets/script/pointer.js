@@ -1,7 +1,8 @@
 // Mouse, pen and touch on a panel. A finger has no hover, so its tap moves the cursor only.
+import { isOneCell } from "./boxes.js";
 import { byId } from "./dom.js";
 import { pinCursor } from "./pins.js";
-import { state, update } from "./state.js";
+import { CENTRE, state, update } from "./state.js";
 import { cellAt, isOnPicture, panBy, zoomBy } from "./view.js";
 
 const DRAG_DISTANCE = 5;
@@ -34,7 +35,8 @@ export function followPointer(viewport) {
   viewport.onpointermove = (event) => {
     const [point, before] = [locate(event), pressed.get(event.pointerId)];
     if (!before || gesture.kind === "rectangle") {
-      if (before || isOnPicture(point)) moveCursor(point);
+      if (before || isOnPicture(point)) moveCursor(point, event);
+      else restCursor();
       return;
     }
     if (gesture.kind === "press" && distance(point, gesture.start) < DRAG_DISTANCE) return;
@@ -48,7 +50,7 @@ export function followPointer(viewport) {
       panBy(point.x - before.x, point.y - before.y);
     } else {
       gesture = { kind: "scrub" };
-      moveCursor(point);
+      moveCursor(point, event);
     }
   };
 
@@ -59,12 +61,13 @@ export function followPointer(viewport) {
     if (event.type === "pointercancel") update({ anchor: null });
     else if (gesture.kind === "rectangle" && state.anchor) pinCursor();
     else if (gesture.kind === "press" && isOnPicture(point)) {
-      moveCursor(point);
+      moveCursor(point, event);
       if (event.pointerType !== "touch") pinCursor();
     }
   };
   viewport.onpointerup = release;
   viewport.onpointercancel = release;
+  viewport.onpointerleave = (event) => event.pointerType !== "touch" && restCursor();
 
   const onWheel = (event) => {
     // Once the whole picture shows, scrolling down belongs to the page again.
@@ -76,9 +79,16 @@ export function followPointer(viewport) {
   viewport.addEventListener("wheel", onWheel, { passive: false });
 }
 
-function moveCursor(point) {
+function moveCursor(point, { pointerType }) {
   const cursor = cellAt(point);
-  if (cursor.x !== state.cursor.x || cursor.y !== state.cursor.y) update({ cursor });
+  if (pointerType === "touch") update({ cursor, placed: cursor });
+  else if (cursor.x !== state.cursor.x || cursor.y !== state.cursor.y) update({ cursor });
+}
+
+/** Nobody chose the cell at which a pointer left the picture, so the cursor does not stay there. */
+function restCursor() {
+  const pinned = state.pins.findLast(({ box }) => isOneCell(box))?.box;
+  update({ cursor: state.placed ?? pinned ?? CENTRE });
 }
 
 function distance(first, second) {

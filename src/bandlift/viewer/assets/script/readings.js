@@ -1,81 +1,125 @@
-// The list under the chart: the cursor and each pin, with its value in the chosen band.
+// The list under the chart: the cursor and each pin, with its colour and its values.
 
-import { bandOf, contents, grid, tracks } from "./contents.js";
+import { describeBox } from "./boxes.js";
+import { labOf, swatchOf } from "./colour.js";
+import { bandWeights, contents, grid, illuminantNames, tracks } from "./contents.js";
 import { byId, element, iconButton } from "./dom.js";
-import { measurement, nanometres } from "./numbers.js";
-import { cursorProbe, describePlace, pinCursor, readingsOf, removePin } from "./pins.js";
+import { flagNames } from "./flags.js";
+import { brief, measurement, nanometres } from "./numbers.js";
+import { finishRenaming, pinAt, pinColour, pinCursor, removePin, renamePin } from "./pins.js";
+import { cursorProbe, readingsOf } from "./probes.js";
 import { state, watch } from "./state.js";
 import { strokeSample } from "./strokes.js";
 
+const SHOWN_KEYS = ["layers", "band", "illuminant", "balanced"];
+
 export function startReadings() {
   const pinButton = iconButton("pin", "Pin the cursor", pinCursor);
-  const swatch = element("span", { class: "ring" });
-  const cursorRow = readingRow(swatch, element("span", { class: "name" }, "Cursor"), pinButton);
+  const ring = element("span", { class: "ring" });
+  const cursorRow = readingRow(ring, element("span", { class: "name" }, "Cursor"), pinButton);
   const pinRows = new Map();
   byId("readings").append(cursorRow);
 
   watch(["pins"], () => {
-    for (const [pin, row] of pinRows) {
-      if (state.pins.includes(pin)) continue;
-      if (row.contains(document.activeElement)) pinButton.focus();
+    for (const [number, row] of pinRows) {
+      if (state.pins.some((pin) => pin.number === number)) continue;
+      if (row.contains(document.activeElement)) byId("undo").focus();
       row.remove();
-      pinRows.delete(pin);
+      pinRows.delete(number);
     }
-    for (const pin of state.pins.filter((pin) => !pinRows.has(pin))) {
-      pinRows.set(pin, byId("readings").appendChild(pinRow(pin)));
+    let previous = cursorRow;
+    for (const pin of state.pins) {
+      if (!pinRows.has(pin.number)) pinRows.set(pin.number, pinRow(pin));
+      const row = pinRows.get(pin.number);
+      // Moving a row, or setting its name, would disturb someone who is typing in it.
+      if (previous.nextSibling !== row) previous.after(row);
+      const name = row.querySelector("input");
+      if (name.value !== pin.label) name.value = pin.label;
+      previous = row;
     }
     byId("hint").hidden = state.pins.length > 0;
   });
-  watch(["cursor", "anchor", "layers", "band"], () => fillRow(cursorRow, cursorProbe()));
-  watch(["pins", "layers", "band"], () => {
+  // A mouse cannot bring its cursor to the button, so that is for a tap or the keys.
+  watch(["cursor", "anchor", "placed", "pins"], () => {
+    pinButton.hidden = state.cursor !== state.placed || Boolean(pinAt(cursorProbe().box));
+  });
+  watch(["cursor", "anchor", ...SHOWN_KEYS], () => fillRow(cursorRow, cursorProbe()));
+  watch(["pins", ...SHOWN_KEYS], () => {
+    const hasLab = tracks.some((track) => labOf(track.wavelengths, track));
+    const illuminant = illuminantNames.get(state.illuminant);
+    byId("colour-heading").textContent = hasLab ? `CIELAB under ${illuminant}` : "Cursor and pins";
     byId("value-heading").textContent = `At ${nanometres(grid[state.band])}`;
-    for (const [pin, row] of pinRows) fillRow(row, pin);
+    for (const pin of state.pins) fillRow(pinRows.get(pin.number), pin);
   });
 }
 
 export function describeCursor() {
   const probe = cursorProbe();
-  return `${describePlace(probe.box)}: ${valuesOf(probe).join("; ")}`;
+  const values = readingsOf(probe).map((reading, index) =>
+    [bandValue(reading, tracks[index]), ...flagNames(reading.flags)].join(", "),
+  );
+  return `${describeBox(probe.box)}: ${values.join("; ")}`;
 }
 
-function readingRow(swatch, name, button) {
-  const words = element("div", {}, name, element("span", { class: "place" }));
-  return element("li", {}, swatch, words, element("div", { class: "values" }), button);
+function readingRow(badge, name, button) {
+  const place = element("span", { class: "place" });
+  return element("li", {}, badge, name, place, button, element("div", { class: "values" }));
 }
 
 function pinRow(pin) {
-  const swatch = element("span", { class: "swatch", style: `--colour: ${pin.colour}` }, pin.number);
-  const label = `Name of pin ${pin.number}`;
-  const name = element("input", {
-    class: "name",
-    value: pin.label,
-    "aria-label": label,
-    title: "Rename",
-  });
-  name.oninput = () => {
-    pin.label = name.value;
-  };
+  const { number } = pin;
+  const badge = element("span", { class: "number", style: `--colour: ${pinColour(pin)}` }, number);
+  const label = `Name of pin ${number}`;
+  const name = element("input", { class: "name", "aria-label": label, title: "Rename" });
+  name.oninput = () => renamePin(number, name.value);
+  name.onchange = finishRenaming;
   return readingRow(
-    swatch,
+    badge,
     name,
-    iconButton("close", `Remove pin ${pin.number}`, () => removePin(pin)),
+    iconButton("close", `Remove pin ${number}`, () => removePin(number)),
   );
 }
 
 function fillRow(row, probe) {
-  row.querySelector(".place").textContent = describePlace(probe.box);
-  const lines = valuesOf(probe).map((words, index) =>
-    element("span", {}, tracks.length > 1 ? strokeSample(index) : "", words),
-  );
-  row.querySelector(".values").replaceChildren(...lines);
+  row.querySelector(".place").textContent = describeBox(probe.box);
+  row.querySelector(".values").replaceChildren(...readingsOf(probe).map(trackLine));
 }
 
-function valuesOf(probe) {
-  return readingsOf(probe).map(({ mean, std }, index) => {
-    const [band, { white }] = [bandOf(tracks[index], state.band), tracks[index]];
-    if (!Number.isFinite(mean[band])) return "no data";
-    const value = measurement(mean[band], white);
-    if (!Number.isFinite(std?.[band])) return value;
-    return `${value} ± ${measurement(contents.z90 * std[band], white)}`;
-  });
+function trackLine(reading, index) {
+  const track = tracks[index];
+  const part = (name, ...words) => element("span", { class: name }, ...words);
+  const style = `background: ${swatchOf(reading.mean, track) ?? "none"}`;
+  const lab = labOf(reading.mean, track)?.map((value, n) => `${"Lab"[n]}* ${value.toFixed(1)}`);
+  const maps = [
+    ["Std", reading.uncertainty],
+    [contents.hasTruth ? "RMSE" : "RMS difference", reading.error],
+  ].filter(([, value]) => Number.isFinite(value));
+  const isBetween = bandWeights(track, state.band).length > 1;
+  return element(
+    "div",
+    {},
+    part(
+      "sample",
+      element("i", { class: "swatch", style }),
+      tracks.length > 1 ? strokeSample(index) : "",
+    ),
+    part("lab", lab?.join("\u2002") ?? ""),
+    part("value", bandValue(reading, track)),
+    part(
+      "details",
+      ...maps.map(([name, value]) => part("map", `${name} ${brief(value, 2)}`)),
+      ...flagNames(reading.flags).map((name) => part("warning", name)),
+      isBetween ? part("between", "interpolated") : "",
+    ),
+  );
+}
+
+function bandValue({ mean, std }, track) {
+  const weights = bandWeights(track, state.band);
+  if (!weights.length) return "out of range";
+  const at = (values) => weights.reduce((sum, [band, weight]) => sum + weight * values?.[band], 0);
+  if (!Number.isFinite(at(mean))) return "no data";
+  const value = measurement(at(mean), track.white);
+  if (!Number.isFinite(at(std))) return value;
+  return `${value} ± ${measurement(contents.z90 * at(std), track.white)}`;
 }

@@ -1,15 +1,19 @@
-// The page's words: the summary, the caveat, the scores and the provenance.
+// The page's words: the summary, the caveats, the scores and the provenance.
 
 import { binning, contents, grid, isVideo, tracks } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief, nanometres } from "./numbers.js";
 import { state, watch } from "./state.js";
 
-const ACCURACY = `The page is compressed. No value is off by more than 1% of white, which is ${brief(tracks[0].white)}.`;
+const TOLERANCE = `1% of white, which is ${brief(tracks[0].white)}`;
+const ACCURACY =
+  binning > 1
+    ? `The page is compressed. No block's mean is off by more than ${TOLERANCE}. A single pixel can be far from its block's mean.`
+    : `The page is compressed. No value is off by more than ${TOLERANCE}.`;
 
 export function startReport() {
   showSummary();
-  byId("caveat").textContent = contents.limitation;
+  showCaveats();
   byId("facts").append(...tracks.map(factList));
   byId("notes").append(...[...contents.notes, ACCURACY].map((note) => element("li", {}, note)));
   byId("scores").hidden = tracks.length === 1;
@@ -28,6 +32,27 @@ function showSummary() {
     ...(binning > 1 ? badge(`Binned ${binning} × ${binning}`, contents.notes[0]) : []),
     ...(label?.startsWith("False") ? badge("False colour", label) : []),
   );
+}
+
+/** Each is said once, with the names of the cubes that it is about unless it is about all. */
+function showCaveats() {
+  const subjects = new Map();
+  tracks.forEach(({ name, limitation }, index) => {
+    const recorded = new Set(contents.frames.flatMap((frame) => frame[index].caveats));
+    for (const text of limitation ? [...recorded, limitation] : recorded) {
+      subjects.set(text, [...(subjects.get(text) ?? []), name]);
+    }
+  });
+  const entries = [...subjects].map(([text, names]) => {
+    const subject = names.length < tracks.length ? element("b", {}, `${names.join(", ")}: `) : "";
+    const isDoubt = !tracks.some(({ limitation }) => limitation === text);
+    return element("li", { class: isDoubt ? "doubt" : "" }, subject, text);
+  });
+  const own = contents.caveats.map((text) => element("li", { class: "doubt" }, text));
+  byId("caveats").append(...entries, ...own);
+  const doubts = byId("caveats").querySelectorAll(".doubt").length;
+  const words = doubts > 1 ? `${doubts} caveats` : "1 caveat";
+  if (doubts) byId("summary").append(" ", element("span", { class: "badge warning" }, words));
 }
 
 function pair([term, value]) {

@@ -3,19 +3,28 @@
 import { columns, contents, grid, rows } from "./contents.js";
 import { nearestIndex } from "./numbers.js";
 
+export const CENTRE = { x: columns >> 1, y: rows >> 1 };
+
 export const state = {
   frame: 0,
   layers: [], // the unpacked frame of each track
   mode: "colour",
   band: grid[0] < 550 && grid.at(-1) > 550 ? nearestIndex(grid, 550) : grid.length >> 1,
-  illuminant: contents.illuminants[0],
+  illuminant: contents.illuminants[0][0],
   balanced: true,
   opacity: 1,
   flags: 0, // the bits that are overlaid
   tool: "point",
-  cursor: { x: columns >> 1, y: rows >> 1 },
+  cursor: CENTRE,
+  placed: null, // where a tap or the keys last put the cursor
   anchor: null, // the first corner of a rectangle that is being drawn
   pins: [],
+  undoable: [], // earlier lists of pins
+  redoable: [],
+  spots: { used: true, set_aside: true, suggested: true }, // the kinds that are marked
+  panel: 0, // the one picture that a narrow screen shows, if there are many
+  isPlaying: false,
+  extent: { low: 0, high: 0 }, // of what the probes read over the whole clip
   view: { zoom: 1, x: columns / 2, y: rows / 2 }, // x and y are at the panel's centre, in cells
   dark: false,
 };

@@ -1,4 +1,4 @@
-/** Undo `pack` in viewer/packing.py. */
+/** Undo `pack` in viewer/_packing.py. */
 export async function unpack(text, ArrayType = Uint8Array) {
   const stream = new Response(fromBase64(text)).body;
   const inflated = stream.pipeThrough(new DecompressionStream("deflate"));

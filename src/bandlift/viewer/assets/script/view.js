@@ -56,11 +56,14 @@ export function resizePanels({ width, height }) {
   zoomBy(1);
 }
 
-/** Zoom, keeping a point still: by default the cursor. */
-export function zoomBy(
-  factor,
-  point = toPanel({ x: state.cursor.x + 0.5, y: state.cursor.y + 0.5 }),
-) {
+function cursorOrMiddle() {
+  const { x, y } = toPanel({ x: state.cursor.x + 0.5, y: state.cursor.y + 0.5 });
+  const isInSight = x >= 0 && y >= 0 && x <= panelSize.width && y <= panelSize.height;
+  return isInSight ? { x, y } : { x: panelSize.width / 2, y: panelSize.height / 2 };
+}
+
+/** Zoom, keeping a point still. */
+export function zoomBy(factor, point = cursorOrMiddle()) {
   const { zoom, x, y } = state.view;
   const next = clamp(zoom * factor, 1, maxZoom());
   const still = fromPanel(point);
