@@ -1,1 +1,1 @@
-"""From a cube to an answer: what a file holds, and the spectra of regions."""
+"""From a cube to an answer: what a file holds, and its regions' spectra, indices and colours."""

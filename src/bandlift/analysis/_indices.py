@@ -21,6 +21,7 @@ LITTLE_TOLD = 0.75
 """An interval says little if it holds this share of the model's spectra of every colour. One that
 ignored the photo would hold 90%."""
 
+_KNEE = 0.25  # of a value; knees from 0 to 0.3 gave the same coverage on real spectra
 _DRAWN_VALUES = 2**21
 _UNCOVERED = Flag.CLIPPED | Flag.OUT_OF_GAMUT | Flag.UNFAMILIAR
 
@@ -32,7 +33,7 @@ class IndexValue:
     Attributes:
         value: The estimate. NaN where the region has no data, or the index is undefined.
         low: The lower end of its 90% interval. NaN if the cube has no error bars.
-        high: The upper end. Either may be infinite, as when a denominator could be zero.
+        high: The upper end. Both are infinite if the index may well be undefined, as a root may.
         caveats: Doubts about this index. The cube's own are in its metadata.
     """
 
@@ -97,8 +98,13 @@ class Index:
         return self._expression(values @ self._weights.astype(np.result_type(values, np.float32)))
 
     def erring(self, values: Floats, errors: Floats) -> Floats:
-        """Return the index for values with errors, which cannot make light negative."""
-        return self(np.maximum(values + errors, np.minimum(values, 0)))
+        """Return the index for values with errors, which cannot make light negative.
+
+        Below a knee, a value nears zero along a hyperbola. A hard floor would make ratios infinite.
+        """
+        moved, knee = values + errors, _KNEE * values
+        with np.errstate(all="ignore"):
+            return self(np.where((moved < knee) & (knee > 0), knee**2 / (2 * knee - moved), moved))
 
     def of_regions(self, spectra: Sequence[Spectrum]) -> list[IndexValue]:
         """Return the index of each, and issue their caveats."""

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from natsort import natsorted
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike
+from bandlift._aliases import Array, PathLike
 from bandlift._caveats import caveat, gathering
+from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._inputs import only_looking
 from bandlift.formats._photos import is_photo
@@ -18,8 +21,12 @@ from bandlift.formats._pictures import read_counts
 from bandlift.formats.cubes import is_cube, open_cube
 from bandlift.formats.cubes._table import ENVI, FOLDER, FORMATS, format_to_read
 
+if TYPE_CHECKING:
+    from bandlift.photo._plan import Plan
+
 NAME = "{name}"
 _CUBE_SUFFIXES = {".hdr"}.union(*(k.suffixes for k in FORMATS if k not in (ENVI, FOLDER)))
+_LABEL_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _MAY_BE_EITHER = (".tif", ".tiff", ".exr", ".npy")
 
 
@@ -34,6 +41,23 @@ class Source(NamedTuple):
     def name(self) -> str:
         """Its path as text, also where the system's name for it is not Unicode."""
         return os.fsencode(self.path.as_posix()).decode(errors="replace")
+
+
+class Recovered:
+    """A photo as a `CubeSource`. Only the rows that are asked for are recovered."""
+
+    def __init__(self, plan: "Plan") -> None:
+        self._plan = plan
+        self.shape, self.wavelengths, self.metadata = plan.shape, plan.wavelengths, plan.metadata
+
+    def window(self, rows: slice, columns: slice = slice(None)) -> Cube:
+        """Return a rectangle of its cube."""
+        layers: tuple[list[Array], ...] = [], [], []
+        for strip in self._plan.strips(*rows.indices(self.shape[0])[:2]):
+            for kept, layer in zip(layers, (strip.data, strip.std, strip.flags), strict=True):
+                kept.append(np.asarray(layer)[:, columns].copy())
+        data, std, flags = map(np.concatenate, layers)
+        return Cube(data, self.wavelengths, std, flags, self.metadata)
 
 
 @dataclass(frozen=True)
@@ -57,11 +81,10 @@ class Labels:
             mirrored = named.parent / source.place / named.name
             return named if self.is_shared or not mirrored.exists() else mirrored
         folder = self.path / source.place
-        names = (source.path.stem + suffix for suffix in (".png", ".tif", ".tiff", ".bmp"))
-        for name in names:
-            for path in (folder / name, (folder / name).with_suffix(Path(name).suffix.upper())):
-                if path.exists() and not path.samefile(source.path):
-                    return path
+        for suffix in (*_LABEL_SUFFIXES, *map(str.upper, _LABEL_SUFFIXES)):
+            path = folder / (source.path.stem + suffix)
+            if path.exists() and not path.samefile(source.path):
+                return path
         raise InputError(
             f"{folder} has no label image for {source.path.name}. Add {source.path.stem}.png."
         )
@@ -70,10 +93,8 @@ class Labels:
         """Return where the label images of some sources are, as they may lie beside them."""
         found = set()
         for source in sources:
-            try:
+            with suppress(InputError, OSError):  # which is reported when that source's turn comes
                 found.add(self.of(source).resolve())
-            except (InputError, OSError):
-                continue  # It is reported when its turn comes.
         return found
 
 
@@ -90,7 +111,8 @@ def find_sources(
 
     def visit(path: Path, root: Path) -> Iterator[Source]:
         place = Path() if path == root else path.parent.relative_to(root)
-        if not path.is_dir() or _is_one_cube(path, wavelengths):
+        can_list = path.is_dir() and os.access(path, os.R_OK | os.X_OK)
+        if not can_list or _is_one_cube(path, wavelengths):
             yield Source(path, _is_a_photo(path, wavelengths), place)
             return
         if path.resolve() in skipped and path != root:  # labels, or a link that leads back
@@ -145,7 +167,7 @@ def _without_companions(paths: Sequence[Path]) -> list[Path]:
 
 def _is_a_photo(path: Path, wavelengths: ArrayLike | None) -> bool:
     if path.suffix.lower() in _MAY_BE_EITHER:
-        return wavelengths is None and path.exists() and not only_looking()(is_cube)(path)
+        return wavelengths is None and path.exists() and not is_cube(path)
     # Some cameras and some cubes share the suffix .raw.
     return is_photo(path) and not (path.suffix.lower() in ENVI.suffixes and is_cube(path))
 

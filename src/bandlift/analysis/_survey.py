@@ -18,7 +18,7 @@ from bandlift.analysis._expression import Expression
 from bandlift.analysis._indices import Index
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
 from bandlift.analysis._rows import Entry, Row, index_row, lamp_for_lab, spectrum_rows
-from bandlift.analysis._sources import Labels, Source, find_sources, listed
+from bandlift.analysis._sources import Labels, Recovered, Source, find_sources, listed
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -31,7 +31,6 @@ from bandlift.sensors._illuminant import Illuminant
 if TYPE_CHECKING:
     from bandlift.analysis._time_course import TimeCourse
     from bandlift.photo._options import Keywords, Options
-    from bandlift.photo._plan import Plan
 
 
 def region_table(
@@ -194,9 +193,9 @@ class Survey:
                 f"--{unused[0].replace('_', '-')} says how a photo was taken, and there are only "
                 "cubes here. Leave it out, or give the photos."
             )
-        grid = self._options.wavelengths if photos else None
-        for expression in self.indices.values():
-            if grid is not None and photos == len(self.sources):
+        if photos:
+            grid = self._options.wavelengths
+            for expression in self.indices.values() if photos == len(self.sources) else ():
                 expression.weights(grid)
 
     @contextmanager
@@ -205,7 +204,7 @@ class Survey:
             from bandlift.calibration._capture import Capture
             from bandlift.photo._plan import open_plan
 
-            yield _Recovered(open_plan([Capture(source.path)], self._options))
+            yield Recovered(open_plan([Capture(source.path)], self._options))
         else:
             with open_cube(source.path, self.wavelengths) as cube:
                 yield cube
@@ -306,19 +305,3 @@ def _names_by_number(names: Sequence[str], others: int, image: Array, path: Path
             f"{len(own)}. Number the labels from 1, and name each."
         )
     return [*names[:others], *(own[number - 1] for number in numbers)]
-
-
-class _Recovered:
-    """A photo as a `CubeSource`. Only the rows that are asked for are recovered."""
-
-    def __init__(self, plan: "Plan") -> None:
-        self._plan = plan
-        self.shape, self.wavelengths, self.metadata = plan.shape, plan.wavelengths, plan.metadata
-
-    def window(self, rows: slice, columns: slice = slice(None)) -> Cube:
-        layers: tuple[list[Array], ...] = [], [], []
-        for strip in self._plan.strips(*rows.indices(self.shape[0])[:2]):
-            for kept, layer in zip(layers, (strip.data, strip.std, strip.flags), strict=True):
-                kept.append(np.asarray(layer)[:, columns].copy())
-        data, std, flags = map(np.concatenate, layers)
-        return Cube(data, self.wavelengths, std, flags, self.metadata)

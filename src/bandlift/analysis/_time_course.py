@@ -110,8 +110,10 @@ def time_courses(
                 f"{lost[0]}. It may be hidden or out of view there, so check its place."
             )
     is_timed = all(isinstance(time, int | float) for time in times)
-    unit = first.metadata.get("time_unit", "s") if is_timed else "frame"
     clock = np.array(times if is_timed else range(len(times)), float)
+    # Frames that came without times are restored with their numbers for times.
+    is_counted = np.array_equal(clock, first.metadata.get("frame", np.nan) + np.arange(len(clock)))
+    unit = first.metadata.get("time_unit", "frame" if is_counted else "s") if is_timed else "frame"
     return [TimeCourse(clock, unit, tuple(t), first.metadata.get("quantity")) for t in tracks]
 
 
