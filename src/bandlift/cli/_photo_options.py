@@ -1,6 +1,6 @@
 """The options that describe how a photo was taken. Their names are those of `recover`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +77,7 @@ camera_option, illuminant_option = capture_option("camera"), capture_option("ill
 ir_cut_option = capture_option("ir_cut")
 
 
-def capture_options(*, but: Sequence[str] = ()) -> Any:
+def capture_options(*, but: Sequence[str] = ()) -> Callable[[Command], Command]:
     """Return a decorator that adds these options, each to be given once or once for each."""
     options = [capture_option(name, multiple=True) for name in _OF_A_CAPTURE if name not in but]
     return lambda command: add_options(command, options)
