@@ -97,7 +97,12 @@ def _samples(image: Any) -> Array:
 def _decoded(image: Any, path: Path) -> Array:
     """Return a file's samples. The loaders of WebP and interlaced PNG would start the pool."""
     start = first_bytes(path)
-    if start[8:12] != b"WEBP" and not png.is_interlaced(start):
+    if start[8:12] == b"WEBP":
+        from PIL import Image  # OpenCV 4.10 refuses animations.
+
+        with Image.open(path) as picture:
+            return np.array(picture.convert("RGBA" if image.bands == 4 else "RGB"))
+    if not png.is_interlaced(start):
         return _samples(image)
     from bandlift.formats._photos.bitmap import decode
 
