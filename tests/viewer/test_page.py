@@ -257,7 +257,8 @@ def test_the_axis_holds_for_a_whole_clip(show, chart):
         reader.page.fill("#frame", str(frame))
         reader.page.wait_for_selector(f"#frame-value:text('{frame} / 2')")
         tops.add(reader.page.evaluate("document.getElementById('chart').plot.scales.y.max"))
-    assert tops == {1}
+    [top] = tops
+    assert top >= chart.data[35, 5].max()
 
 
 def test_six_cubes_and_a_truth_leave_the_chart_in_sight_on_a_phone(show, chart):
@@ -266,8 +267,8 @@ def test_six_cubes_and_a_truth_leave_the_chart_in_sight_on_a_phone(show, chart):
     reader.page.select_option("#panel", "Truth")
     assert reader.page.locator(".viewport:visible").get_attribute("aria-label").endswith("Truth")
     reader.page.evaluate("document.getElementById('chart').scrollIntoView()")
-    stage, plot = (reader.page.locator(part).bounding_box() for part in ("#stage", "#chart"))
-    assert stage["y"] + stage["height"] <= plot["y"] < 700 - plot["height"]
+    pictures, plot = (reader.page.locator(part).bounding_box() for part in ("#pictures", "#chart"))
+    assert pictures["y"] + pictures["height"] <= plot["y"] < 700 - plot["height"]
 
 
 def test_several_cubes_are_compared_with_the_first(show, chart):

@@ -106,6 +106,7 @@ def test_the_csv_is_the_table_of_the_spectrum_command(run, show, chart, tmp_path
     assert list(rows[0]) == list(wanted[0])
     assert len(rows) == 5 * frames
     for row, other in zip(rows, wanted, strict=True):
+        assert row.pop("source") == source.name  # a page that is sent on names no folders
         for column, cell in row.items():
             if cell and (column[0].isdigit() or column[0] == "t" or column[-1] == "*"):
                 tolerance = 0.3 if column[-1] == "*" else 0.003

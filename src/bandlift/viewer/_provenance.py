@@ -99,8 +99,14 @@ def _heading(key: str) -> str:
 
 def _in_words(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_in_words(item)}" for key, item in value.items())
+        parts = ((str(key).replace("_", " "), _in_words(item), item) for key, item in value.items())
+        return ", ".join(
+            f"{key} ({words})" if isinstance(item, dict) else f"{key} {words or 'none'}"
+            for key, words, item in parts
+        )
     if isinstance(value, list | tuple):
+        if value and all(isinstance(item, dict) and "name" in item for item in value):
+            value = [item["name"] for item in value]  # such as spots, which have their own list
         return ", ".join(map(_in_words, value))
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 

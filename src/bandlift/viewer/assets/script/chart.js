@@ -62,6 +62,11 @@ function aligned(values, trackIndex) {
 function chartOptions() {
   const colours = [...state.pins.map(pinColour), inks().cursor];
   const lines = colours.flatMap((colour) => tracks.map((_, index) => ({ colour, index })));
+  // The intervals of several tracks overlap, so each is paler.
+  const shades = Math.max(state.layers.filter(({ std }) => std).length, 1);
+  const opacity = Math.round(36 / Math.sqrt(shades))
+    .toString(16)
+    .padStart(2, "0");
   const edge = { stroke: "transparent", width: 0, points: { show: false } };
   const axis = {
     font: AXIS_FONT,
@@ -75,7 +80,10 @@ function chartOptions() {
     padding: [10, 18, 0, 0],
     scales: { x: { time: false }, y: { range: (_, low, high) => valueRange(low, high) } },
     series: [{}, ...lines.flatMap((line) => [meanSeries(line), { ...edge }, { ...edge }])],
-    bands: lines.map(({ colour }, n) => ({ series: [3 * n + 2, 3 * n + 3], fill: `${colour}24` })),
+    bands: lines.map(({ colour }, n) => ({
+      series: [3 * n + 2, 3 * n + 3],
+      fill: colour + opacity,
+    })),
     axes: [
       {
         ...axis,

@@ -61,7 +61,9 @@ function pair([term, value]) {
 
 function factList({ name, facts }) {
   const heading = tracks.length > 1 ? element("h3", {}, name) : "";
-  const entries = facts.map((fact) => element("div", {}, ...pair(fact)));
+  const entries = facts.map((fact) =>
+    element("div", { class: fact[1].length > 60 ? "long" : "" }, ...pair(fact)),
+  );
   return element("div", {}, heading, element("dl", { class: "facts" }, ...entries));
 }
 

@@ -13,7 +13,7 @@ export const SPOT_KINDS = {
 };
 
 export function startSpots() {
-  const spots = tracks.flatMap((track) => track.spots.map((spot) => ({ ...spot, track })));
+  const spots = distinctSpots();
   byId("spot-row").hidden = byId("spots").hidden = !spots.length;
   for (const [kind, { words, colour }] of Object.entries(SPOT_KINDS)) {
     const count = spots.filter((spot) => spot.kind === kind).length;
@@ -26,11 +26,24 @@ export function startSpots() {
   byId("spot-list").append(...spots.map(spotEntry));
 }
 
-function spotEntry({ name, kind, reason, box, track }) {
+/** Cubes from one photo often share their spots. Each is listed once, with its cubes' names. */
+function distinctSpots() {
+  const spots = new Map();
+  for (const track of tracks) {
+    for (const spot of track.spots) {
+      const key = JSON.stringify([spot.name, spot.kind, spot.box]);
+      spots.set(key, { ...spot, cubes: [...(spots.get(key)?.cubes ?? []), track.name] });
+    }
+  }
+  return [...spots.values()];
+}
+
+function spotEntry({ name, kind, reason, box, cubes }) {
   const { words, colour } = SPOT_KINDS[kind];
   const [x, y] = [box.x + (box.width >> 1), box.y + (box.height >> 1)];
   const about = [reason ? `${words}: ${reason}` : words, `x ${x}, y ${y}`];
-  if (tracks.length > 1) about.push(track.name);
+  if (cubes.length < tracks.filter(({ spots }) => spots.length).length)
+    about.push(cubes.join(", "));
   return element(
     "li",
     { style: `--colour: ${colour}` },
