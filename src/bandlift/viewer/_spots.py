@@ -72,10 +72,9 @@ def marked_spots(cube: CubeSource, name: str, suggested: list[Spot]) -> list[Spo
             corners = (corners - (step["crop"] or [0, 0])[:2]) // step["binning"]
         first, last = np.maximum(corners[0], 0), np.minimum(corners[1], size - 1)
         if np.all(first <= last):
-            box = np.r_[first, last - first + 1].tolist()
-            marked.append(
-                spot | {"box": dict(zip(("x", "y", "width", "height"), box, strict=True))}
-            )
+            sides = np.r_[first, last - first + 1].tolist()
+            box = dict(zip(("x", "y", "width", "height"), sides, strict=True))
+            marked.append({key: spot.get(key) for key in ("name", "kind", "reason")} | {"box": box})
         else:
             outside.append(spot["name"])
     if outside:
