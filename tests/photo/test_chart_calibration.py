@@ -274,5 +274,5 @@ def test_real_charts(data):
     assert jpeg.warnings == ("Left out of the chart's fit as in shadow or glare: dark skin.",)
     assert jpeg.mean_errors()["ciede2000"] < 4
     small = calibrate(data / "photos/charts/small_and_clipped.jpg")
-    assert "as clipped" in small.warnings[0]
-    assert "white" in small.warnings[0]
+    (warning,) = small.warnings
+    assert warning.endswith("as clipped: orange, orange yellow, yellow, magenta, white.")

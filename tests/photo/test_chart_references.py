@@ -1,5 +1,7 @@
 """Any chart: the user's own spectra, uneven light, any channels, and several captures."""
 
+import pickle
+
 import numpy as np
 import pytest
 from chart_photos import CAMERA, sensor
@@ -7,6 +9,8 @@ from chart_photos import CAMERA, sensor
 import bandlift
 from bandlift import Capture, Cube, InputError, Spots, calibrate, load_profile, recover
 from bandlift.calibration._chart.reference import possible_charts
+from bandlift.photo._options import resolve_options
+from bandlift.photo._plan import open_plan
 from bandlift.sensors._camera_prior import GRID
 
 BANDS = np.arange(400.0, 701, 10)
@@ -167,3 +171,12 @@ def test_the_commands_take_a_reference(tmp_path, run):
     assert "H6" in run("calibrate", *words).stdout
     said = run("recover", *words, "--chart", "-o", tmp_path / "a.hdr").stderr
     assert "On 48 patches" in said
+
+
+def test_a_plan_with_a_chart_gives_the_same_in_any_strips():
+    options = resolve_options(chart=CORNERS, chart_reference=PARTIAL, illuminant="A", std=True)
+    plan = open_plan([Capture(photo_of(matrix("A")))], pickle.loads(pickle.dumps(options)))
+    whole = plan.rows(0, 96)
+    strips = [plan.rows(top, top + 7) for top in range(0, 96, 7)]
+    np.testing.assert_array_equal(np.vstack([strip.data for strip in strips]), whole.data)
+    np.testing.assert_array_equal(np.vstack([strip.std for strip in strips]), whole.std)

@@ -122,7 +122,8 @@ def _placements(
     if len(lattice.cells) < least:
         return
     margin = max(max(chart.shape) for chart in charts) - 1  # dark patches may not have been found
-    cells = np.moveaxis(np.indices(np.add(lattice.shape, 2 * margin))[::-1], 0, -1) - margin
+    shape = [side + 2 * margin for side in lattice.shape]
+    cells = np.moveaxis(np.indices(shape)[::-1], 0, -1) - margin
     points = mapped(fit_homography(*lattice), cells)
     columns, rows = np.moveaxis(points.round().clip(0, np.array(picture.shape[1::-1]) - 1), -1, 0)
     colours = picture[rows.astype(int), columns.astype(int)].reshape(-1, picture.shape[2])

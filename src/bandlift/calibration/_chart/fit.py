@@ -31,7 +31,7 @@ _PEDESTAL = 0.03  # added before a log, as a dark value's error is not in propor
 _DEGREES = 4.0
 _SCREENING_STEPS, _FINALISTS, _FINAL_STEPS = 2, 3, 5
 _LEAST_SLOPE = 0.2
-_ODD = np.log(1.25)
+_ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)  # a real JPEG renders a patch up to 28% off
 _CRUSHED = 0.002
 _DARKEST = 0.02  # the chart says nothing of reflectances below this
 
@@ -78,7 +78,8 @@ class Fit:
     @property
     def odd(self) -> Mask:
         """Which patches are far darker or brighter than it predicts."""
-        return np.asarray(np.abs(self.excess) > _ODD)
+        limit = _ODD if self.response.tone is None else _ODD_IF_DEVELOPED
+        return np.asarray(np.abs(self.excess) > limit)
 
     def evened(self, readings: Readings) -> Floats:
         """Return every patch's linear value under the light at the chart's centre."""

@@ -73,10 +73,12 @@ class _ChartCorrection:
     ) -> tuple[Floats, Floats]:
         """See `Stage.apply`."""
         inside = self._inside(places)
-        held = [layer[inside][None] for layer in (pixels, places, data, std)]
+        colours, where, spectra, bars = (each[inside][None] for each in (pixels, places, data, std))
         data, std = self.elsewhere.apply(pixels, places, data, std, False)
         if inside.any():
-            data[inside], std[inside] = self.on_chart.apply(*held, wants_std)
+            data[inside], std[inside] = self.on_chart.apply(
+                colours, where, spectra, bars, wants_std
+            )
         return data, std
 
     def _inside(self, places: Floats) -> Mask:

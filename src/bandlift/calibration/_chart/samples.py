@@ -50,7 +50,8 @@ def read_samples(photo: Photo, evidence: Evidence, wavelengths: Floats) -> tuple
 def _varied(cells: KnownSpectra) -> KnownSpectra:
     """Return cells whose spectra lie far apart, so that no backdrop outweighs the rest."""
     roots = np.sqrt(np.nan_to_num(cells.spectra).clip(0))
-    chosen, distances = [], np.linalg.norm(roots - roots.mean(axis=0), axis=1)
+    chosen: list[int] = []
+    distances = np.linalg.norm(roots - roots.mean(axis=0), axis=1)
     while len(chosen) < _MOST_CELLS and distances.max() > 0:
         chosen.append(int(distances.argmax()))
         distances = np.minimum(distances, np.linalg.norm(roots - roots[chosen[-1]], axis=1))

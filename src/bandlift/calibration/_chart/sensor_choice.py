@@ -74,9 +74,10 @@ def _free_fit(
     readings: Readings, illuminant: Illuminant, wavelengths: Floats, name: str, used: Mask
 ) -> Fit:
     """Fit any smooth sensitivities, and the light and flare that go with them, in turn."""
-    chart, values = readings.chart, readings.values / readings.light
+    chart = readings.chart
+    values: Floats = readings.values / readings.light
     radiance = chart.spectra(wavelengths)[used] * illuminant_in_bands(illuminant, wavelengths)
-    weights = np.ones(len(chart))
+    weights: Floats = np.ones(len(chart))
     for _ in range(_FREE_ROUNDS):
         curves = fit_sensitivities(values[used], radiance, wavelengths, weights[used])
         camera = Camera(wavelengths, curves, name)

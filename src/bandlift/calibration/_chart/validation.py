@@ -84,8 +84,8 @@ def stacked_known(profiles: Sequence[Profile], *, of_misfits: bool = False) -> K
     is_shared = [all(key in table for table in tables) for key in tables[0]]
     if profiles[0].known is None or sum(is_shared) < FEWEST_PATCHES:
         return None
-    keys = compress(tables[0], is_shared)
-    readings = np.array([np.hstack([table[key] for table in tables]) for key in keys])
+    shared = compress(tables[0], is_shared)
+    readings = np.array([np.hstack([table[key] for table in tables]) for key in shared])
     return replace(profiles[0].known.only(np.array(is_shared)), readings=readings)
 
 
