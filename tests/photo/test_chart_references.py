@@ -126,7 +126,7 @@ def test_a_subject_keeps_its_error_bars_and_most_of_the_model():
 def test_the_sensitivities_of_any_channels_are_fitted(peaks):
     weights = np.exp(-0.5 * ((BANDS - np.array(peaks)[:, None]) / 15) ** 2)
     weights /= weights.sum(axis=1, keepdims=True)
-    profile = calibrate(photo_of(weights), chart_reference=PARTIAL)
+    profile = calibrate(photo_of(weights), chart_reference=PARTIAL, illuminant="E")
     curves = profile.camera.curves
     centres = curves @ profile.camera.wavelengths / curves.sum(axis=1)
     assert np.abs(centres - weights @ BANDS).max() < 4

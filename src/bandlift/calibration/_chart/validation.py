@@ -42,12 +42,12 @@ def left_out_misfits(fitter: Fitter, readings: Readings, used: Mask, wavelengths
     return misfits[used]
 
 
-def scored(profiles: Sequence[Profile], model: Model) -> Profile:
+def scored(profiles: Sequence[Profile], model: Model, share: float | None = None) -> Profile:
     """Return the first profile, with the errors of all these captures together.
 
     Each patch is recovered as a subject would be: off the chart, and unseen by any of the fits.
     The calibration's own part in the error is the distance from what a perfect reading would have
-    given. The rest is already in `std`.
+    given. The rest is already in `std`. `share` overrides `share_elsewhere`.
     """
     sensor = Sensor.stack([noisy_sensor(profile, model.wavelengths) for profile in profiles])
     conditions = Conditions(sensor, denoise=sensor.channels > 3)
@@ -58,7 +58,8 @@ def scored(profiles: Sequence[Profile], model: Model) -> Profile:
     estimator = model.estimator(conditions)
     ideal, _ = Corrected(estimator, len(model.wavelengths)).at(Pixels(perfect, None))
     plain, corrected = left_out(known, estimator, conditions)
-    found = plain + share_elsewhere(profiles[0], sensor.channels) * (corrected - plain)
+    share = share_elsewhere(profiles[0], sensor.channels) if share is None else share
+    found = plain + share * (corrected - plain)
     shares = np.sum((plain - ideal) ** 2, axis=1) / (np.sum(ideal**2, axis=1) + 1e-12)
     return replace(
         profiles[0],

@@ -40,10 +40,12 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     profiles = [each.profile for each in measurements if each.profile and each.profile.known]
     if len(profiles) < len(measurements) or stacked_known(profiles) is None:
         return list(measurements)
-    kept, best = [0], scored(profiles[:1], model)
+    # With a smaller share of the correction, the first alone would lose even to a copy of itself.
+    share = share_elsewhere(profiles[0], sum(each.sensor.channels for each in measurements))
+    kept, best = [0], scored(profiles[:1], model, share)
     alone = best.mean_errors()
     for index, profile in enumerate(profiles[1:], 1):
-        tried = scored([*(profiles[each] for each in kept), profile], model)
+        tried = scored([*(profiles[each] for each in kept), profile], model, share)
         names = {error.patch for error in tried.errors}
         before, after = (_rmse(each, names) for each in (best, tried))
         if after < (1 - _LEAST_GAIN) * before:
