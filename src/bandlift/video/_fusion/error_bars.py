@@ -18,16 +18,16 @@ from bandlift.video._fusion.sample_errors import SampleErrors, squared_gradient
 from bandlift.video._motion.scaling import ScaledFrame
 
 WEIGHTS = {
-    "posterior": 1.16,
-    "texture": 0.001,
-    "carried_texture": 0.003,
-    "resampled_texture": 0.01,
-    "wheel_texture": 0.03,
-    "loop_closure": 0.5,
-    "slope": 0.1,
-    "curvature": 0.1,
-    "repair": 0.5,
-    "unmatched": 0.01,
+    "posterior": 0.6,
+    "texture": 0.0014,
+    "carried_texture": 0.0034,
+    "resampled_texture": 0.022,
+    "wheel_texture": 0.033,
+    "loop_closure": 0.59,
+    "slope": 0.29,
+    "curvature": 0.089,
+    "repair": 0.48,
+    "unmatched": 0.013,
 }
 """The weight of each source of error, from scripts/fit_video_error_bars.py."""
 

@@ -13,7 +13,6 @@ from bandlift.video._fusion.gaussian import STRIP, Gaussian, solve_ldl
 from bandlift.video._fusion.groups import Groups
 
 _LEAST_SHARE = 0.15  # of the residual variance is blamed on the prediction, however noisy
-_CHUNK = 96  # pixels whose corrections stay in the fastest cache
 _LANES = 32  # sums are padded to a multiple of this many bands, to fill whole vectors
 
 
@@ -183,22 +182,16 @@ def _apply(
 ) -> None:
     rows, bands, columns = means.shape
     count, lanes = len(features), fits.shape[2]
-    changes, factors = np.empty((2, _CHUNK, lanes), np.float32)
+    change = np.empty(lanes, np.float32)
     for row in range(rows):
-        for start in range(0, columns, _CHUNK):
-            width = min(_CHUNK, columns - start)
-            for x in range(width):
-                label = labels[row, start + x]
+        for column in range(columns):
+            fit = fits[labels[row, column]]
+            for lane in range(lanes):
+                change[lane] = fit[0, lane]
+            for i in range(count):
+                feature = features[i, top + row, column]
                 for lane in range(lanes):
-                    changes[x, lane] = fits[label, 0, lane]
-                for lane in range(lanes):
-                    factors[x, lane] = fits[label, count + 1, lane]
-                for i in range(count):
-                    feature = features[i, top + row, start + x]
-                    for lane in range(lanes):
-                        changes[x, lane] += feature * fits[label, i + 1, lane]
+                    change[lane] += feature * fit[i + 1, lane]
             for band in range(bands):
-                mean, variance = means[row, band, start:], variances[row, band, start:]
-                for x in range(width):
-                    mean[x] += changes[x, band]
-                    variance[x] *= factors[x, band]
+                means[row, band, column] += change[band]
+                variances[row, band, column] *= fit[count + 1, band]
