@@ -32,6 +32,7 @@ PULL = 0.002  # towards a tenth of the posterior, for a weight that the clips sa
 COMPOSED = [  # background, foreground, bands, cycle, speed, effects
     ("flowers", "glass_tiles", 30, 6, 5, {}),
     ("glass_tiles", "hairs", 30, 6, 12, {}),
+    ("hairs", "oil_painting", 30, 6, 3, {"bend": 7}),
     ("stuffed_toys", "flowers", 21, 7, 6, {}),
     ("oil_painting", "stuffed_toys", 6, 6, 3, {}),
     ("oil_painting", "balloons", 30, 6, 3, {"bend": 5}),
@@ -61,7 +62,7 @@ def composed() -> Iterator[Clip]:
     for seed, (behind, front, bands, cycle, speed, effects) in enumerate(COMPOSED):
         stills = still(behind, bands), still(front, bands)
         motion = {"speed": speed, "turn": speed / 4, "seed": seed, "effects": Effects(**effects)}
-        clip = compose(*stills, 2 * cycle + 3, size=(176, 176), **motion)
+        clip = compose(*stills, 2 * cycle + 3, size=(144, 144), **motion)
         frames = thin(clip, bandlift.Schedule.interleaved(clip.wavelengths, cycle), noise=1 / 255)
         scored = {
             index: (clip.truth(index).data, clip.moving(index)[..., None].repeat(bands, axis=2))

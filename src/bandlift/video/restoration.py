@@ -188,6 +188,8 @@ class Plan:
             if self.broad is not None:
                 cube = self.broad.spectra(cube, std=self.std)
                 cube.metadata["scale"] = frame.metadata.get("scale", "relative")
+        if cube.std is not None and (share := frame.metadata.get("relative_error")):
+            np.hypot(cube.std, np.float32(share) * cube.data, out=cube.std)
         if self.layout.alignment is not None:
             cube.metadata["alignment"] = self.layout.alignment.tolist()
         cube.metadata.update(

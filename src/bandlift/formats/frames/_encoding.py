@@ -20,6 +20,9 @@ TRANSFERS = {
 }
 """Each encoding's numbers in ITU-T H.273. Any other gamma may be given as a number."""
 
+GUESSED_CURVE_ERROR = 0.2
+"""The relative error of an assumed curve: BT.709 and sRGB differ this much at half the range."""
+
 LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
 """The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
 

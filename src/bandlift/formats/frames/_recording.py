@@ -101,6 +101,7 @@ class Decoding:
     Attributes:
         is_colour: Whether its images' channels differ.
         is_split: Whether those channels are taken as three narrow bands.
+        is_guessed: Whether a curve was assumed, for want of a tag.
     """
 
     bits: int | None = None
@@ -108,6 +109,7 @@ class Decoding:
     key_frame_bits: float | None = None
     is_colour: bool = False
     is_split: bool = False
+    is_guessed: bool = False
 
 
 @dataclass
@@ -173,13 +175,21 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
         key_frame_bits = 8 * first.path.stat().st_size / values[..., 0].size
     encoding = encoding or recording.encoding
     is_picture = is_colour and maximum == 255 and suffix != ".npy"
+    is_guessed = False
     if encoding is None and (is_picture or suffix in VIDEO_FILES):
-        encoding = "srgb" if is_picture or key_frame_bits else "linear"
+        is_guessed = bool(is_picture or key_frame_bits)
+        encoding = "srgb" if is_guessed else "linear"
         caveat(
             f"No transfer curve is known for {first.path.name}, so its values are taken as "
             f"{encoding}. If they are not, give the encoding (--encoding)."
         )
-    return Decoding(bits or recording.bits, encoding or "linear", key_frame_bits, is_colour)
+    return Decoding(
+        bits or recording.bits,
+        encoding or "linear",
+        key_frame_bits,
+        is_colour,
+        is_guessed=is_guessed,
+    )
 
 
 def _has_colour(values: Array) -> bool:

@@ -21,7 +21,7 @@ from bandlift.formats.frames._corrections import (
     unshifted,
     white_in_view,
 )
-from bandlift.formats.frames._encoding import Image, decoded
+from bandlift.formats.frames._encoding import GUESSED_CURVE_ERROR, Image, decoded
 from bandlift.formats.frames._matching import StoredFrame
 from bandlift.formats.frames._passbands import described
 from bandlift.formats.frames._recording import Decoding, ImageReader
@@ -181,6 +181,8 @@ class FrameSource(Sequence[Cube]):
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
         metadata.pop("band_times", None)  # Those that are to be used are put back below.
+        if self.decoding.is_guessed:
+            metadata["relative_error"] = GUESSED_CURVE_ERROR
         if self.white:
             metadata |= {"quantity": "reflectance", "scale": "absolute"}
         wavelengths = np.array([band.wavelength for band in bands])

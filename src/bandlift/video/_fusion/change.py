@@ -5,7 +5,9 @@ between, and show how the change curved. That is estimated by kriging, from the 
 samples of one band alone, so the scene's own spectrum plays no part. It is done for small cells.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,10 +22,10 @@ _WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
 _SIGNIFICANT = 9.0  # a cell's squared mean difference must be this many variances
 
 # The covariance of a change. Chosen by hand on simulated pulses and glows.
-_DURATION = 1.5  # cycles: the length scale of a Matern 3/2 kernel
+_DURATION = 3.0  # cycles: the length scale of a Matern 3/2 kernel
 _WIDTH = 18.0  # nm: that of a squared exponential
 _OWN_SHARE = 0.15  # of the variance is each band's own
-_NUGGET = 0.05
+_NUGGET = 0.02
 
 _TOO_FAST = 0.1  # a frame is this share of a band's level off the line between its repeats
 _NOTICEABLE = 0.01  # in this share of the picture
@@ -45,35 +47,89 @@ class Change:
     is_too_fast: bool
 
 
+class _Pair(NamedTuple):
+    """A sample, and another measurement of its band that is subtracted from it."""
+
+    band: int
+    slot: int
+    start: float  # the other's time, in cycles from the restored frame
+    frame: ScaledFrame | None  # the other's frame, taken as it is. None for the band's first sample
+    gain: float
+
+
 def follow_change(
-    scaled: ScaledFrame, samples: Samples, wavelengths: Floats, levels: Floats, period: float
+    scaled: ScaledFrame,
+    samples: Samples,
+    earlier: Sequence[ScaledFrame],
+    wavelengths: Floats,
+    levels: Floats,
+    period: float,
 ) -> Change:
-    """Move the samples, in place, so that pooling gives each band at the frame's own time."""
+    """Move the samples, in place, so that pooling gives each band at the frame's own time.
+
+    Args:
+        scaled: The frame.
+        samples: Its samples.
+        earlier: Frames of the shot from before the samples, nearest first. Where nothing moves,
+            they give each band a third measurement.
+        wavelengths: Of every band.
+        levels: The unit of each band's samples.
+        period: The time that a cycle takes.
+    """
     (rows, columns), measured = scaled.flags.shape, scaled.frame.bands
     times = np.append(samples.delays, np.nan)[samples.sources] / period
-    # Each difference is a sample less the frame's own band or, failing that, less the first sample.
-    pairs = [(band, slot, own) for own, band in enumerate(measured) for slot in (0, 1)]
-    pairs += [(band, 1, -1) for band in np.setdiff1d(np.arange(len(levels)), measured)]
-    table = np.array([p for p in pairs if samples.sources[p[1], p[0]] >= 0], np.int64).reshape(
-        -1, 3
-    )
-    bands, slots, owns = table.T
-    ends, starts = times[slots, bands], np.where(owns < 0, times[0, bands], 0)
+    pairs, places = [], scaled.places(len(levels))
+    for band, (first, second) in enumerate(times.T):
+        if places[band] >= 0:
+            pairs += [
+                _Pair(band, slot, 0, scaled, 1)
+                for slot in (0, 1)
+                if samples.sources[slot, band] >= 0
+            ]
+        elif not np.isnan(second):
+            pairs.append(_Pair(band, 1, first, None, 1))
+    nearby = len(pairs)
+    for band in np.flatnonzero((places < 0) & (times.prod(axis=0) < 0)):
+        for frame in earlier:
+            time = (frame.frame.time - scaled.frame.time) / period
+            if band in frame.frame.bands and time < times[0, band]:
+                gain = frame.levels[frame.frame.bands == band][0] / levels[band]
+                pairs.append(_Pair(band, 0, time, frame, gain))
+                break
+    bands, slots = (np.array([pair[k] for pair in pairs], int) for k in (0, 1))
+    starts, ends = np.array([pair.start for pair in pairs]), times[slots, bands]
+    differences = np.zeros((len(pairs), -(-rows // _CELL), -(-columns // _CELL)), np.float32)
 
-    differences = np.zeros((-(-rows // _CELL), len(table), -(-columns // _CELL)), np.float32)
-    known = (samples.values, samples.sources, samples.noise, samples.fb_error, scaled.planes, table)
-    in_parallel(lambda a, b: _cell_differences(*known, a, differences[a:b]), len(differences), 4)
+    def measure(number: int, _: int) -> None:
+        band, slot, _start, frame, gain = pairs[number]
+        source = samples.sources[slot, band]
+        other = (
+            samples.values[0, :, band]
+            if frame is None
+            else frame.planes[frame.frame.bands.searchsorted(band)]
+        )
+        errors = samples.fb_error[
+            [source, samples.sources[0, band] if frame is None else source], ::2
+        ]
+        is_good = errors.max(axis=0) <= (_WELL_ALIGNED if number < nearby else 0)
+        gaps = samples.values[slot, ::2, band] - np.float32(gain) * other[::2]
+        _cell_means(
+            gaps, is_good, np.float32(2 * samples.noise[slot, band].sum()), differences[number]
+        )
+
+    in_parallel(measure, len(pairs))
 
     # A sample of a measured band lends only its fine detail, and so does the further of two samples
     # on one side. Both samples of any other band move by the curvature.
-    weights = np.zeros((2, len(levels), len(table)))
-    is_between = (owns < 0) & (starts * ends < 0)
-    plain = np.flatnonzero(~is_between)
+    weights = np.zeros((2, len(levels), len(pairs)))
+    plain, between = (
+        np.flatnonzero((starts * ends >= 0)[:nearby]),
+        np.flatnonzero(starts * ends < 0),
+    )
     weights[slots[plain], bands[plain], plain] = -1
-    between = np.flatnonzero(is_between)
     kriging = _kriging(wavelengths[bands], starts, ends, between)
     weights[:, bands[between]] = kriging * levels[bands] / levels[bands[between], None]
-    shifts = np.einsum("sbd,ydx->sybx", weights.astype(np.float32), differences, order="C")
+    shifts = np.einsum("sbd,dyx->sybx", weights.astype(np.float32), differences, order="C")
     for slot in range(2):
         add_cells(shifts[slot], samples.values[slot])
 
@@ -83,8 +139,12 @@ def follow_change(
         nearness.sum(axis=1, keepdims=True) + 1e-9
     )
     nearness[measured] = 0
-    slope = np.einsum("bd,ydx->ybx", nearness.astype(np.float32), differences**2, order="C")
-    return Change(slope, curvature**2, _is_too_fast(samples, differences, table, ends))
+    slope = np.einsum("bd,dyx->ybx", nearness.astype(np.float32), differences**2, order="C")
+    return Change(
+        slope,
+        curvature**2,
+        _is_too_fast(samples, differences, bands, np.where(starts == 0, ends, np.nan)),
+    )
 
 
 def add_cells(cells: Floats, values: Floats) -> None:
@@ -116,62 +176,39 @@ def _kriging(wavelengths: Floats, starts: Floats, ends: Floats, wanted: Array) -
     return weights
 
 
-def _is_too_fast(samples: Samples, differences: Floats, table: Array, ends: Floats) -> bool:
+def _is_too_fast(samples: Samples, differences: Floats, bands: Array, times: Floats) -> bool:
     """Whether still cells of a measured band lie far off the line between its two samples."""
-    bands, slots, owns = table.T
-    for first in np.flatnonzero((owns >= 0) & (slots == 1)) - 1:
-        before, after = ends[first : first + 2]
-        if before * after < 0:
-            off = (after * differences[:, first] - before * differences[:, first + 1]) / (
-                after - before
-            )
-            errors = samples.fb_error[samples.sources[:, bands[first]], ::_CELL, ::_CELL]
-            if np.mean((np.abs(off) > _TOO_FAST) & ~errors.any(axis=0)) > _NOTICEABLE:
-                return True
+    for first in np.flatnonzero((np.diff(bands) == 0) & (times[:-1] * times[1:] < 0)):
+        share = times[first] / (times[first] - times[first + 1])
+        off = (1 - share) * differences[first] + share * differences[first + 1]
+        errors = samples.fb_error[samples.sources[:, bands[first]], ::_CELL, ::_CELL]
+        if np.mean((np.abs(off) > _TOO_FAST) & ~errors.any(axis=0)) > _NOTICEABLE:
+            return True
     return False
 
 
 @kernel
-def _cell_differences(
-    values: Array,
-    sources: Array,
-    noise: Array,
-    fb_error: Array,
-    planes: Array,
-    table: Array,
-    first: int,
-    cells: Array,
-) -> None:
-    """Fill cells with the mean difference, faded where it is noise, or uneven like misalignment."""
-    rows, columns = planes.shape[1:]
+def _cell_means(gaps: Array, is_good: Array, variance: np.float32, cells: Array) -> None:
+    """Average every other row's gaps. A mean fades if it is noise, or uneven like misalignment."""
+    rows, columns = gaps.shape
     sums = np.empty((3, columns), np.float32)
     count, total, squares = sums[0], sums[1], sums[2]
     for cell_row in range(len(cells)):
-        top = (first + cell_row) * _CELL
-        for number in range(len(table)):
-            band, slot, own = table[number]
-            sums.fill(0)
-            for row in range(top, min(top + _CELL, rows), 2):
-                value = values[slot, row, band]
-                other = values[0, row, band] if own < 0 else planes[own, row]
-                error = fb_error[sources[slot, band], row]
-                other_error = fb_error[sources[0 if own < 0 else slot, band], row]
-                for x in range(columns):
-                    is_good = np.float32(max(error[x], other_error[x]) < np.float32(_WELL_ALIGNED))
-                    difference = is_good * (value[x] - other[x])
-                    count[x] += is_good
-                    total[x] += difference
-                    squares[x] += difference * difference
-            variance = 2 * (noise[slot, band, 0] + noise[slot, band, 1])
-            for cell in range(cells.shape[2]):
-                n, mean, spread = np.float32(1), np.float32(0), np.float32(0)
-                for x in range(cell * _CELL, min((cell + 1) * _CELL, columns)):
-                    n, mean, spread = n + count[x], mean + total[x], spread + squares[x]
-                mean /= n
-                square = mean * mean
-                if square * n > _SIGNIFICANT * variance:
-                    uneven = max(spread / n - square - variance, 0)
-                    cells[cell_row, number, cell] = mean * square / (square + uneven)
+        sums.fill(0)
+        for row in range(cell_row * _CELL // 2, min((cell_row + 1) * _CELL // 2, rows)):
+            for x in range(columns):
+                weight = np.float32(is_good[row, x])
+                count[x] += weight
+                total[x] += weight * gaps[row, x]
+                squares[x] += weight * gaps[row, x] * gaps[row, x]
+        for cell in range(cells.shape[1]):
+            n, mean, spread = np.float32(0), np.float32(0), np.float32(0)
+            for x in range(cell * _CELL, min((cell + 1) * _CELL, columns)):
+                n, mean, spread = n + count[x], mean + total[x], spread + squares[x]
+            if n >= _CELL and mean * mean > _SIGNIFICANT * variance * n:
+                square = (mean / n) ** 2
+                uneven = max(spread / n - square - variance, 0)
+                cells[cell_row, cell] = mean / n * square / (square + uneven)
 
 
 @kernel

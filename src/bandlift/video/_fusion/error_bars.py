@@ -19,7 +19,8 @@ from bandlift.video._motion.scaling import ScaledFrame
 
 WEIGHTS = {
     "posterior": 0.6,
-    "texture": 0.0014,
+    "bending": 0.5,
+    "bending_texture": 0.003,
     "carried_texture": 0.0034,
     "resampled_texture": 0.022,
     "wheel_texture": 0.033,
@@ -60,8 +61,10 @@ class ErrorBudget:
         """Return the total, (rows, bands, columns). It is linear in the weights."""
         scaled, errors, mean = self.scaled, self.errors, self.result.mean
         is_carried = (scaled.places(len(self.unknown)) < 0).astype(np.float32)[:, None]
+        bending = errors.bending()
         resampled = weights["resampled_texture"] * scaled.frame.is_resampled
-        every = (weights["texture"] + resampled) * errors.texture
+        every = (weights["bending_texture"] * bending + resampled) * errors.texture
+        factor = weights["posterior"] + weights["bending"] * bending
         carried = weights["carried_texture"] * errors.texture + errors.mismatch_variance()
         if len(scaled.planes) == 1:  # one band does not show the texture of the rest
             texture = squared_gradient(mean.swapaxes(0, 1)) - errors.noise
@@ -78,7 +81,7 @@ class ErrorBudget:
             for row in range(top, bottom):
                 posterior = self.result.variance[row]
                 shared = weights["loop_closure"] * np.minimum(misaligned[row], most * posterior)
-                total[row] = weights["posterior"] * posterior + (shared + carried[row]) * is_carried
+                total[row] = factor[row] * posterior + (shared + carried[row]) * is_carried
                 total[row] += every[row] + self.unknown[:, None]
                 if self.flicker.any() or relative[row].any():
                     total[row] += (self.flicker[:, None] + relative[row]) * mean[row] ** 2

@@ -5,7 +5,7 @@ The two samples of a band show the same surfaces, so their ratio is the light's 
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Floats, Mask
 from bandlift.video._fusion.samples import Samples
 from bandlift.video._motion.scaling import ScaledFrame
 
@@ -14,6 +14,7 @@ _FEWEST_POINTS = 16
 _WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
 _STEADY = 0.004  # a relative change that resampling alone may cause
 _UNLIT = 1.6  # the relative change between a value and a ninth of it
+_WIDESPREAD = 0.8  # the share of the picture's blocks that must follow a change of the light
 _USELESS_NOISE = (1e4, 0)
 
 
@@ -35,12 +36,12 @@ def remove_flicker(scaled: ScaledFrame, samples: Samples) -> Floats:
         if band in own:
             for slot in slots:
                 good = is_good[sources[slot]]
-                change = _change(values[slot, :, band][good], own[band][good])
+                change = _change(values[slot, :, band], own[band], good)
                 _scale(samples, slot, band, change, 1)
                 changes.append(change)
         elif len(slots) == 2:
             good = is_good[sources].all(axis=0)
-            change = _change(values[0, :, band][good], values[1, :, band][good])
+            change = _change(values[0, :, band], values[1, :, band], good)
             first, second = samples.delays[sources]
             share = float(np.clip(first / (first - second), 0, 1))
             if abs(change) > _UNLIT:
@@ -56,16 +57,22 @@ def remove_flicker(scaled: ScaledFrame, samples: Samples) -> Floats:
     return variances.astype(np.float32)
 
 
-def _change(before: Floats, after: Floats) -> float:
-    """Return the typical difference over the mean: 0 if too small to tell, NaN if unknown."""
-    if len(before) < _FEWEST_POINTS:
+def _change(before: Floats, after: Floats, good: Mask) -> float:
+    """Return the typical difference over the mean: 0 if too small or local, NaN if unknown."""
+    rows, columns = np.nonzero(good)
+    if len(rows) < _FEWEST_POINTS:
         return np.nan
+    before, after = before[good], after[good]
     means = (np.abs(before) + np.abs(after)) / 2 + 1e-9
-    is_bright = means >= np.sort(means)[len(means) // 2]
-    changes = ((after - before) * np.sign(after + before) / means)[is_bright]
-    low, middle, high = np.sort(changes)[np.arange(1, 4) * len(changes) // 4].tolist()
-    chance = 3 * (high - low) / np.sqrt(len(changes))
-    return middle if abs(middle) > _STEADY + chance else 0.0
+    differences = (after - before) * np.sign(after + before)
+    changes = np.sort((differences / means)[means >= np.sort(means)[len(means) // 2]])
+    low, middle, high = changes[np.arange(1, 4) * len(changes) // 4].tolist()
+    if abs(middle) <= _STEADY + 3 * (high - low) / np.sqrt(len(changes)):
+        return 0.0
+    blocks = 4 * (4 * rows // good.shape[0]) + 4 * columns // good.shape[1]
+    light, gained = np.bincount(blocks, means), np.bincount(blocks, differences / middle)
+    follows = (gained > 0.4 * light)[light > 0.1 * light.max()]
+    return float(middle) if follows.mean() >= _WIDESPREAD else 0.0
 
 
 def _scale(samples: Samples, slot: int, band: int, change: float, share: float) -> None:

@@ -25,6 +25,7 @@ _ELSEWHERE = (
 # Chosen by hand on clips composed from CAVE scenes.
 _NOISE_MARGIN = 8.0  # a squared change under this many variances of noise is none
 _SLOW = 1e-3  # nor is one under this share of the squared brightness: interpolation follows it
+_ALIKE = 0.45  # nor one whose bands agree less: this is 1 if all change alike, 1/n if one does
 _PREDICTION_MARGIN = 0.5  # this many variances of a shared misfit are the prediction's own fault
 
 
@@ -95,26 +96,35 @@ def _squared_change(
     noise: np.float32,
     changes: Array,
 ) -> None:
-    """Compare one neighbour's bands with their other measurement, where that saw the pixel."""
+    """Compare one neighbour's bands with their other measurement, where that saw the pixel.
+
+    Light changes all bands alike. A change in only some of them is the surface's own, and stays.
+    """
     share, zero = np.float32(1 / len(bands)), np.float32(0)
+    sums = np.empty((2, changes.shape[1]), np.float32)
+    relative, squares = sums[0], sums[1]
     for row in range(len(changes)):
         total = changes[row]
         total[:] = 0
+        sums.fill(0)
         for k in range(len(bands)):
             slot, band = slots[k], bands[k]
-            value = values[slot, row, band]
-            if places[band] >= 0:
-                own = planes[places[band], row]
-                for x in range(len(total)):
-                    total[x] += value[x] - own[x]
-            elif sources[1 - slot, band] >= 0:
-                other, error = values[1 - slot, row, band], fb_error[sources[1 - slot, band], row]
-                for x in range(len(total)):
-                    total[x] += (value[x] - other[x]) * np.float32(
-                        error[x] < np.float32(_ELSEWHERE)
-                    )
+            source = sources[1 - slot, band]
+            if places[band] < 0 and source < 0:
+                continue
+            value, error = values[slot, row, band], fb_error[max(source, 0), row]
+            other = values[1 - slot, row, band] if places[band] < 0 else planes[places[band], row]
+            most = np.float32(_ELSEWHERE if places[band] < 0 else np.inf)
+            for x in range(len(total)):
+                difference = (value[x] - other[x]) * np.float32(error[x] < most)
+                ratio = difference / (abs(value[x]) + abs(other[x]) + np.float32(0.3))
+                total[x] += difference
+                relative[x] += ratio
+                squares[x] += ratio * ratio
         for x in range(len(total)):
-            total[x] = max((share * total[x]) ** 2 - noise, zero)
+            alike = share * relative[x] * relative[x] / (squares[x] + np.float32(1e-12))
+            weight = min(max(np.float32(4) * (alike - np.float32(_ALIKE)), zero), np.float32(1))
+            total[x] = weight * max((share * total[x]) ** 2 - noise, zero)
 
 
 @kernel

@@ -58,7 +58,8 @@ class FusionRestorer:
         samples = gather(scaled, sides, picks, levels, self._memory[2])
         flicker = remove_flicker(scaled, samples)
         period = self._layout.cycle * self._layout.interval
-        change = follow_change(scaled, samples, wavelengths, levels, period)
+        earlier = [] if flicker.any() else [step.scaled for step in self._shots.walk(index, -1)]
+        change = follow_change(scaled, samples, earlier, wavelengths, levels, period)
         if change.is_too_fast:
             caveat(
                 "Part of the scene changes too fast for the schedule, so its bands are uncertain "

@@ -20,6 +20,7 @@ _OCCLUDED = 2.0  # a larger squared forward-backward error means that the neighb
 _MISALIGNMENT = 3e-3  # in squared pixels, for each frame travelled
 _INTERPOLATED_NOISE = 0.9  # the share of noise variance that cubic interpolation keeps
 _GROSS = 3.0  # a residual of this many tolerances is more than slight misalignment
+_DENSE_ERROR = 0.02  # the squared forward-backward error that dense flow has at best
 _AREA = (9, 9)  # wider than an outline
 _DISAGREEMENT = 6.0  # the squared gap between two samples, in variances, that chance may cause
 _OUTLIER = 2.5  # the squared misfit, in variances, past which a sample loses weight
@@ -128,6 +129,13 @@ class SampleErrors:
             self._excess[source] += excess
 
         in_parallel(penalise, len(counts))
+
+    def bending(self) -> Floats:
+        """Return 0 where the motion is rigid, rising to 1 where only dense flow could follow it."""
+        total = np.zeros_like(self.noise)
+        for fb_error in self._samples.fb_error:
+            total += np.minimum(fb_error / np.float32(_DENSE_ERROR), 1)
+        return np.asarray(cv2.blur(total / max(len(self._samples.fb_error), 1), (5, 5)).clip(0))
 
     def alignment_variance(self) -> Floats:
         """Return the variance that alignment and interpolation are seen to add, (rows, columns)."""

@@ -88,7 +88,7 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
 
     layers = in_parallel(refined, len(layers))
     if np.mean(followed == len(layers)) > _MUCH_BENDING:
-        dense[0] = _dense_flows(guides, grid, edges=False, start=dense[0])
+        dense[0] = _dense_flows(guides, grid, edges=False, fine=True)
 
     def composite(side: int, _: int) -> Floats:
         places = np.empty_like(grid)
@@ -109,26 +109,23 @@ def pixel_grid(shape: tuple[int, ...]) -> Floats:
     return grid
 
 
-def dense_flow(first: Bytes, second: Bytes, start: Floats | None = None) -> Floats:
-    """Return each pixel's displacement by DIS flow: at half size, or at full from a `start`."""
+def dense_flow(first: Bytes, second: Bytes, *, fine: bool = False) -> Floats:
+    """Return each pixel's displacement by DIS flow, found at half size or, if `fine`, at full."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setPatchStride(4)
     search.setGradientDescentIterations(16)
-    if start is not None:
-        search.setFinestScale(0)
-        search.setCoarsestScale(0)
-    return np.asarray(search.calc(first, second, start))  # type: ignore[arg-type]
+    search.setFinestScale(0 if fine else 1)
+    return np.asarray(search.calc(first, second, None))  # type: ignore[call-overload]
 
 
 def _dense_flows(
-    guides: tuple[Guide, Guide], grid: Floats, *, edges: bool, start: list[Floats] | None = None
+    guides: tuple[Guide, Guide], grid: Floats, *, edges: bool, fine: bool = False
 ) -> list[Floats]:
     """Return where `dense_flow` takes each pixel, both ways."""
     pictures = in_parallel(lambda side, _: guides[side].picture(edges=edges), 2)
 
     def flow(side: int, _: int) -> Floats:
-        guess = None if start is None else start[side] - grid
-        return dense_flow(pictures[side], pictures[1 - side], guess) + grid
+        return dense_flow(pictures[side], pictures[1 - side], fine=fine) + grid
 
     return in_parallel(flow, 2)
 
