@@ -124,6 +124,7 @@ def _checked(points: ArrayLike) -> Floats:
     except (TypeError, ValueError):
         matches = np.empty((0, 4))
     is_valid = len(matches) >= 2 and np.isfinite(matches).all()
+    is_valid = is_valid and np.ptp(matches, axis=0).reshape(2, 2).max(axis=1).min() >= 1
     if not is_valid or not np.linalg.cond(pose_through(matches).matrix[:2, :2]) < 100:
         raise InputError(
             "Give two or more matching points that lie well apart, each as four numbers: x and y "

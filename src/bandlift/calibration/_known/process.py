@@ -27,7 +27,7 @@ DOUBT_NOISE = 4.0
 
 _MOST_COMPONENTS = 15
 _MOST_GAIN = 5.0
-_LENGTHS = (1, 0.5, 0.7, 1.4, 2, 3, 5)  # in colour, as multiples of the usual one
+_LENGTHS = (1, 0.25, 0.5, 0.7, 1.4, 2, 3, 5)  # in colour, as multiples of the usual one
 _LENGTH_SURPRISE, _WHITENING_SURPRISE = 2.0, 3.0  # minus log prior odds; the first is per log**2
 _ENOUGH, _CAUTION = 40, 0.22  # one sample reaches under half as far in colour as 40 do
 _LOCAL_LENGTH, _LOCAL_ODDS = 0.2, 12.0  # after a coarse cube; longer reaches did harm on CAVE

@@ -79,7 +79,7 @@ class Corrected:
             flags = np.zeros((1, stop - start), np.uint8)
             return self._staged(readings[:, start:stop], places[:, start:stop], flags, 0, True)
 
-        # A method that looks at neighbours sees a few samples each alone. Many come in raster order.
+        # A method that looks at neighbours gets a few samples one by one, and many as a row.
         count = readings.shape[1]
         parts = in_parallel(part, count, 1 if self.halo and count < _FEW else _BLOCK_PIXELS)
         data, std = (np.hstack(layer)[0].astype(np.float64) for layer in zip(*parts, strict=True))
