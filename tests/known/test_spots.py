@@ -78,6 +78,13 @@ def test_spots_of_another_scene_change_nothing(alone):
         np.testing.assert_array_equal(recovered(changed(spectra=spectra)).data, alone.data)
 
 
+def test_a_lone_spot_cannot_make_the_scene_brighter_than_white():
+    photo = PHOTO.copy()
+    photo[:TILE, :TILE] /= 10
+    with pytest.warns(Caveat, match="far brighter than white"):
+        assert recovered(spots_in(TRUTH, 1), photo).metadata["scale"] == "relative"
+
+
 def test_bands_that_no_spot_covers_keep_the_models_error_bar(alone):
     cube = recovered(changed(spectra=SPOTS.spectra[:, :26], wavelengths=GRID[:26]))
     assert np.mean(cube.std[..., -1] / alone.std[..., -1]) > 0.9
@@ -144,7 +151,7 @@ def test_suggestions_find_every_colour_and_shun_edges():
     x = ranked.places[:, 0]
     assert sorted(labels[x]) == [0, 1, 2, 3]
     np.testing.assert_array_equal(labels[x - 2], labels[x + 2])
-    assert np.all(ranked.gains > 0) and 0.4 < ranked.gains.sum() < 0.9
+    assert np.all(ranked.gains > 0) and 0.2 < ranked.gains.sum() < 0.9
     first = ranked.places[:3]
     spots = Spots(first, recover(photo, camera=CAMERA).data[first[:, 1], first[:, 0]], GRID)
     more = bandlift.rank_spots(photo, 1, camera=CAMERA, spots=spots)

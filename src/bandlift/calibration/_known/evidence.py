@@ -30,7 +30,7 @@ from bandlift.models._base import Model
 if TYPE_CHECKING:
     from bandlift.calibration._known.coarse import CoarseCube
 
-_BRIGHTEST, _DIMMEST = 2.0, 0.005  # a set of reflectances peaks between these
+_BRIGHTEST, _DIMMEST = 2.0, 0.001  # a set of reflectances peaks between these
 _MOST_RESCALING = 3.0  # of a photo whose scale is already known; light varies less than this
 # A spot contradicts the photo if it misses by this many spreads, kept within these limits.
 _SPREADS, _LIGHTNESS_LIMITS, _COLOUR_LIMITS = 6.0, (0.4, 1.3), (0.12, 0.3)
@@ -150,6 +150,15 @@ def _with_spots(
         if np.mean(is_wrong) > 0.5 and len(usable) > 3:
             is_wrong[:] = True
             reasons[:] = "most of the spots disagree with the photo"
+        # Two spots cannot outvote each other, but no scene is far brighter than white.
+        white = fit.levels.white * np.exp(fit.levels.channels.mean())
+        if (
+            len(usable) < 3
+            and white > _BRIGHTEST
+            and model.quantity == "reflectance"
+            and not is_pinned
+        ):
+            is_wrong[:], reasons[:] = True, "the photo would be far brighter than white"
         faults |= dict(zip(usable[is_wrong].tolist(), reasons[is_wrong].tolist(), strict=True))
         usable = usable[~is_wrong]
 
