@@ -28,8 +28,8 @@ from bandlift.sensors._sensor import Sensor
 DRAWS = 1000
 
 # Correlation lengths in nm of the third part: beside a posterior, from a tone curve (which moves
-# all bands one way), and where it is the whole error. The first two are set by hand. The last
-# was chosen for coverage on library spectra that `benchmarks/indices.py` does not score.
+# all bands one way), and where it is the whole error. The first two are set by hand. For the
+# last, 30 and 60 covered too few of the library spectra that `benchmarks/indices.py` leaves out.
 _BESIDE_POSTERIOR, _OF_TONE, _ALONE = 60.0, 300.0, 20.0
 
 _LEAST_SEEN = 0.95  # of each channel's response, that the cube's bands must span
@@ -154,7 +154,7 @@ def _find_posterior(
 
 
 def _spanned(wavelengths: Floats, grid: Floats) -> Array:
-    return (wavelengths > grid[0] - 1) & (wavelengths < grid[-1] + 1)
+    return np.asarray((wavelengths > grid[0] - 1) & (wavelengths < grid[-1] + 1))
 
 
 def _root(covariance: Floats) -> Floats:
