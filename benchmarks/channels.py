@@ -4,26 +4,20 @@ Run: python benchmarks/channels.py [accuracy] [speed]. The data comes from BANDL
 With NUMBA_NUM_THREADS=1 the times are processor time.
 """
 
-import os
-import sys
-import time
-from pathlib import Path
-
 import numpy as np
+from _measure import cave_scene, data_path, run_parts, timed
 from threadpoolctl import threadpool_limits
 
 import bandlift
 from bandlift._compiled import thread_count
 from bandlift.models import Conditions
 
-DATA = Path(os.environ["BANDLIFT_DATA"])
 GRID = np.arange(400.0, 701.0, 10.0)
 MODEL = bandlift.load_model()
-CLOCK = time.process_time if thread_count() == 1 else time.perf_counter
 
 
 def sensors():
-    camera = bandlift.load_camera(DATA / "cameras/nikon_d700.csv")
+    camera = bandlift.load_camera(data_path("cameras/nikon_d700.csv"))
     shots = [bandlift.Sensor.of(camera, bandlift.load_illuminant(n), GRID) for n in ("D65", "A")]
     yield "Two illuminants", bandlift.Sensor.stack(shots).with_noise([0.0005] * 3 + [0.002] * 3)
     for channels, width, noise in ((4, 35, 0.001), (16, 25, 0.005)):
@@ -32,7 +26,7 @@ def sensors():
 
 
 def scene(name):
-    return bandlift.read_cube(DATA / f"cave/{name}_ms").data[8:-8, 8:-8]
+    return cave_scene(name).data[8:-8, 8:-8]
 
 
 def conditions_of(sensor, photo):
@@ -49,7 +43,8 @@ def estimate(estimator, photo, with_std=True):
 
 def accuracy():
     """Munsell chips are in no photo's sample, so they stand for colours that the sample missed."""
-    chips = bandlift.read_spectra(DATA / "spectra/test-only/munsell.reflect").resampled(GRID).data
+    table = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect"))
+    chips = table.resampled(GRID).data
     print("RMSE over the closed form's, and coverage beside the closed form's")
     for label, sensor in sensors():
         rows = []
@@ -69,12 +64,8 @@ def accuracy():
 
 
 def fastest(job):
-    times = []
-    for _ in range(3):
-        start = CLOCK()
-        job()
-        times.append(CLOCK() - start)
-    return min(times)
+    timing = timed(job, 3)
+    return timing.cpu if thread_count() == 1 else timing.wall
 
 
 def time_sensor(label, sensor, tiles):
@@ -94,11 +85,10 @@ def time_sensor(label, sensor, tiles):
     )
 
 
-def speed(tiles=(6, 8)):
+def speed():
     for label, sensor in sensors():
-        time_sensor(label, sensor, tiles)
+        time_sensor(label, sensor, (6, 8))
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("accuracy", "speed"):
-        {"accuracy": accuracy, "speed": speed}[part]()
+    run_parts(accuracy, speed)

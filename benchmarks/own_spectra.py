@@ -1,13 +1,12 @@
 """`train` on a user's own table, beside kernel regression and the bundled model.
 
-Run: python benchmarks/own_spectra.py. It reads the tables in BANDLIFT_DATA/spectra/libraries, trains
-on the first rows of each, and recovers the rest through a Nikon D700. RMSE is on a scale of 0-255.
+Run: python benchmarks/own_spectra.py. It trains on the first rows of each table in
+spectra/libraries, and recovers the rest through a Nikon D700. RMSE is on a scale of 0-255.
+The last two columns are scored on 400-700 nm.
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
+from _measure import data_path
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -15,8 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 import bandlift
 
-DATA = Path(os.environ["BANDLIFT_DATA"])
-CAMERA = DATA / "cameras/nikon_d700.csv"
+CAMERA = data_path("cameras/nikon_d700.csv")
 NOISE = 0.001
 
 
@@ -66,9 +64,7 @@ def score(path):
 
 
 if __name__ == "__main__":
-    print(
-        "| Table | Own | Coverage | Large photo | Shaded | Kernel regression | 30 rows | Bundled |"
-    )
-    print("|---" * 8 + "|\nThe last two are scored on 400-700 nm.")
-    for library in sorted((DATA / "spectra/libraries").glob("*.csv")):
+    print("| Table | Own | Coverage | Large photo | Shaded | Regression | 30 rows | Bundled |")
+    print("|---" * 8 + "|")
+    for library in sorted(data_path("spectra/libraries").glob("*.csv")):
         score(library)

@@ -1,6 +1,7 @@
 from ._base import Conditions as Conditions
 from ._base import Estimator as Estimator
 from ._base import Model as Model
+from ._base import Shading as Shading
 from ._base import TrainingCube as TrainingCube
 from ._base import TrainingSet as TrainingSet
 from ._methods import CheckedSettings as CheckedSettings

@@ -109,8 +109,3 @@ def _entry_points() -> Any:
     from importlib.metadata import entry_points  # slow, so built-in methods never get here
 
     return entry_points(group=ENTRY_POINT_GROUP)
-
-
-def setting_type(default: Any) -> type:
-    """Return the type of a setting with this default. One that training chooses is a float."""
-    return float if default is None else type(default)

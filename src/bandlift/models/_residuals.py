@@ -25,9 +25,11 @@ class ResidualEstimator(ABC):
 
     This class clips them at zero and sets the flags. Its error bars are the errors that `predict`
     makes on `held_out`, (count, bands), which are spectra that the model was not fitted to.
+    They are multiplied by `error_scale`.
     """
 
     halo = 0
+    error_scale = 1.0
 
     def __init__(self, held_out: Floats, conditions: Conditions) -> None:
         self.conditions = conditions
@@ -89,6 +91,7 @@ class ResidualEstimator(ABC):
         bins = np.split(np.argsort(brightness, kind="stable"), cuts[1:])
         levels = np.array([np.median(brightness[members]) for members in bins])
         table = np.array([np.quantile(errors[members], 0.9, axis=0) for members in bins]) / Z_90
+        table *= self.error_scale
         return np.maximum(levels, _LEAST_STD), np.maximum(table, _LEAST_STD).astype(np.float32)
 
 

@@ -27,7 +27,7 @@ class DictionaryEstimator(ResidualEstimator):
     def __init__(self, model: "DictionaryModel", conditions: Conditions) -> None:
         super().__init__(model.held_out, conditions)
         self.halo = model.centroids.shape[1] - 1
-        self._model = model
+        self._model, self.error_scale = model, model.error_scale
         self._centroids = np.einsum("kyxb,cb->kyxc", model.centroids, self.matrix)
         atoms = model.coding_atoms()
         self._atoms = np.array(atoms, np.float32, order="C")

@@ -1,6 +1,6 @@
 """A dictionary of spectra for each cluster of patches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,10 @@ from bandlift.models._dictionary.settings import (
     AtomSettings,
 )
 
+# Held-out pixels share their materials with training, and a new scene does not. This is about what
+# brings 90% intervals to 90% on CAVE scenes, each recovered from five others.
+_NEW_SCENE_ERROR = 1.35
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class DictionaryModel(Model):
@@ -31,6 +35,7 @@ class DictionaryModel(Model):
         tolerance: The bound of Equation 3, delta_1.
         coder: "lars" for Equation 3, or "omp".
         outside: What becomes of a colour outside the atoms' cone. See `AtomSettings`.
+        error_scale: A factor on the error bars.
     """
 
     method: ClassVar[str] = "dl"
@@ -42,6 +47,7 @@ class DictionaryModel(Model):
     tolerance: float = 1e-21
     coder: str = "lars"
     outside: str = "complete"
+    error_scale: float = field(default=_NEW_SCENE_ERROR, metadata={"in_checksum": False})
 
     def coding_atoms(self) -> Floats:
         """Return the atoms at the lengths at which Equation 3 sees them."""
@@ -65,6 +71,8 @@ class DictionaryModel(Model):
             raise ValueError("its atoms do not match its clusters")
         if not (self.coder in CODERS and self.outside in OUTSIDE and 0 <= self.tolerance < np.inf):
             raise ValueError("its coder is not valid")
+        if not 0 < self.error_scale < np.inf:
+            raise ValueError("its error scale is not valid")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -87,4 +95,5 @@ def shared_fields(
         "held_out": clusters.held_out,
         "tolerance": float(settings.tolerance),
         "outside": settings.outside,
+        "error_scale": 1.0 if all(cube.is_table for cube in training.cubes) else _NEW_SCENE_ERROR,
     }

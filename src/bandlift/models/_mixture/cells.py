@@ -85,10 +85,10 @@ class Cells:
         def fill(start: int, stop: int) -> None:
             span, is_doubtful = slice(start, stop), np.zeros(stop - start, bool)
             nodes, weights = _located(self.grid, colours[span])
-            blend = self.maps, nodes, weights
+            blend = self.maps, nodes, weights, self.grid.dark
             _blend_spectra(*blend, *sizes, colours[span], spectra[span].ravel(), is_doubtful)
             _clip(spectra[span].ravel(), *self.bounds, is_doubtful)
-            _blend_spreads(*blend, self.grid.dark, bars[span].ravel(), marks[span])
+            _blend_spreads(*blend, bars[span].ravel(), marks[span])
             at = start + np.flatnonzero(is_doubtful)
             spreads = np.zeros_like(spectra[at]) if std is None else bars[at]
             mended = self.posterior.confined(colours[at], spectra[at], spreads)
@@ -117,10 +117,10 @@ def fit_cells(prior: Prior, conditions: Conditions) -> Cells:
         nodes, weights = _located(grid, colours)
         brightness = weights[4]
         sizes = (brightness + _DARK * white)[:, None].astype(np.float64)
-        # Without denoising, a constant term would break the rule that colours are exact.
-        constant = np.full_like(sizes, _DARK * white * conditions.denoise)
+        # The maps' constant term fades toward black, which has no spectrum.
+        constant = _DARK * white * (brightness / (brightness + grid.dark))[:, None]
         spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes)
-        spectra[:, -1] *= constant[0]
+        spectra[:, -1] *= _DARK * white
         misses = spectra @ sensor.matrix.T - np.eye(sensor.channels + 1, sensor.channels)
         logs = np.log(np.column_stack([std / (brightness + grid.dark)[:, None], novelty]) + 1e-6)
         logs = _fit(nodes, weights, np.ones_like(sizes), logs)[:, 0]
@@ -161,7 +161,7 @@ def _thinned(grid: Grid, shuffled: Floats) -> Floats:
     cells = _located(grid, shuffled)[0][0]
     order = np.argsort(cells, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-    return shuffled[order[ranks < _MOST_PER_CELL]]
+    return np.asarray(shuffled[order[ranks < _MOST_PER_CELL]])
 
 
 def _located(grid: Grid, colours: Floats) -> tuple[Array, Floats]:
@@ -263,6 +263,7 @@ def _blend_spectra(
     maps: Maps,
     nodes: Array,
     weights: Floats,
+    dark: np.float32,
     each_channel: tuple[int, ...],
     each_vector: tuple[int, ...],
     colours: Floats,
@@ -282,27 +283,29 @@ def _blend_spectra(
             a, b, c, d = weights[0, pixel], weights[1, pixel], weights[2, pixel], weights[3, pixel]
             p, q = np.uint64(nodes[0, pixel]) * stride, np.uint64(nodes[1, pixel]) * stride
             r, s = np.uint64(nodes[2, pixel]) * stride, np.uint64(nodes[3, pixel]) * stride
+            light = weights[4, pixel]
+            fade = light / (light + dark)
             for band in range(width):  # the next pixel overwrites what spills past the bands
                 i = channels * width + band
-                e, f, g, h = spectra[p + i], spectra[q + i], spectra[r + i], spectra[s + i]
+                e, f = fade * spectra[p + i], fade * spectra[q + i]
+                g, h = fade * spectra[r + i], fade * spectra[s + i]
                 for channel in range(channels):
                     i, value = channel * width + band, colours[pixel, channel]
                     e, f = e + value * spectra[p + i], f + value * spectra[q + i]
                     g, h = g + value * spectra[r + i], h + value * spectra[s + i]
                 run[at + band] = a * e + b * f + c * g + d * h
-            light = weights[4, pixel]
             is_close = light < np.inf
             for channel in range(channels):
                 miss, variance = run[at + bands + channel], floors[channel] + shots[channel] * light
                 is_close &= miss * miss <= single(16) * variance + single(1e-7) * light * light
             is_doubtful[pixel] = not is_close
         first = np.uint64(start) * bands
-        for i in range(np.uint64(count) * bands):
-            data[first + i] = run[i]
+        for j in range(np.uint64(count) * bands):
+            data[first + j] = run[j]
 
 
 @kernel
-def _clip(data: Floats, lowest: float, highest: float, is_doubtful: Mask) -> None:
+def _clip(data: Floats, lowest: np.float32, highest: np.float32, is_doubtful: Mask) -> None:
     """Clip flat spectra at zero, but only mark those that pass the bounds."""
     bands = len(data) // len(is_doubtful)
     for start in range(0, len(is_doubtful), _RUN):
@@ -320,7 +323,7 @@ def _clip(data: Floats, lowest: float, highest: float, is_doubtful: Mask) -> Non
 
 @ordered_kernel
 def _blend_spreads(
-    maps: Maps, nodes: Array, weights: Floats, dark: float, std: Floats, flags: Bytes
+    maps: Maps, nodes: Array, weights: Floats, dark: np.float32, std: Floats, flags: Bytes
 ) -> None:
     """Flag unfamiliar pixels, and fill flat `std` unless it is empty."""
     spreads, novelties = maps.spreads, maps.novelties

@@ -57,7 +57,7 @@ class Terms(NamedTuple):
 
 def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
     """Do the work that all pixels share."""
-    balance = conditions.noise_balance
+    prior, balance = prior.seen_by(conditions.sensor.matrix), conditions.noise_balance
     matrix = balance[:, None] * conditions.sensor.matrix
     means, slopes = prior.means.astype(np.float64), prior.slopes.astype(np.float64)
     seen = means @ matrix.T

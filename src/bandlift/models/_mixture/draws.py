@@ -32,7 +32,10 @@ def draw_spectra(
     terms = sensor_terms(prior, conditions)
     channels, bands = terms.matrix.shape
     # Matheron's rule: correct a draw from the prior as the mean would be corrected.
-    roots, covariances = prior.roots(), terms.rows[:, :channels, :bands]
+    roots, covariances = (
+        prior.seen_by(conditions.sensor.matrix).roots(),
+        terms.rows[:, :channels, :bands],
+    )
     seen = roots @ terms.matrix.T @ terms.rotations.transpose(2, 1, 0)
     unseen = roots - seen / terms.variances.T[:, None] @ covariances
     lengths = np.linalg.norm(unseen, axis=(1, 2), keepdims=True)

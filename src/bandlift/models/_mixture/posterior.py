@@ -113,7 +113,7 @@ def _estimate(
         for channel in range(channels):
             value = np.float64(pixels[pixel, channel])
             peak, size = max(peak, value), max(size, abs(value))
-            is_finite &= abs(value) < np.inf
+            is_finite = is_finite and bool(abs(value) < np.inf)
         if not is_finite:
             data[pixel], std[pixel] = np.nan, np.nan
             flags[pixel] |= _NO_DATA

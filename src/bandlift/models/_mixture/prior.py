@@ -114,6 +114,24 @@ class Prior:
             shapes[members] += rng.standard_t(4, (len(members), len(root))) @ root
         return np.asarray(np.maximum(shapes, 0) * np.exp(self.levels[chosen] + offsets)[:, None])
 
+    def seen_by(self, matrix: Floats) -> Self:
+        """Return the same prior, with each level moving as the mean of these channels does.
+
+        A leaf's mean is ruled by its infrared, and stays still while a camera sees it darken. The
+        components of a table are narrow enough in brightness for that to matter.
+        """
+        if not self.own_count:
+            return self
+        weights = matrix.mean(axis=0)
+        along_level = self.level_spreads[:, None] * self.slopes
+        rows = np.concatenate([along_level[:, None], self.factors], axis=1)
+        moves = rows @ weights / np.maximum(self.means @ weights, 1e-3)[:, None]
+        moves[:, 0] += self.level_spreads
+        variances = np.sum(moves**2, axis=1) + 1e-5
+        slopes = np.einsum("kr,krl->kl", moves, rows) / variances[:, None]
+        factors = rows - moves[:, :, None] * slopes[:, None]
+        return replace(self, level_spreads=np.sqrt(variances), slopes=slopes, factors=factors)
+
     def shaded(self, shading: Shading) -> Self:
         """Return the prior of the same materials under a light that varies from pixel to pixel.
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
 from bandlift.models._base import WHITE_QUANTILE, TrainingCube, TrainingSet, smooth_kernel
 
@@ -73,7 +73,8 @@ def gather(training: TrainingSet, rng: np.random.Generator) -> list[Pool]:
 def _sample(cube: TrainingCube, most: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return a uniform sample of the usable spectra, and how far through the cube each lies."""
     kept: list[Floats] = []
-    keys, numbers, count = np.empty(0), np.empty(0), 0
+    keys, count = np.empty(0), 0
+    numbers: Array = np.empty(0)
     for strip in cube.strips():
         spectra = strip.reshape(-1, strip.shape[-1])
         with np.errstate(invalid="ignore"):

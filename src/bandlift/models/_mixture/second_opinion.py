@@ -1,7 +1,7 @@
 """Kernel regression from colours to a table's spectra, which the mixture's mean is averaged with.
 
-The two are about equally accurate and err in different places, so their mean beats both. This is a
-linear map and a Gaussian process on what it leaves, fitted once the sensor is known. The kernel's
+The two are about equally accurate and err in different places, so their mean beats both. This is an
+affine map and a Gaussian process on what it leaves, fitted once the sensor is known. The kernel's
 length and noise are averaged by their leave-one-out errors.
 """
 
@@ -18,6 +18,7 @@ from bandlift.sparse._coding import combine_rows
 _LENGTHS = np.array([0.3, 1.0, 3.0])
 _NOISES = (0.003, 0.03, 0.3, 3.0)
 _WHITENING = 0.35  # from 0 to 0.5: how far weak directions of colour count like strong ones
+_LEAST_NOISE = 0.001  # of white: a fit to exact colours would amplify any real photo's noise
 _DARK = 0.003  # of white: below this, the features are linear and the process fades out
 
 
@@ -26,7 +27,7 @@ class Regression(NamedTuple):
 
     axes: Floats  # from the channels' cube roots to features, (M, M)
     centres: Floats  # the features of N training colours, (M, N)
-    rows: Floats  # spectra to add up: one for each centre and length, then for each channel
+    rows: Floats  # spectra to add up: for each length and centre, each channel, and a constant
 
 
 def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regression:
@@ -39,14 +40,14 @@ def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regressi
     with threadpool_limits(1):  # LAPACK's rounding depends on its thread count
         colours = spectra @ matrix.T
         noise = sensor.variance(conditions.white * colours) / conditions.white**2
-        noise *= conditions.denoise
-        colours += np.sqrt(noise) * np.random.default_rng(0).standard_normal(colours.shape)
-        moments = spectra.T @ spectra / len(spectra)
-        moments += 1e-6 * moments.max() * smooth_kernel(sensor.wavelengths, 60)
-        seen = matrix @ moments @ matrix.T + np.diag(noise.mean(axis=0))
-        linear = np.linalg.pinv(seen, rcond=1e-12, hermitian=True) @ matrix @ moments
+        noise = np.maximum(noise, _LEAST_NOISE**2)
+        jitter = np.sqrt(noise) * np.random.default_rng(0).standard_normal(colours.shape)
         brightness = np.abs(colours).mean(axis=1, keepdims=True)
-        residuals = (spectra - colours @ linear) / np.sqrt(brightness + _DARK)
+        inputs = np.column_stack([colours, brightness / (brightness + _DARK)])
+        ridge = np.diag([*noise.sum(axis=0), 1e-9])
+        linear = np.linalg.solve(inputs.T @ inputs + ridge, inputs.T @ spectra)
+        inputs[:, :-1] = colours = colours + jitter
+        residuals = (spectra - inputs @ linear) / np.sqrt(brightness + _DARK)
 
         roots = np.cbrt(np.maximum(colours, 0) + _DARK)
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(roots.T)))
@@ -73,7 +74,13 @@ def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regressi
     support = ((min(errors) + 1e-30) / (np.array(errors) + 1e-30)) ** (count / 8)
     shared = np.array(weights) * (support / support.sum())[:, None, None]
     by_length = shared.reshape(len(_LENGTHS), len(_NOISES), -1, bands).sum(axis=1)
-    parts = axes, centres.T, np.concatenate([*by_length, linear])
+    rows = np.concatenate([*by_length, linear])
+    if not conditions.denoise:  # put back, as a smooth spectrum, what the colour is missed by
+        cross = matrix @ smooth_kernel(sensor.wavelengths, 60)
+        smooth = np.linalg.pinv(cross @ matrix.T, rcond=1e-12, hermitian=True) @ cross
+        rows -= np.einsum("nc,cb->nb", np.einsum("nb,cb->nc", rows, matrix), smooth)
+        rows[-1 - len(matrix) : -1] += smooth
+    parts = axes, centres.T, rows
     return Regression(*(np.ascontiguousarray(part) for part in parts))
 
 
@@ -89,8 +96,9 @@ def regress(regression: Regression, pixel: Floats, white: float, spectrum: Float
             feature += (max(pixel[channel] / white, 0.0) + _DARK) ** (1 / 3) * axes[channel, axis]
         for n in range(count):
             squares[n] += (centres[axis, n] - feature) ** 2
-        amounts[len(rows) - channels + axis] = pixel[axis]
+        amounts[len(rows) - 1 - channels + axis] = pixel[axis]
         brightness += abs(pixel[axis]) / channels / white
+    amounts[-1] = white * brightness / (brightness + _DARK)
     size = white * np.sqrt(brightness + _DARK) * min(brightness / _DARK, 1.0)
     for index in range(len(_LENGTHS)):
         for n in range(count):

@@ -70,7 +70,7 @@ def likely_shading(likelihoods: Floats, scatter: float, *, has_reference: bool) 
     if has_reference:
         odds[(means == EVEN.mean) & (spreads == EVEN.spread)] += odds.sum() * _EVEN_ODDS
     logs = np.log(np.einsum("cg,hg->ch", likelihoods, lights))
-    scores = np.log(odds) + logs.mean(axis=0) * min(len(logs), _MOST_TRUSTED)
+    scores = np.log(odds) + logs.sum(axis=0) * _MOST_TRUSTED / max(len(logs), _MOST_TRUSTED)
     shares = np.exp(scores - scores.max())
     mean = np.average(means, weights=shares)
     variance = np.average(spreads**2 + (means - mean) ** 2, weights=shares)
@@ -85,7 +85,7 @@ def _distinct(conditions: Conditions) -> Floats:
     sample = sample[sample.mean(axis=1) > 0.005 * conditions.white]
     keys = np.log(np.maximum(sample / conditions.white, 0) + 0.03) // _DISTINCT
     _, first = np.unique(keys, axis=0, return_index=True)
-    return sample[np.random.default_rng(0).permutation(first)]
+    return np.asarray(sample[np.random.default_rng(0).permutation(first)])
 
 
 @kernel

@@ -28,7 +28,7 @@ from bandlift.models._mixture.clusters import (
 )
 from bandlift.models._mixture.components import sensor_terms
 from bandlift.models._mixture.model import MixtureModel
-from bandlift.models._mixture.posterior import Posterior
+from bandlift.models._mixture.posterior import Estimates, Posterior
 from bandlift.models._mixture.prior import COMPONENT_ARRAYS, MOST_EXEMPLARS
 from bandlift.models._mixture.sampling import Pool
 from bandlift.models._mixture.second_opinion import fit_regression
@@ -59,65 +59,74 @@ def fit_tables(
     """Fit the mixture to spectra (count, bands), given in the order of their tables."""
     rng = np.random.default_rng(seed)
     spectra = spectra[np.sort(rng.permutation(len(spectra))[: settings.samples])]
-    model = _fit(spectra, training, settings, seed)
+    model, caution = _fit(spectra, training, settings, seed), settings.caution or 1.0
+    share = _GENERIC_SHARES[-1] * caution**2
     if len(spectra) < _FEWEST_TO_VALIDATE:
-        caution = settings.caution or 1.0
-        return _regularised(model, caution, _GENERIC_SHARES[-1] * caution**2)
+        return _regularised(model, caution, share)
 
     # Repeated readings of a sample usually follow one another, so short runs are left out whole.
-    folds = np.arange(len(spectra)) // np.clip(len(spectra) // 25, 1, 10) % _FOLDS
-    trials = []
-    for fold in range(_FOLDS):
-        seen, unseen = spectra[folds != fold], spectra[folds == fold]
-        unseen = rng.permutation(unseen)[:_MOST_LEFT_OUT]
-        trials.append((_fit(seen, training, settings, seed), unseen, seen.mean(axis=0)))
-        progress(fold + 1, _FOLDS + 1)
-    left_out = np.concatenate([unseen for _, unseen, _ in trials])
-    # As for a photo of three channels, the noise is there but the estimator is not told of it.
-    sensor = stand_in_sensor(training.wavelengths)
-    conditions = Conditions(sensor.with_noise(0.0), denoise=False)
-    regressions = [fit_regression(fitted.exemplars, conditions) for fitted, _, _ in trials]
-
-    def recovered(caution: float, share: float) -> list[Floats]:
-        """Return the estimates, error bars, flags and novelties of all that was left out."""
-        results = []
-        for fold, (fitted, unseen, _) in enumerate(trials):
-            prior = replace(_regularised(fitted, caution, share), exemplars=None).shaded(EVEN)
-            terms = sensor_terms(prior, conditions)._replace(regression=regressions[fold])
-            results.append(Posterior(terms, conditions, 1.0).at(sensor.simulate(unseen, fold)))
-        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
-
-    if settings.caution:
-        caution, share = settings.caution, _GENERIC_SHARES[-1] * settings.caution**2
-    else:
-        choices = list(product(_CAUTIONS, _GENERIC_SHARES))
-        errors = np.array([np.mean((recovered(*choice)[0] - left_out) ** 2) for choice in choices])
-        # Few spectra judge noisily, so the choices are averaged by how well each did.
-        support = (errors.min() / errors) ** (len(left_out) / 4)
-        caution, share = np.exp(np.average(np.log(choices), axis=0, weights=support)).tolist()
+    numbers = np.arange(len(spectra)) // np.clip(len(spectra) // 25, 1, 10) % _FOLDS
+    folds = []
+    for number in range(_FOLDS):
+        seen, unseen = spectra[numbers != number], rng.permutation(spectra[numbers == number])
+        fitted = _fit(seen, training, settings, seed)
+        folds.append(_Fold(fitted, unseen[:_MOST_LEFT_OUT], seen.mean(axis=0), rng))
+        progress(number + 1, _FOLDS)
+    if settings.caution is None:
+        caution, share = _choose(folds)
         share = max(share, 1 / (1 + (len(spectra) / _EVEN_SHARE_SPECTRA) ** 2))
-    data, std, _, novelty = recovered(caution, share)
-    trust = len(left_out) / (len(left_out) + _PRIOR_SPECTRA)
-    error_scale = (np.quantile(np.abs(data - left_out) / (std + 1e-9), 0.9) / Z_90) ** trust
-    means = np.concatenate([np.broadcast_to(mean, unseen.shape) for _, unseen, mean in trials])
-    likelihoods = [
-        light_likelihoods(
-            _regularised(fitted, caution, share),
-            replace(conditions, sample=sensor.simulate(unseen)),
-            most=30,
-        )
-        for fitted, unseen, _ in trials
-    ]
-    scatter = likely_shading(np.concatenate(likelihoods), 0.0, has_reference=True).spread
-    model = _regularised(model, caution, share)
-    progress(_FOLDS + 1, _FOLDS + 1)
+    return _calibrated(_regularised(model, caution, share), folds, caution, share)
+
+
+class _Fold:
+    """A model fitted without some spectra, and what a typical camera reads of those."""
+
+    def __init__(
+        self, model: MixtureModel, unseen: Floats, mean: Floats, rng: np.random.Generator
+    ) -> None:
+        self.model, self.unseen = replace(model, exemplars=None), unseen
+        self.means = np.broadcast_to(mean, unseen.shape)
+        sensor = stand_in_sensor(model.wavelengths)
+        self.colours = sensor.simulate(unseen, rng)
+        # As for a photo of three channels, the noise is there but the estimator is not told of it.
+        self.conditions = Conditions(sensor.with_noise(0.0), denoise=False, sample=self.colours)
+        self.regression = fit_regression(model.exemplars, self.conditions)
+
+    def recovered(self, caution: float, share: float) -> Estimates:
+        prior = _regularised(self.model, caution, share).shaded(EVEN)
+        terms = sensor_terms(prior, self.conditions)._replace(regression=self.regression)
+        return Posterior(terms, self.conditions, 1.0).at(self.colours)
+
+
+def _choose(folds: list[_Fold]) -> tuple[float, float]:
+    """Return a caution and a generic share. Few spectra judge noisily, so choices are averaged."""
+    choices = list(product(_CAUTIONS, _GENERIC_SHARES))
+    errors = 1e-30 + np.array(
+        [sum(np.sum((f.recovered(*c).data - f.unseen) ** 2) for f in folds) for c in choices]
+    )
+    support = (errors.min() / errors) ** (sum(len(fold.unseen) for fold in folds) / 4)
+    caution, share = np.exp(np.average(np.log(choices), axis=0, weights=support))
+    return float(caution), float(share)
+
+
+def _calibrated(
+    model: MixtureModel, folds: list[_Fold], caution: float, share: float
+) -> MixtureModel:
+    """Set the error bars, and what counts as unfamiliar or as shaded, by the spectra left out."""
+    results = [(*fold.recovered(caution, share), fold.unseen, fold.means) for fold in folds]
+    data, std, _, novelty, unseen, means = map(np.concatenate, zip(*results, strict=True))
+    widening = np.quantile(np.abs(data - unseen) / (std + 1e-9), 0.9) / Z_90
+    trust = len(unseen) / (len(unseen) + _PRIOR_SPECTRA)
+    likelihoods = np.concatenate(
+        [light_likelihoods(_regularised(f.model, caution, share), f.conditions, 30) for f in folds]
+    )
+    validation = validation_errors(unseen, data, means, model)
     return replace(
         model,
-        level_scatter=scatter,
-        error_scale=float(np.clip(error_scale, 0.2, 5)),
-        novelty_limit=model.novelty_limit * float(max(2 * np.quantile(novelty, 0.98), 1)),
-        provenance=model.provenance
-        | {"validation": validation_errors(left_out, data, means, model)},
+        error_scale=float(np.clip(widening**trust, 0.2, 5)),
+        novelty_limit=model.novelty_limit * max(2 * float(np.quantile(novelty, 0.98)), 1),
+        level_scatter=likely_shading(likelihoods, 0.0, has_reference=True).spread,
+        provenance=model.provenance | {"validation": validation},
     )
 
 

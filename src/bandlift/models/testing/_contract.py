@@ -38,8 +38,9 @@ class MethodContract:
 
     def test_a_noisy_channel_does_not_spoil_the_others(self, method: str) -> None:
         matrix = camera(5)
-        noise: list[float] = [0.001, 0.001, 0.2, 0.001, 0.001]
-        pixels, quiet = np.random.default_rng(0).normal(photo(TRUTH, matrix), noise), [0, 1, 3, 4]
+        noise = [0.001, 0.001, 0.2, 0.001, 0.001]
+        pixels = np.random.default_rng(0).normal(photo(TRUTH, matrix), noise)
+        quiet = [0, 1, 3, 4]
         data, _, _ = estimate(trained(method), pixels, matrix, noise)
         without, _, _ = estimate(trained(method), pixels[..., quiet], matrix[quiet], 0.001)
         assert relative_error(data) < 1.25 * relative_error(without)
