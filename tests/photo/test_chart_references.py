@@ -112,7 +112,7 @@ def test_uneven_light_is_evened_and_the_patches_teach_the_model():
     assert record["left_out"]["rmse"] < record["without"]["rmse"]
 
 
-def test_a_subject_keeps_its_error_bars_and_most_of_the_model():
+def test_a_subject_beside_the_chart_keeps_the_model_and_its_error_bars():
     photo = photo_of(matrix("D65"))
     both = np.vstack([photo, np.broadcast_to(photo[PITCH + 6], (4, *photo.shape[1:]))])
     cube = recover(both, chart=CORNERS, chart_reference=PARTIAL, illuminant="D65", std=True)

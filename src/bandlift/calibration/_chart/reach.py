@@ -14,19 +14,14 @@ from bandlift.calibration._known.correction import Correction
 from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.calibration._known.spots import Spots, read_in_photo
 from bandlift.calibration._known.stages import Stage
-from bandlift.calibration._profile import Profile
 from bandlift.formats._photos import Photo
 
-_SHARE_OF_THREE, _SHARE_OF_MORE = 0.25, 0.5
 _LARGEST_SQUARE = 11  # pixels; a stack is read in whole rows
 
 
-def share_elsewhere(profile: Profile, channels: int) -> float:
+def share_elsewhere(channels: int) -> float:
     """Return how much of the correction is applied to what is not the chart."""
-    if channels > 3:
-        return _SHARE_OF_MORE
-    # Three channels learn nothing from a ColorChecker's nominal spectra that the model lacks.
-    return 0.0 if profile.reference is None else _SHARE_OF_THREE
+    return 0.25 if channels > 3 else 0.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,7 +52,7 @@ class ChartSpectra(KnownSpectra):
     def stage(self, correction: Correction) -> Stage:
         """See `KnownSpectra.stage`."""
         weaker = correction._replace(weights=np.float32(self.share) * correction.weights)
-        return _ChartCorrection(correction, weaker, self.corners)
+        return _ChartCorrection(correction, weaker if self.share else None, self.corners)
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class _ChartCorrection:
     """A `Stage` with one correction on the chart, and a weaker one that leaves `std` elsewhere."""
 
     on_chart: Correction
-    elsewhere: Correction
+    elsewhere: Correction | None
     corners: Corners
 
     def apply(
@@ -74,7 +69,8 @@ class _ChartCorrection:
         """See `Stage.apply`."""
         inside = self._inside(places)
         colours, where, spectra, bars = (each[inside][None] for each in (pixels, places, data, std))
-        data, std = self.elsewhere.apply(pixels, places, data, std, False)
+        if self.elsewhere is not None:
+            data, std = self.elsewhere.apply(pixels, places, data, std, False)
         if inside.any():
             data[inside], std[inside] = self.on_chart.apply(
                 colours, where, spectra, bars, wants_std

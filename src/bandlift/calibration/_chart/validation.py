@@ -58,7 +58,7 @@ def scored(profiles: Sequence[Profile], model: Model, share: float | None = None
     estimator = model.estimator(conditions)
     ideal, _ = Corrected(estimator, len(model.wavelengths)).at(Pixels(perfect, None))
     plain, corrected = left_out(known, estimator, conditions)
-    share = share_elsewhere(profiles[0], sensor.channels) if share is None else share
+    share = share_elsewhere(sensor.channels) if share is None else share
     found = plain + share * (corrected - plain)
     shares = np.sum((plain - ideal) ** 2, axis=1) / (np.sum(ideal**2, axis=1) + 1e-12)
     return replace(

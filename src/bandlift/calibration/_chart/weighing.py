@@ -41,7 +41,7 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     if len(profiles) < len(measurements) or stacked_known(profiles) is None:
         return list(measurements)
     # With a smaller share of the correction, the first alone would lose even to a copy of itself.
-    share = share_elsewhere(profiles[0], sum(each.sensor.channels for each in measurements))
+    share = share_elsewhere(sum(each.sensor.channels for each in measurements))
     kept, best = [0], scored(profiles[:1], model, share)
     alone = best.mean_errors()
     for index, profile in enumerate(profiles[1:], 1):
@@ -83,9 +83,15 @@ def with_stacked_readings(stack: Measurement) -> Measurement:
 
 def _known(first: Measurement, profiles: Sequence[Profile]) -> tuple[ChartSpectra, ...]:
     known = stacked_known(profiles)
-    if known is None or not (share := share_elsewhere(profiles[0], known.readings.shape[1])):
+    if known is None:
         return ()
-    is_here = first.notes["balance_from"] == "chart"
+    share, is_here = (
+        share_elsewhere(known.readings.shape[1]),
+        first.notes["balance_from"] == "chart",
+    )
+    # To correct only a ColorChecker's own patches would flatter whoever checks the result on them.
+    if not share and not (is_here and profiles[0].reference):
+        return ()
     corners, centres = (profiles[0].corners, known.places) if is_here else ((), None)
     placeless = vars(replace(known, places=None))
     return (ChartSpectra(**placeless, corners=corners, centres=centres, share=share),)
