@@ -1,6 +1,6 @@
 """The fusion method: accuracy on composed clips, speed beside Farneback's flow, and memory.
 
-Run: python benchmarks/video.py [accuracy] [speed] [memory]. It needs CAVE from BANDLIFT_DATA.
+Run: python benchmarks/video.py [PART]... It needs CAVE from BANDLIFT_DATA.
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,9 @@ import numpy as np
 from _measure import cave_scene, isolated, run_parts, timed
 
 import bandlift
+from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule
-from bandlift.video.simulation import ComposedClip, compose, thin
+from bandlift.video.simulation import ComposedClip, Effects, compose, thin
 
 NOISE = 1 / 255
 CLIPS = {  # background, foreground, bands, cycle, speed, pan
@@ -21,6 +22,15 @@ CLIPS = {  # background, foreground, bands, cycle, speed, pan
     "Five of 30 bands, panning camera": ("pompoms", "flowers", 30, 6, 8, 3),
     "Three of 30 bands": ("oil_painting", "glass_tiles", 30, 10, 8, 0),
     "Filter wheel of 8": ("stuffed_toys", "oil_painting", 8, 8, 4, 0),
+}
+EFFECTS = {
+    "None": {},
+    "Shadows": {"shadow": 0.5},
+    "Highlights": {"highlights": 0.5},
+    "Bending": {"bend": 5},
+    "A pulse": {"pulse": 0.15},
+    "Bands taken in turn": {"in_turn": 1},
+    "Bands out of register": {"misregistration": 2.5},
 }
 
 
@@ -39,17 +49,30 @@ def clip_of(
     return clip, thin(clip, Schedule.interleaved(clip.wavelengths, cycle), noise=NOISE)
 
 
+def report(label: str, clip: ComposedClip, cubes: Iterator[bandlift.Cube]) -> None:
+    scores = []
+    for cube in cubes:
+        truth, moving = clip.truth(cube.metadata["frame"]), clip.moving(cube.metadata["frame"])
+        error = bandlift.rmse(cube, truth, mask=moving, scale=255)
+        scores.append((error, bandlift.coverage(cube, truth, mask=moving)))
+    error, coverage = np.mean(scores, axis=0)
+    print(f"{label} | {error:.2f} | {coverage:.0%}", flush=True)
+
+
 def accuracy() -> None:
     print("Clip | RMSE on moving pixels, 0-255 | 90% interval coverage")
     for label, settings in CLIPS.items():
         clip, frames = clip_of(settings, 2 * settings[3], (320, 320))
-        scores = []
-        for index, cube in enumerate(bandlift.restore(frames, std=True)):
-            truth, moving = clip.truth(index), clip.moving(index)
-            error = bandlift.rmse(cube, truth, mask=moving, scale=255)
-            scores.append((error, bandlift.coverage(cube, truth, mask=moving)))
-        error, coverage = np.mean(scores, axis=0)
-        print(f"{label} | {error:.2f} | {coverage:.0%}", flush=True)
+        report(label, clip, bandlift.restore(frames, std=True))
+
+
+def effects() -> None:
+    print("Effect, with five of 30 bands | RMSE on moving pixels, 0-255 | 90% interval coverage")
+    stills = scene("chart_and_stuffed_toy", 30), scene("sponges", 30)
+    for label, amounts in EFFECTS.items():
+        clip = compose(*stills, 16, size=(192, 192), speed=5, effects=Effects(**amounts))
+        frames = list(thin(clip, Schedule.interleaved(clip.wavelengths, 6), noise=NOISE))
+        report(label, clip, plan_restoration(frames, std=True).restore(frames, 6, 10))
 
 
 def speed() -> None:
@@ -75,4 +98,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(accuracy, speed, memory)
+    run_parts(accuracy, effects, speed, memory)

@@ -7,9 +7,11 @@ from video.rigs import texture
 
 from bandlift.video._clip import Frame
 from bandlift.video._fusion import (
+    change,
     gaussian,
     groups,
     regression,
+    relighting,
     sample_errors,
     samples,
 )
@@ -159,3 +161,24 @@ def test_fusing_is_the_gaussian_posterior(draw):
         gain = prior @ np.linalg.inv(prior + np.diag(error[at]))
         np.testing.assert_allclose(result.mean[at], mean[at] + gain @ (target - mean)[at], 1e-4)
         np.testing.assert_allclose(result.variance[at], np.diag(prior - gain @ prior), 1e-4)
+
+
+def test_cells_are_averaged_and_spread_again(draw):
+    gaps, cells = 1 + draw(8, 24) / 100, np.zeros((2, 3), np.float32)
+    gaps[:, 8:16] *= 2
+    change._cell_means(gaps, gaps > 0, np.float32(0.01), cells)
+    np.testing.assert_allclose(cells, gaps.reshape(2, 4, 3, 8).mean(axis=(1, 3)), rtol=1e-5)
+    values = np.zeros((16, 1, 24), np.float32)
+    change.add_cells(cells[:, None].copy(), values)
+    np.testing.assert_allclose(values[:, 0], cv2.resize(cells, (24, 16)), rtol=1e-5)
+
+
+def test_relighting_removes_a_planted_gain_and_offset(draw):
+    mean, white = draw(2, 4, 9, low=0.2), np.ones(4, np.float32)
+    values, noise = np.stack([1.4 * mean + 0.3] * 2), np.full((2, 4, 2), 1e-5, np.float32)
+    limits = np.ones((2, 9), np.float32)
+    limits[1] = 0
+    members = np.zeros(4, int), np.arange(4)
+    relighting._relight(values, *members, noise, white, white, limits, 0, mean, 0 * mean)
+    np.testing.assert_allclose(values[0, 0], mean[0], atol=0.03)
+    np.testing.assert_array_equal(values[0, 1], values[1, 1])

@@ -18,17 +18,17 @@ from bandlift.video._fusion.sample_errors import SampleErrors, squared_gradient
 from bandlift.video._motion.scaling import ScaledFrame
 
 WEIGHTS = {
-    "posterior": 0.6,
-    "bending": 0.5,
-    "bending_texture": 0.003,
-    "carried_texture": 0.0034,
-    "resampled_texture": 0.022,
-    "wheel_texture": 0.033,
-    "loop_closure": 0.59,
-    "slope": 0.29,
-    "curvature": 0.089,
-    "repair": 0.48,
-    "unmatched": 0.013,
+    "posterior": 0.61,
+    "bending": 0.87,
+    "bending_texture": 0.0015,
+    "carried_texture": 0.0028,
+    "resampled_texture": 0.024,
+    "wheel_texture": 0.043,
+    "loop_closure": 0.26,
+    "slope": 0.46,
+    "curvature": 0.071,
+    "repair": 0.29,
+    "unmatched": 0.0086,
 }
 """The weight of each source of error, from scripts/fit_video_error_bars.py."""
 
