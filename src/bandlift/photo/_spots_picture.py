@@ -1,6 +1,7 @@
 """Suggested spots, numbered on their photo."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,7 +25,10 @@ def spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) 
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     axes.imshow(_shown(photo.pixels), extent=(0, columns, rows, 0))
-    style = {"color": "white", "path_effects": [withStroke(linewidth=3, foreground="black")]}
+    style: dict[str, Any] = {
+        "color": "white",
+        "path_effects": [withStroke(linewidth=3, foreground="black")],
+    }
     for name, (x, y) in zip(names, places.tolist(), strict=True):
         left, top = x - size // 2, y - size // 2
         centre = left + size / 2, top + size / 2

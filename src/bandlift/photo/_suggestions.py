@@ -135,11 +135,15 @@ def rank_spots(
     chosen: list[int] = []
     for _ in range(count):
         chosen.append(search.best(chosen))
-    for _ in range(count if count <= _MOST_EXCHANGED else 0):
+    is_few = count <= _MOST_EXCHANGED
+    for _ in range(count if is_few else 0):
         chosen = [*chosen[1:], search.best(chosen[1:])]
     ranked: list[int] = []
     for _ in range(count):
-        ranked.append(search.best(ranked, among=chosen))
+        rest = [spot for spot in chosen if spot not in ranked]
+        ranked.append(
+            min(rest, key=lambda spot: search.error([*ranked, spot])) if is_few else rest[0]
+        )
     errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
     small = shrink(picture, max(picture.shape[:2]) // _PREVIEW_SIDE)
     gains = -np.diff(errors) / errors[0]
@@ -169,7 +173,7 @@ def _squares(photo: Photo, size: int, white: float) -> _Squares:
     moments = []
     for top in tops:
         pixels, flags = photo.read(slice(top, top + side))
-        is_bad = ~np.isfinite(pixels).all(axis=2)
+        is_bad = np.asarray(~np.isfinite(pixels).all(axis=2))
         values = np.where(is_bad[..., None], 0, pixels).astype(np.float64)
         if flags is not None:
             is_bad |= flags & (Flag.CLIPPED | Flag.UNMATCHED) > 0
@@ -220,7 +224,7 @@ class _Search:
         alike = covariance.between(points[nearest], points[candidates])
         self.measured = alike.argmax(axis=1).tolist()
 
-    def best(self, chosen: list[int], among: list[int] | None = None) -> int:
+    def best(self, chosen: list[int]) -> int:
         """Return the candidate that removes the most variance, after those chosen."""
         given, shares = self._given(chosen)
         left = 1 - np.sum(self.among[given] * shares, axis=0)
@@ -230,7 +234,7 @@ class _Search:
         )
         taken = np.vstack([self.taken, self.places[chosen]])
         is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
-        free = np.flatnonzero(is_free) if among is None else np.setdiff1d(among, chosen)
+        free = np.flatnonzero(is_free)
         if not len(free):
             raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
         return int(free[removed[free].argmax()])

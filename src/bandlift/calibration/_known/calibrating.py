@@ -20,8 +20,9 @@ from bandlift.sensors._sensor import Sensor
 SAMPLES_TO_FIT = 24
 """From this many known spectra, the spectral sensitivities are fitted too."""
 
-_GOOD_MISS = 0.002  # sensitivities that miss the colours by less than this are kept
+_GOOD_MISS = 0.01  # a named camera that misses the colours by less than this is kept
 _BETTER = 0.5  # to replace a named camera's, a fit must miss by less than this share of its miss
+_NEGLIGIBLE = 5e-4  # so that rounding errors decide nothing
 _SAMPLES_FOR_WHITE = 3  # from which the white balance is no longer a guess
 _LEAST_SEEN, _COVERED = 0.5, 0.85  # shares of a channel's response within the measured range
 
@@ -51,7 +52,8 @@ def fit_photo(
     ratios = (wanted / np.maximum(found, 1e-6 * white))[:, None]
     nominal = fit = levelling(np.where(is_covered, predicted, ratios * known.readings))
     has_none = lacks_camera(measurement)
-    is_settled = not has_none and (nominal.miss < _GOOD_MISS or not is_covered.all())
+    is_good = _is_named(measurement) and nominal.miss < _GOOD_MISS
+    is_settled = is_good or not (has_none or is_covered.all())
     if is_settled or len(spectra) < SAMPLES_TO_FIT:
         return nominal, None
 
@@ -68,7 +70,7 @@ def fit_photo(
         fit = levelling(spectra @ matrix.T)
     # A fit explains its own samples too well, by about the share of unknowns among them.
     miss = fit.miss * (1 + SAMPLES_TO_FIT / 2 / len(spectra))
-    is_better = miss < (_BETTER if _is_named(measurement) else 1) * nominal.miss
+    is_better = miss + _NEGLIGIBLE < (_BETTER if _is_named(measurement) else 1) * nominal.miss
     return (fit, matrix) if is_better or has_none else (nominal, None)
 
 

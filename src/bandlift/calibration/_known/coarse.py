@@ -136,7 +136,9 @@ def _checked(points: ArrayLike) -> Floats:
 def locate(cube: CoarseCube, photo: Photo) -> CoarseView:
     """Find a coarse cube in a photo, and return its cells as known spectra."""
     shape = cube.spectra.shape
-    components = cube.spectra[..., measured_bands(cube)] @ principal_axes(cube, _COMPONENTS).T
+    components: Floats = (
+        cube.spectra[..., measured_bands(cube)] @ principal_axes(cube, _COMPONENTS).T
+    )
     start = None if cube.points is None else pose_through(cube.points)
     poses = [start or same_view(photo, shape)]
     if np.count_nonzero(np.isfinite(components[..., 0])) < LEAST_CELLS:

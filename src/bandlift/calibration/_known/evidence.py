@@ -105,8 +105,7 @@ def _check(evidence: "Spots | CoarseCube", name: str, model: Model) -> None:
 
 
 def _check_reflectance(spots: Spots) -> None:
-    peak = np.nan_to_num(spots.spectra)
-    peak = float(np.quantile(peak, 0.9, axis=1).max())
+    peak = float(np.quantile(np.nan_to_num(spots.spectra), 0.9, axis=1).max())
     if not _DIMMEST < peak < _BRIGHTEST:
         raise InputError(
             f"The spots' values reach {peak:.3g}, so they are not reflectance in 0-1. Divide per "

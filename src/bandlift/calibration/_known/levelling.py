@@ -115,7 +115,9 @@ def fit_levels(
     """
     assert pixels.places is not None
     count, channels = predicted.shape
-    light = np.stack(_light_terms(*pixels.places.T, shape), axis=-1)[:, None]
+    light = np.stack(_light_terms(pixels.places[:, 0], pixels.places[:, 1], shape), axis=-1)[
+        :, None
+    ]
     tone = np.stack(_tone_terms(pixels.readings / white), axis=-1)
     parts = (np.ones(1), np.eye(channels), light, tone if has_tone else tone[..., :0])
     terms = np.concatenate([np.broadcast_to(p, (*tone.shape[:2], p.shape[-1])) for p in parts], -1)

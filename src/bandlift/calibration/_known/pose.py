@@ -96,8 +96,8 @@ def footprints(pose: Pose, places: Floats, block: int, shape: tuple[int, ...]) -
     weights[weights < 1e-4 * widths.prod()] = 0
     indices = cells[1][:, :, None] * shape[1] + cells[0][:, None]
     starts = np.arange(len(places) + 1) * shares[0].shape[1] * shares[1].shape[1]
-    size = (shape[0] * shape[1], len(places))
-    matrix = sparse.csc_array((weights.ravel(), indices.ravel(), starts), size)
+    sides = (shape[0] * shape[1], len(places))
+    matrix = sparse.csc_array((weights.ravel(), indices.ravel(), starts), sides)
     matrix.eliminate_zeros()
     return matrix
 

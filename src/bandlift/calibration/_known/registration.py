@@ -156,7 +156,8 @@ class _Level:
         design = regressors(self.spectra[usable], cells[usable])
         pictures = np.full((2, *usable.shape, values.shape[1]), np.nan)
         pictures[:, usable] = values, values - design @ np.linalg.lstsq(design, values)[0]
-        edges, left = sum(np.nansum(np.abs(np.diff(pictures, axis=a)), (1, 2, 3)) for a in (1, 2))
+        steps = [np.nansum(np.abs(np.diff(pictures, axis=a)), (1, 2, 3)) for a in (1, 2)]
+        edges, left = steps[0] + steps[1]
         brightness = self.spectra[usable][:, 0]
         if brightness.std() < _FLAT * abs(brightness.mean()):
             edges += _FLAT * np.abs(values).sum()
@@ -204,8 +205,8 @@ class _Level:
             offsets = np.arange(-reach, reach + 1) / narrowed
             shares = cell_share(offsets, 1 / narrowed, blur * side / narrowed)
             kernels.append(shares / shares.sum())
-        border = cv2.BORDER_REFLECT
-        return np.array([cv2.sepFilter2D(p, -1, *kernels, borderType=border) for p in self.planes])
+        (x, y), border = kernels, cv2.BORDER_REFLECT
+        return np.array([cv2.sepFilter2D(p, -1, x, y, borderType=border) for p in self.planes])
 
     def _read(self, planes: Floats, pose: Pose, cells: Floats) -> Floats:
         at = Pose(self.to_blocks @ pose.matrix).in_photo(cells).T[::-1]
