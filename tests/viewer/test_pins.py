@@ -79,7 +79,9 @@ def test_loading_takes_a_spreadsheets_csv_and_names_what_it_cannot_use(show, cha
         path.write_bytes(content)
         assert message in reader.load(path)
         assert reader.pins() == []
-    path.write_bytes('\ufeffName;X;Y;size\r\n"a;\nb";10;20;3\r\n;;;\r\n'.encode())
+    path.write_bytes(
+        '\ufeffMy spots, day 2\r\nName;X;Y;size\r\n"a;\nb";10;20;3\r\n;;;\r\n  \r\n'.encode()
+    )
     reader.load(path)
     assert reader.pins() == [("a;b", "x 9, y 19 · mean of 3 \N{MULTIPLICATION SIGN} 3")]
 

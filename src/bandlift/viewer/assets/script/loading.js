@@ -42,19 +42,15 @@ function isInside({ x, y, width, height }) {
 /** A region has many rows, for its statistics, cubes and frames. Its first gives its place. */
 function regionsIn(text) {
   if (text.includes("\uFFFD")) throw new Error("It is not UTF-8 text. Save it as CSV UTF-8.");
-  const [first = [], ...lines] = parseCsv(text);
-  const headings = first.map((heading) => heading.trim().toLowerCase());
-  if (!headings.includes("x") || !headings.includes("y")) {
-    throw new Error("It needs the columns x and y, as in the table that Download CSV gives.");
-  }
+  const { headings, lines, start } = findTable(text);
   const regions = new Map();
   let firstFrame;
   lines.forEach((line, index) => {
-    if (!line.some(Boolean)) return;
+    if (index < start || !line.some((cell) => cell.trim())) return;
     const row = Object.fromEntries(headings.map((heading, column) => [heading, line[column]]));
     firstFrame ??= row.frame;
     if (row.frame !== firstFrame) return;
-    const region = regionOf(row, index + 2);
+    const region = regionOf(row, index + 1);
     regions.set(JSON.stringify([region.label, region.pixels]), region);
     if (regions.size > MOST_REGIONS) throw new Error(`It has over ${MOST_REGIONS} regions.`);
   });
@@ -77,9 +73,19 @@ function regionOf(row, rowNumber) {
   };
 }
 
-/** Spreadsheets save with a comma, a semicolon or a tab, whichever comes first in the heading. */
-function parseCsv(text) {
-  const separator = text.match(/[,;\t]/)?.[0] ?? ",";
+/** Spreadsheets save with any of three separators, and people put titles above the headings. */
+function findTable(text) {
+  const asHeadings = (line) => line.map((cell) => cell.trim().toLowerCase());
+  const isHeading = (line) => ["x", "y"].every((name) => asHeadings(line).includes(name));
+  for (const separator of ",;\t") {
+    const lines = parseCsv(text, separator);
+    const at = lines.findIndex(isHeading);
+    if (at >= 0) return { headings: asHeadings(lines[at]), lines, start: at + 1 };
+  }
+  throw new Error("It needs the columns x and y, as in the table that Download CSV gives.");
+}
+
+function parseCsv(text, separator) {
   const cell = new RegExp(
     `(?:"([^"]*(?:""[^"]*)*)"|([^${separator}\r\n]*))(${separator}|\r\n?|\n|$)`,
     "gy",
