@@ -22,7 +22,7 @@ from bandlift.models._mixture.sampling import Pool
 TARGET = Path(__file__).parents[1] / "src/bandlift/data/bundled_model.npz"
 GRID = np.arange(400.0, 701.0, 10.0)
 SETTINGS = MixtureSettings(components=36, fits=4, varied_fits=1, samples=20_000, floor=0.05)
-ROUGHNESS = 0.07  # about the least with which --validate covers 75% of every source
+ROUGHNESS = 0.073  # about the least with which --validate covers 75% of every source
 SHARES = {
     "Paints": 0.55,
     "CAVE": 0.12,

@@ -67,7 +67,7 @@ def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
     cross = rotations.transpose(0, 2, 1) @ cross
     unseen = prior.variances() + _FREE_BRIGHTNESS * means**2
     unseen = np.maximum(unseen - np.sum(cross**2 / variances[:, :, None], axis=1), 0)
-    unseen += (prior.roughness * means) ** 2 * _unseen_roughness(prior, conditions.sensor.matrix)
+    unseen += prior.rough_amplitudes() ** 2 * _unseen_roughness(prior, conditions.sensor.matrix)
     gains = 1 / np.maximum((seen / balance).mean(axis=1), 1e-3)
     doubles = (
         matrix,

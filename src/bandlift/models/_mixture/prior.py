@@ -45,8 +45,8 @@ class Prior:
         smoothness: The kernel's length, in nm.
         tempering: The power to which the components' probabilities are raised. Below 1, it allows
             for pooled fits that overlap. The default was chosen on CAVE scenes left out.
-        roughness: Narrow features that training may have missed, as a share of each shape. They
-            widen the error bars, and do not move the estimate.
+        roughness: Narrow features that training may have missed, as a share of each shape at
+            550 nm. They widen the error bars, and do not move the estimate.
         error_scale: A factor on the error bars, found by cross-validation.
         own_count: How many components, the first, describe a table of evenly lit samples. The
             others stand for materials that it lacks. It is 0 for a model of scenes.
@@ -88,6 +88,10 @@ class Prior:
         parts = np.concatenate([self.factors, self.floors[:, None], self.grains[:, None]], axis=1)
         return np.asarray(np.sum(parts.astype(np.float64) ** 2, axis=1))
 
+    def rough_amplitudes(self) -> Floats:
+        """Return the roughness, (K, L). Sources left out show more of it in the blue."""
+        return np.asarray(self.roughness * self.means * (550 / self.wavelengths) ** 2)
+
     def roots(self) -> Floats:
         """Return R, (K, rank, L), such that R'R is each covariance with its roughness.
 
@@ -96,7 +100,7 @@ class Prior:
         parts = [self.factors]
         for amplitudes, length in (
             (self.floors, self.smoothness),
-            (self.roughness * self.means, ROUGHNESS_LENGTH),
+            (self.rough_amplitudes(), ROUGHNESS_LENGTH),
         ):
             variances, axes = np.linalg.eigh(smooth_kernel(self.wavelengths, length))
             curves = (axes * np.sqrt(np.abs(variances))).T[-20:]
