@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._wavelengths import describe_grid
 from bandlift.calibration._known.process import Fit, Observations, fit_process
 from bandlift.calibration._known.spectra import KnownSpectra, on_grid
 from bandlift.calibration._known.stages import Corrected, Stage
@@ -71,6 +72,10 @@ def learn(
         errors = _errors(fit, spectra, units)
         records[known.kind] = _with_errors(records.get(known.kind, {}), errors, fit, spectra, units)
         remarks.append(_describe(known, errors))
+        if known.kind == "spots" and np.ptp(known.wavelengths) > np.ptp(sensor.wavelengths):
+            remarks.append(
+                f"The spots' bands beyond {describe_grid(sensor.wavelengths)} are unused."
+            )
     return Learned(so_far.stages, so_far.bands, sensor.wavelengths, records, tuple(remarks))
 
 
