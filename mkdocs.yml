@@ -16,31 +16,41 @@ plugins:
             show_signature_annotations: true
 nav:
   - index.md
-  - examples.md
+  - Tutorials:
+      - tutorials/photo.md
+      - tutorials/own-spectra.md
+      - tutorials/two-lamps.md
+      - tutorials/known-spectra.md
+      - tutorials/filter-wheel.md
   - Photos:
       - photos.md
       - photo-files.md
       - cameras-and-lamps.md
-      - spectra-files.md
+  - More evidence:
       - calibration.md
+      - captures.md
+      - known-spectra.md
+      - spectra-files.md
       - models.md
       - model-card.md
-      - extending.md
   - Video:
       - video.md
       - video-files.md
       - capture.md
   - Using the result:
+      - analysis.md
+      - colour.md
       - viewing.md
       - cubes.md
       - batches.md
   - Measuring:
+      - results.md
       - metrics.md
       - benchmark.md
-      - results.md
       - video-benchmark.md
-  - The papers:
+  - Methods:
       - gaussian-processes.md
       - sparse-video.md
       - solvers.md
+      - extending.md
   - api.md

@@ -68,7 +68,7 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def capture_option(name: str, *, multiple: bool = False) -> Any:
+def capture_option(name: str, *, multiple: bool = False) -> Callable[[Command], Command]:
     """Return the option for one keyword of `Capture`."""
     return click.option(_flag(name), multiple=multiple, **_OF_A_CAPTURE[name])
 
