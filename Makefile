@@ -30,6 +30,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# Few of these packages' modules are ever imported, so compiling them all wastes time.
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/installed
