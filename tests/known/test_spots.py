@@ -188,7 +188,10 @@ def test_from_suggestions_by_way_of_instrument_files_to_a_batch(alone, run, tmp_
 
 
 def test_a_table_may_hold_the_spectra_as_a_spreadsheet_saves_them(tmp_path):
-    lines = [["Name", "X", "Y", "Size", *(f"{nm:.0f} nm" for nm in GRID), "Operator"]]
+    lines = [
+        ["Readings of the tiles"],
+        ["Name", "X", "Y", "Size", *(f"{nm:.0f} nm" for nm in GRID), "Operator"],
+    ]
     for name, (x, y), spectrum in zip("abcdefg", SPOTS.places, SPOTS.spectra, strict=True):
         lines.append([name, str(x), str(y), "1", *(f"{100 * v:.4f}" for v in spectrum), "me"])
     text = "\r\n".join(";".join(line).replace(".", ",") for line in lines)

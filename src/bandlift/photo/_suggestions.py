@@ -26,7 +26,7 @@ from bandlift.photo._plan import Plan, open_plan
 
 MOST_SPOTS = 200
 
-_PREVIEW_SIDE = 1000
+_PREVIEW_SIDE = 1000  # the marked picture keeps at least this many pixels across
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _TARGETS, _CANDIDATES = 2000, 1200
 _MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little

@@ -14,8 +14,8 @@ import numpy as np
 
 from bandlift._aliases import Floats
 
-# Fitted by hand to twelve spots on five CAVE scenes, with a model that had not seen CAVE. Halving
-# or doubling any one of them changes the error by under 4%.
+# Fitted by hand to twelve spots on CAVE scenes, also with a model that had not seen CAVE. The error
+# is within a few per cent over a wide range of each.
 PEDESTAL = 0.01  # of white, added to each channel so that noise gives a dark pixel no colour
 _BRIGHTNESS_WEIGHT = 0.45
 _COLOUR_LENGTH = 0.6

@@ -36,7 +36,7 @@ _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
 _PRIOR_SAMPLES = 2  # the model's own error bar counts as much as this many residuals
 _CELL_AXES = 32  # of a coarse cube's explained variance. Leaving out the rest only widens `std`
 # The share of the model's variance that stays: detail finer than any sample. Fitted for 90%
-# coverage on five CAVE scenes.
+# coverage on CAVE scenes binned 8 to 32 times.
 _LASTING = 0.04
 
 

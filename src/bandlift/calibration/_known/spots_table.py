@@ -69,16 +69,23 @@ def read_spots(path: Path) -> Spots:
     )
 
 
+def _from_headings(path: Path) -> list[list[str | float]]:
+    """Return the row of headings, and those under it. A title may stand above."""
+    rows = read_rows(path)
+    for index, row in enumerate(rows[:-1]):
+        if {"x", "y"} <= {_HEADINGS.get(_word(cell)) for cell in row}:
+            return rows[index:]
+    raise InputError(
+        f"{path} is not a table of spots. It needs the headings x and y, then either file or "
+        "a wavelength for each column, and a row for each spot."
+    )
+
+
 def _named_cells(path: Path) -> list[_Row]:
     """Return each row's filled cells, under those headings that are not wavelengths."""
-    headings, *rows = read_rows(path) or [[]]
-    words = [_text(heading).split("(")[0].split("[")[0].strip().lower() for heading in headings]
+    headings, *rows = _from_headings(path)
+    words = [_word(heading) for heading in headings]
     keys = [_HEADINGS.get(word) for word in words]
-    if "x" not in keys or "y" not in keys or not rows:
-        raise InputError(
-            f"{path} is not a table of spots. It needs the headings x and y, then either file or "
-            "a wavelength for each column, and a row for each spot."
-        )
     unused = [
         _text(heading)
         for index, (heading, word, key) in enumerate(zip(headings, words, keys, strict=True))
@@ -94,7 +101,7 @@ def _named_cells(path: Path) -> list[_Row]:
 
 
 def _from_columns(path: Path, count: int) -> Cube:
-    headings = read_rows(path)[0]
+    headings = _from_headings(path)[0]
     if sum(any(map(str.isdigit, _text(heading))) for heading in headings) < 2:
         raise InputError(
             f"{path} has places but no spectra. Name each spot's measurement in a column headed "
@@ -128,3 +135,8 @@ def _from_files(files: list[Path], names: list[str], table: Path) -> list[Cube]:
 
 def _text(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+
+
+def _word(heading: object) -> str:
+    """Return a heading without its case and its unit."""
+    return _text(heading).split("(")[0].split("[")[0].strip().lower()
