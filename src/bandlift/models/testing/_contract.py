@@ -47,7 +47,7 @@ class MethodContract:
 
     def test_colours_are_reproduced_or_flagged(self, method: str) -> None:
         pixels = photo(TRUTH, camera())
-        pixels[0, :3] = [[0, 1, 0], [1, -0.5, 0], [-1, -1, -1]]
+        pixels[0, :3] = np.array([[0, 1, 0], [1, -0.5, 0], [-1, -1, -1]])
         data, _, flags = estimate(trained(method), pixels, camera())
         assert (flags[0, :3] & Flag.OUT_OF_GAMUT).all()
         assert np.mean(flags & Flag.OUT_OF_GAMUT == 0) > 0.95
