@@ -67,8 +67,8 @@ def _other(path: Path, wavelengths: ArrayLike | None) -> tuple[str, dict[str, An
         return "photo", _photo(path)
     first_bytes(path)
     raise InputError(
-        f"{path} is not a kind of file that bandlift reads. Give a photo, a table of curves, a "
-        f"model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of band images)."
+        f"{path} is not a kind of file that bandlift reads. Give a photo, a table of spectra, "
+        f"a model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of band images)."
     )
 
 
@@ -180,7 +180,7 @@ def _scale(facts: dict[str, Any]) -> str:
 
 
 def _as_stored(path: Path) -> dict[str, Any]:
-    """Describe a table whose columns or scale are unclear. It may serve as a camera or a lamp."""
+    """Describe a table whose columns or scale are unclear. It may be a camera or an illuminant."""
     from bandlift.formats._instruments.forms import read_columns
 
     table = read_columns(path)

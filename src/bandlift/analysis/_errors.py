@@ -27,10 +27,12 @@ from bandlift.sensors._sensor import Sensor
 
 DRAWS = 1000
 
-# Correlation lengths in nm of the third part: beside a posterior, from a tone curve (which moves
-# all bands one way), and where it is the whole error. The first two are set by hand. For the
-# last, 30 and 60 covered too few of the library spectra that `benchmarks/indices.py` leaves out.
-_BESIDE_POSTERIOR, _OF_TONE, _ALONE = 60.0, 300.0, 20.0
+# Correlation lengths, in nm, of the errors whose shape is unknown.
+_BESIDE_POSTERIOR = 60.0  # for what `std` holds beyond the posterior; set by judgement
+_OF_TONE = 300.0  # for a guessed tone curve, which moves all bands one way; set by judgement
+# For a cube with no posterior. At 30 and 60 nm, intervals covered too few of the library spectra
+# that `benchmarks/indices.py` leaves out.
+_ALONE = 20.0
 
 _LEAST_SEEN = 0.95  # of each channel's response, that the cube's bands must span
 

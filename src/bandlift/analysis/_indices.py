@@ -19,7 +19,7 @@ TAIL = DRAWS // 20
 
 LITTLE_TOLD = 0.75
 """An interval says little if it holds this share of the model's spectra of every colour. One that
-ignored the photo would hold 90%."""
+ignored the photo would hold 90%. It is set by judgement."""
 
 _KNEE = 0.25  # of a value; knees from 0 to 0.3 gave the same coverage on real spectra
 _DRAWN_VALUES = 2**21

@@ -56,6 +56,9 @@ def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) 
         region: A point (x, y), a rectangle (x, y, width, height) or a boolean mask
             (rows, columns). x counts columns from 0 at the left, and y rows from 0 at the top.
         label: A name for it. By default, its position.
+
+    Returns:
+        The mean over the pixels that have data, with its error bar, their spread and their flags.
     """
     place = np.asarray(region)
     if place.dtype == bool and place.ndim == 2:
@@ -79,6 +82,9 @@ def label_spectra(
         labels: Whole numbers, (rows, columns). Pixels with the same number are one region, and
             0 is the background.
         name: What messages call the label image.
+
+    Returns:
+        For each number that occurs, what `region_spectrum` gives, labelled ``"region N"``.
     """
     from scipy.ndimage import find_objects
 

@@ -37,7 +37,7 @@ class Entry:
         return np.vstack([self.spectrum.mean, *([] if self.metamers is None else self.metamers)])
 
 
-def lamp_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illuminant | None:
+def illuminant_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illuminant | None:
     """Return the chosen illuminant or else the cube's own, or None if the cube has no CIELAB."""
     is_reflectance = cube.metadata.get("quantity") != "radiance" and white_level(cube) <= 2
     if illuminant is None:

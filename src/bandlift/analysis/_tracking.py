@@ -10,6 +10,8 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 
 _SMALLEST_FRAME = 16  # pixels: DIS flow needs this much
+
+# These are set by judgement, not fitted.
 _MOST_POINTS = 400
 _FEWEST_TO_TURN = 256  # In a smaller region, errors of the flow would pass for turning.
 _LEAST_MATCHED = 0.3  # of the points, or the region is lost

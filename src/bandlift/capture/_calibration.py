@@ -13,6 +13,7 @@ from bandlift.capture._rig import Rig
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 
+# Both levels are set by judgement, not fitted.
 WHITE_LEVEL = 0.8
 """The share of full scale that the white target should read. The rest is room for highlights."""
 

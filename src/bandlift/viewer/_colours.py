@@ -9,7 +9,7 @@ from bandlift._aliases import Floats
 from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import fill_gaps
 from bandlift.analysis._colour import check_true_colour, has_true_colour
-from bandlift.analysis._rows import lamp_for_lab
+from bandlift.analysis._rows import illuminant_for_lab
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.photo._forward import cube_matrix
@@ -89,7 +89,7 @@ def lighting_matrices(cube: CubeSource, illuminants: dict[str, Illuminant]) -> d
     if cube.metadata.get("quantity") == "radiance":
         matrix = cube_matrix(cube, is_picture=True).astype(float)
         return {"fixed": _rounded(matrix), "label": "Radiance, under the scene's own light"}
-    has_lab = lamp_for_lab(cube, None) is not None
+    has_lab = illuminant_for_lab(cube, None) is not None
     return {
         "illuminants": {
             caption: {

@@ -16,7 +16,7 @@ export function startControls() {
     if (mode === "error" && !contents.hasTruth) label.lastChild.textContent = "Difference";
   }
   bindZoom();
-  bindLamp();
+  bindIlluminant();
   bindField("opacity", "valueAsNumber");
   watch(["mode"], showScale);
 }
@@ -46,7 +46,7 @@ function bindZoom() {
   });
 }
 
-function bindLamp() {
+function bindIlluminant() {
   byId("illuminant").append(
     ...contents.illuminants.map(([value]) => element("option", { value }, value)),
   );

@@ -1,0 +1,307 @@
+"""One table of regions for many cubes or photos, which are read one at a time."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, Floats, PathLike, Progress, no_progress
+from bandlift._caveats import caveat, gathering
+from bandlift._levels import CubeSource
+from bandlift.analysis._expression import Expression
+from bandlift.analysis._indices import Index
+from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
+from bandlift.analysis._rows import Entry, Row, illuminant_for_lab, index_row, spectrum_rows
+from bandlift.analysis._sources import Labels, Recovered, Source, find_sources, listed
+from bandlift.cube import Cube
+from bandlift.errors import InputError
+from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._pictures import read_counts
+from bandlift.formats.cubes import open_cube
+from bandlift.models._base import Model
+from bandlift.models._storage import load_model
+from bandlift.sensors._illuminant import Illuminant
+
+if TYPE_CHECKING:
+    from bandlift.analysis._time_course import TimeCourse
+    from bandlift.photo._options import Keywords, Options
+
+
+def region_table(
+    sources: PathLike | Sequence[PathLike],
+    regions: Sequence[Region] = (),
+    *,
+    labels: PathLike | None = None,
+    names: Sequence[str] = (),
+    indices: Mapping[str, str] | None = None,
+    lab_illuminant: IlluminantSource | None = None,
+    wavelengths: ArrayLike | None = None,
+    **options: "Unpack[Keywords]",
+) -> Iterator[Row]:
+    """Yield the table of ``bandlift spectrum``, for any number of cubes or photos.
+
+    Photos are recovered in strips, and nothing is written. Among several files, a bad one is named
+    in a `Caveat` at the end, and the rest are done.
+
+    Args:
+        sources: Cubes, photos, or folders of them; or one restored clip.
+        regions: Points, rectangles or masks, as for `region_spectrum`.
+        labels: One label image for all sources; a folder with one named like each source; or a
+            pattern such as ``"photos/{name}_mask.png"``.
+        names: One for each region, and then for each label.
+        indices: Expressions by their names, as for `region_index`. With any, there is a row for
+            each region and index, in place of the spectra.
+        lab_illuminant: For CIELAB. By default, each cube's own.
+        wavelengths: For cubes that record none.
+        **options: How the photos were taken, as for `recover`. `model` also serves cubes.
+
+    Yields:
+        Each row as a dict, so that ``pandas.DataFrame`` takes them.
+
+    Example:
+        >>> from bandlift import write_cube
+        >>> write_cube(Cube([[[0.25, 0.5]]], [550, 650], [[[0.01, 0.01]]]), "leaves/first.hdr")
+        >>> for row in region_table("leaves", [(0, 0)], indices={"redness": "R650/R550"}):
+        ...     print(row["source"], row["index"], row["value"])
+        leaves/first.hdr redness 2.0
+    """
+    query = RegionQuery(
+        [sources] if isinstance(sources, str | os.PathLike) else sources,
+        regions=regions,
+        labels=None if labels is None else Labels(Path(labels)),
+        names=names,
+        indices={name: Expression(text) for name, text in (indices or {}).items()},
+        lab_illuminant=lab_illuminant,
+        wavelengths=wavelengths,
+        keywords=dict(options),
+    )
+    return (row for result in query.results() for row in result.rows)
+
+
+class Result(NamedTuple):
+    """The regions of one cube, photo or frame, and their rows."""
+
+    source: str
+    metadata: dict[str, Any]
+    entries: list[Entry]
+    illuminant: Illuminant | None
+    rows: list[Row]
+
+
+@dataclass
+class RegionQuery:
+    """What to measure, and in what. The attributes are as for `region_table`, but for these.
+
+    Attributes:
+        keywords: Those of `recover`.
+        follow: Whether regions move with what they show. It marks the source as a clip.
+        metamers: How many to draw for each region, with `seed`.
+        failures: Once it has run, the sources that were left out, by the reason.
+        courses: Once it has run on a clip, each region over time.
+    """
+
+    paths: Sequence[PathLike]
+    regions: Sequence[Region] = ()
+    labels: Labels | None = None
+    names: Sequence[str] = ()
+    indices: Mapping[str, Expression] = field(default_factory=dict)
+    lab_illuminant: IlluminantSource | None = None
+    wavelengths: ArrayLike | None = None
+    keywords: dict[str, Any] = field(default_factory=dict)
+    follow: bool = False
+    metamers: int | None = None
+    seed: int = 0
+    failures: dict[str, list[str]] = field(default_factory=dict, init=False)
+    courses: "list[TimeCourse]" = field(default_factory=list, init=False)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """The cubes and photos."""
+        return find_sources(self.paths, self.labels, self.wavelengths)
+
+    @cached_property
+    def is_clip(self) -> bool:
+        """Whether the source is a time series, or a folder of restored frames."""
+        from bandlift.formats.frames import is_clip
+
+        if len(self.paths) != 1:
+            return False
+        path, first = Path(self.paths[0]), self.sources[0]
+        if self.follow or first.path == path:
+            return is_clip(path)
+        try:
+            with open_cube(first.path) as cube:
+                return "frame" in cube.metadata and is_clip(path)
+        except InputError:
+            return False
+
+    def results(self, progress: Progress = no_progress) -> Iterator[Result]:
+        """Refuse what would fail on every source, and then yield each one's result."""
+        if not len(self.regions) and self.labels is None:
+            raise InputError("Say where to look, with regions or a label image.")
+        if self.follow and not self.is_clip:
+            raise InputError(f"--follow is for one clip, and {listed(self.paths)} is not one.")
+        self._check_ahead()
+        if self.is_clip:
+            yield from self._of_clip(Source(Path(self.paths[0]), is_photo=False))
+            return
+        for done, source in enumerate(self.sources):
+            progress(done, len(self.sources))
+            try:
+                result = self._of_source(source)
+            except InputError as error:
+                self.failures.setdefault(str(error), []).append(source.name)
+            else:
+                yield result
+        reasons = [
+            f"Left out {listed(names, most=50)}: {why}" for why, names in self.failures.items()
+        ]
+        if sum(map(len, self.failures.values())) == len(self.sources):
+            raise InputError("\n".join(self.failures if len(reasons) == 1 else reasons))
+        for reason in reasons:
+            caveat(reason)
+
+    @cached_property
+    def _model(self) -> Model | None:
+        return None if (model := self.keywords.get("model")) is None else load_model(model)
+
+    @cached_property
+    def _options(self) -> "Options":
+        from bandlift.photo._options import resolve_options
+
+        keywords: Any = self.keywords | {"std": True, "model": self._model}
+        return resolve_options(**keywords)
+
+    @cached_property
+    def _shared_labels(self) -> Array | None:
+        return read_counts(self.labels.path) if self.labels and self.labels.is_shared else None
+
+    def _check_ahead(self) -> None:
+        _ = self._model, self._shared_labels
+        if self.lab_illuminant is not None:
+            self.lab_illuminant = load_illuminant(self.lab_illuminant)
+        photos = 0 if self.is_clip else sum(source.is_photo for source in self.sources)
+        given = [k for k, v in self.keywords.items() if v is not None and v is not False]
+        if not photos and (unused := [key for key in given if key not in ("model", "illuminant")]):
+            raise InputError(
+                f"--{unused[0].replace('_', '-')} says how a photo was taken, and there are only "
+                "cubes here. Leave it out, or give the photos."
+            )
+        if photos:
+            grid = self._options.wavelengths
+            for expression in self.indices.values() if photos == len(self.sources) else ():
+                expression.weights(grid)
+
+    @contextmanager
+    def _opened(self, source: Source) -> Iterator[CubeSource]:
+        if source.is_photo:
+            from bandlift.calibration._capture import Capture
+            from bandlift.photo._plan import open_plan
+
+            yield Recovered(open_plan([Capture(source.path)], self._options))
+        else:
+            with open_cube(source.path, self.wavelengths) as cube:
+                yield cube
+
+    def _of_source(self, source: Source) -> Result:
+        with gathering() as caveats, self._opened(source) as cube:
+            spectra = self._spectra(cube, source)
+            caveats = [*cube.metadata.get("caveats", ()), *caveats]
+            metadata = cube.metadata | {"caveats": caveats}
+            return self._result(source, metadata, spectra, self._illuminant(cube, source))
+
+    def _of_clip(self, source: Source) -> Iterator[Result]:
+        from bandlift.analysis._time_course import time_courses
+        from bandlift.formats.frames import open_frames
+
+        if self.metamers is not None or self.wavelengths is not None:
+            raise InputError("--metamers and --wavelengths are for cubes, not for a clip.")
+        clip, records = open_frames(source.path), []
+
+        def frames() -> Iterator[Cube]:
+            for frame in clip:
+                records.append(frame.metadata)
+                yield frame
+
+        first, regions = clip[0], list(self.regions)
+        for expression in self.indices.values():
+            expression.weights(first.wavelengths)
+        names = [spectrum.label for spectrum in self._spectra(first, source)]
+        illuminant = self._illuminant(first, source)
+        if self.labels is not None:
+            image = read_counts(self.labels.of(source))
+            regions += [image == number for number in np.unique(image[image != 0])]
+        self.courses = time_courses(frames(), regions, follow=self.follow, labels=names)
+        times, unit = self.courses[0].times, self.courses[0].time_unit
+        for number, metadata in enumerate(records):
+            spectra = [course.spectra[number] for course in self.courses]
+            result = self._result(source, metadata, spectra, illuminant)
+            when = {"frame": number, f"time ({unit})": float(f"{times[number]:.9g}")}
+            yield result._replace(rows=[when | row for row in result.rows])
+
+    def _spectra(self, cube: CubeSource, source: Source) -> list[Spectrum]:
+        spectra, names = [region_spectrum(cube, region) for region in self.regions], self.names
+        if self.labels is not None:
+            path, image = self.labels.of(source), self._shared_labels
+            image = read_counts(path) if image is None else image
+            spectra += label_spectra(cube, image, str(path))
+            if names and not self.labels.is_shared:
+                names = _names_by_number(names, len(self.regions), image, path)
+        if names and len(names) != len(spectra):
+            raise InputError(f"There are {len(spectra)} regions but {len(names)} names.")
+        return [replace(s, label=name) for s, name in zip(spectra, names, strict=False)] or spectra
+
+    def _illuminant(self, cube: CubeSource, source: Source) -> Illuminant | None:
+        """Return the illuminant for CIELAB. For a cube, which needs no other, it may be that."""
+        chosen = self.lab_illuminant
+        if chosen is None and not source.is_photo:
+            chosen = self.keywords.get("illuminant")
+        return None if self.indices else illuminant_for_lab(cube, chosen)
+
+    def _result(
+        self,
+        source: Source,
+        metadata: dict[str, Any],
+        spectra: list[Spectrum],
+        illuminant: Illuminant | None,
+    ) -> Result:
+        means = Cube([[s.mean for s in spectra]], spectra[0].wavelengths, metadata=metadata)
+        entries = [Entry(spectrum, self._metamers(means, x)) for x, spectrum in enumerate(spectra)]
+        if self.indices:
+            found = {
+                n: Index(means, e, self._model).of_regions(spectra) for n, e in self.indices.items()
+            }
+            rows = [
+                index_row(spectrum, source.name, metadata, name, expression.text, found[name][n])
+                for n, spectrum in enumerate(spectra)
+                for name, expression in self.indices.items()
+            ]
+        else:
+            rows = [r for e in entries for r in spectrum_rows(e, source.name, metadata, illuminant)]
+        return Result(source.name, metadata, entries, illuminant, rows)
+
+    def _metamers(self, means: Cube, x: int) -> Floats | None:
+        if self.metamers is None:
+            return None
+        from bandlift.photo._metamers import metamers
+
+        return metamers(means, x, 0, self.metamers, self._model, self.seed)
+
+
+def _names_by_number(names: Sequence[str], others: int, image: Array, path: Path) -> list[str]:
+    """Give label n the nth name after those of other regions, as an image may lack some labels."""
+    numbers, own = np.unique(image[image != 0]).astype(int), names[others:]
+    if len(numbers) == len(own) == 1:  # a plain mask, which is often painted 255
+        return list(names)
+    if numbers[0] < 1 or numbers[-1] > len(own):
+        raise InputError(
+            f"{path} has labels from {numbers[0]} to {numbers[-1]}, but there are names for "
+            f"{len(own)}. Number the labels from 1, and name each."
+        )
+    return [*names[:others], *(own[number - 1] for number in numbers)]
