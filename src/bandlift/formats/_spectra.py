@@ -38,7 +38,7 @@ def is_table(path: PathLike) -> bool:
     try:
         if path.suffix.lower() == ".mat":
             # Only loading shows what a struct holds, and by then it is known to be small.
-            return all(len(shape) < 3 for shape in matlab_shapes(path)) and all(
+            return all(len(shape) < 3 for shape in matlab_shapes(path).values()) and all(
                 array.ndim < 3 for array in matlab_variables(path).values()
             )
         if not path.is_file():

@@ -35,18 +35,21 @@ class Form(NamedTuple):
 
     Attributes:
         name: What `info` and messages call it.
-        signature: A pattern for its first bytes or, as text, for any of its first lines.
+        signature: A pattern for its first bytes; as text, a pattern for any of its first lines;
+            or a function that tests the file.
         read: Its reader.
         has_headings: Whether the reader itself attends to the user's choice of columns.
     """
 
     name: str
-    signature: bytes | str
+    signature: bytes | str | Callable[[Path], bool]
     read: Callable[[Source], Readings]
     has_headings: bool = False
 
 
 FORMS = (
+    Form("ENVI library", libraries.is_envi_library, libraries.read_envi),
+    Form("NUS", libraries.is_nus, libraries.read_nus),
     Form("ASD", rb"(ASD|as[2-9]).{196}[\0-\3]", asd.read_binary),
     Form("Avantes AvaSoft 8", rb"AVS8\d", avantes.read_version_8),
     Form("Avantes AvaSoft 6 or 7", rb"\0\0[\x70\x8c]\x42", avantes.read_version_7),
@@ -71,15 +74,14 @@ FORMS = (
     Form("UPRtek or LI-COR", r"^\W?Model Name(?s:.*?)^\W?\d{3} ?nm", lamp_meters.read_rows),
     Form("LI-COR LI-1800", r'^"?FILE:.*\n"?REM:', lamp_meters.read_li1800),
 )
-_ENVI_LIBRARY = Form("ENVI library", b"", libraries.read_envi)
 
 
 def binary_form(path: Path) -> Form | None:
     """Return the form of a file that is not text, if it is an instrument's or a library's."""
     start = first_bytes(path, 512)
-    if libraries.is_envi_library(path):
-        return _ENVI_LIBRARY
     for form in FORMS:
+        if callable(form.signature) and form.signature(path):
+            return form
         if isinstance(form.signature, bytes) and re.match(form.signature, start, re.DOTALL):
             return form
     return None

@@ -65,7 +65,7 @@ def read_tm27(source: Source) -> Readings:
     table = instrument_table(source, grid, values, [root.findtext(".//Description", "").strip()])
     quantity = root.findtext(".//SpectralQuantity", "").strip().lower()
     if quantity == "absorptance":
-        raise InputError(f"{source.path} holds absorptance. Give a reflectance or a lamp's power.")
+        raise InputError(f"{source.path} holds absorptance. Give a reflectance or an illuminant.")
     if quantity in _TM27_RATIOS:
         return Readings(table, _TM27_RATIOS[quantity], 1.0)
     return Readings(table, "power")

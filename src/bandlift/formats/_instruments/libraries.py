@@ -1,9 +1,10 @@
-"""Spectral libraries: ECOSTRESS and ASTER, USGS, ENVI's, and Simon Fraser University's."""
+"""Spectral libraries: ECOSTRESS and ASTER, USGS, ENVI's, Simon Fraser University's and NUS's."""
 
 import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,16 @@ from bandlift.formats._instruments.readings import (
     absorbance_error,
     instrument_table,
     missing_rows,
+    ratio,
     read_block,
 )
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._tables.cells import NotSpectra, check_table_size, read_text
+from bandlift.formats._tables.layout import oriented
+from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 
 SFU_HEADER = r"^#!.*\bn=(\d+) +o=([\d.]+) +s=([\d.]+)"  # The count, the origin and the step.
+_NUS_GRID = np.arange(400.0, 701.0, 10.0)
 _USGS_AXIS = re.compile(r"\b(wavelengths?|wavenumbers?|bandpass|resolution|errorbars)\b", re.I)
 
 
@@ -66,7 +71,7 @@ def _usgs_wavelengths(path: Path, count: int) -> Floats | None:
         grids = {
             tuple(grid)
             for file in lists
-            if len(grid := _listed(file, file.stat().st_mtime_ns)) == count
+            if len(grid := _wavelengths_in(file, file.stat().st_mtime_ns)) == count
         }
         if len(grids) == 1:
             return np.array([1e3 * micrometres for micrometres in grids.pop()])
@@ -80,7 +85,7 @@ def _named_wavelengths(folder: Path, changed: int) -> list[Path]:
 
 
 @lru_cache(maxsize=32)
-def _listed(path: Path, changed: int) -> Floats:
+def _wavelengths_in(path: Path, changed: int) -> Floats:
     with suppress(ValueError):
         return _record(read_text(path))[1]
     return np.empty(0)
@@ -104,6 +109,26 @@ def read_sfu(source: Source) -> Readings:
     values = np.array(re.sub("#.*", "", source.text).split(), float).reshape(-1, int(count))
     grid = float(origin) + float(step) * np.arange(values.shape[1])
     return Readings(instrument_table(source, grid, values))
+
+
+def is_nus(path: Path) -> bool:
+    """Whether a MATLAB file holds just a table of radiances and the illuminant of their scene."""
+    if not first_bytes(path).startswith(b"MATLAB"):
+        return False
+    arrays = {name: shape for name, shape in matlab_shapes(path).items() if prod(shape) > 1}
+    return (
+        set(arrays) == {"tensor", "illumination"}
+        and len(arrays["tensor"]) == 2
+        and prod(arrays["illumination"]) == len(_NUS_GRID)
+    )
+
+
+def read_nus(source: Source) -> Readings:
+    """Read radiances of Nguyen, Prasad and Brown (ECCV 2014), divided by their illuminant."""
+    variables = matlab_variables(source.path)
+    radiance = oriented(np.atleast_2d(variables["tensor"]), len(_NUS_GRID), str(source.path))
+    values = ratio(radiance, variables["illumination"].ravel().clip(0))
+    return Readings(instrument_table(source, _NUS_GRID, values), "reflectance", is_relative=True)
 
 
 def is_envi_library(path: Path) -> bool:

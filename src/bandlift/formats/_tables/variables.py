@@ -26,26 +26,25 @@ from bandlift.formats._tables.table import (
 
 Variables = dict[str, Array]
 
-_NUS_GRID = np.arange(400.0, 701.0, 10.0)
 _USUAL_NAMES = ("data", "values", "spectra", "reflectance", "reflectances")
 
 
-def matlab_shapes(path: Path) -> list[tuple[int, ...]]:
+def matlab_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     """Return the shape of each variable in a MATLAB file, without loading it."""
     from scipy.io import whosmat
 
     with decoding(path, "a MATLAB file"), path.open("rb") as file:
         if not is_hdf5(path):
-            return [shape for _, shape, _ in whosmat(file)]
+            return {name: shape for name, shape, _ in whosmat(file)}
         with open_hdf5(path) as root:
-            return [dataset.shape for dataset in hdf5_datasets(root).values()]
+            return {name: dataset.shape for name, dataset in hdf5_datasets(root).items()}
 
 
 def matlab_variables(path: Path) -> Variables:
     """Return the arrays in a MATLAB file of any version. A struct's are named ``outer.inner``."""
     from scipy.io import loadmat
 
-    check_table_size(path, 8 * sum(map(prod, matlab_shapes(path))))
+    check_table_size(path, 8 * sum(map(prod, matlab_shapes(path).values())))
     with decoding(path, "a MATLAB file"), path.open("rb") as file:
         if not is_hdf5(path):
             loaded = loadmat(file, simplify_cells=True)
@@ -104,11 +103,6 @@ def table_from_variables(
     words = [
         [str(word) for word in v] for k, v in arrays.items() if k not in numbers and v.ndim == 1
     ]
-    if {"tensor", "illumination"} == set(numbers) and numbers["illumination"].shape == (31,):
-        radiance = oriented(np.atleast_2d(numbers["tensor"]), 31, name)
-        illuminant = np.where(numbers["illumination"] > 0, numbers["illumination"], np.nan)
-        table = make_table(name, _NUS_GRID, radiance / illuminant, [""] * len(radiance))
-        return table.headed(["(relative reflectance)"] * len(radiance))
     grids = _wavelength_variables(numbers)
     if not grids:
         sheets = [key for key, value in arrays.items() if value.ndim == 2]
