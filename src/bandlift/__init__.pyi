@@ -4,10 +4,10 @@ from .analysis._colour import write_master as write_master
 from .analysis._index_map import index_map as index_map
 from .analysis._indices import IndexValue as IndexValue
 from .analysis._indices import region_index as region_index
+from .analysis._region_table import region_table as region_table
 from .analysis._regions import Spectrum as Spectrum
 from .analysis._regions import label_spectra as label_spectra
 from .analysis._regions import region_spectrum as region_spectrum
-from .analysis._survey import region_table as region_table
 from .analysis._time_course import TimeCourse as TimeCourse
 from .analysis._time_course import time_courses as time_courses
 from .batch._photo_file import recover_file as recover_file

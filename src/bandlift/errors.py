@@ -1,5 +1,6 @@
 """The one error and the one warning that users are meant to see."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +14,12 @@ class Caveat(UserWarning):
 
     A cube keeps the same sentences in ``metadata["caveats"]``.
     """
+
+
+def some_of(names: Sequence[object], most: int = 8) -> str:
+    """Return names for a message, with a count in place of those past the first few."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
 
 
 def require(module: str, *, extra: str, purpose: str) -> Any:
