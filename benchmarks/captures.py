@@ -1,7 +1,8 @@
 """What a second capture, spots and a coarse cube buy, and what a pair of captures costs.
 
 `ladder` scores each half of the CAVE scenes with a model trained on the other half, and draws one
-of them in docs/images/ladder.png. `faults` spoils the second capture in several ways.
+of them in docs/images/ladder.png. `munsell` does the same on mosaics of chips, with the bundled
+model. `faults` spoils the second capture in several ways.
 """
 
 import warnings
@@ -17,8 +18,10 @@ from bandlift import Capture
 from bandlift._demo.figures import ladder_figure
 from bandlift._demo.ladder import CAMERA
 from bandlift._demo.ladder import ladder as climb
+from bandlift._demo.scenes import GRID, mosaic
 
 PICTURED = "oil_painting"
+PICTURE = Path(__file__).parents[1] / "docs/images/ladder.png"
 LAMPS = ("D65", "A")
 
 
@@ -30,19 +33,26 @@ def scenes_and_models():
         yield from ((name, scenes[name], model) for name in tested)
 
 
-def ladder():
+def report(cases):
     scores = {}
-    for name, scene, model in scenes_and_models():
+    for name, scene, model in cases:
         cubes = climb(scene, model)
         for rung, cube in cubes.items():
             metrics = partial(bandlift.rmse, scale=255), bandlift.sam, bandlift.coverage
             scores.setdefault(rung, []).append([metric(cube, scene) for metric in metrics])
         if name == PICTURED:
-            ladder_figure(cubes, scene).savefig(
-                Path(__file__).parents[1] / "docs/images/ladder.png"
-            )
+            ladder_figure(cubes, scene).savefig(PICTURE)
     for rung, rows in scores.items():
         print("{}: RMSE {:.2f}, SAM {:.2f}, coverage {:.0%}".format(rung, *np.mean(rows, axis=0)))
+
+
+def ladder():
+    report(scenes_and_models())
+
+
+def munsell():
+    chips = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect")).resampled(GRID)
+    report(("mosaic", mosaic(seed, (256, 256), chips.data[:, 0]), None) for seed in range(5))
 
 
 def faults():
@@ -119,4 +129,4 @@ def memory(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bandlift.Caveat)
-    run_parts(ladder, faults, speed, memory)
+    run_parts(ladder, munsell, faults, speed, memory)

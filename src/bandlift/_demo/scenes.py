@@ -34,12 +34,13 @@ def balls() -> Cube:
     return _reflectance(cover * paint + (1 - cover) * cloth)
 
 
-def mosaic(seed: int, size: tuple[int, int] = (144, 192)) -> Cube:
-    """Return irregular, grainy tiles in the patches' colours."""
+def mosaic(seed: int, size: tuple[int, int] = (144, 192), paints: Floats | None = None) -> Cube:
+    """Return irregular, grainy tiles in some paints, by default the ColorChecker's."""
+    paints = chart_spectra(GRID) if paints is None else paints
     rng = np.random.default_rng(seed)
     centres = rng.uniform((0, 0), size, (70, 2))
     distances = np.linalg.norm(np.moveaxis(np.indices(size), 0, -1)[:, :, None] - centres, axis=-1)
-    tiles = rng.choice(chart_spectra(GRID), len(centres))[distances.argmin(axis=-1)]
+    tiles = rng.choice(paints, len(centres))[distances.argmin(axis=-1)]
     softened = cv2.GaussianBlur(tiles * _grain(size, rng)[..., None], (0, 0), 0.7)
     return _reflectance(0.8 * np.asarray(softened, np.float64))
 
