@@ -27,6 +27,7 @@ from bandlift.video.simulation import Effects, compose, thin
 DATA = Path(os.environ["BANDLIFT_DATA"])
 VALUES = 10_000  # of each frame
 COVERAGE_PENALTY = 100
+LEAST_POSTERIOR = 0.85  # plain, still areas have no other term, and these clips have few of them
 PULL = 0.002  # towards a tenth of the posterior, for a weight that the clips say little about
 
 COMPOSED = [  # background, foreground, bands, cycle, speed, effects
@@ -125,7 +126,10 @@ def main() -> None:
     observed = {clip[0]: observe(clip) for clips in (composed(), recorded()) for clip in clips}
     few = [(errors[::4].copy(), terms[:, ::4].copy()) for errors, terms in observed.values()]
     start = np.log(list(WEIGHTS.values()))
-    weights = np.exp(minimize(loss, start, (few,), "L-BFGS-B", options={"maxiter": 40}).x)
+    bounds = [(np.log(LEAST_POSTERIOR) if name == "posterior" else None, None) for name in WEIGHTS]
+    weights = np.exp(
+        minimize(loss, start, (few,), "L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x
+    )
     for name, (errors, terms) in observed.items():
         print(f"{np.mean(errors <= half_widths(weights, terms)):.0%} covered: {name}")
     print({name: float(f"{weight:.2g}") for name, weight in zip(WEIGHTS, weights, strict=True)})

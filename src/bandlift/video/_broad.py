@@ -66,7 +66,7 @@ class BroadBands:
             raise InputError(
                 f"Frame {index} has two channels with the same spectral sensitivity. Average them."
             )
-        std = np.sqrt(found.sensor.variance(pixels))
+        std: Floats | None = np.sqrt(found.sensor.variance(pixels))
         metadata = {"caveats": caveats, "scale": "absolute" if found.absolute else "relative"}
         if isinstance(frame, Cube):
             std, flags, metadata = frame.std, frame.flags, frame.metadata

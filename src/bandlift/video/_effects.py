@@ -85,6 +85,6 @@ class Effects(CheckedSettings):
         rows, columns = plane.shape
         shift = self.misregistration * place
         affine = cv2.getRotationMatrix2D((columns / 2, rows / 2), 0, 1 + shift / max(plane.shape))
-        affine[:, 2] += 0.6 * shift, 0.8 * shift
+        affine = affine + shift * np.array([[0, 0, 0.6], [0, 0, 0.8]])
         size, border = (columns, rows), cv2.BORDER_REFLECT
         return np.asarray(cv2.warpAffine(plane, affine, size, None, cv2.INTER_CUBIC, border))

@@ -1,7 +1,7 @@
 """Taking in whatever stands for a frame: a cube or a capture, with or without its times."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,7 +49,7 @@ def as_cubes(
                 f"Frame {index} is unlike the first: one has narrow bands, and the other has "
                 "spectral sensitivities. Give every frame as a Cube, or every frame as a Capture."
             )
-        cube, order = (frame, slice(None)) if broad is None else broad.channels(frame, index)
+        cube, order = broad.channels(frame, index) if broad else (cast(Cube, frame), slice(None))
         name = frame_name(cube, index)
         own = frame.metadata.get("band_times") if isinstance(frame, Cube) else frame.time
         if clock is not None and (own := next(clock, None)) is None:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat, gathering
 from bandlift._compiled import in_parallel
 from bandlift.cube import Cube, Flag, nearest_band
@@ -61,13 +61,16 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
         )
     fixed = bands // 2 if reference is None else nearest_band(cube.wavelengths, reference)
     data = np.array(cube.data, np.float32)
-    holes = ~np.isfinite(data).all(axis=2)
+    holes: Mask = np.asarray(~np.isfinite(data).all(axis=2))
     if holes.mean() > 0.5:
         raise InputError("Most of the cube has no data, so its bands cannot be aligned. Crop it.")
     fill_holes(data, holes.view(np.uint8))
     std = None if cube.std is None else np.array(cube.std, np.float32)
-    given = holes * np.uint8(Flag.NO_DATA) | (np.uint8(0) if cube.flags is None else cube.flags)
-    flags, maps, partners = given.copy(), {fixed: np.eye(3)}, {}
+    given: Array = holes * np.uint8(Flag.NO_DATA) | (
+        np.uint8(0) if cube.flags is None else cube.flags
+    )
+    maps: dict[int, Floats] = {fixed: np.eye(3)}
+    flags, partners = given.copy(), {}
 
     with gathering() as caveats:
         for band in sorted(set(range(bands)) - {fixed}, key=lambda band: abs(band - fixed)):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
 from bandlift.cube import Flag
 from bandlift.video._clip import Frame
 from bandlift.video._motion.estimation import Motion, estimate_motion, pixel_grid
@@ -165,5 +165,5 @@ def _is_outside(places: Floats) -> Mask:
     return np.asarray(((places < -0.5) | (places > limits)).any(axis=2))
 
 
-def _sampled(image: Floats, places: Floats, interpolation: int = cv2.INTER_CUBIC) -> Floats:
+def _sampled(image: Array, places: Floats, interpolation: int = cv2.INTER_CUBIC) -> Array:
     return np.asarray(cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE))

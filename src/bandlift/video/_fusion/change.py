@@ -27,7 +27,7 @@ _WIDTH = 18.0  # nm: that of a squared exponential
 _OWN_SHARE = 0.15  # of the variance is each band's own
 _NUGGET = 0.02
 
-_TOO_FAST = 0.1  # a frame is this share of a band's level off the line between its repeats
+_TOO_FAST = 0.25  # a frame is this share of a band's level off the line between its repeats
 _NOTICEABLE = 0.01  # in this share of the picture
 
 
@@ -89,7 +89,7 @@ def follow_change(
         elif not np.isnan(second):
             pairs.append(_Pair(band, 1, first, None, 1))
     nearby = len(pairs)
-    for band in np.flatnonzero((places < 0) & (times.prod(axis=0) < 0)):
+    for band in np.flatnonzero((places < 0) & (times.prod(axis=0) < 0)).tolist():
         for frame in earlier:
             time = (frame.frame.time - scaled.frame.time) / period
             if band in frame.frame.bands and time < times[0, band]:
@@ -207,7 +207,7 @@ def _cell_means(gaps: Array, is_good: Array, variance: np.float32, cells: Array)
                 n, mean, spread = n + count[x], mean + total[x], spread + squares[x]
             if n >= _CELL and mean * mean > _SIGNIFICANT * variance * n:
                 square = (mean / n) ** 2
-                uneven = max(spread / n - square - variance, 0)
+                uneven = max(float(spread / n - square - variance), 0.0)
                 cells[cell_row, cell] = mean / n * square / (square + uneven)
 
 

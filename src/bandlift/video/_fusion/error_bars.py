@@ -18,17 +18,17 @@ from bandlift.video._fusion.sample_errors import SampleErrors, squared_gradient
 from bandlift.video._motion.scaling import ScaledFrame
 
 WEIGHTS = {
-    "posterior": 0.61,
-    "bending": 0.87,
+    "posterior": 0.85,
+    "bending": 0.61,
     "bending_texture": 0.0015,
-    "carried_texture": 0.0028,
-    "resampled_texture": 0.024,
-    "wheel_texture": 0.043,
-    "loop_closure": 0.26,
-    "slope": 0.46,
-    "curvature": 0.071,
-    "repair": 0.29,
-    "unmatched": 0.0086,
+    "carried_texture": 0.0013,
+    "resampled_texture": 0.021,
+    "wheel_texture": 0.041,
+    "loop_closure": 0.3,
+    "slope": 0.43,
+    "curvature": 0.07,
+    "repair": 0.24,
+    "unmatched": 0.0087,
 }
 """The weight of each source of error, from scripts/fit_video_error_bars.py."""
 

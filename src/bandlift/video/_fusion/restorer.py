@@ -35,7 +35,7 @@ class FusionRestorer:
         self._layout = layout
         self._shots = Shots(layout.cycle, causal=layout.causal)
         # Fresh memory for every frame would cost a tenth of the time.
-        self._memory = np.empty(0, np.float32)
+        self._memory: Floats = np.empty(0, np.float32)
 
     def needs(self, index: int) -> range:
         """Return the frames that one result depends on: three cycles before, and two after."""
@@ -89,7 +89,7 @@ class FusionRestorer:
         for band, (before, after) in enumerate(picks.T.tolist()):
             if 0 <= before < index < after and samples.noise[:, band, 0].max() < 1:
                 bands = [self._shots.scaled(at).frame.bands for at in (before, after, index)]
-                if np.array_equal(*bands[:2]) and band not in bands[2]:
+                if np.array_equal(bands[0], bands[1]) and band not in bands[2]:
                     flows[band] = self._shots.repeat_flow(before, after)
         return flows
 

@@ -57,7 +57,8 @@ def match_bands(first: Floats, second: Floats, usable: Mask, effort: Effort) -> 
     while max(shape := pyramid[-1][0].shape) > _COARSEST and min(shape) > 2 * SMALLEST_SIDE:
         a, b, mask = (np.asarray(cv2.pyrDown(image), np.float32) for image in pyramid[-1])
         pyramid.append((a, b, mask))
-    (a, b, mask), mapping = pyramid[-1], np.eye(3)
+    a, b, mask = pyramid[-1]
+    mapping: Floats = np.eye(3)
     mapping[:2, 2] = _best_shift(orientations(a) * mask[..., None], orientations(b))
     for level in pyramid[:0:-1]:
         better = _refined(*level, mapping, ROUGH)
@@ -85,7 +86,7 @@ def _refined(
     return mapping
 
 
-def warped(plane: Array, mapping: Floats, interpolation: int = cv2.INTER_LANCZOS4) -> Floats:
+def warped(plane: Array, mapping: Floats, interpolation: int = cv2.INTER_LANCZOS4) -> Array:
     """Return a band sampled where a 3x3 map takes each pixel. Its edges extend outwards."""
     flags = interpolation | cv2.WARP_INVERSE_MAP
     size = plane.shape[1::-1]
@@ -124,7 +125,7 @@ def orientations(plane: Floats) -> Floats:
 def compressed(plane: Floats) -> Floats:
     """Return the square root of a band over its mean, so that dark parts count as well."""
     level = float(np.abs(plane).mean()) or 1
-    return np.sqrt(np.maximum(plane / level, 0) + 0.1, dtype=np.float32)
+    return np.asarray(np.sqrt(np.maximum(plane / level, 0) + 0.1), np.float32)
 
 
 def _best_shift(first: Floats, second: Floats) -> Array:
@@ -181,5 +182,9 @@ def _fit(
     mapping = np.vstack([mapping, [0, 0, 1]])[:3]
     points, targets = points[inliers[:, 0] > 0], targets[inliers[:, 0] > 0]
     scatter = np.sqrt(np.mean((cv2.perspectiveTransform(points[None], mapping) - targets) ** 2))
-    leverage = np.hypot(*shape) / 2 / np.sqrt(points.var(axis=0).sum())
-    return mapping if scatter * leverage / np.sqrt(len(points)) < _MOST_DOUBT else None
+    leverage = np.hypot(shape[0], shape[1]) / 2 / np.sqrt(points.var(axis=0).sum())
+    return (
+        np.asarray(mapping, float)
+        if scatter * leverage / np.sqrt(len(points)) < _MOST_DOUBT
+        else None
+    )

@@ -108,7 +108,7 @@ class MeasuredClip:
 
         def filled(cube: Cube) -> Floats:
             data = np.array(cube.data, np.float32)
-            fill_holes(data, (~np.isfinite(data).all(axis=2)).view(np.uint8))
+            fill_holes(data, np.asarray(~np.isfinite(data).all(axis=2), np.uint8))
             return data
 
         return [
