@@ -65,7 +65,7 @@ class Wavelengths(click.ParamType[list[float]]):
         return [first + step * index for index in range(count)]
 
 
-class _RectangleOrFile(click.ParamType):
+class _RectangleOrFile(click.ParamType[Any]):
     """Numbers with commas between them are a rectangle, and anything else is a file."""
 
     name = "X,Y,WIDTH,HEIGHT|FILE"

@@ -15,7 +15,7 @@ from bandlift.errors import InputError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from bandlift.analysis._survey import Result, Survey
+    from bandlift.analysis._region_table import RegionQuery, Result
 
 _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
 _EVERYDAY_ILLUMINANTS = ("D65", "A", "FL11", "LED-B3")
@@ -98,15 +98,15 @@ def command(
       bandlift spectrum dense.ome.tif --rectangle 60,40,20,20 --follow -o pulse.csv -o pulse.png
     """
     from bandlift.analysis._expression import named_expressions
+    from bandlift.analysis._region_table import RegionQuery
     from bandlift.analysis._sources import Labels
-    from bandlift.analysis._survey import Survey
     from bandlift.formats._output import check_distinct, check_vacant
 
     if not (points or rectangles or labels):
         raise click.UsageError("Say where to look, with --point, --rectangle or --labels.")
     if indices and (metamers is not None or lab_illuminant is not None):
         raise click.UsageError("--metamers and --lab-illuminant are for spectra, not for --index.")
-    survey = Survey(
+    query = RegionQuery(
         sources,
         regions=[*points, *rectangles],
         labels=None if labels is None else Labels(labels),
@@ -122,16 +122,16 @@ def command(
     for output in outputs:
         if output.suffix.lower() not in _OUTPUTS:
             raise InputError(f"Cannot tell how to write {output}. End it in {', '.join(_OUTPUTS)}.")
-        check_distinct([output], (source.path for source in survey.sources))
+        check_distinct([output], (source.path for source in query.sources))
         check_vacant(output, overwrite=overwrite)
-    kept = _report(survey, list(dict.fromkeys(outputs)), overwrite)
-    if outputs and len(survey.sources) == 1 and not survey.is_clip:
+    kept = _report(query, list(dict.fromkeys(outputs)), overwrite)
+    if outputs and len(query.sources) == 1 and not query.is_clip:
         _summarise(kept[0], has_indices=bool(indices))
-    if survey.failures:
+    if query.failures:
         raise click.exceptions.Exit(1)
 
 
-def _report(survey: "Survey", outputs: Sequence[Path], overwrite: bool) -> "list[Result]":
+def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "list[Result]":
     """Write or print the table and the plots. Only a plot keeps more than the first result."""
     from bandlift.analysis._rows import Spool
     from bandlift.formats._output import atomic_output
@@ -144,14 +144,14 @@ def _report(survey: "Survey", outputs: Sequence[Path], overwrite: bool) -> "list
     kept: list[Result] = []
     with closing(Spool()) as spool:
         with progress_bar("Measuring") as progress:
-            for result in survey.results(progress):
+            for result in query.results(progress):
                 spool.add(result.rows)
                 if plots or not kept:
                     kept.append(result)
                 if plots:
-                    check_plottable(sum(len(r.entries) for r in kept[: survey.is_clip or None]))
+                    check_plottable(sum(len(r.entries) for r in kept[: query.is_clip or None]))
         for plot in plots:
-            write_figure(_figure(survey, kept), plot, overwrite=overwrite)
+            write_figure(_figure(query, kept), plot, overwrite=overwrite)
             say(f"Wrote {plot}.")
         for table in tables:
             with (
@@ -166,21 +166,21 @@ def _report(survey: "Survey", outputs: Sequence[Path], overwrite: bool) -> "list
     return kept
 
 
-def _figure(survey: "Survey", results: "Sequence[Result]") -> "Figure":
+def _figure(query: "RegionQuery", results: "Sequence[Result]") -> "Figure":
     from bandlift.viewer._region_figures import index_figure, spectrum_figure
     from bandlift.viewer._time_report import time_course_figure
 
-    if survey.indices:
+    if query.indices:
         return index_figure(results)
-    return time_course_figure(survey.courses) if survey.is_clip else spectrum_figure(results)
+    return time_course_figure(query.courses) if query.is_clip else spectrum_figure(results)
 
 
 def _summarise(result: "Result", has_indices: bool) -> None:
     """Print each region's indices or colour, and how far its metamers' colours part."""
-    lamp = result.illuminant
-    numbers = ["value", "low", "high"] if has_indices else ["L*", "a*", "b*"] if lamp else []
+    illuminant = result.illuminant
+    numbers = ["value", "low", "high"] if has_indices else ["L*", "a*", "b*"] if illuminant else []
     keys = ["label", "index" if has_indices else "pixels", *numbers, "flags"]
-    renamed = {"label": "region", "L*": f"L* ({lamp and lamp.name})"}
+    renamed = {"label": "region", "L*": f"L* ({illuminant and illuminant.name})"}
 
     def cell(value: Any) -> Any:
         if isinstance(value, float):
@@ -189,7 +189,7 @@ def _summarise(result: "Result", has_indices: bool) -> None:
 
     rows = [row for row in result.rows if row.get("statistic", "mean") == "mean"]
     print_table([[renamed.get(k, k) for k in keys], *([cell(r[k]) for k in keys] for r in rows)])
-    if result.entries[0].metamers is None or lamp is None:
+    if result.entries[0].metamers is None or illuminant is None:
         return
 
     import numpy as np
@@ -198,10 +198,13 @@ def _summarise(result: "Result", has_indices: bool) -> None:
     from bandlift.sensors._colorimetry import colour_difference
     from bandlift.sensors._illuminant import standard_illuminant
 
-    lamps = {lamp.name: lamp} | {name: standard_illuminant(name) for name in _EVERYDAY_ILLUMINANTS}
-    table = [["region", *lamps]]
+    everyday = {name: standard_illuminant(name) for name in _EVERYDAY_ILLUMINANTS}
+    illuminants = {illuminant.name: illuminant} | everyday
+    table = [["region", *illuminants]]
     for entry in result.entries:
-        labs = [lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in lamps.values()]
+        labs = [
+            lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in illuminants.values()
+        ]
         shifts = [colour_difference(lab[0], lab[1:]) for lab in labs]
         table.append(
             [entry.spectrum.label, *(f"{np.median(s):.1f} / {s.max():.1f}" for s in shifts)]

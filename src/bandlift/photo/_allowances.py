@@ -91,7 +91,7 @@ def allowances_for(measurement: Measurement, sample: Floats, white: float) -> Al
 def white_tilts(wavelengths: Floats) -> Floats:
     """Return each band's error, as a share, from a guessed white's blue and from its red."""
     offsets = (wavelengths - _GREEN) / _TO_RED_OR_BLUE
-    return WHITE_ERROR * np.array([-offsets, offsets]).clip(0, 1)
+    return np.asarray(WHITE_ERROR * np.array([-offsets, offsets]).clip(0, 1))
 
 
 def _typical_level(sample: Floats) -> float:

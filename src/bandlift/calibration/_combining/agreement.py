@@ -137,7 +137,7 @@ def _rough_gain(sample: Sample) -> Floats:
         weights = 1 / (1 + ((ratios - terms @ gain) / 0.05) ** 2)
         ridge = np.diag(np.r_[1e-9, np.full(5, 0.1)])
         gain = np.linalg.solve((terms.T * weights) @ terms + ridge, (terms.T * weights) @ ratios)
-    return gain
+    return np.asarray(gain)
 
 
 class _Mixed:

@@ -124,7 +124,9 @@ def _from_features(first: Floats, second: Floats) -> Floats | None:
     source = np.array([places[match.queryIdx].pt for match in distinct])
     target = np.array([other_places[match.trainIdx].pt for match in distinct])
     homography, inliers = cv2.findHomography(source, target, cv2.RANSAC, 3.0)
-    return homography if homography is not None and inliers.sum() >= _LEAST_POINTS else None
+    if homography is None or inliers.sum() < _LEAST_POINTS:
+        return None
+    return np.asarray(homography, float)
 
 
 def _refined(first: Floats, second: Floats, homography: Floats) -> Floats:
@@ -174,7 +176,7 @@ def _simplest_fit(source: Array, target: Array) -> Floats | None:
     return np.asarray(general if costs[1] < 0.8 * costs[0] else similarity)
 
 
-def project(homography: Floats, points: Array) -> Floats:
+def project(homography: Array, points: Array) -> Floats:
     """Return where a homography takes points (count, 2)."""
     moved = points @ homography[:, :2].T + homography[:, 2]
     return np.asarray(moved[:, :2] / moved[:, 2:])

@@ -52,7 +52,7 @@ def resampled(photo: Photo, homography: Floats, shape: tuple[int, int]) -> Photo
 
 
 @inlined
-def _cubic(t: float) -> tuple[float, float, float, float]:
+def _cubic(t: np.float32) -> tuple[np.float32, np.float32, np.float32, np.float32]:
     """Return Catmull and Rom's weights for four samples, at a fraction t past the second."""
     u, half = np.float32(1) - t, np.float32(0.5)
     before, after = -half * t * u * u, -half * t * t * u
