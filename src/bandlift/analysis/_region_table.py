@@ -18,9 +18,9 @@ from bandlift.analysis._expression import Expression
 from bandlift.analysis._indices import Index
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
 from bandlift.analysis._rows import Entry, Row, illuminant_for_lab, index_row, spectrum_rows
-from bandlift.analysis._sources import Labels, Recovered, Source, find_sources, listed
+from bandlift.analysis._sources import Labels, Recovered, Source, find_sources
 from bandlift.cube import Cube
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._pictures import read_counts
 from bandlift.formats.cubes import open_cube
@@ -146,7 +146,7 @@ class RegionQuery:
         if not len(self.regions) and self.labels is None:
             raise InputError("Say where to look, with regions or a label image.")
         if self.follow and not self.is_clip:
-            raise InputError(f"--follow is for one clip, and {listed(self.paths)} is not one.")
+            raise InputError(f"--follow is for one clip, and {some_of(self.paths)} is not one.")
         self._check_ahead()
         if self.is_clip:
             yield from self._of_clip(Source(Path(self.paths[0]), is_photo=False))
@@ -160,7 +160,7 @@ class RegionQuery:
             else:
                 yield result
         reasons = [
-            f"Left out {listed(names, most=50)}: {why}" for why, names in self.failures.items()
+            f"Left out {some_of(names, most=50)}: {why}" for why, names in self.failures.items()
         ]
         if sum(map(len, self.failures.values())) == len(self.sources):
             raise InputError("\n".join(self.failures if len(reasons) == 1 else reasons))

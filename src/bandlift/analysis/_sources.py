@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, PathLike
 from bandlift._caveats import caveat, gathering
 from bandlift.cube import Cube
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._inputs import only_looking
 from bandlift.formats._photos import is_photo
 from bandlift.formats._pictures import read_counts
@@ -131,16 +131,10 @@ def find_sources(
         images = labels.among(sources)
         sources = [source for source in sources if source.path.resolve() not in images]
     if not sources:
-        raise InputError(f"Found no cubes or photos in {listed(given) or 'an empty list'}.")
+        raise InputError(f"Found no cubes or photos in {some_of(given) or 'an empty list'}.")
     if passed_over:
-        caveat(f"Passed over {listed(passed_over)}, as neither cube nor photo.")
+        caveat(f"Passed over {some_of(passed_over)}, as neither cube nor photo.")
     return sources
-
-
-def listed(names: Sequence[object], most: int = 5) -> str:
-    """Return the first few names, and how many more there are."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + rest
 
 
 def _has_known_suffix(path: Path) -> bool:

@@ -211,6 +211,9 @@ def open_rig(configuration: PathLike, filter: str, **options: Any) -> Iterator[R
     Args:
         configuration: A ``.cfg`` file from Micro-Manager's Hardware Configuration Wizard.
         filter: As for `Rig`, like the other options.
+
+    Yields:
+        The rig, for the length of the ``with`` block.
     """
     first_bytes(Path(configuration))
     library = require("pymmcore_plus", extra="capture", purpose="Driving a rig")

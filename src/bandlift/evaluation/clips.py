@@ -30,10 +30,16 @@ def score_frames(
     wavelengths: ArrayLike | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
-    """Score two folders of cubes, or time series. The arguments are those of `score`.
+    """Score two folders of cubes, or time series.
 
     Frames are paired by name if every estimate has a truth of its name, and otherwise in order.
-    `mask` may also be a folder with a picture for each true frame, in the same order.
+
+    Args:
+        estimate: The restored frames.
+        truth: The measured frames.
+        mask: As for `score`, or a folder with a picture for each true frame, in the same order.
+        peak: As for `score`, like `illuminant` and `wavelengths`.
+        progress: Called with the frames done and the frames in all.
 
     Returns:
         As `score`, over all the frames' values together. ``frames`` lists each frame's own

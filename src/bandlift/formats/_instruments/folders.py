@@ -14,9 +14,9 @@ from natsort import natsorted
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, same_grid
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments import scales
-from bandlift.formats._instruments.readings import Readings, some_of
+from bandlift.formats._instruments.readings import Readings
 from bandlift.formats._opening import accessing
 from bandlift.formats._tables.table import Table
 

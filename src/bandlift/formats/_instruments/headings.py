@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments.readings import (
     PER_CENT,
     Measure,
@@ -16,7 +16,6 @@ from bandlift.formats._instruments.readings import (
     absorbance_error,
     is_in_counts,
     ratio,
-    some_of,
 )
 from bandlift.formats._tables.table import Table
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from bandlift._aliases import Floats, Mask
 from bandlift._wavelengths import describe_grid
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments.readings import (
     BRIGHTEST_PER_CENT,
     PER_CENT,
     Readings,
     Unclear,
     is_in_counts,
-    some_of,
 )
 from bandlift.formats._tables.table import Table
 
