@@ -8,6 +8,7 @@ import click
 from bandlift.cli._options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
 from bandlift.cli._spectra_options import spectra_options
 from bandlift.cli._terminal import progress_bar, say
+from bandlift.errors import some_of
 from bandlift.models._methods import METHODS, method_settings
 
 
@@ -77,7 +78,7 @@ def command(
     model.save(output, overwrite=overwrite)
     grid = f"{len(model.wavelengths)} bands, {describe_grid(model.wavelengths)}"
     sources = model.provenance["sources"]
-    named = ", ".join(sources[:5]) + (f" and {len(sources) - 5} more" if len(sources) > 5 else "")
+    named = some_of(sources, 5)
     say(f"Wrote {output}: a model of {model.quantity} by {method}, {grid}, from {named}.")
     if errors := model.provenance.get("validation"):
         say(_described(errors, model.scale))

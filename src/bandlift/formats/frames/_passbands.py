@@ -9,7 +9,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import load_illuminant
-from bandlift.formats._tables import read_table
+from bandlift.formats._instruments.forms import read_columns
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
 
@@ -52,7 +52,7 @@ def sensitivities(
     if lamp := load_illuminant(passband.lamp) if passband.lamp else illuminant:
         curves *= _on_grid(lamp.wavelengths, lamp.power)
     if passband.filter:
-        table = read_table(Path(passband.filter))
+        table = read_columns(Path(passband.filter))
         if len(table.values) > 1:
             raise InputError(f"{passband.filter} has several curves, and a filter has one.")
         curves *= _on_grid(table.wavelengths, table.complete_values(passband.filter)[0].clip(0))
