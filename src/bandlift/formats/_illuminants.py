@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from bandlift._aliases import PathLike
 from bandlift._caveats import caveat
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import looks_like_file
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
 
@@ -40,7 +40,7 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
 
 def _read_illuminant(path: Path) -> Illuminant:
     from bandlift.formats._instruments import folders, forms, scales
-    from bandlift.formats._instruments.readings import Source, some_of
+    from bandlift.formats._instruments.readings import Source
 
     readings = forms.read_file(Source(path))
     if (count := len(readings.table.values)) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, Mask
 from bandlift._wavelengths import interpolation_matrix
+from bandlift.errors import some_of
 from bandlift.sensors._standards import standard_table
 
 FEWEST_PATCHES = 8
@@ -73,9 +74,7 @@ class Chart:
 
     def listed(self, patches: Mask) -> str:
         """Return the names of some patches, for a message."""
-        names = [self.names[index] for index in np.flatnonzero(patches)]
-        more = len(names) - _MOST_LISTED
-        return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+        return some_of([self.names[index] for index in np.flatnonzero(patches)], _MOST_LISTED)
 
     @cached_property
     def _band_patterns(self) -> Floats:

@@ -17,8 +17,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats
 from bandlift._limits import check_size
 from bandlift.cube import Flag
-from bandlift.errors import InputError
-from bandlift.formats._instruments.readings import some_of
+from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._xml import parse_xml
 from bandlift.formats.cubes._stored import Deferred, Request, Stored, sliced_layer
