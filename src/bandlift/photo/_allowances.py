@@ -12,7 +12,6 @@ from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel, kernel, read_only
 from bandlift._strips import row_spans
 from bandlift.calibration._measurement import Measurement
-from bandlift.formats._photos import Photo
 from bandlift.models._base import Estimator
 
 TONE_FLOOR, TONE_SLOPE, SATURATION = 0.052, 0.122, 0.058
@@ -57,7 +56,7 @@ def allowances_for(measurement: Measurement, sample: Floats, white: float) -> Al
         white: The level of a perfect white in it.
     """
     wavelengths = measurement.sensor.wavelengths
-    is_grey = measurement.camera_name == "sRGB" and _is_grey(measurement.photo, sample)
+    is_grey = measurement.camera_name == "sRGB" and _is_grey(measurement, sample)
     white_is_guessed = measurement.white_is_guessed and not is_grey
     tilt = white_tilts(wavelengths).sum(axis=0)
     known_level = None
@@ -100,15 +99,18 @@ def _typical_level(sample: Floats) -> float:
     return float(np.sum(levels**2) / max(levels.sum(), 1e-20))
 
 
-def _is_grey(photo: Photo, sample: Floats) -> bool:
+def _is_grey(measurement: Measurement, sample: Floats) -> bool:
+    """Whether the photo, or the first of several captures, has three equal channels."""
+
     def has_colour(pixels: Floats) -> bool:
         with np.errstate(invalid="ignore"):
             green = pixels[..., 1:2]
-            return bool(np.any(np.abs(pixels[..., ::2] - green) > _EQUAL * np.abs(green)))
+            return bool(np.any(np.abs(pixels[..., :3:2] - green) > _EQUAL * np.abs(green)))
 
+    photo = measurement.photo
     if photo.is_grey:
         return True
-    if photo.shape[2] != 3 or has_colour(sample[:, ::16]):
+    if (measurement.first_channels or photo.shape[2]) != 3 or has_colour(sample[:, ::16]):
         return False
     spans = row_spans(photo.shape[0], 3 * photo.shape[1])
     return not any(has_colour(photo.read(rows).pixels) for rows in spans)

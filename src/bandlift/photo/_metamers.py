@@ -4,7 +4,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._wavelengths import same_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
 from bandlift.models._base import Conditions, Model, Shading
@@ -50,7 +50,8 @@ def metamers(
     if not 1 <= count <= MAX_METAMERS:
         raise InputError(f"Ask for 1 to {MAX_METAMERS:,} metamers, not {count}.")
     maker = _maker(cube, model)
-    spectrum = cube.window(slice(y, y + 1), slice(x, x + 1)).data[0, 0].astype(np.float64)
+    pixel = cube.window(slice(y, y + 1), slice(x, x + 1))
+    spectrum = pixel.data[0, 0].astype(np.float64)
     if not np.isfinite(spectrum).all():
         raise InputError("That pixel has no data, so it has no metamers. Choose another.")
     illuminant = np.ones(len(spectrum))
@@ -59,7 +60,11 @@ def metamers(
             illuminant_in_bands(own_illuminant(cube.metadata), cube.wavelengths), 1e-12
         )
     shading = Shading(**record) if (record := cube.metadata.get("shading")) else None
-    sensor = Sensor(cube.metadata["matrix"], cube.wavelengths)
+    matrix = cube.metadata["matrix"]
+    if pixel.flags is not None and pixel.flags[0, 0] & Flag.UNMATCHED:  # one capture saw it
+        unused = sum(each["channels"] for each in cube.metadata.get("further_captures", ()))
+        matrix = matrix[: len(matrix) - unused]
+    sensor = Sensor(matrix, cube.wavelengths)
     conditions = Conditions(sensor, white=cube.metadata["white"], shading=shading)
     colour = sensor.matrix @ (spectrum / illuminant)
     draws = maker.draw(colour[None], conditions, count, np.random.default_rng(seed))
@@ -83,6 +88,6 @@ def _maker(cube: Cube | CubeReader, model: PathLike | Model | None) -> Model:
     if "matrix" not in cube.metadata or not same_grid(cube.wavelengths, maker.wavelengths):
         raise InputError(
             "Metamers need the bands that the model gave, and this cube's were chosen or "
-            "resampled since. Use the cube as it was recovered."
+            "resampled since, or are a coarse cube's. Recover the photo on the model's bands."
         )
     return maker

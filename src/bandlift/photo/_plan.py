@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats, Progress, no_progress
-from bandlift._caveats import gathering
+from bandlift._caveats import caveat, gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
 from bandlift.calibration._capture import Capture, with_own_profiles
@@ -22,6 +22,7 @@ from bandlift.models._base import Conditions, Estimator, Model
 from bandlift.photo._allowances import Allowances, Widened, allowances_for
 from bandlift.photo._fallback import Fallback, of_first_channels
 from bandlift.photo._options import Options
+from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._noise import Noise
@@ -212,7 +213,7 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         conditions, metadata["shading"] = replace(conditions, shading=shading), shading._asdict()
     gains = None
     if options.quantity != model.quantity:
-        gains = illuminant_in_bands(measurement.illuminant, options.wavelengths)
+        gains = _radiance_gains(measurement.illuminant, options.wavelengths)
     return Plan(
         measurement=measurement,
         model=model,
@@ -223,6 +224,16 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         std=options.std,
         metadata=metadata,
     )
+
+
+def _radiance_gains(illuminant: Illuminant, wavelengths: Floats) -> Floats:
+    low, high = illuminant.wavelengths[[0, -1]]
+    if wavelengths[0] < low or wavelengths[-1] > high:
+        caveat(
+            f"{illuminant.name} is known only from {low:g} to {high:g} nm, so the radiance beyond "
+            "that takes its power as flat. Give a wider table (--illuminant)."
+        )
+    return illuminant_in_bands(illuminant, wavelengths)
 
 
 def _with_known_spectra(plan: Plan) -> Plan:

@@ -104,7 +104,7 @@ def _plausible_spectra(plan: Plan) -> Floats:
         raise InputError(f"{plan.measurement.photo.name} is black or empty. Give a lit photo.")
     rng = np.random.default_rng(0)
     colours = rng.choice(pixels, _PIXELS) / plan.units
-    return plan.model.draw(colours, plan.conditions, _DRAWS, rng).reshape(-1, plan.shape[2])
+    return np.concatenate(plan.model.draw(colours, plan.conditions, _DRAWS, rng))
 
 
 def _under(light: Illuminant, plan: Plan, noise: Noise) -> Sensor:

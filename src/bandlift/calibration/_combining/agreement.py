@@ -90,13 +90,15 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
     members = members[:, members.any(axis=0)]
     rough = _rough_gain(sample)
     terms = surface(sample.places)
-    mixed = _Mixed(sample, members, sample.other * np.exp(terms @ rough)[:, None], rough)
+    evened = sample.other * np.exp(terms @ rough)[:, None]
+    cast = np.zeros(channels) if is_absolute else _strong_cast(sample, evened)
+    mixed = _Mixed(sample, members, evened * np.exp(cast), rough)
 
     choices = list(
         product(
             _EXPOSURE[: 1 if is_absolute else None],
             _FALL_OF_LIGHT,
-            _WHITE[: 1 if is_absolute or channels == 1 else None],
+            _WHITE[int(cast.any()) : 1 if is_absolute or channels == 1 else None],
             _MIXING[: 1 if is_calibrated else None],
         )
     )
@@ -120,7 +122,7 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
     doubt = np.sqrt(left / sample.other.size + np.mean((mixed.chroma @ mixing.T) ** 2) / 4)
     return Agreement(
         log_gain=gain,
-        white=np.exp(white),
+        white=np.exp(white + cast),
         mixing=mixing - mixing.mean(axis=1, keepdims=True),
         expected=sample.predicted + mixed.of_materials(effects),
         shading=mixed.shading,
@@ -138,6 +140,14 @@ def _rough_gain(sample: Sample) -> Floats:
         ridge = np.diag(np.r_[1e-9, np.full(5, 0.1)])
         gain = np.linalg.solve((terms.T * weights) @ terms + ridge, (terms.T * weights) @ ratios)
     return np.asarray(gain)
+
+
+def _strong_cast(sample: Sample, evened: Floats) -> Floats:
+    """Return the log of each channel's gain if a capture was plainly not white-balanced, or 0."""
+    predicted = sample.predicted.clip(1e-6)
+    cast = np.median(np.log(predicted / evened.clip(1e-6)), axis=0)
+    spread = np.median(np.sqrt(np.einsum("ncc->nc", sample.covariance)) / predicted, axis=0)
+    return np.asarray(cast * (len(cast) > 1 and np.any(np.abs(cast) > 3 * (_WHITE[1] + spread))))
 
 
 class _Mixed:

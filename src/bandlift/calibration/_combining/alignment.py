@@ -1,6 +1,8 @@
 """Finding the homography between two pictures of one scene, and where it does not hold."""
 
 from collections.abc import Iterator
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -30,10 +32,11 @@ class Alignment(NamedTuple):
     unmatched: Mask
 
 
-def align(fixed: Floats, moving: Floats) -> Alignment | None:
+def align(fixed: Floats, moving: Floats, *, is_other_band: bool = False) -> Alignment | None:
     """Align two planes of linear brightness, or return None if they show different scenes.
 
     Pictures that are too small or too plain to tell are taken to have the same field of view.
+    With `is_other_band`, an edge may reverse or vanish, so only one that has shifted is unmatched.
     """
     scaling = _scaling(fixed.shape, moving.shape)
     details = _detail(fixed), _detail(moving)
@@ -54,7 +57,11 @@ def align(fixed: Floats, moving: Floats) -> Alignment | None:
     _, homography, first, moved = best
     if _greatest_move(homography, scaling, fixed.shape) < _NEGLIGIBLE_MOVE:
         homography = scaling
-    return Alignment(homography, _mismatch(first, moved))
+    unmatched = _mismatch(first, moved)
+    if is_other_band:
+        edges = warped(_edges(details[1]), homography, fixed.shape)
+        unmatched &= _has_shifted(_edges(details[0]), edges)
+    return Alignment(homography, unmatched)
 
 
 def warped(plane: Floats, homography: Floats, shape: tuple[int, ...]) -> Floats:
@@ -194,6 +201,17 @@ def _correlation(first: Floats, moved: Floats) -> float:
         return 0.0
     one, other = first[shared], moved[shared]
     return float(one @ other / np.sqrt((one @ one) * (other @ other) + 1e-20))
+
+
+def _has_shifted(first: Floats, moved: Floats) -> Mask:
+    """Find where a shift of a few pixels would make the planes much more alike, as in parallax."""
+    moved = np.where(np.isfinite(moved), moved, first)
+
+    def difference(shift: tuple[int, ...]) -> Floats:
+        return np.asarray(cv2.blur((first - np.roll(moved, shift, (0, 1))) ** 2, (_WINDOW,) * 2))
+
+    least = reduce(np.minimum, map(difference, product(range(-6, 7, 2), repeat=2)))
+    return np.asarray(least < 0.6 * difference((0, 0)))
 
 
 def _mismatch(first: Floats, moved: Floats) -> Mask:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
@@ -12,12 +11,12 @@ from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._compiled import concurrently, in_parallel, read_only
 from bandlift.calibration._combining.agreement import Agreement, Sample, fit_agreement
-from bandlift.calibration._combining.alignment import align, warped
+from bandlift.calibration._combining.bands import combine_bands
 from bandlift.calibration._combining.matching import Matching, match_rows, matching_for
-from bandlift.calibration._combining.warping import resampled
+from bandlift.calibration._combining.placing import note_unmatched, place, working_copy
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._noise_estimate import estimate_noise
-from bandlift.calibration._sampling import Shrunk, exposure_white, sample_rows, sampled_rows, shrink
+from bandlift.calibration._sampling import Shrunk, exposure_white, sample_rows, sampled_rows
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
@@ -25,11 +24,11 @@ from bandlift.models._base import Conditions, Model, smooth_kernel
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
-_WORKING_SIDE = 1100
 _SAMPLE, _DRAWS = 600, 32
 _DARKEST = 0.04  # of white; darker pixels say little about a gain
 _LEAST_MISFIT = 0.002  # no sensitivities are known better than this share of the signal
-_MUCH_UNMATCHED, _MUCH_DOUBT = 0.05, 0.015
+_MUCH_DOUBT = 0.015
+_TONE_MISFIT = 0.012  # what an unknown tone curve leaves in the colours; set by hand
 _MOST_SHADING = 0.5
 _ROWS_A_BLOCK = 8
 
@@ -49,10 +48,18 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     Pixels that a further capture cannot be matched at are marked with `Flag.UNMATCHED`.
     """
     first, *others = measurements
-    small = _working_copy(first.photo)
-    further = [
-        _fit(first, small, other, _name(other, n), model) for n, other in enumerate(others, 2)
-    ]
+    if not all(_is_repeat(first.sensor, other.sensor) for other in others):
+        for each in measurements:
+            if each.photo.is_grey and each.camera_name == "sRGB":
+                raise InputError(
+                    f"{each.photo.name} is greyscale, so it can be combined only if its spectral "
+                    "sensitivity is known. Give that as camera (--camera). A flat one serves "
+                    "behind a narrow --filter."
+                )
+        if first.sensor.channels < 3:
+            return combine_bands(measurements)
+    small = working_copy(first.photo)
+    further = [_fit(first, small, other, n, model) for n, other in enumerate(others, 2)]
     # A large misfit means that the sensitivities are off, and those of the first capture too.
     misfits = [misfit for capture in further if (misfit := capture.record["misfit"]) > _MUCH_DOUBT]
     floor = max(noise.floor for capture in further for noise in capture.sensor.noise)
@@ -78,31 +85,15 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     )
 
 
-def _name(measurement: Measurement, number: int) -> str:
-    name = measurement.photo.name
-    return f"capture {number}" if name == "the photo" else Path(name).name
-
-
-def _working_copy(photo: Photo) -> Shrunk:
-    return shrink(photo, -(-max(photo.shape[:2]) // _WORKING_SIDE))
-
-
 def _fit(
-    first: Measurement, small: Shrunk, other: Measurement, name: str, model: Model
+    first: Measurement, small: Shrunk, other: Measurement, number: int, model: Model
 ) -> _Further:
     linear, generic = _smooth_prediction(first.sensor, other.sensor)
-    theirs = _working_copy(other.photo)
-    brightness = small.pixels @ linear.mean(axis=0).astype(np.float32)
-    alignment = align(brightness, theirs.pixels @ np.full(len(linear), 1 / len(linear), np.float32))
-    if alignment is None:
-        raise _other_scene(name, first)
-    planes = [*np.moveaxis(theirs.pixels, -1, 0), theirs.clipped]
-    *moved, clipped = (
-        warped(np.ascontiguousarray(p), alignment.homography, brightness.shape) for p in planes
-    )
-    usable = ~alignment.unmatched & (small.clipped == 0) & (clipped < 1e-3)
+    placed = place(first, small, other, number, linear.mean(axis=0))
+    name, photo = placed.name, placed.photo
+    usable = ~placed.unmatched & (small.clipped == 0) & (placed.clipped < 1e-3)
     white = 1.0 if first.absolute else exposure_white(small.pixels)
-    sample = _sample(first, small, other, np.dstack(moved), usable, white, model, generic)
+    sample = _sample(first, small, other, placed.small, usable, white, model, generic)
     if sample is None:
         raise InputError(
             f"{name} and {first.photo.name} share no part that is lit and not clipped in both. "
@@ -115,11 +106,10 @@ def _fit(
         is_calibrated=is_calibrated,
     )
     if agreement.shading > _MOST_SHADING or agreement.outliers > 0.5:
-        raise _other_scene(name, first)
-    homography = (
-        _to_blocks(theirs.block, inverse=True) @ alignment.homography @ _to_blocks(small.block)
-    )
-    photo = resampled(other.photo, homography, first.photo.shape[:2])
+        raise InputError(
+            f"{name} does not show the same scene as {first.photo.name}, or not as described: "
+            "no exposure makes their colours agree. Check each one's camera, illuminant and filter."
+        )
     gains = np.exp(agreement.log_gain[0]) * agreement.white
     noise = [level.scaled(gain) for level, gain in zip(other.sensor.noise, gains, strict=True)]
     if not other.noise_is_given:
@@ -132,26 +122,23 @@ def _fit(
         agreement,
         linear,
         levels,
-        alignment.unmatched,
+        placed.unmatched,
         small.block,
         is_calibrated=is_calibrated,
     )
 
     # An error in proportion to the signal is nearest to photon noise, at a typical brightness.
     doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
+    if other.tone_is_guessed and not first.tone_is_guessed:  # else every error bar allows for it
+        doubt = max(doubt, _TONE_MISFIT)
+        caveat(
+            f"The tone curve of {name} can only be guessed, so it is given less weight. "
+            "A chart (--chart) or a raw file does better."
+        )
     shot = doubt**2 * 0.3 * white
     sensor = other.sensor.with_noise([Noise(level.floor, level.shot + shot) for level in noise])
-    unmatched = alignment.unmatched | np.isnan(clipped)
-    record = {
-        "source": name,
-        "camera": other.camera_name,
-        "illuminant": other.illuminant.name,
-        **({"filter": other.notes["filter"]} if "filter" in other.notes else {}),
-        "homography": homography.tolist(),
-        "exposure": float(np.exp(-agreement.log_gain[0])),
-        "misfit": doubt,
-    }
-    if np.trace(generic) < _LEAST_MISFIT**2:
+    record = placed.record | {"exposure": float(np.exp(-agreement.log_gain[0])), "misfit": doubt}
+    if _is_repeat(first.sensor, other.sensor):
         caveat(
             f"{name} has the same camera and illuminant as the first capture, so it only lowers "
             "the noise. If its light differed, give its own --illuminant or --filter."
@@ -161,20 +148,8 @@ def _fit(
             f"{name} differs from what the first capture implies by more than materials explain, "
             "so it is given little weight. Check each one's camera and illuminant, or add a chart."
         )
-    if unmatched.mean() > _MUCH_UNMATCHED:
-        caveat(
-            f"{name} could not be matched over {unmatched.mean():.0%} of the picture, where it "
-            "does not reach or something moved. Those pixels are flagged, and use the first "
-            "capture alone."
-        )
+    note_unmatched(placed)
     return _Further(photo, sensor, matching, record)
-
-
-def _other_scene(name: str, first: Measurement) -> InputError:
-    return InputError(
-        f"{name} does not show the same scene as {first.photo.name}: no alignment makes them "
-        "alike. Combine only captures of one view, or recover each photo by itself."
-    )
 
 
 def _describe(record: dict[str, Any]) -> str:
@@ -184,11 +159,9 @@ def _describe(record: dict[str, Any]) -> str:
     ).format(**record)
 
 
-def _to_blocks(side: int, *, inverse: bool = False) -> Floats:
-    """Return the homography from a photo's pixels to those of its working copy."""
-    offset = (side - 1) / 2
-    to_pixels = np.array([[side, 0, offset], [0, side, offset], [0, 0, 1]])
-    return to_pixels if inverse else np.linalg.inv(to_pixels)
+def _is_repeat(first: Sensor, other: Sensor) -> bool:
+    """Whether a sensor measures nothing that the first does not."""
+    return bool(np.trace(_smooth_prediction(first, other)[1]) < _LEAST_MISFIT**2)
 
 
 def _smooth_prediction(first: Sensor, other: Sensor) -> tuple[Floats, Floats]:
@@ -289,7 +262,7 @@ def _stacked(first: Photo, further: Sequence[_Further]) -> Photo:
             )
         return Strip(stack, flags)
 
-    return replace(first, shape=(height, width, offsets[-1]), read=read, is_grey=False)
+    return replace(first, shape=(height, width, offsets[-1]), read=read)
 
 
 def _match(
