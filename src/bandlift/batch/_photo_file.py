@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 from bandlift._aliases import PathLike, Progress, no_progress
+from bandlift.formats._inputs import protecting_inputs
 from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.photo._saving import Report, check_destination, write_plan
@@ -45,8 +46,9 @@ def recover_file(
         16
     """
     options.setdefault("std", True)
-    resolved, captures = resolve_options(**options), as_captures(photo)
-    check_destination(out, captures, resolved, overwrite=overwrite, storage=storage)
+    with protecting_inputs():
+        resolved, captures = resolve_options(**options), as_captures(photo)
+        check_destination(out, captures, resolved, overwrite=overwrite, storage=storage)
     if workers is None and scheduler is None:
         return write_plan(
             open_plan(captures, resolved), out, reduction, storage, overwrite, progress

@@ -10,6 +10,7 @@ from bandlift.calibration._capture import FilterSource, PhotoSource, ProfileSour
 from bandlift.cube import Cube
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
+from bandlift.formats._inputs import protecting_inputs
 from bandlift.models._base import Model
 from bandlift.photo._lazy import is_lazy, recover_lazily
 from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
@@ -120,12 +121,13 @@ def recover(
         True
     """
     given = locals()
-    options = resolve_options(**{name: given[name] for name in Keywords.__annotations__})
-    captures = as_captures(photo)
-    if out is not None:
-        check_destination(out, captures, options, overwrite=overwrite)
-        write_plan(open_plan(captures, options), out, overwrite=overwrite, progress=progress)
-        return Path(out)
+    with protecting_inputs():
+        options = resolve_options(**{name: given[name] for name in Keywords.__annotations__})
+        captures = as_captures(photo)
+        if out is not None:
+            check_destination(out, captures, options, overwrite=overwrite)
+            write_plan(open_plan(captures, options), out, overwrite=overwrite, progress=progress)
+            return Path(out)
     if is_lazy(captures[0].photo):
         return recover_lazily(captures, options)  # type: ignore[no-any-return]
     plan = open_plan(captures, options)
