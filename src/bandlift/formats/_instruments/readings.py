@@ -162,9 +162,3 @@ def absorbance_error(path: Path) -> InputError:
     return InputError(
         f"{path} holds absorbance, which is logarithmic. Save the reflectance, 10 ** -absorbance."
     )
-
-
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    """Return names for a message, with a count in place of those past the first few."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
