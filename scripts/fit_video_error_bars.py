@@ -27,7 +27,8 @@ from bandlift.video.simulation import Effects, compose, thin
 DATA = Path(os.environ["BANDLIFT_DATA"])
 VALUES = 10_000  # of each frame
 COVERAGE_PENALTY = 100
-LEAST_POSTERIOR = 0.85  # plain, still areas have no other term, and these clips have few of them
+# Lower bounds, set by hand: these clips have few plain, still areas, and they bend gently.
+LEAST = {"posterior": 0.85, "bending": 1.2}
 PULL = 0.002  # towards a tenth of the posterior, for a weight that the clips say little about
 
 COMPOSED = [  # background, foreground, bands, cycle, speed, effects
@@ -126,7 +127,7 @@ def main() -> None:
     observed = {clip[0]: observe(clip) for clips in (composed(), recorded()) for clip in clips}
     few = [(errors[::4].copy(), terms[:, ::4].copy()) for errors, terms in observed.values()]
     start = np.log(list(WEIGHTS.values()))
-    bounds = [(np.log(LEAST_POSTERIOR) if name == "posterior" else None, None) for name in WEIGHTS]
+    bounds = [(np.log(LEAST[name]) if name in LEAST else None, None) for name in WEIGHTS]
     weights = np.exp(
         minimize(loss, start, (few,), "L-BFGS-B", bounds=bounds, options={"maxiter": 40}).x
     )

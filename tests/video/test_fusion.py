@@ -65,7 +65,7 @@ def test_integer_counts_give_the_result_of_their_floats(moving):
     ],
 )
 def test_any_schedule(steps, bar):
-    dense = dense_clip(min(2 * len(steps) + 2, 16), speed=2)
+    dense = dense_clip(2 * len(steps) + 2, speed=2)
     assert errors(restore(measure(dense, steps)), dense).mean() < bar
 
 

@@ -19,15 +19,15 @@ from bandlift.video._motion.scaling import ScaledFrame
 
 WEIGHTS = {
     "posterior": 0.85,
-    "bending": 0.61,
-    "bending_texture": 0.0015,
-    "carried_texture": 0.0013,
+    "bending": 1.2,
+    "bending_texture": 0.00083,
+    "carried_texture": 0.0015,
     "resampled_texture": 0.021,
-    "wheel_texture": 0.041,
-    "loop_closure": 0.3,
-    "slope": 0.43,
-    "curvature": 0.07,
-    "repair": 0.24,
+    "wheel_texture": 0.046,
+    "loop_closure": 0.08,
+    "slope": 0.47,
+    "curvature": 0.069,
+    "repair": 0.25,
     "unmatched": 0.0087,
 }
 """The weight of each source of error, from scripts/fit_video_error_bars.py."""
