@@ -14,7 +14,7 @@ from bandlift._aliases import Corners, PathLike, Rectangle
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._illuminants import IlluminantSource, load_illuminant, read_filter
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._photos import Photo, open_photo
 from bandlift.sensors._camera import Camera
@@ -238,7 +238,7 @@ def load_filter(source: FilterSource) -> Illuminant:
     if isinstance(source, Illuminant):
         return source
     if isinstance(source, str | os.PathLike):
-        return load_illuminant(_located(source))
+        return read_filter(Path(source))
     if np.shape(source) != (2,):
         raise InputError("filter must be a table, an Illuminant, or (centre, width) in nm.")
     return band_pass(*source)

@@ -1,5 +1,6 @@
-"""Illuminants by name, by colour temperature or from a table."""
+"""Illuminants by name, by colour temperature or from a table, and filters from a table."""
 
+import re
 from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
@@ -36,6 +37,23 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
     if (isinstance(source, str) and is_standard_name(text)) or not looks_like_file(text):
         return standard_illuminant(text)
     return _read_illuminant(Path(source))
+
+
+def read_filter(path: Path) -> Illuminant:
+    """Return a filter's transmittance from a table or an instrument's file, on any linear scale."""
+    from bandlift.formats._instruments import forms
+    from bandlift.formats._instruments.readings import Source
+
+    table = forms.read_file(Source(path)).table
+    if len(table.values) > 1:
+        raise InputError(
+            f"{path} has {len(table.values)} curves, and a filter has one. "
+            "Choose it with `bandlift convert --columns`."
+        )
+    passed = table.complete_values(str(path))[0]
+    if passed.max() <= 0 or any(re.search(r"\bO\.?D\b", text) for text in table.headings):
+        raise InputError(f"{path} is logarithmic. Save the filter's transmittance, 10 ** -OD.")
+    return Illuminant(table.wavelengths, passed.clip(0), path.name)
 
 
 def _read_illuminant(path: Path) -> Illuminant:

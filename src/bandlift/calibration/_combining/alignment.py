@@ -57,11 +57,10 @@ def align(fixed: Floats, moving: Floats, *, is_other_band: bool = False) -> Alig
     _, homography, first, moved = best
     if _greatest_move(homography, scaling, fixed.shape) < _NEGLIGIBLE_MOVE:
         homography = scaling
-    unmatched = _mismatch(first, moved)
     if is_other_band:
         edges = warped(_edges(details[1]), homography, fixed.shape)
-        unmatched &= _has_shifted(_edges(details[0]), edges)
-    return Alignment(homography, unmatched)
+        return Alignment(homography, _has_shifted(_edges(details[0]), edges))
+    return Alignment(homography, _mismatch(first, moved))
 
 
 def warped(plane: Floats, homography: Floats, shape: tuple[int, ...]) -> Floats:
@@ -211,7 +210,7 @@ def _has_shifted(first: Floats, moved: Floats) -> Mask:
         return np.asarray(cv2.blur((first - np.roll(moved, shift, (0, 1))) ** 2, (_WINDOW,) * 2))
 
     least = reduce(np.minimum, map(difference, product(range(-6, 7, 2), repeat=2)))
-    return np.asarray(least < 0.6 * difference((0, 0)))
+    return np.asarray(least + _FAINT**2 / 1000 < 0.6 * difference((0, 0)))
 
 
 def _mismatch(first: Floats, moved: Floats) -> Mask:
