@@ -90,7 +90,7 @@ def test_an_interrupted_run_resumes_and_new_settings_are_measured(run, composed,
 
     monkeypatch.setitem(EXPERIMENTS, "flow", replace(EXPERIMENTS["flow"], run=measure))
     words = (*composed, "--experiment", "flow", "--json")
-    run(*words, status=1)
+    run(*words, status=130)
     assert json.loads(run(*words).stdout)["means"][0]["rmse"] == 1.5
     assert measured == [0, 1, 2, 2, 3]
     assert "--overwrite" in run(*words, status=2).stderr

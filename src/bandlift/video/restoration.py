@@ -96,7 +96,13 @@ def plan_restoration(
 ) -> "Plan":
     """Read the first frames of a clip, and return a `Plan` that can restore any part of it.
 
-    The arguments are those of `restore`.
+    Args:
+        frames: The clip. Only its first cycles are read.
+        method: As for `restore`, like `std`, `wavelengths`, `times`, `causal`, `align` and `model`.
+        **settings: The method's own settings.
+
+    Returns:
+        The plan, whose `Plan.restore` takes the same frames.
 
     Example:
         >>> frames = [Cube(np.ones((48, 48, 1)), [nm]) for nm in (450, 550) * 9]

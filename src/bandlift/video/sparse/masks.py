@@ -29,6 +29,9 @@ def moving_pixels(used: Sequence[tuple[Cube, Sequence[Link]]], clip: Collection[
     Args:
         used: Each frame that lends a band, with the links from the restored frame to it.
         clip: The frames among which repeats are sought.
+
+    Returns:
+        The pixels to restore.
     """
     certain, moved = np.zeros((2, *used[0][0].shape[:2]), bool)
     for _, links in used:
@@ -53,6 +56,9 @@ def training_pixels(moving: Mask, drift: Floats, *, tracked: bool = True) -> Mas
         moving: `Registration.moving`.
         drift: `Registration.drift`.
         tracked: False learns from static pixels only, as the paper does.
+
+    Returns:
+        A mask, (rows, columns), for `learn_spectra` and `learn_patches`.
     """
     nearby = cv2.dilate(drift, _MARGIN)
     chosen = ~_grown(moving) | (tracked & (nearby < _CONSISTENT))

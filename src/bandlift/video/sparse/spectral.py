@@ -72,7 +72,14 @@ def learn_spectra(
 
 
 def band_weights(steps: Floats) -> Floats:
-    """Return the diagonal of W, given how many frames away each band was measured."""
+    """Weigh each band by how near in time it was measured (Equation 10).
+
+    Args:
+        steps: `Registration.steps`: how many frames away each band was measured.
+
+    Returns:
+        The diagonal of W, (bands,).
+    """
     return np.where(steps == 0, 1, _NEIGHBOUR_WEIGHT / np.maximum(steps, 1))
 
 
