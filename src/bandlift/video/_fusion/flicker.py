@@ -15,6 +15,8 @@ _WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
 _STEADY = 0.004  # a relative change that resampling alone may cause
 _UNLIT = 1.6  # the relative change between a value and a ninth of it
 _WIDESPREAD = 0.8  # the share of the picture's blocks that must follow a change of the light
+# Random flicker leaves 0.75 of the mean squared change. This is more, as few changes are seen.
+_UNKNOWN_LIGHT = 1.1
 _USELESS_NOISE = (1e4, 0)
 
 
@@ -52,7 +54,7 @@ def remove_flicker(scaled: ScaledFrame, samples: Samples) -> Floats:
             changes.append(change)
             squares[band] = change**2
     lit = [change**2 for change in changes if abs(change) <= _UNLIT]
-    variances = 0.75 * np.fmax(np.mean(lit or [0]), squares / 2)
+    variances = _UNKNOWN_LIGHT * np.fmax(np.mean(lit or [0]), squares / 2)
     variances[scaled.frame.bands] = 0
     return variances.astype(np.float32)
 
