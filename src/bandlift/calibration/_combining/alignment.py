@@ -16,6 +16,7 @@ _LEAST_POINTS = 12
 _INLIER_DISTANCE = 0.6  # pixels
 _NEGLIGIBLE_MOVE = 0.04  # pixels; less than this is the tracker's own error
 _GOOD, _LEAST_CORRELATION = 0.85, 0.3
+_LEAST_FOR_BANDS = 0.6  # their colours cannot be checked; bands of one scene reach 0.7 or more
 _FAINT = 0.03  # a contrast under this share of the brightness is not taken as structure
 _MISMATCH = 0.3  # of the local energy; sharp texture reaches it when it is a pixel off
 
@@ -52,7 +53,7 @@ def align(fixed: Floats, moving: Floats, *, is_other_band: bool = False) -> Alig
             best = score, homography, first, moved
         if score > _GOOD:
             break
-    if best is None or best[0] < _LEAST_CORRELATION:
+    if best is None or best[0] < (_LEAST_FOR_BANDS if is_other_band else _LEAST_CORRELATION):
         return None
     _, homography, first, moved = best
     if _greatest_move(homography, scaling, fixed.shape) < _NEGLIGIBLE_MOVE:
