@@ -120,7 +120,7 @@ def test_outputs_that_make_no_sense_are_refused(tmp_path, photo, run):
     (tmp_path / "none").mkdir()
     for words, cause in (
         ([a, b, "-o", tmp_path / "x.hdr"], "names one cube"),
-        ([a, "-o", tmp_path / "x.png"], "which cube format"),
+        ([a, "-o", tmp_path / "x.png"], "no cube format"),
         ([a, "-o", tmp_path / "x.hdr", "--format", "zarr"], "does not end in .zarr"),
         ([tmp_path / "none", "-o", tmp_path / "x"], "no photos"),
         ([a, b, "-o", tmp_path / "in" / "b.png" / "x"], "not a folder"),
@@ -237,11 +237,11 @@ def test_free_space_is_checked_and_foreseen(tmp_path, photo, monkeypatch):
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
     with pytest.raises(InputError, match=r"out.2\.hdr needs .* of free space"):
-        recover_files(sources, out, warn=warnings.append)
+        recover_files(sources, out, warn=warnings.append, encoding="srgb")
     assert len(warnings) == 1
     assert "the other 4 cubes" in warnings[0]
     monkeypatch.undo()
-    assert recover_files(sources, out).written == 3
+    assert recover_files(sources, out, encoding="srgb").written == 3
 
 
 def test_an_unwatched_run_logs_the_time_left(monkeypatch, capsys):

@@ -12,7 +12,7 @@ from PIL import Image
 
 import bandlift
 from bandlift import InputError, Reduction
-from bandlift.batch import _fingerprints as stamps
+from bandlift.batch import _fingerprints as fingerprints
 from bandlift.batch import _settings as settings
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest
 from bandlift.batch._photos import recover_files
@@ -30,13 +30,13 @@ def folders(tmp_path, photo):
 def test_only_missing_and_changed_photos_are_done(folders, tmp_path, photo, contents, kind):
     source, out = folders
     recover_files(source, out, format=kind)
-    untouched = stamps.stamps(out.glob("c.*"))
+    untouched = fingerprints.sizes_and_times(out.glob("c.*"))
     (out / ("a.std.img" if kind == "hdr" else "a.zarr")).rename(tmp_path / "taken away")
     photo(source / "b.png", 9), photo(source / "d.png", 10)
     os.utime(source / "c.png")
     summary = recover_files(source, out, format=kind)
     assert (summary.written, summary.kept, summary.failed) == (3, 1, {})
-    assert stamps.stamps(out.glob("c.*")) == untouched
+    assert fingerprints.sizes_and_times(out.glob("c.*")) == untouched
     recover_files(source, tmp_path / "fresh", format=kind)
     assert contents(out) == contents(tmp_path / "fresh")
     assert len((out / MANIFEST).read_text().splitlines()) == 4
@@ -52,7 +52,7 @@ def test_an_edit_that_keeps_a_photos_size_and_time_is_seen(tmp_path, photo):
 
 def test_a_rerun_reads_no_untouched_photo(folders, monkeypatch):
     recover_files(*folders)
-    monkeypatch.delattr(stamps.hashlib, "file_digest")
+    monkeypatch.delattr(fingerprints.hashlib, "file_digest")
     assert recover_files(*folders).kept == 3
 
 

@@ -125,7 +125,7 @@ def test_doubles_are_kept_on_request(tmp_path):
         ("a.hdr", np.inf, "uint16", "infinite"),
         ("a.hdr", 1e300, "float32", "too large"),
         ("a.exr", 2**24 + 1, "float32", "exactly"),
-        ("a.png", 1.0, "float32", "which cube format"),
+        ("a.png", 1.0, "float32", "no cube format"),
     ],
 )
 def test_what_cannot_be_stored_is_refused(tmp_path, name, value, storage, cause):

@@ -114,7 +114,7 @@ def test_an_interrupted_run_resumes(cave, benchmark, trainings, monkeypatch, tmp
 
     with monkeypatch.context() as patch:
         patch.setattr(competitors, "recover", interrupted)
-        benchmark(*words, status=1)
+        benchmark(*words, status=130)
     assert not list((tmp_path / "out").glob("results.*"))
     assert benchmark(*words) == expected
     assert len(trainings) == len(NAMES)

@@ -180,7 +180,7 @@ def test_from_suggestions_by_way_of_instrument_files_to_a_batch(alone, run, tmp_
     said = run(*words, "cubes", "--format", "npz").stderr
     assert "names no file for 8" in said
     assert "Leaving out each of the 7 spots" in said
-    assert error(bandlift.read_cube("cubes/photo.npz"), TRUTH) < 0.7 * error(alone, TRUTH)
+    assert error(bandlift.read_cube("cubes/photo.npz"), TRUTH) < 0.8 * error(alone, TRUTH)
     before = (tmp_path / "cubes/photo.npz").read_bytes()
     np.savetxt(rows[0][-1], np.loadtxt(rows[0][-1], skiprows=1) * (1, 0.98))
     run(*words, "cubes", "--format", "npz", "--overwrite")

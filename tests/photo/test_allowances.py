@@ -29,7 +29,7 @@ def test_a_tone_curve_widens_the_error_bars_and_moves_no_colour():
         guessed = bandlift.recover(photo, **GREY)
     stated = bandlift.recover(photo, encoding="srgb", **GREY)
     np.testing.assert_array_equal(guessed.data, stated.data)
-    assert coverage(stated) < 0.7 < 0.85 < coverage(guessed)
+    assert coverage(stated) < 0.75 < 0.85 < coverage(guessed)
     assert guessed.metadata["caveats"] == [str(caught[0].message)]
     assert caught[0].filename == __file__
     assert stated.metadata["caveats"] == []

@@ -48,7 +48,11 @@ def test_a_thing_that_moved_is_flagged_and_falls_back(alone):
 
 
 def test_identical_captures_narrow_nothing(alone):
-    cube = bandlift.recover([DAY, DAY], camera=CAMERA, std=True)
+    with pytest.warns(Caveat, match="copy"):
+        copied = bandlift.recover([DAY, DAY], camera=CAMERA, std=True)
+    np.testing.assert_array_equal(copied.std, alone.std)
+    again = np.random.default_rng(0).normal(DAY, 3e-4)
+    cube = bandlift.recover([DAY, again], camera=CAMERA, std=True)
     assert np.median(cube.std / alone.std) > 0.95
     assert error(cube) < 1.05 * error(alone)
 

@@ -29,7 +29,7 @@ def test_lamps_by_name(name):
 
 @pytest.mark.parametrize("name", ["D66", "50K", ""])
 def test_unknown_lamps_are_refused(name):
-    with pytest.raises(InputError, match="illuminant"):
+    with pytest.raises(InputError, match=r"no illuminant|colour temperature"):
         standard_illuminant(name)
 
 

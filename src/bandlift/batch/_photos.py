@@ -27,6 +27,7 @@ from bandlift.batch._summary import Summary
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._documents import digest
+from bandlift.formats._inputs import input_at, protecting_inputs
 from bandlift.photo._options import Keywords, paths_among, resolve_options
 from bandlift.photo._saving import Report
 from bandlift.reduction import Reduction
@@ -34,6 +35,7 @@ from bandlift.reduction import Reduction
 _MOST_REMARKS = 20
 
 
+@protecting_inputs()
 def recover_files(
     photos: PathLike | Iterable[PathLike] | Sequence[Capture],
     folder: PathLike,
@@ -92,7 +94,8 @@ def recover_files(
     suffix = checked_suffix(Path(folder), format, storage)
 
     def is_input(path: Path) -> bool:
-        return path.resolve() in others or any(each.holds(path) for each in scenes.found)
+        is_photo = any(each.holds(path) for each in scenes.found)
+        return is_photo or path.resolve() in others or input_at(path) is not None
 
     with (
         open_results(folder, overwrite=overwrite, is_input=is_input) as results,

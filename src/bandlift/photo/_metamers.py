@@ -3,6 +3,7 @@
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
+from bandlift._caveats import caveat
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
@@ -50,6 +51,11 @@ def metamers(
     if not 1 <= count <= MAX_METAMERS:
         raise InputError(f"Ask for 1 to {MAX_METAMERS:,} metamers, not {count}.")
     maker = _maker(cube, model)
+    if cube.metadata.get("known_spectra", {}).keys() & {"spots", "coarse"}:
+        caveat(
+            "Metamers show what the photo alone cannot decide. They do not know this cube's spots "
+            "or coarse cube, so they spread further than its error bars."
+        )
     pixel = cube.window(slice(y, y + 1), slice(x, x + 1))
     spectrum = pixel.data[0, 0].astype(np.float64)
     if not np.isfinite(spectrum).all():

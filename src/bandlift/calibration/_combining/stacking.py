@@ -48,6 +48,9 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     Pixels that a further capture cannot be matched at are marked with `Flag.UNMATCHED`.
     """
     first, *others = measurements
+    if not (others := [other for other in others if not _is_copy(first, other)]):
+        return first
+    measurements = [first, *others]
     if not all(_is_repeat(first.sensor, other.sensor) for other in others):
         for each in measurements:
             if each.photo.is_grey and each.camera_name == "sRGB":
@@ -83,6 +86,16 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
             *(_describe(capture.record) for capture in further),
         ),
     )
+
+
+def _is_copy(first: Measurement, other: Measurement) -> bool:
+    """Whether the first capture was given again. Even its noise is then the same."""
+    if not _is_repeat(first.sensor, other.sensor) or not np.array_equal(
+        sample_rows(first.photo), sample_rows(other.photo), equal_nan=True
+    ):
+        return False
+    caveat(f"A further capture is a copy of {first.photo.name}, so it is not used.")
+    return True
 
 
 def _fit(

@@ -124,6 +124,12 @@ def _with_coarse(measurement: Measurement, cube: "CoarseCube", model: Model) -> 
     doubt = np.hypot(fit.lightness, fit.colour)
     view = replace(view, blocks=blocks, readings=blocks.means(blocks.readings), doubt=doubt)
     is_reflectance = model.quantity == "reflectance" and upper_level(view.spectra) < _BRIGHTEST
+    if model.quantity == "reflectance" and not is_reflectance:
+        caveat(
+            f"The values of {cube.name} reach {upper_level(view.spectra):.3g}, so they are not "
+            "reflectance in 0-1, and the result keeps their scale. Divide per cent by 100, and "
+            "counts by a white reference (convert --white)."
+        )
     measurement = replace(
         measurement,
         absolute=is_reflectance and not cube.is_relative,
