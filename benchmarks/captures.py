@@ -20,7 +20,7 @@ from bandlift._demo.ladder import CAMERA
 from bandlift._demo.ladder import ladder as climb
 from bandlift._demo.scenes import GRID, mosaic
 
-PICTURED = "oil_painting"
+PICTURED = "pompoms"
 PICTURE = Path(__file__).parents[1] / "docs/images/ladder.png"
 LAMPS = ("D65", "A")
 

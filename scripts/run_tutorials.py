@@ -2,10 +2,11 @@
 
 import re
 import shlex
-import shutil
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+
+from PIL import Image
 
 from bandlift.cli import main
 
@@ -30,4 +31,6 @@ if __name__ == "__main__":
         main(["demo", "--samples", "-o", "."], standalone_mode=False)
         for page in PAGES:
             for picture in follow(page):
-                shutil.copy(picture, DOCS / "images")
+                with Image.open(picture) as image:
+                    image.thumbnail((900, 900))
+                    image.convert("RGB").quantize(256).save(DOCS / "images" / picture)

@@ -193,5 +193,6 @@ def _doubt_relighting(cube: CubeSource, illuminant: Illuminant) -> None:
     if "model_checksum" in cube.metadata and illuminant.name != own.name:
         caveat(
             f"The spectra are estimates from a photo under {own.name}, so their colours under "
-            f"{illuminant.name} are predictions. Materials that matched in the photo still match."
+            f"{illuminant.name} are predictions. Materials that no measurement told apart still "
+            "match."
         )

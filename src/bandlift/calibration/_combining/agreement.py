@@ -20,6 +20,8 @@ _MATERIALS, _MOST_PIXELS = 20, 4
 _WITHIN_MATERIAL = 0.25  # the share of the prediction's variance that differs between its pixels
 # The sizes that each fault may have, as shares of the signal. They were set by hand.
 _EXPOSURE, _FALL_OF_LIGHT, _WHITE, _MIXING = (0, 0.1), (0, 0.1), (0, 0.04), (0, 0.02, 0.08)
+_NOVELTY = (0, 1, 3)  # how much further off the materials may be than the model expects
+_SHARED = 2.0  # the size of the error that all materials share, over that of each one's own
 _PRIOR_COST = 1.5  # the log odds against each size above zero
 
 
@@ -100,12 +102,14 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
             _FALL_OF_LIGHT,
             _WHITE[int(cast.any()) : 1 if is_absolute or channels == 1 else None],
             _MIXING[: 1 if is_calibrated else None],
+            _NOVELTY,
         )
     )
     for _ in range(3):
         mixed.reweigh(mixed.solve(choices[-1])[1])
     best = max(
-        choices, key=lambda sizes: mixed.solve(sizes)[0] - _PRIOR_COST * np.count_nonzero(sizes)
+        choices,
+        key=lambda sizes: mixed.solve(sizes)[0] - _PRIOR_COST * np.count_nonzero(sizes[:-1]),
     )
     _, unknowns, covariance = mixed.solve(best)
     gain, white, mixing, effects = np.split(unknowns, mixed.cuts)
@@ -164,8 +168,11 @@ class _Mixed:
         )
         # Each material has a standard normal effect in each channel, and a gain of its own.
         means = np.einsum("nm,ncd->mcd", members / members.sum(axis=0), sample.covariance)
-        self.roots = np.linalg.cholesky(means)
-        effects = np.einsum("nm,mcd->ncmd", members, self.roots).reshape(count, channels, -1)
+        # The model also errs alike on all of a scene's materials, which must not pass for a fault.
+        shared = _SHARED * np.column_stack([np.full(count, 0.5), self.chroma])
+        self.loadings = np.hstack([members, shared])
+        self.roots = np.linalg.cholesky([*means, *[means.mean(axis=0)] * shared.shape[1]])
+        effects = np.einsum("nm,mcd->ncmd", self.loadings, self.roots).reshape(count, channels, -1)
         shadows = sample.predicted[..., None] * members[:, None]
         self.design = np.concatenate([gain, white, mixing, effects, shadows], axis=2)
         self.cuts = np.cumsum([part.shape[2] for part in (gain, white, mixing)])
@@ -176,15 +183,15 @@ class _Mixed:
     def of_materials(self, effects: Floats) -> Floats:
         """Return what each pixel's material adds to its prediction."""
         amounts = effects[: self.roots.shape[0] * self.roots.shape[1]].reshape(len(self.roots), -1)
-        return np.asarray(self.members @ np.einsum("mcd,md->mc", self.roots, amounts))
+        return np.asarray(self.loadings @ np.einsum("mcd,md->mc", self.roots, amounts))
 
     def solve(self, sizes: tuple[float, ...]) -> tuple[float, Floats, Floats]:
         """Return the log marginal likelihood, and the unknowns' posterior mean and covariance."""
-        exposure, fall, white, mixing = sizes
-        materials, channels = self.roots.shape[:2]
+        exposure, fall, white, mixing, novelty = sizes
+        effects, materials = self.roots[..., 0].size, self.members.shape[1]
         spreads = np.repeat(
-            [np.hypot(10 * exposure, fall), 3 * fall, white, mixing, 1, self.shading / 2],
-            [1, 5, *np.diff(self.cuts), materials * channels, materials],
+            [np.hypot(10 * exposure, fall), 3 * fall, white, mixing, 1 + novelty, self.shading / 2],
+            [1, 5, *np.diff(self.cuts), effects, materials],
         )
         precision = self.normal * np.outer(spreads, spreads) + np.eye(len(spreads))
         inverse, pull = np.linalg.inv(precision), self.pull * spreads
