@@ -65,8 +65,9 @@ def suggest_lamps(
         >>> import numpy as np
         >>> from bandlift import suggest_lamps
         >>> photo = np.random.default_rng(0).uniform(0.1, 0.8, (20, 20, 3))
-        >>> [candidate.name for candidate in suggest_lamps(photo, ["D65", "A"])]
-        ['A', 'D65']
+        >>> best, worst = suggest_lamps(photo, ("D65", "A"))
+        >>> best.name
+        'A'
     """
     plan = open_plan(as_captures(photo), resolve_options(**options))
     if not plan.model.can_draw:
