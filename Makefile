@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs release-check
+.PHONY: demo test test-all lint docs release-check
 
 demo: .venv/installed
 	$(BIN)/bandlift demo --overwrite $(if $(PHOTO),--photo "$$PHOTO")
 
 test: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m "not slow"
+
+test-all: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
 
 lint: .venv/installed-dev

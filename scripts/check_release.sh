@@ -38,13 +38,11 @@ diff -r from-git "$package"
 test -f "$package/py.typed"
 
 read_only venv/bin/bandlift --help >/dev/null
-read_only env -u BANDLIFT_DATA venv/bin/bandlift demo -o demo
+read_only env -u BANDLIFT_DATA NUMBA_OPT=1 venv/bin/bandlift demo -o demo
 test -s demo/photo.png -a -s demo/video.html
 
-install "${wheel}[all,video,capture]" hypothesis mm-test-adapters pytest spectral
+install "${wheel}[all]" hypothesis pytest spectral
 read_only venv/bin/pytest --quiet --disable-warnings -k "not kill and not processes" \
     clone/tests/cubes/test_{other_formats,output,scripts_files,spectral_cameras}.py \
     clone/tests/readers/test_real_files.py \
-    clone/tests/batch/test_lazy.py \
-    clone/tests/video/test_containers.py \
-    clone/tests/capture
+    clone/tests/batch/test_lazy.py

@@ -11,6 +11,26 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+# Left out of `make test`, to keep CI under ten minutes. `make test-all` runs them.
+SLOW = (
+    "evaluation/test_benchmark.py",
+    "test_a_signal_before_every_change_to_the_disk",
+    "test_a_clip_killed_again_and_again",
+    "with_a_worker_killed",
+    "test_a_clip_redoes_only_the_windows_that_changed",
+    "test_a_second_lamp_is_used_only_if_it_gains",
+    "test_the_whole_sampler_keeps_the_joint_distribution",
+    "test_a_reader_can_follow[filter-wheel]",
+    "test_a_reader_can_follow[own-spectra]",
+)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(name in item.nodeid for name in SLOW):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real, third-party data."""

@@ -51,8 +51,8 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
     Example:
         >>> texture = cv2.blur(np.random.default_rng(0).random((100, 100)), (3, 3))
         >>> cube = Cube(np.dstack([np.roll(texture, 4, axis=1), texture]), [550, 800])
-        >>> first = np.array(align_bands(cube).metadata["alignment"][0])
-        >>> round(first[0, 2])
+        >>> maps = np.array(align_bands(cube).metadata.get("alignment"))
+        >>> round(maps[0, 0, 2])
         4
     """
     rows, columns, bands = cube.shape
