@@ -1,6 +1,7 @@
 """The ``bandlift`` program, which ``python -m bandlift`` also runs."""
 
 import gc
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -16,6 +17,10 @@ def run() -> None:
 
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, interrupt)
+    # On Windows, redirected output is in a code page that lacks most letters. Python already
+    # escapes those on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing Numba makes many lasting objects. Sweeping them, again and again as they come
     # and once more at exit, would take much of a short command's time.
     gc.set_threshold(50_000)

@@ -10,7 +10,7 @@ import pytest
 from cubes.cube_checks import contents
 from PIL import Image
 
-from bandlift import Cube, InputError, read_cube, write_cube
+from bandlift import Cube, InputError, read_cube, write_cube, write_series
 
 GRID = np.arange(400, 701, 10)
 HEADER = "ENVI\nsamples = 2\nlines = 2\nbands = 1\ndata type = 1\nwavelength = {500}\n"
@@ -105,3 +105,39 @@ def test_ctrl_c_exits_with_130(tmp_path):
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 130
         assert b"Traceback" not in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("output", "mine"),
+    [
+        ("b.zarr", "data/notes.txt"),
+        ("b.zarr", "data/c/0/mask.png"),
+        ("b", "std/notes.txt"),
+        ("b.ome.zarr", "labels/cells/0/0/0/0/0"),
+        ("b.ome.zarr", "0/0/notes.txt"),
+        ("b.ome.zarr", "1/.zarray"),
+    ],
+)
+def test_a_users_file_deep_in_a_folder_output_is_never_deleted(tmp_path, output, mine):
+    cube, path = Cube(np.ones((2, 2, 2)), [500, 600], np.ones((2, 2, 2))), tmp_path / output
+
+    def write():
+        if "ome" in output:
+            return write_series([cube, cube], path, overwrite=True)
+        return write_cube(cube, path, overwrite=True)
+
+    write()
+    (path / "std/.DS_Store").touch()
+    write()
+    (path / mine).parent.mkdir(parents=True, exist_ok=True)
+    (path / mine).write_text("mine")
+    with pytest.raises(InputError, match="other files in it"):
+        write()
+    assert (path / mine).read_text() == "mine"
+
+
+def test_a_letter_that_the_code_page_lacks_is_escaped(tmp_path):
+    write_cube(Cube(np.ones((2, 2, 2)), [500, 600], metadata={"note": "λ é"}), tmp_path / "a.npz")
+    words = [sys.executable, "-m", "bandlift", "info", tmp_path / "a.npz"]
+    printed = subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "\\u03bb é" in printed.decode("cp1252")

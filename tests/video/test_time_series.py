@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -54,9 +55,20 @@ def test_a_series_opens_again(tmp_path, name, storage):
     assert_same(open_frames(tmp_path / name), CUBES[:1])
 
 
-def test_format_1_keeps_opening():
-    clip = open_frames(Path(__file__).parent / "format_1/series.ome.tif")
-    assert_same(clip, CUBES, 1e-5)
+def test_format_1_keeps_opening(tmp_path):
+    saved = Path(__file__).parent / "format_1"
+    shutil.unpack_archive(saved / "series.ome.zarr.tar.gz", tmp_path / "a.ome.zarr")
+    for path in (saved / "series.ome.tif", tmp_path / "a.ome.zarr"):
+        assert_same(open_frames(path), CUBES, 1e-5)
+
+
+def test_small_frames_share_chunks_and_are_read_in_any_order(tmp_path):
+    values = np.random.default_rng(0).random((7, 200, 200, 2), np.float32)
+    write_series([Cube(frame, [500, 600]) for frame in values], tmp_path / "a.ome.zarr")
+    assert len(list(tmp_path.glob("a.ome.zarr/0/*/0/0/0"))) == 3
+    clip = open_frames(tmp_path / "a.ome.zarr")
+    for index in (6, 0, 2, 3, 1):
+        np.testing.assert_array_equal(clip[index].data, values[index])
 
 
 def test_other_readers_find_time_and_wavelength_in_ome_tiff(tmp_path):
@@ -88,7 +100,7 @@ def test_other_readers_find_time_and_wavelength_in_ome_zarr(tmp_path):
     store = {"driver": "zarr", "kvstore": {"driver": "file", "path": str(path / "0")}}
     values = tensorstore.open(store).result().read().result()
     np.testing.assert_array_equal(values, np.moveaxis(VALUES, 3, 1))
-    (path / "0/2/1/0/0").unlink()
+    (path / "0/0/1/0/0").unlink()
     with pytest.raises(InputError, match="lacks some chunks"):
         open_frames(path)[2]
 

@@ -13,7 +13,7 @@ from bandlift._wavelengths import describe_grid, fill_gaps
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats._inputs import protecting_inputs
+from bandlift.formats._opening import protecting_inputs
 from bandlift.formats._output import check_vacant
 from bandlift.formats._pictures import master_bits, write_picture
 from bandlift.photo._forward import CubeOrFile, encoded_picture, opened

@@ -15,7 +15,7 @@ from bandlift._aliases import Array, PathLike
 from bandlift._caveats import caveat, gathering
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
-from bandlift.formats._inputs import only_looking
+from bandlift.formats._opening import only_looking
 from bandlift.formats._photos import is_photo
 from bandlift.formats._pictures import read_counts
 from bandlift.formats.cubes import is_cube, open_cube

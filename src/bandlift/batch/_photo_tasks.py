@@ -17,8 +17,8 @@ from bandlift.batch._results import Halt, new_draft, writing
 from bandlift.batch._runner import Runner
 from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube
+from bandlift.formats._output import claimed_staging
 from bandlift.formats._photos import Photo, Strip
-from bandlift.formats._staging import claimed_staging
 from bandlift.formats.cubes import RowWriter, staged_cube
 from bandlift.photo._options import Options, paths_among
 from bandlift.photo._plan import Plan, open_plan

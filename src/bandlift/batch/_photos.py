@@ -27,7 +27,7 @@ from bandlift.batch._summary import Summary
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._documents import digest
-from bandlift.formats._inputs import input_at, protecting_inputs
+from bandlift.formats._opening import input_at, protecting_inputs
 from bandlift.photo._options import Keywords, paths_among, resolve_options
 from bandlift.photo._saving import Report
 from bandlift.reduction import Reduction

@@ -17,8 +17,13 @@ from bandlift._aliases import PathLike
 from bandlift.batch._fingerprints import sizes_and_times
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest
 from bandlift.errors import InputError
-from bandlift.formats._output import NoFreeSpace, check_vacant
-from bandlift.formats._staging import claimed_staging, clear_killed_run, publish
+from bandlift.formats._output import (
+    NoFreeSpace,
+    check_vacant,
+    claimed_staging,
+    clear_killed_run,
+    publish,
+)
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.cubes import check_companions, cube_files
 from bandlift.formats.cubes._table import ZARR

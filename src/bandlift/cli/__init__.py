@@ -11,7 +11,7 @@ import click
 from bandlift._version import __version__
 from bandlift.cli._terminal import say
 from bandlift.errors import Caveat, InputError
-from bandlift.formats._inputs import protecting_inputs
+from bandlift.formats._opening import protecting_inputs
 
 COMMANDS = (
     "demo",

@@ -1,7 +1,5 @@
 """What commands print: results on standard output, messages and progress on standard error."""
 
-import json
-import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +8,7 @@ from typing import Any
 import click
 
 from bandlift._aliases import Progress, no_progress
+from bandlift.formats._documents import strict_json
 
 
 def say(message: str) -> None:
@@ -19,15 +18,7 @@ def say(message: str) -> None:
 
 def print_json(result: Any) -> None:
     """Print a result as strict JSON, in which a number that is not finite is null."""
-
-    def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [strict(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    click.echo(json.dumps(strict(result), indent=2))
+    click.echo(strict_json(result))
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

@@ -18,10 +18,14 @@ def write_text(text: str, path: PathLike, *, overwrite: bool = False) -> None:
         scratch.write_text(text, encoding="utf-8", errors="replace")
 
 
+def strict_json(value: Any) -> str:
+    """Return JSON in which a number that is not finite is null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
+
+
 def write_json(value: Any, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write strict JSON, in which a number that is not finite is null."""
-    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)
-    write_text(json.dumps(strict, indent=2) + "\n", path, overwrite=overwrite)
+    """Write strict JSON, whole or not at all."""
+    write_text(strict_json(value) + "\n", path, overwrite=overwrite)
 
 
 def read_json(path: PathLike) -> Any:

@@ -1,12 +1,19 @@
-"""Opening a user's file, so that every way of failing names it."""
+"""Opening a user's file, so that every way of failing names it, and no output replaces it.
+
+Every reader opens its file through this module, which calls `note_input`. Every writer goes through
+`_output`, which asks `input_at`. So a command needs no check of its own.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from bandlift._aliases import PathLike
 from bandlift.errors import InputError
-from bandlift.formats._inputs import note_input
+
+_read: ContextVar[set[int] | None] = ContextVar("inputs", default=None)
 
 
 def looks_like_file(text: str) -> bool:
@@ -61,3 +68,46 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
         raise InputError(
             f"{path} is truncated, damaged or not {kind} ({cause}). Copy or export it again."
         ) from error
+
+
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Let nothing that this block reads be replaced within it. It also serves as a decorator."""
+    outer = _read.get()
+    token = _read.set(set() if outer is None else outer)
+    try:
+        yield
+    finally:
+        _read.reset(token)
+
+
+@contextmanager
+def only_looking() -> Iterator[None]:
+    """Open files only to see what they are, as with an old output, so that they are no inputs."""
+    token = _read.set(None)
+    try:
+        yield
+    finally:
+        _read.reset(token)
+
+
+def note_input(path: PathLike) -> None:
+    """Record that a file or a folder is being read."""
+    if (read := _read.get()) is not None and (identity := _identity(path)) is not None:
+        read.add(identity)
+
+
+def input_at(target: Path) -> Path | None:
+    """Return the input that a path is, under any name, or that it holds if it is a folder."""
+    if not (read := _read.get()):
+        return None
+    within = target.rglob("*") if os.path.isdir(target) else ()  # noqa: PTH112
+    return next((path for path in (target, *within) if _identity(path) in read), None)
+
+
+def _identity(path: PathLike) -> int | None:
+    # The time tells a new file from a deleted one whose inode it took.
+    with suppress(OSError, ValueError):
+        status = Path(path).stat()
+        return hash((status.st_dev, status.st_ino, status.st_mtime_ns))
+    return None

@@ -4,9 +4,12 @@ Nothing is written through libvips, whose writers hang in a forked process.
 """
 
 import io
+import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +19,21 @@ from bandlift._aliases import Array, Bytes, Floats, PathLike
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift.errors import InputError
-from bandlift.formats._icc_profiles import icc_profile
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
 from bandlift.formats._photos import png, vips
 from bandlift.formats._photos.opener import photo_format, read_stored
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.sensors._colorimetry import encode_srgb
-from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace
+from bandlift.sensors._colour_spaces import CIELAB, ICC_WHITE, SRGB, OutputSpace
 
 _DEPTHS = {".png": (8, 16), ".jpg": (8,), ".jpeg": (8,), ".tif": (8, 16, 32), ".tiff": (8, 16, 32)}
 _VECTOR_FIGURES = (".pdf", ".svg", ".eps")
 _LINEAR_NOTE = "bandlift: linear values"  # A TIFF's description, which the photo reader looks for.
 _LINEAR_GAMMA = (100_000).to_bytes(4)
 _PNG_HEADER_BYTES = 33
+_CURVE_POINTS = 1024
+_DATE = (2026, 1, 1, 0, 0, 0)  # fixed, so that the same picture is always the same file
 
 
 def write_picture(
@@ -203,6 +207,64 @@ def _suffix(path: PathLike, known: Iterable[str]) -> str:
     if suffix not in known:
         raise InputError(f"Cannot tell how to write {path}. End it in one of {', '.join(known)}.")
     return suffix
+
+
+@cache
+def icc_profile(space: OutputSpace) -> bytes:
+    """Return a display profile of matrix and curves for RGB, or an identity profile for CIELAB.
+
+    It is of version 2.4 (ICC.1:2001-04), which every colour-managed program reads. Its description
+    ends in "(bandlift)", by which the photo readers know that no camera's tone curve was applied.
+    """
+    title = f"{space.title} (bandlift)\0".encode("ascii")
+    tags = {
+        b"desc": _tag(b"desc", len(title).to_bytes(4) + title + bytes(78)),
+        b"cprt": _tag(b"text", b"No copyright, use freely\0"),
+        b"wtpt": _tag(b"XYZ ", _fixed(ICC_WHITE)),
+    }
+    if space.decode is None:
+        return _assembled(b"spacLab Lab ", tags | dict.fromkeys((b"A2B0", b"B2A0"), _identity()))
+    if isinstance(space.decode, float):
+        points = np.array([space.decode * 256])
+    else:
+        points = 65535 * space.decode(np.linspace(0, 1, _CURVE_POINTS))
+    curve = _tag(b"curv", len(points).to_bytes(4) + np.rint(points).astype(">u2").tobytes())
+    # Rounding running sums makes the three primaries add up to exactly the white.
+    primaries = np.diff(np.rint(65536 * space.to_xyz.cumsum(axis=1)), prepend=0) / 65536
+    for channel, xyz in zip((b"r", b"g", b"b"), primaries.T, strict=True):
+        tags |= {channel + b"XYZ": _tag(b"XYZ ", _fixed(xyz)), channel + b"TRC": curve}
+    return _assembled(b"mntrRGB XYZ ", tags)
+
+
+def _identity() -> bytes:
+    """Return a 16-bit look-up table from three channels to the same three."""
+    ramps = [0, 65535] * 3
+    corners = np.ravel(list(product((0, 65535), repeat=3)))
+    tables = np.array([2, 2, *ramps, *corners, *ramps], ">u2").tobytes()
+    return _tag(b"mft2", bytes([3, 3, 2, 0]) + _fixed(np.eye(3)) + tables)
+
+
+def _tag(kind: bytes, body: bytes) -> bytes:
+    return kind + bytes(4) + body
+
+
+def _fixed(numbers: Floats) -> bytes:
+    return np.rint(65536 * numbers).astype(">i4").tobytes()
+
+
+def _assembled(kinds: bytes, tags: dict[bytes, bytes]) -> bytes:
+    """`kinds` is the profile's class, its colour space and its connection space."""
+    start = 132 + 12 * len(tags)
+    offsets, body = {}, b""
+    for data in dict.fromkeys(tags.values()):  # Equal tags share their bytes.
+        offsets[data] = start + len(body)
+        body += data + bytes(-len(data) % 4)
+    header = struct.pack(
+        ">I4xI12s6H4s28x12s48x",
+        *(start + len(body), 0x02400000, kinds, *_DATE, b"acsp", _fixed(ICC_WHITE)),
+    )
+    table = (struct.pack(">4sII", name, offsets[data], len(data)) for name, data in tags.items())
+    return header + len(tags).to_bytes(4) + b"".join(table) + body
 
 
 def page_count(path: PathLike) -> int:

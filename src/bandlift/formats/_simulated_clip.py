@@ -1,6 +1,5 @@
 """The folder that ``simulate video`` writes: measured frames, their truth and what moves."""
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 from bandlift._aliases import Mask, Progress, no_progress
 from bandlift.cube import Cube
 from bandlift.formats._documents import write_json
-from bandlift.formats._output import staged_output
+from bandlift.formats._output import holds_only, staged_output
 from bandlift.formats._pictures import write_picture
 from bandlift.formats.cubes import write_cube
 
 _SETTINGS = "simulation.json"
-_OURS = re.compile(r"(frames|truth|moving)(/frame\d+\.[a-z.]+)?|simulation\.json")
+_OURS = r"(frames|truth)/frame\d+(\.std|\.flags)?\.(hdr|img)|moving/frame\d+\.png|simulation\.json"
 
 
 def write_simulated_clip(
@@ -41,5 +40,4 @@ def write_simulated_clip(
 
 
 def _is_ours(folder: Path) -> bool:
-    names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-    return not names or (_SETTINGS in names and all(map(_OURS.fullmatch, names)))
+    return holds_only(folder, _OURS if (folder / _SETTINGS).is_file() else "")

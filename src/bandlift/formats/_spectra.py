@@ -15,11 +15,10 @@ from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
-from bandlift.formats._inputs import only_looking
 from bandlift.formats._instruments import folders, forms, scales
 from bandlift.formats._instruments.libraries import is_envi_library
 from bandlift.formats._instruments.readings import PER_CENT, Columns, Readings, Source
-from bandlift.formats._opening import first_bytes
+from bandlift.formats._opening import first_bytes, only_looking
 from bandlift.formats._tables.cells import NotSpectra, is_mostly_text
 from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 

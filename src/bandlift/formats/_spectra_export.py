@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import PathLike
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._inputs import protecting_inputs
 from bandlift.formats._instruments.headings import measure_in, white_in
 from bandlift.formats._instruments.readings import Columns
+from bandlift.formats._opening import protecting_inputs
 from bandlift.formats._spectra import holds_spectra, read_spectra
 from bandlift.formats._tables import write_csv
 from bandlift.formats.cubes import open_cube, write_cube

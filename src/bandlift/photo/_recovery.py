@@ -10,7 +10,7 @@ from bandlift.calibration._capture import FilterSource, PhotoSource, ProfileSour
 from bandlift.cube import Cube
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
-from bandlift.formats._inputs import protecting_inputs
+from bandlift.formats._opening import protecting_inputs
 from bandlift.models._base import Model
 from bandlift.photo._lazy import is_lazy, recover_lazily
 from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options

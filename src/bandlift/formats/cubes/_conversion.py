@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import PathLike, Progress, Rectangle, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._inputs import protecting_inputs
+from bandlift.formats._opening import protecting_inputs
 from bandlift.formats.cubes._reader import open_cube
 from bandlift.formats.cubes._writer import check_output, write_strips
 from bandlift.reduction import Reduction

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from natsort import natsorted
 from bandlift._aliases import Array, Floats
 from bandlift._limits import check_size
 from bandlift.errors import InputError
+from bandlift.formats._output import holds_only
 from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.cubes._bands import wavelength_in
 from bandlift.formats.cubes._record import parse_record, record_text, with_scalings
@@ -207,9 +207,4 @@ def is_only_a_cube(folder: Path) -> bool:
         ours = {f for name in record["layers"] for f in _file_names(name, record["wavelengths"])}
     except (OSError, ValueError, LookupError, TypeError):
         return False
-    held = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
-    return all(
-        path.relative_to(folder).as_posix() in ours
-        or path.name in (_RECORD_FILE, ".DS_Store", "Thumbs.db")
-        for path in held
-    )
+    return holds_only(folder, "|".join(map(re.escape, (*ours, _RECORD_FILE))))

@@ -8,7 +8,7 @@ from natsort import natsorted
 from bandlift._aliases import PathLike
 from bandlift._caveats import gathering
 from bandlift.errors import InputError
-from bandlift.formats._inputs import only_looking
+from bandlift.formats._opening import only_looking
 from bandlift.formats.cubes._reader import is_cube, open_cube, reading
 from bandlift.formats.cubes._table import ENVI, format_to_read
 

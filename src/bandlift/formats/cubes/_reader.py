@@ -16,8 +16,7 @@ from bandlift._limits import check_size
 from bandlift._wavelengths import describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._inputs import note_input, only_looking
-from bandlift.formats._opening import accessing, decoding, first_bytes
+from bandlift.formats._opening import accessing, decoding, first_bytes, note_input, only_looking
 from bandlift.formats.cubes._bands import Bands, resolve_bands
 from bandlift.formats.cubes._envi_pair import has_header
 from bandlift.formats.cubes._flat_field import Opened, calibrated

@@ -15,7 +15,7 @@ from bandlift._strips import regrouped
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._inputs import only_looking
+from bandlift.formats._opening import only_looking
 from bandlift.formats._output import (
     check_distinct,
     check_free_space,

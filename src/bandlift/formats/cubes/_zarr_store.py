@@ -12,12 +12,13 @@ from zarr.storage import LocalStore
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError
+from bandlift.formats._output import holds_only
 from bandlift.formats.cubes._conventions import Variable, stored_by_convention
 from bandlift.formats.cubes._record import RECORD, parse_record, record_text
 from bandlift.formats.cubes._stored import Request, Stored
 
 _AXES = ("y", "x", "wavelength")
-_MEMBERS = {"zarr.json", "data", "std", "flags", "wavelength", ".DS_Store"}
+_MEMBERS = r"zarr\.json|(data|std|flags|wavelength)/(zarr\.json|c(/\d+)+)"
 
 
 def load(path: Path, request: Request) -> Stored:
@@ -103,4 +104,4 @@ def is_only_a_cube(folder: Path) -> bool:
         is_ours = RECORD in json.loads((folder / "zarr.json").read_bytes())["attributes"]
     except (OSError, ValueError, LookupError, TypeError):
         return False
-    return is_ours and all(entry.name in _MEMBERS for entry in folder.iterdir())
+    return is_ours and holds_only(folder, _MEMBERS)
