@@ -4,6 +4,7 @@ Every reader opens its file through this module, which calls `note_input`. Every
 `_output`, which asks `input_at`. So a command needs no check of its own.
 """
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from bandlift._aliases import PathLike
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
 
 _read: ContextVar[set[int] | None] = ContextVar("inputs", default=None)
@@ -57,7 +59,12 @@ def file_text(path: Path) -> str:
 
 @contextmanager
 def decoding(path: Path | str, kind: str) -> Iterator[None]:
-    """Report a library's failure as damage to the file. Decoders raise errors of every type."""
+    """Report a library's failure as damage to the file. Decoders raise errors of every type.
+
+    Errors that tifffile logs, and reads past, become a caveat. Its lesser remarks are dropped.
+    """
+    logged: list[logging.LogRecord] = []
+    token = _tiff_log.set(logged)
     try:
         yield
     except InputError:
@@ -68,6 +75,22 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
         raise InputError(
             f"{path} is truncated, damaged or not {kind} ({cause}). Copy or export it again."
         ) from error
+    finally:
+        _tiff_log.reset(token)
+    if errors := [record.getMessage() for record in logged if record.levelno >= logging.ERROR]:
+        cause = errors[0].rpartition("> ")[2][:120]
+        caveat(f"Part of {Path(path).name} is damaged, and was passed over ({cause}).")
+
+
+def _is_not_ours(record: logging.LogRecord) -> bool:
+    """Keep what tifffile logs within `decoding`. A program's own calls log as they always do."""
+    if (logged := _tiff_log.get()) is not None:
+        logged.append(record)
+    return logged is None
+
+
+_tiff_log: ContextVar[list[logging.LogRecord] | None] = ContextVar("tiff_log", default=None)
+logging.getLogger("tifffile").addFilter(_is_not_ours)
 
 
 @contextmanager

@@ -1,0 +1,107 @@
+"""One reader for each kind of file that holds arrays. Cubes, clips, photos and tables interpret it.
+
+A reader says what a file holds, and nothing of what that means::
+
+    with open_container(path) as container:  # any failure in the block names the file
+        for name, variable in container.variables.items():
+            variable.shape, variable.dtype, variable.axes, variable.tags  # nothing is read yet
+            part, values = variable[2:4], variable[...]  # as stored, with no scale applied
+
+| Format | Variables | Axes | Tags |
+|---|---|---|---|
+| TIFF | One for each series | ``time``, ``channel``, ``z``... | ``page``, ``bits`` |
+| Micro-Manager | One | The same | ``bits`` |
+| HDF5, netCDF, Zarr | Each array, as ``group/name`` | Dimensions, if named | Attributes |
+| MATLAB | Each variable, as ``struct/field`` | Unnamed, in MATLAB's order | None |
+| NPY, NPZ | ``data``, or each member | Unnamed | None |
+
+A stack of images also lists its `Variable.pages`. A `Page` has its wavelength, time and exposure,
+can be pickled, and is read after the container has closed, by `tiff.read_page`. For single pages
+and tags, `tiff.open_tiff` gives tifffile's own object. `names` lists folders and reads names.
+
+A new container is a function ``(path, resources) -> Container`` and a line in `FORMATS`.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from bandlift.errors import InputError
+from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats.containers.contents import Container
+
+
+@dataclass(frozen=True)
+class Format:
+    """One kind of file or folder.
+
+    Attributes:
+        name: What messages call it.
+        suffixes: How its names end, in lower case.
+        reader: The module and function that open it, unless it can only be a cube.
+        cubes: The module of `formats.cubes` that finds a cube in it, and may write one.
+        writes: Whether bandlift writes cubes in it.
+        compresses: Whether it has lossless compression.
+        scales: Whether it can hold scaled 16-bit values.
+        is_shared: Whether photos, tables or models come in such files too.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    reader: str | None
+    cubes: str
+    writes: bool = True
+    compresses: bool = True
+    scales: bool = True
+    is_shared: bool = False
+
+    def open(self, path: Path, resources: ExitStack) -> Container:
+        """Open a file that stays open as long as `resources` do. Call it inside `decoding`."""
+        if self.reader is None:
+            raise InputError(f"{path} is not a TIFF, HDF5, MATLAB, Zarr or NumPy file.")
+        module, _, name = self.reader.partition(".")
+        container: Container = getattr(import_module(f"{__name__}.{module}"), name)(path, resources)
+        return container
+
+
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4")
+FORMATS = (
+    ENVI := Format(
+        "ENVI", (".hdr", ".img", ".dat", ".raw", ".bip"), None, "envi", compresses=False
+    ),
+    NPZ := Format("NPZ", (".npz",), "arrays.open_npz", "numpy", is_shared=True),
+    NPY := Format("NPY", (".npy",), "arrays.open_npy", "numpy", compresses=False),
+    MATLAB := Format("MATLAB", (".mat",), "arrays.open_matlab", "matlab", is_shared=True),
+    TIFF := Format("TIFF", (".tif", ".tiff", ".btf", ".tf8"), "tiff.load", "tiff", is_shared=True),
+    Format("OpenEXR", (".exr",), None, "exr", scales=False, is_shared=True),
+    ZARR := Format("Zarr", (".zarr",), "arrays.open_zarr", "zarr"),
+    HDF5 := Format("HDF5 or netCDF", _HDF5_SUFFIXES, "arrays.open_hdf5", "variables", writes=False),
+    MICRO_MANAGER := Format("Micro-Manager", (), "micro_manager.load", "variables", writes=False),
+    FOLDER := Format("band folder", ("",), None, "folder", is_shared=True),
+)
+
+
+def format_of(path: Path) -> Format:
+    """Return the format of something that exists. An ENVI data file may have any name."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        marked = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        kind = ZARR if marked or suffix in ZARR.suffixes else FOLDER
+    else:
+        kind = next((kind for kind in FORMATS if suffix and suffix in kind.suffixes), ENVI)
+    if kind in (TIFF, FOLDER):
+        from bandlift.formats.containers.micro_manager import acquisition_files
+
+        return MICRO_MANAGER if acquisition_files(path) else kind
+    return kind
+
+
+@contextmanager
+def open_container(path: Path) -> Iterator[Container]:
+    """Open a file or a folder of any format that has a reader."""
+    if not path.is_dir():
+        first_bytes(path)
+    with decoding(path, "what its name says"), ExitStack() as resources:
+        yield format_of(path).open(path, resources)

@@ -1,0 +1,207 @@
+"""Files of named arrays: NumPy, MATLAB, HDF5 with netCDF, and Zarr. Nothing is ever unpickled."""
+
+import base64
+import math
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from bandlift._aliases import Array
+from bandlift.errors import InputError, require
+from bandlift.formats import _libraries as hdf5
+from bandlift.formats._opening import first_bytes
+from bandlift.formats.containers.contents import (
+    Container,
+    Variable,
+    check_length,
+    deferred,
+    uncompressed,
+)
+
+MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
+# What netCDF leaves in values that were never written. Bytes have no such mark.
+_UNWRITTEN = {
+    **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
+    "i2": 1 - 2**15,
+    "i4": 1 - 2**31,
+    "i8": 2 - 2**63,
+    "u2": 2**16 - 1,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+}
+
+
+def open_npy(path: Path, resources: ExitStack) -> Container:
+    """Open one array, as the variable ``data``."""
+    with path.open("rb") as file:
+        shape, is_fortran, dtype = _npy_header(file)
+        offset = file.tell()
+    if dtype.hasobject:
+        raise _pickled(path)
+    array = uncompressed(
+        path, shape[::-1] if is_fortran else shape or (1,), dtype, offset, resources
+    )
+    return Container({"data": array.reversed() if is_fortran else array})
+
+
+def open_npz(path: Path, resources: ExitStack) -> Container:
+    """Open an archive, reading only its arrays' headers."""
+    archive, variables = resources.enter_context(zipfile.ZipFile(path)), {}
+
+    def read(member: zipfile.ZipInfo) -> Array:
+        with archive.open(member) as file:
+            return npy_format.read_array(file, allow_pickle=False)
+
+    for member in (item for item in archive.infolist() if item.filename.endswith(".npy")):
+        with archive.open(member) as file:
+            shape, _, dtype = _npy_header(file)
+        if not dtype.hasobject:
+            size = math.prod(shape) * dtype.itemsize
+            check_length(path / member.filename, size, member.file_size)
+            variables[Path(member.filename).stem] = deferred(shape, dtype, partial(read, member))
+    return Container(variables)
+
+
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if npy_format.read_magic(file) == (1, 0):
+        return npy_format.read_array_header_1_0(file)
+    return npy_format.read_array_header_2_0(file)
+
+
+def _pickled(path: Path) -> InputError:
+    return InputError(f"{path} holds pickled objects, which are never loaded. Save numbers.")
+
+
+def open_matlab(path: Path, resources: ExitStack) -> Container:
+    """Open version 5 or 7.3. Text, cells and arrays of structs have the type ``object``.
+
+    Some Python scripts write plain HDF5 under this suffix. Its tag ``is_plain`` is then true.
+    """
+    if hdf5.is_hdf5(path):
+        root = resources.enter_context(hdf5.open_hdf5(path))
+        datasets = hdf5.hdf5_datasets(root)
+        is_plain = not (root.userblock_size or any(map(hdf5.matlab_class, datasets.values())))
+        return Container({k: _version_73(v) for k, v in datasets.items()}, {"is_plain": is_plain})
+    from scipy.io import loadmat, whosmat
+
+    def read(name: str, dtype: str | None = None) -> Array:
+        with path.open("rb") as file:
+            values = loadmat(file, variable_names=[name])[name]
+        if np.iscomplexobj(values):
+            raise InputError(f"{name!r} in {path} is complex. Save real numbers instead.")
+        return np.asarray(values, dtype)
+
+    variables: dict[str, Variable] = {}
+    for name, shape, kind in whosmat(resources.enter_context(path.open("rb"))):
+        if kind == "struct":  # Only loading it tells its fields.
+            variables |= _fields(name, read(name))
+        elif dtype := MATLAB_TYPES.get(kind, "O" * (kind in ("char", "cell"))):
+            variables[name] = deferred(shape, dtype, partial(read, name, dtype))
+    return Container(variables)
+
+
+def _fields(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
+    if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from _fields(f"{name}/{field}", value[field].item())
+    elif isinstance(value, np.ndarray):
+        yield name, _sliced(value)
+
+
+def _version_73(dataset: Any) -> Variable:
+    kind = hdf5.matlab_class(dataset)
+    if kind not in ("char", "cell"):
+        return _sliced(dataset).reversed()
+    count = dataset.size if kind == "cell" else dataset.shape[-1]
+    return deferred((count,), "O", lambda: hdf5.matlab_values(dataset).astype(object))
+
+
+def open_hdf5(path: Path, resources: ExitStack) -> Container:
+    """Open HDF5, or netCDF of version 3 or 4. netCDF's default fill values become tags."""
+    if first_bytes(path).startswith((b"CDF\x01", b"CDF\x02")):
+        return _netcdf_3(path, resources)
+    if not hdf5.is_hdf5(path):
+        raise InputError(f"{path} is not HDF5, or netCDF 3 or 4. Convert it, as with GDAL.")
+    root = resources.enter_context(hdf5.open_hdf5(path))
+    datasets = hdf5.hdf5_datasets(root)
+    tags = {dataset: _attributes(dataset) for dataset in datasets.values()}
+    axes = {dataset: [axis.label for axis in dataset.dims] for dataset in tags}
+    for name, scale in datasets.items():
+        # An axis is a dataset that lists those which use it.
+        for user, axis in tags[scale].pop("REFERENCE_LIST", []):
+            axes[root[user]][axis] = axes[scale][0] = name.rpartition("/")[2]
+        if (fill := _UNWRITTEN.get(scale.dtype.str[1:])) and scale.fillvalue == fill:
+            tags[scale].setdefault("_FillValue", fill)
+    variables = {
+        name: replace(_sliced(dataset), axes=tuple(axes[dataset]), tags=tags[dataset])
+        for name, dataset in datasets.items()
+        if not str(tags[dataset].get("NAME")).startswith(_BARE_AXIS)
+    }
+    return Container(variables, _attributes(root))
+
+
+def _attributes(item: Any) -> dict[str, Any]:
+    """Ragged lists are left unread: none is needed, and a damaged one crashes the library."""
+    ragged = {key: (item.attrs.get_id(key).dtype.metadata or {}).get("vlen") for key in item.attrs}
+    return _plain({k: item.attrs[k] for k in ragged if not isinstance(ragged[k], np.dtype)})
+
+
+def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return attributes in Python's own types. netCDF keeps a lone number in an array."""
+    plain = {}
+    for key, value in attributes.items():
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.item() if value.size == 1 and not value.dtype.names else value.tolist()
+        plain[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return plain
+
+
+def _netcdf_3(path: Path, resources: ExitStack) -> Container:
+    from scipy.io import netcdf_file
+
+    file = resources.enter_context(netcdf_file(path, mmap=True))
+
+    def read(name: str, index: Any) -> Array:
+        return np.array(file.variables[name].data[index])  # A view would keep the file open.
+
+    variables = {}
+    for name, item in file.variables.items():
+        fill = _UNWRITTEN.get(item.data.dtype.str[1:])
+        tags = ({"_FillValue": fill} if fill else {}) | _plain(item._attributes)
+        values = partial(read, name)
+        variables[name] = Variable(item.shape, item.data.dtype, values, item.dimensions, tags)
+    return Container(variables, _plain(file._attributes))
+
+
+def open_zarr(path: Path, resources: ExitStack) -> Container:
+    """Open a group of arrays, or a lone one as ``data``. The tag ``array`` is zarr's own."""
+    zarr = require("zarr", extra="zarr", purpose=f"Reading {path}")
+    root = zarr.open(zarr.storage.LocalStore(path, read_only=True), mode="r")
+    variables = {}
+    for name, array in root.arrays() if isinstance(root, zarr.Group) else [("data", root)]:
+        described, tags = array.metadata.to_dict(), {**array.attrs, "array": array}
+        if "pickle" in str([described.get(key) for key in ("filters", "compressor", "codecs")]):
+            raise _pickled(path)
+        if (axes := tags.get("_ARRAY_DIMENSIONS")) is not None:  # xarray's Zarr 2
+            tags.setdefault("_FillValue", array.metadata.fill_value)
+        if isinstance(fill := tags.get("_FillValue"), str) and array.dtype.kind == "f":
+            # In Zarr 3, xarray writes a float as its bytes, in base 64.
+            tags["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")[0]
+        axes = axes or described.get("dimension_names") or ()
+        variables[name] = replace(_sliced(array), axes=axes, tags=tags)
+    return Container(variables, dict(root.attrs))
+
+
+def _sliced(array: Any) -> Variable:
+    chunks = getattr(array, "chunks", None)
+    return Variable(array.shape, array.dtype, array.__getitem__, chunks=chunks)

@@ -1,0 +1,331 @@
+"""TIFF: plain pages, tifffile's arrays, ImageJ's hyperstacks and OME-TIFF, in any order of axes.
+
+A variable's last axes are those of one page: ``y`` and ``x``, with ``colour`` for RGB or alpha, or
+``sample`` for other values of each pixel. Its tag ``page`` is tifffile's first page of it, and
+``kind`` says who arranged it: ``ome``, ``imagej``, ``shaped`` (tifffile), or else nobody.
+"""
+
+import math
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+import tifffile
+
+from bandlift._aliases import Array
+from bandlift._caveats import caveat
+from bandlift._limits import check_size
+from bandlift.errors import InputError
+from bandlift.formats._libraries import require_codecs
+from bandlift.formats._opening import decoding
+from bandlift.formats.containers.contents import (
+    Container,
+    Page,
+    Variable,
+    check_length,
+    check_memory,
+    check_page_count,
+    uncompressed,
+)
+from bandlift.formats.containers.names import NANOMETRES, SECONDS, wavelengths_in
+
+_AXES = {"Z": "z", "R": "position", "E": "wavelength", "I": "", "Q": "", "Y": "y", "X": "x"}
+
+
+@contextmanager
+def open_tiff(path: Path, **options: Any) -> Iterator[Any]:
+    """Yield tifffile's own object. Any failure in the block names the file."""
+    with decoding(path, "a TIFF"), tifffile.TiffFile(path, **options) as tiff:
+        yield tiff
+
+
+def load(path: Path, resources: ExitStack) -> Container:
+    """Open every series of a file, with any other files that its OME metadata joins to it."""
+    tiff: Any = resources.enter_context(tifffile.TiffFile(path))
+    ome = ElementTree.fromstring(tiff.ome_metadata) if tiff.is_ome else None
+    if ome is not None and _corrected_sizes(ome, path):
+        xml = ElementTree.tostring(ome, "unicode")
+        tiff = resources.enter_context(tifffile.TiffFile(path, omexml=xml))
+    if ">%7B&amp;quot;" in tiff.pages.first.tags.valueof("GDAL_METADATA", ""):
+        tiff.is_shaped = False  # GDAL copies tifffile's note of the shape, whatever it changes.
+    _check_whole(tiff, path, ome)
+    groups: dict[object, list[Any]] = {}
+    for place, series in enumerate(tiff.series):
+        # A loop that saves an image at a time leaves each in a series of its own.
+        key = series.keyframe
+        is_loose = series.kind == "generic" or (series.shape == key.shape and not series.name)
+        kind = (key.shape, key.dtype, key.subfiletype) if is_loose and ome is None else place
+        groups.setdefault(kind, []).append(series)
+    images = [] if ome is None else ome.findall("{*}Image")
+    variables: dict[str, Variable] = {}
+    for place, parts in enumerate(groups.values()):
+        name, variable = parts[0].name, _variable(parts, path, resources)
+        if parts[0].kind == "ome" and ome is not None and len(images) == len(groups):
+            variable = _with_ome_metadata(variable, images[place], ome)
+        else:
+            variable = _with_labels(variable, parts, tiff.imagej_metadata or {})
+        variables[name if name and name not in variables else str(place)] = variable
+    return Container(variables, (tiff.shaped_metadata or [{}])[0])
+
+
+def _corrected_sizes(ome: Element, path: Path) -> bool:
+    """Lengthen each axis along which more planes are listed than declared, and say if any was."""
+    is_changed = False
+    for pixels in ome.iterfind("{*}Image/{*}Pixels"):
+        for axis in "CZT":
+            listed = (int(data.get(f"First{axis}", 0)) for data in pixels.iterfind("{*}TiffData"))
+            if (size := max(listed, default=0) + 1) > int(pixels.get(f"Size{axis}", 1)):
+                caveat(f"{path.name} lists more planes than its Size{axis}, taken to be {size}.")
+                pixels.set(f"Size{axis}", str(size))
+                is_changed = True
+        check_page_count(path, [int(pixels.get(f"Size{axis}", 1)) for axis in "CZT"])
+    return is_changed
+
+
+def _check_whole(tiff: Any, path: Path, ome: Element | None) -> None:
+    """Refuse a file of which tifffile would give only a part."""
+    kind = tiff.series[0].kind
+    if ome is not None and kind != "ome" and ome.find("{*}BinaryOnly") is not None:
+        raise InputError(
+            f"{path} is part of an OME-TIFF set, whose metadata are in another file. "
+            "Name that TIFF, or export the set as one file."
+        )
+    if kind == "ome":
+        listed = sum(series.size // series.keyframe.size for series in tiff.series)
+        shape = tiff.series[0].keyframe.shape
+        if unlisted := sum(page.aspage().shape == shape for page in tiff.pages[listed:]):
+            raise InputError(
+                f"{path} holds {unlisted:,} images more than its OME metadata describe. "
+                "Correct its SizeC, SizeZ and SizeT, or export it again."
+            )
+    elif kind != "imagej":
+        tiff.filehandle.seek(tiff.pages.next_page_offset)
+        if tiff.is_imagej or any(tiff.filehandle.read(tiff.tiff.offsetsize)):
+            raise InputError(f"{path} holds fewer images than its header says. Copy it again.")
+
+
+def _variable(parts: list[Any], path: Path, resources: ExitStack) -> Variable:
+    series, key = parts[0], parts[0].keyframe
+    check_size(str(path), key.imagelength, key.imagewidth, key.samplesperpixel)
+    pages = [page for part in parts for page in _pages(part, path)]
+    outer = [pair for pair in zip(series.axes, series.shape, strict=True) if pair[1] > 1]
+    outer = outer[: len(outer) - sum(size > 1 for size in key.shape)]
+    if len(parts) > 1 or series.axes == "QYX":
+        outer = [("I", len(pages))]
+        pages.sort(key=lambda page: page.number if page else 0)
+    axes = [_AXES.get(code, tifffile.TIFF.AXES_NAMES.get(code, code)) for code, _ in outer]
+    grid = np.array(pages, object).reshape([size for _, size in outer])
+    tags = {"page": key, "kind": series.kind}
+    variable = stack(grid, axes, key, tags)
+    if len(parts) == 1 and pages[0] and series.dataoffset is not None:
+        dtype = series.dtype.newbyteorder(key.parent.byteorder)
+        raw = uncompressed(pages[0].path, variable.shape, dtype, series.dataoffset, resources)
+        return replace(variable, dtype=dtype, read=raw.read)
+    return variable
+
+
+def _pages(series: Any, path: Path) -> list[Page | None]:
+    """Return the images of a series, in the order of its axes."""
+    if (start := series.dataoffset) is None:
+        return [None if page is None else locate(page, path) for page in series]
+    # ImageJ saves a stack past 4 GB with only its first directory.
+    first = locate(series.keyframe, path)
+    check_length(first.path, start + series.nbytes)
+    offsets = range(start, start + series.nbytes, series.keyframe.nbytes)
+    return [
+        Page(first.path, n, None, at, first.layout) for n, at in enumerate(offsets, first.number)
+    ]
+
+
+def locate(page: Any, path: Path) -> Page:
+    """Return where one of tifffile's pages lies, in this file or in one beside it."""
+    key, tiff = page.keyframe, page.parent
+    file = path if tiff.filename == path.name else path.with_name(tiff.filename)
+    needed = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
+    if key.compression == tifffile.COMPRESSION.NONE and all(page.databytecounts):
+        needed = max(needed, key.size * np.min(key.bitspersample) // 8)
+    check_length(file, needed, tiff.filehandle.size)
+    if not key.is_final:
+        return Page(file, page.index, offset=page.offset)
+    layout = tiff.byteorder + key.dtype.char, (key.shaped[0], *key.shaped[2:])
+    return Page(file, page.index, offset=page.dataoffsets[0], layout=layout)
+
+
+def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) -> Variable:
+    """Return the variable that these pages make. `key` is tifffile's page for any of them."""
+    lock = threading.Lock()
+
+    @lru_cache(maxsize=1)
+    def decoded(chosen: tuple[Page | None, ...]) -> Array:
+        check_memory(len(chosen) * key.nbytes)
+        values = np.empty((len(chosen), *key.shape), key.dtype)
+        for image, page in zip(values, chosen, strict=True):
+            if page is None:
+                raise InputError(
+                    f"{key.parent.filename} lacks some of its planes. Copy all its files."
+                )
+            samples = read_page(page)
+            image[...] = (
+                np.moveaxis(samples, -1, 0) if key.axes[0] == "S" else samples.reshape(key.shape)
+            )
+        return values
+
+    def read(index: Any) -> Array:
+        chosen = pages[*index[: pages.ndim], ...]
+        with lock:
+            values = decoded(tuple(chosen.flat)).reshape(chosen.shape + key.shape)
+        return np.asarray(values[..., *index[pages.ndim :]])
+
+    is_rgb = key.photometric != tifffile.PHOTOMETRIC.MINISBLACK
+    # Unless told otherwise, tifffile saves an axis of three or four grey images as RGB planes.
+    is_colour = (
+        (tags.get("kind"), key.axes[0]) != ("shaped", "S") if is_rgb else any(key.extrasamples)
+    )
+    own = [_AXES.get(code, "colour" if is_colour else "sample") for code in key.axes]
+    return Variable(pages.shape + key.shape, key.dtype, read, (*axes, *own), tags, pages=pages)
+
+
+def read_page(page: Page) -> Array:
+    """Return (rows, columns, samples) as stored. A palette gives its indices."""
+    if page.layout:
+        dtype, shape = page.layout
+        with decoding(page.path, "a TIFF"):
+            values = np.fromfile(page.path, dtype, math.prod(shape), offset=page.offset or 0)
+            values = values.reshape(shape).astype(dtype[1:], copy=False)
+    else:
+        with open_tiff(page.path) as tiff:
+            if page.offset is None:  # A thumbnail may come first.
+                skipped = tiff.pages.first.is_reduced and tiff.pages.is_multipage
+                stored = tiff.pages[page.number + skipped].aspage()
+            else:
+                tiff.filehandle.seek(page.offset)
+                stored = tifffile.TiffPage(tiff, page.number)
+            check_size(str(page), stored.imagelength, stored.imagewidth, stored.samplesperpixel)
+            require_codecs(stored, page.path)
+            values = stored.asarray(squeeze=False)[:, 0]
+    return np.moveaxis(values, 0, -1).reshape(*values.shape[1:3], -1)
+
+
+def _described(variable: Variable, facts: Sequence[Mapping[str, Any]], **tags: Any) -> Variable:
+    """Return a stack with some facts added to each of its pages."""
+    assert variable.pages is not None
+    pairs = zip(variable.pages.flat, facts, strict=True)
+    pages = np.array([page and replace(page, **own) for page, own in pairs], object)
+    return replace(
+        variable, pages=pages.reshape(variable.pages.shape), tags={**variable.tags, **tags}
+    )
+
+
+def _along(variable: Variable, axis: str) -> list[int | None]:
+    """Return each page's index on an axis, or None if there is no such axis."""
+    assert variable.pages is not None
+    if axis not in variable.axes[: variable.pages.ndim]:
+        return [None] * variable.pages.size
+    return list(np.indices(variable.pages.shape)[variable.axes.index(axis)].ravel().tolist())
+
+
+def _with_labels(variable: Variable, parts: list[Any], imagej: Mapping[str, Any]) -> Variable:
+    """Add ImageJ's labels and interval, or else the names that pages give themselves."""
+    times, key = _along(variable, "time"), parts[0].keyframe
+    interval = imagej.get("finterval", 0) * SECONDS.get(imagej.get("tunit", "s"), 0)
+    names = np.atleast_1d(imagej.get("Labels", [])).tolist()
+
+    def name(page: Any) -> str:
+        return str(page.tags.valueof("PageName") or page.description)
+
+    if not names and len(times) > 1 and wavelengths_in([name(key)[:200]], is_label=True)[0]:
+        pages = sorted((page for part in parts for page in part), key=lambda page: page.index)
+        names = [name(page.aspage()) for page in pages]
+    if len(names) != len(times):
+        names = [""] * len(times)
+    facts = [
+        {
+            "name": name,
+            "wavelength": nm,
+            "time": interval * t if interval and t is not None else None,
+        }
+        for name, nm, t in zip(names, wavelengths_in(names, is_label=True), times, strict=True)
+    ]
+    return _described(variable, facts) if interval or any(names) else variable
+
+
+def _with_ome_metadata(variable: Variable, image: Element, ome: Element) -> Variable:
+    """Add each page's wavelength, time and exposure, and the sensor's depth."""
+    pixels, key = image.findall("{*}Pixels")[0], variable.tags["page"]
+    # Planes count along OME's own three axes, into which a Modulo may fold others.
+    order = pixels.attrib["DimensionOrder"][:1:-1]
+    sizes = [int(pixels.attrib[f"Size{axis}"]) for axis in order]
+    sizes[order.index("C")] = max(1, sizes[order.index("C")] // key.samplesperpixel)
+    planes = {
+        tuple(int(plane.get(f"The{axis}", 0)) for axis in order): plane
+        for plane in pixels.findall("{*}Plane")
+    }
+    channels = pixels.findall("{*}Channel")
+    if len(channels) != sizes[order.index("C")] or key.samplesperpixel > 1:
+        channels = [Element("Channel")] * sizes[order.index("C")]
+    by_channel, folded = _channel_wavelengths(channels), _modulo_wavelengths(image, ome)
+    interval = _quantity(pixels, "TimeIncrement", SECONDS, "s")
+    facts = []
+    places = zip(
+        np.ndindex(*sizes), _along(variable, "time"), _along(variable, "wavelength"), strict=True
+    )
+    for at, timepoint, band in places:
+        plane, channel = planes.get(at, Element("Plane")), at[order.index("C")]
+        time = _quantity(plane, "DeltaT", SECONDS, "s")
+        if time is None and interval and timepoint is not None:
+            time = interval * at[order.index("T")]
+        facts.append(
+            {
+                "name": channels[channel].get("Name", ""),
+                "wavelength": folded[band] if folded and band is not None else by_channel[channel],
+                "time": time,
+                "exposure": _quantity(plane, "ExposureTime", SECONDS, "s") or None,
+            }
+        )
+    bits = int(pixels.get("SignificantBits", 0)) or None
+    return _described(variable, facts, bits=bits, description=image.findtext("{*}Description"))
+
+
+def _channel_wavelengths(channels: list[Element]) -> list[float | None]:
+    """Return the first of emission, excitation and name that tells every channel apart."""
+    emission, excitation = (
+        [_quantity(channel, f"{kind}Wavelength", NANOMETRES, "nm") for channel in channels]
+        for kind in ("Emission", "Excitation")
+    )
+    named = wavelengths_in([channel.get("Name", "") for channel in channels], is_label=True)
+    distinct = (
+        own for own in (emission, excitation, named) if len(set(own) - {None, 0}) == len(own)
+    )
+    return next(distinct, emission)
+
+
+def _modulo_wavelengths(image: Element, ome: Element) -> list[float]:
+    """Return the wavelengths of an axis that is folded into another, if there is one."""
+    own = {reference.get("ID") for reference in image.findall("{*}AnnotationRef")}
+    for note in ome.iterfind("{*}StructuredAnnotations/*"):
+        for along in note.iterfind(".//*[@Type='lambda']") if note.get("ID") in own else ():
+            values = [float(label.text or "") for label in along]
+            if not values:
+                start, end = float(along.attrib["Start"]), float(along.attrib["End"])
+                step = float(along.get("Step", 1))
+                values = np.arange(start, end + step, step).tolist()
+            scale = NANOMETRES.get(along.get("Unit", "").lower())
+            return [round(value * scale, 9) for value in values] if scale else []
+    return []
+
+
+def _quantity(element: Element, name: str, units: dict[str, float], default: str) -> float | None:
+    if (value := element.get(name)) is None:
+        return None
+    unit = element.get(f"{name}Unit", default)
+    if unit.lower() not in units:
+        caveat(f"The file's {name} is in the unknown unit {unit!r}, and is not used.")
+        return None
+    return round(float(value) * units[unit.lower()], 9) if math.isfinite(float(value)) else None
