@@ -48,8 +48,8 @@ from .photo._calibrate import calibrate as calibrate
 from .photo._forward import render as render
 from .photo._forward import simulate as simulate
 from .photo._metamers import metamers as metamers
+from .photo._recovery import Report as Report
 from .photo._recovery import recover as recover
-from .photo._saving import Report as Report
 from .photo._second_capture import suggest_lamps as suggest_lamps
 from .photo._suggestions import SuggestedSpots as SuggestedSpots
 from .photo._suggestions import rank_spots as rank_spots

@@ -54,7 +54,7 @@ def test_one_photo_imports_nothing_of_batches(tmp_path, photo):
     )
     words = ["recover", photo(tmp_path / "a.png"), "-o", tmp_path / "a.hdr"]
     loaded = subprocess.check_output([sys.executable, "-c", script, *words], text=True).split()
-    assert "bandlift.photo._saving" in loaded
+    assert "bandlift.photo._recovery" in loaded
     assert not {"dask", "distributed", "xarray", "bandlift.batch._manifest"} & set(loaded)
 
 

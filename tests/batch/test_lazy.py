@@ -7,7 +7,7 @@ import xarray
 
 import bandlift
 from bandlift import InputError
-from bandlift.photo import _lazy as lazy
+from bandlift.photo import _recovery as lazy
 
 PIXELS = np.random.default_rng(0).integers(10, 240, (37, 20, 3), dtype=np.uint8)
 

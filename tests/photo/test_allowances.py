@@ -76,6 +76,16 @@ def test_a_photo_can_be_the_white_reference():
     np.testing.assert_allclose(bandlift.simulate(cube)[:, 38], photo[:, 38], rtol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::bandlift.Caveat")
+def test_a_clip_allows_for_the_same_guesses_as_its_photos():
+    photo = np.kron(as_bytes(0.9 * LINEAR), np.ones((32, 2, 1), np.uint8))
+    still = bandlift.recover(photo, std=True)
+    moving = next(bandlift.restore([bandlift.Capture(photo)] * 3, std=True))
+    for key in ("std_allows_for", "caveats"):
+        assert moving.metadata[key] == still.metadata[key]
+    assert moving.std.mean() == pytest.approx(still.std.mean(), rel=0.1)
+
+
 def test_the_command_says_each_doubt_once(run, tmp_path):
     np.save(tmp_path / "a.npy", as_bytes(LINEAR))
     said = run("recover", tmp_path / "a.npy", "-o", tmp_path / "a.hdr").stderr

@@ -19,12 +19,12 @@ from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
 from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.calibration._chart.validation import left_out_misfits
-from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile_file import load_profile
 from bandlift.calibration._response import calibrated
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
 from bandlift.photo._options import resolve_options
+from bandlift.photo._plan import measure
 from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
 
 SRGB = sensor(camera=None)
@@ -151,7 +151,7 @@ def test_a_white_card_evens_the_light():
     card[100:103, 100:103] *= 0.5  # dust
     known = {"camera": CAMERA, "illuminant": "A", "white_card": card}
     options = resolve_options(white_reflectance=0.8, **known)
-    measured = measure(photo, options.setup, options.model).photo
+    measured = measure(options.setup_of(bandlift.Capture(photo)), options.model).photo
     expected = scene(matrix) / matrix.sum(axis=1)
     np.testing.assert_allclose(measured.read(slice(None)).pixels, expected, rtol=0.01)
     cube = bandlift.recover(photo, chart=True, white_card=0.5 * card)
@@ -161,7 +161,7 @@ def test_a_white_card_evens_the_light():
 def test_a_developed_card_goes_through_the_tone_curve_in_any_strips():
     photo, card = developed(UNEVEN * scene(SRGB)), developed(0.9 * UNEVEN * np.ones(3))
     options = pickle.loads(pickle.dumps(resolve_options(chart=True, white_card=card)))
-    measured = measure(photo, options.setup, options.model).photo
+    measured = measure(options.setup_of(bandlift.Capture(photo)), options.model).photo
     whole = measured.read(slice(None)).pixels
     np.testing.assert_allclose(whole[215:], 0.2, atol=0.012)
     strips = [measured.read(slice(top, top + 7)).pixels for top in range(0, 240, 7)]

@@ -9,9 +9,9 @@ from made_up import smooth_cube
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.calibration._measuring import measure
 from bandlift.calibration._raw import MATRIX_ERROR
 from bandlift.photo._options import resolve_options
+from bandlift.photo._plan import measure
 
 GREY = {"white": (5, 200, 9, 9), "white_reflectance": 0.2}
 EACH_ALONE = Camera(CAMERA.wavelengths, CAMERA.curves / CAMERA.curves.max(axis=1, keepdims=True))
@@ -25,7 +25,7 @@ def shot(folder, lamp, camera=CAMERA, **tags):
 
 def measured(path, **keywords):
     options = resolve_options(**keywords)
-    return measure(path, options.setup, options.model)
+    return measure(options.setup_of(bandlift.Capture(path)), options.model)
 
 
 def grey_and_kelvin(path, **options):

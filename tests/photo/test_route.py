@@ -13,17 +13,56 @@ from bandlift import Capture, InputError, Noise, Sensor
 from bandlift.batch import _photo_tasks as photo_tasks
 from bandlift.batch._runner import InProcess
 from bandlift.calibration._capture import Setup
-from bandlift.photo._options import Keywords, resolve_options
+from bandlift.photo._options import resolve_options
 
 BELLS = np.exp(-(((GRID - np.array([[610], [540], [460]])) / 35) ** 2))
 
 
-def test_every_list_of_keywords_agrees():
-    of_setup = {item.name for item in fields(Setup)}
-    assert {item.name for item in fields(Capture)} - {"photo", "time"} == of_setup
-    assert of_setup < set(Keywords.__annotations__)
-    explicit = set(inspect.signature(bandlift.recover).parameters)
-    assert explicit - {"photo", "out", "overwrite", "progress"} == set(Keywords.__annotations__)
+def test_the_help_of_recover_lists_every_keyword_of_a_capture():
+    of_capture = {item.name for item in fields(Capture)} - {"time"}
+    assert of_capture < set(inspect.signature(bandlift.recover).parameters)
+
+
+@pytest.mark.parametrize(
+    ("route", "arguments"),
+    [
+        ("recover", ["a.png"]),
+        ("recover_file", ["a.png", "a.hdr"]),
+        ("recover_files", ["photos", "cubes"]),
+        ("calibrate", ["a.png"]),
+        ("suggest_spots", ["a.png"]),
+        ("rank_spots", ["a.png"]),
+        ("suggest_lamps", ["a.png"]),
+        ("region_table", ["a.hdr"]),
+    ],
+)
+def test_a_mistyped_keyword_is_named_with_the_nearest(route, arguments):
+    with pytest.raises(InputError, match=f"{route} has no keyword 'iluminant'.*'illuminant'"):
+        getattr(bandlift, route)(*arguments, iluminant="A")
+
+
+def test_a_mistyped_keyword_of_one_route_is_named_too():
+    with pytest.raises(TypeError, match=r"'overwite'.*'overwrite'"):
+        bandlift.recover("a.png", overwite=True)
+
+
+@pytest.mark.parametrize("white", [255, 65535])
+def test_a_file_of_float_counts_needs_its_white(tmp_path, white):
+    photo, path = bandlift.simulate(smooth_cube()), tmp_path / "counts.npy"
+    np.save(path, white * photo)
+    with pytest.raises(InputError, match="--white-level"):
+        bandlift.recover(path)
+    found = bandlift.recover(path, white_level=white)
+    np.testing.assert_allclose(found.data, bandlift.recover(photo).data, atol=2e-3)
+    assert bandlift.recover(path, white=(0, 0, 4, 4)).metadata["scale"] == "absolute"
+
+
+def test_a_file_of_high_dynamic_range_keeps_its_values(tmp_path):
+    photo = bandlift.simulate(smooth_cube())
+    photo[0] = 300  # a lamp
+    np.save(tmp_path / "hdr.npy", photo)
+    found = bandlift.recover(tmp_path / "hdr.npy")
+    np.testing.assert_allclose(bandlift.simulate(found), photo, rtol=0.01)
 
 
 def test_a_keyword_applies_unless_the_capture_sets_it():

@@ -26,7 +26,7 @@ from bandlift.sensors._colorimetry import (
 )
 from bandlift.sensors._colour_spaces import output_space
 from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.sensors._illuminant_record import own_illuminant, same_illuminant
 
 _LEAST_VISIBLE_SHARE = 0.8
 _PIXELS_AT_ONCE = 2**13  # so that the many steps of CIEDE2000 stay in the processor's cache
@@ -190,7 +190,7 @@ def _check_comparable(first: CubeSource, second: CubeSource) -> None:
 def _doubt_relighting(cube: CubeSource, illuminant: Illuminant) -> None:
     """A photo fixes colours under its own illuminant. Under another they rest on the model."""
     own = own_illuminant(cube.metadata)
-    if "model_checksum" in cube.metadata and illuminant.name != own.name:
+    if "model_checksum" in cube.metadata and not same_illuminant(illuminant, own, cube.wavelengths):
         caveat(
             f"The spectra are estimates from a photo under {own.name}, so their colours under "
             f"{illuminant.name} are predictions. Materials that no measurement told apart still "

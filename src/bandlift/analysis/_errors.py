@@ -18,6 +18,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats, PathLike
 from bandlift._levels import CubeSource
 from bandlift._wavelengths import fill_gaps, interpolation_matrix
+from bandlift.calibration._assumptions import Guess
 from bandlift.models._base import Conditions, Model, Shading, smooth_kernel
 from bandlift.models._storage import load_model
 from bandlift.sensors._illuminant_record import own_illuminant
@@ -78,17 +79,17 @@ class ErrorModel:
         if self._guesses:
             from bandlift.photo._allowances import SATURATION, white_tilts
 
-            if "white" in self._guesses:
+            if Guess.WHITE in self._guesses:
                 shapes[:, :2] = spectra[:, None] * white_tilts(self._grid)
-            if "tone curve" in self._guesses:
+            if Guess.TONE in self._guesses:
                 shapes[:, 2] = SATURATION * (spectra - spectra.mean(axis=1, keepdims=True))
         return shapes
 
     def _correlation(self, bands: Array) -> Floats:
         """Return how the rest of the error is correlated between some bands."""
-        if self.posterior is None or "greyscale" in self._guesses:
+        if self.posterior is None or Guess.GREYSCALE in self._guesses:
             return smooth_kernel(self._grid[bands], _ALONE)
-        length = _OF_TONE if "tone curve" in self._guesses else _BESIDE_POSTERIOR
+        length = _OF_TONE if Guess.TONE in self._guesses else _BESIDE_POSTERIOR
         return smooth_kernel(self._grid[bands], length)
 
 

@@ -19,6 +19,7 @@ from bandlift.analysis._indices import Index
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
 from bandlift.analysis._rows import Entry, Row, illuminant_for_lab, index_row, spectrum_rows
 from bandlift.analysis._sources import Labels, Recovered, Source, find_sources
+from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -26,13 +27,14 @@ from bandlift.formats._pictures import read_counts
 from bandlift.formats.cubes import open_cube
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
+from bandlift.photo._options import Keywords, Options, resolve_options, takes_keywords
 from bandlift.sensors._illuminant import Illuminant
 
 if TYPE_CHECKING:
     from bandlift.analysis._time_course import TimeCourse
-    from bandlift.photo._options import Keywords, Options
 
 
+@takes_keywords
 def region_table(
     sources: PathLike | Sequence[PathLike],
     regions: Sequence[Region] = (),
@@ -42,7 +44,7 @@ def region_table(
     indices: Mapping[str, str] | None = None,
     lab_illuminant: IlluminantSource | None = None,
     wavelengths: ArrayLike | None = None,
-    **options: "Unpack[Keywords]",
+    **options: Unpack[Keywords],
 ) -> Iterator[Row]:
     """Yield the table of ``bandlift spectrum``, for any number of cubes or photos.
 
@@ -172,9 +174,7 @@ class RegionQuery:
         return None if (model := self.keywords.get("model")) is None else load_model(model)
 
     @cached_property
-    def _options(self) -> "Options":
-        from bandlift.photo._options import resolve_options
-
+    def _options(self) -> Options:
         keywords: Any = self.keywords | {"std": True, "model": self._model}
         return resolve_options(**keywords)
 
@@ -201,7 +201,6 @@ class RegionQuery:
     @contextmanager
     def _opened(self, source: Source) -> Iterator[CubeSource]:
         if source.is_photo:
-            from bandlift.calibration._capture import Capture
             from bandlift.photo._plan import open_plan
 
             yield Recovered(open_plan([Capture(source.path)], self._options))

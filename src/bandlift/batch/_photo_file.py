@@ -4,12 +4,13 @@ from typing import Any, Unpack
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.formats._opening import protecting_inputs
-from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
+from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import open_plan
-from bandlift.photo._saving import Report, check_destination, write_plan
+from bandlift.photo._recovery import Report, check_destination, write_plan
 from bandlift.reduction import Reduction
 
 
+@takes_keywords
 def recover_file(
     photo: Photos,
     out: PathLike,

@@ -22,7 +22,7 @@ from bandlift.formats._photos import Photo, Strip
 from bandlift.formats.cubes import RowWriter, staged_cube
 from bandlift.photo._options import Options, paths_among
 from bandlift.photo._plan import Plan, open_plan
-from bandlift.photo._saving import Report, reduced_strips, write_plan
+from bandlift.photo._recovery import Report, reduced_strips, write_plan
 from bandlift.reduction import Reduction
 
 LEAST_PART = 1_000_000

@@ -28,13 +28,14 @@ from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._documents import digest
 from bandlift.formats._opening import input_at, protecting_inputs
-from bandlift.photo._options import Keywords, paths_among, resolve_options
-from bandlift.photo._saving import Report
+from bandlift.photo._options import Keywords, paths_among, resolve_options, takes_keywords
+from bandlift.photo._recovery import Report
 from bandlift.reduction import Reduction
 
 _MOST_REMARKS = 20
 
 
+@takes_keywords
 @protecting_inputs()
 def recover_files(
     photos: PathLike | Iterable[PathLike] | Sequence[Capture],

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
@@ -97,27 +97,21 @@ class Capture:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Setup:
-    """How a photo was taken: the keywords of a `Capture`, with every name and table loaded.
+class Setup(Capture):
+    """A capture with every name and table loaded, so that other processes need not read them.
 
-    It serves many photos, and other processes, without reading those tables again.
+    With no photo, it holds what any number of captures share.
     """
 
+    photo: PhotoSource = field(default="", kw_only=False, repr=False)
     camera: Camera | Sensor | None = None
     illuminant: Illuminant | None = None
     filter: Illuminant | None = None
-    white: Rectangle | PhotoSource | None = None
     white_reflectance: float = 1.0
     chart: bool | Corners = False
-    chart_reference: "Path | Cube | Evidence | None" = None  # `calibrate` also takes evidence
-    chart_layout: tuple[int, int] | None = None
+    # `calibrate` also takes evidence.
+    chart_reference: "Path | Cube | Evidence | None" = None  # type: ignore[assignment]
     profile: "Profile | None" = None
-    white_card: PhotoSource | None = None
-    noise: NoiseLevels | None = None
-    encoding: str | None = None
-    black_level: ArrayLike | None = None
-    white_level: ArrayLike | None = None
-    ir_cut: float | None = None
 
     def updated(self, **keywords: Any) -> Self:
         """Return it with those keywords of a `Capture` that are not None."""
@@ -128,8 +122,8 @@ class Setup:
         return replace(self, **given)
 
     def of(self, capture: Capture) -> Self:
-        """Return it with whatever a capture sets for itself."""
-        return self.updated(**{item.name: getattr(capture, item.name) for item in fields(self)})
+        """Return it with a capture's photo, and whatever else that sets for itself."""
+        return self.updated(**vars(capture))
 
     def check(self) -> None:
         """Refuse keywords that contradict each other."""

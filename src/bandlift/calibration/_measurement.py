@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._strips import row_spans
+from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
 from bandlift.calibration._capture import Setup
-from bandlift.calibration._white_reference import balanced, check_neutral, reference_reading
+from bandlift.calibration._white import (
+    Lighting,
+    balanced,
+    check_neutral,
+    read_lighting,
+    reference_reading,
+)
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
@@ -20,7 +28,8 @@ from bandlift.sensors._sensor import Sensor
 if TYPE_CHECKING:
     from bandlift.calibration._known.spectra import KnownSpectra
     from bandlift.calibration._profile import Profile
-    from bandlift.calibration._white_card import Lighting
+
+_EQUAL = 2e-3  # a colour profile's matrix leaves equal channels about this far apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +45,7 @@ class Measurement:
         illuminant: What lit the scene.
         noise_is_given: Whether the user stated the noise.
         absolute: Whether a reference has made a perfect white 1, whatever the exposure.
-        camera_error: What doubt about the camera adds to `std`, as a share of the spectrum.
-        white_is_guessed: Whether the white is a camera's own guess, or none at all.
-        tone_is_guessed: Whether the photo went through a tone curve that nothing has undone.
-        reference_level: The reflectance of the neutral reference, if there is one.
+        assumptions: What had to be guessed, and has not been settled since.
         notes: How these were decided, for the cube's metadata.
         remarks: What the user should be told of that, as sentences. Doubts go by `caveat`.
         profile: The one that was given, or that the chart gave.
@@ -54,10 +60,7 @@ class Measurement:
     illuminant: Illuminant
     noise_is_given: bool
     absolute: bool
-    camera_error: float = 0.0
-    white_is_guessed: bool = False
-    tone_is_guessed: bool = False
-    reference_level: float | None = None
+    assumptions: Assumptions = field(default_factory=Assumptions)
     notes: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     profile: "Profile | None" = None
@@ -112,11 +115,13 @@ def measure_with_white(
     if white is not None:
         check_neutral(white, photo, setup)
 
-    doubts: dict[str, Any] = {
-        "white_is_guessed": photo.is_developed and white is None,
-        "tone_is_guessed": photo.is_developed,
-        "reference_level": None if setup.white is None else setup.white_reflectance,
-    }
+    assumed = Assumptions()
+    if photo.is_developed:
+        assumed |= assume(
+            Guess.TONE, level=None if setup.white is None else setup.white_reflectance
+        )
+        if white is None:
+            assumed |= assume(Guess.WHITE)
     if isinstance(setup.camera, Sensor):
         white = setup.camera.white if white is None else white
     elif photo.space == "raw":
@@ -124,13 +129,14 @@ def measure_with_white(
 
         raw = raw_sensor(photo, setup.camera, setup.illuminant, white, setup.ir_cut)
         setup = replace(setup, camera=raw.camera, illuminant=raw.illuminant)
-        white, notes = raw.white, notes | raw.notes
-        doubts |= {"camera_error": raw.camera_error, "white_is_guessed": raw.white_is_guessed}
+        white, notes, assumed = raw.white, notes | raw.notes, raw.assumptions
     photo = photo if white is None else balanced(photo, white)
-    return replace(settled(photo, setup, model, notes), **doubts)
+    return settled(photo, setup, model, notes, assumed)
 
 
-def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> Measurement:
+def settled(
+    photo: Photo, setup: Setup, model: Model, notes: dict[str, Any], *assumed: Assumptions
+) -> Measurement:
     """Return the measurement of a balanced photo, whose setup now names all that was found."""
     sensor = nominal_sensor(setup, model.wavelengths)
     noise_is_given = setup.noise is not None or any(noise != Noise() for noise in sensor.noise)
@@ -146,6 +152,9 @@ def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> 
         notes["white_reference"] = [int(number) for number in setup.white_patch]
     if setup.white is not None or setup.white_reflectance != 1:
         notes["white_reflectance"] = float(setup.white_reflectance)
+    assumptions = merged(*assumed)
+    if setup.camera is None and _is_grey(photo):  # which has no white balance to get wrong
+        assumptions = assumptions.without(Guess.WHITE) | assume(Guess.GREYSCALE)
     return Measurement(
         photo=photo,
         sensor=sensor,
@@ -154,17 +163,28 @@ def settled(photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]) -> 
         illuminant=setup.illuminant or standard_illuminant("D65"),
         noise_is_given=noise_is_given,
         absolute=setup.white is not None or bool(setup.chart),
+        assumptions=assumptions,
         notes=notes,
     )
 
 
-def card_lighting(photo: Photo, setup: Setup) -> "Lighting | None":
-    """Return the light across the frame, if there is a photo of a white card."""
-    if setup.card is None:
-        return None
-    from bandlift.calibration._white_card import read_lighting
+def _is_grey(photo: Photo) -> bool:
+    """Whether a photo has three equal channels. Its middle row usually shows that it has not."""
 
-    return read_lighting(setup.open(setup.card), photo)
+    def has_colour(rows: slice) -> bool:
+        pixels = photo.read(rows).pixels
+        green = pixels[..., 1:2]
+        with np.errstate(invalid="ignore"):
+            return bool(np.any(np.abs(pixels[..., ::2] - green) > _EQUAL * np.abs(green)))
+
+    rows, columns, channels = photo.shape
+    spans = (slice(rows // 2, rows // 2 + 1), *row_spans(rows, columns * channels))
+    return photo.is_grey or not any(map(has_colour, spans))
+
+
+def card_lighting(photo: Photo, setup: Setup) -> Lighting | None:
+    """Return the light across the frame, if there is a photo of a white card."""
+    return None if setup.card is None else read_lighting(setup.open(setup.card), photo)
 
 
 def reference_white(photo: Photo, setup: Setup) -> Floats:

@@ -6,8 +6,9 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
+from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._chart.target import chart_spectra
-from bandlift.calibration._white_reference import keeps_channel_gains, not_neutral
+from bandlift.calibration._white import keeps_channel_gains, not_neutral
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.sensors._camera import Camera
@@ -34,8 +35,7 @@ class RawSensor(NamedTuple):
     camera: Camera
     illuminant: Illuminant
     white: Floats
-    camera_error: float
-    white_is_guessed: bool
+    assumptions: Assumptions
     notes: dict[str, Any]
 
 
@@ -52,13 +52,15 @@ def raw_sensor(
     the camera's own setting.
     """
     notes: dict[str, Any] = {}
-    camera_error, was_guessed = 0.0, illuminant is None
+    assumed, was_guessed = Assumptions(), illuminant is None
     if camera is None:
-        camera, camera_error = _matrix_camera_of(photo), MATRIX_ERROR
+        camera = _matrix_camera_of(photo)
         notes["camera_from"] = "the file's colour matrix, so the error bars are wider"
-        caveat(
+        assumed |= assume(
+            Guess.CAMERA,
             "There are no measured sensitivities for this camera, so they are estimated from "
-            "its colour matrix and the error bars are wider. A chart (--chart) does better."
+            "its colour matrix and the error bars are wider. A chart (--chart) does better.",
+            error=MATRIX_ERROR,
         )
     # Sensitivities that are each scaled alone cannot predict a white, but the file's matrix can.
     balancer: Camera | None = camera
@@ -80,16 +82,14 @@ def raw_sensor(
                 f"{photo.name} records no white balance, and the sensitivities of {camera.name} "
                 "are each scaled alone. Give a white reference (--white) or a chart (--chart)."
             )
-        white, notes["balance_from"] = (
-            predicted_white(balancer, illuminant, ir_cut),
-            "camera and lamp",
-        )
-    white_is_guessed = reference is None and (was_guessed or white is as_shot)
-    if white_is_guessed:
-        caveat(_unchecked_white(white if white is as_shot else None, balancer, ir_cut))
+        white = predicted_white(balancer, illuminant, ir_cut)
+        notes["balance_from"] = "camera and lamp"
+    if reference is None and (was_guessed or white is as_shot):
+        doubt = _unchecked_white(white if white is as_shot else None, balancer, ir_cut)
+        assumed |= assume(Guess.WHITE, doubt)
     elif reference is not None and balancer is not None and not was_guessed:
         _check_white(balancer, illuminant, reference, ir_cut)
-    return RawSensor(camera, illuminant, white, camera_error, white_is_guessed, notes)
+    return RawSensor(camera, illuminant, white, assumed, notes)
 
 
 def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
@@ -112,7 +112,7 @@ def _check_white(
 ) -> None:
     """Say if a white reference contradicts the named illuminant, unless that is the flat E."""
     misfit = np.log(predicted_white(camera, illuminant, ir_cut).clip(1e-6) / white).std()
-    if misfit <= _UNLIKE_A_LAMP or illuminant.name == "E":
+    if misfit <= _UNLIKE_A_LAMP or illuminant.is_flat:
         return
     nearest, _ = illuminant_for_white(camera, white, ir_cut)
     caveat(

@@ -8,7 +8,7 @@ from bandlift._aliases import Floats
 from bandlift._compiled import in_parallel, kernel, read_only
 from bandlift.calibration._profile import Profile, Response
 from bandlift.calibration._sampling import sample_rows
-from bandlift.calibration._white_card import Lighting
+from bandlift.calibration._white import Lighting
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
 

@@ -1,4 +1,4 @@
-"""Widening the error bars by what each guess about a photo usually costs.
+"""The end of every assumption: its caveat, and an error bar widened by what it usually costs.
 
 The estimate itself never changes. `scripts/fit_allowances.py` fits the constants for tone and grey.
 """
@@ -10,8 +10,7 @@ import numpy as np
 from bandlift._aliases import Bytes, Floats
 from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel, kernel, read_only
-from bandlift._strips import row_spans
-from bandlift.calibration._measurement import Measurement
+from bandlift.calibration._assumptions import Assumptions, Guess
 from bandlift.models._base import Estimator
 
 TONE_FLOOR, TONE_SLOPE, SATURATION = 0.052, 0.122, 0.058
@@ -26,7 +25,6 @@ WHITE_ERROR = 0.08
 angle of about 4 degrees between the whites."""
 
 _GREEN, _TO_RED_OR_BLUE = 545.0, 75.0  # nm
-_EQUAL = 2e-3  # a colour profile's matrix leaves equal channels about this far apart
 _BLOCK = 2**14
 
 
@@ -35,7 +33,7 @@ class Allowances:
     """What is added to each variance, in a photo whose white is 1.
 
     Attributes:
-        share: Each band's error as a share of its value, from the camera and the white.
+        share: Each band's error as a share of its value, as from the camera and the white.
         grey: Each band's error over the square root of the brightness, in a greyscale photo.
         known_level: The brightness at which an unknown tone curve is right, or None if it is known.
         causes: The guesses, for the cube's metadata.
@@ -44,46 +42,43 @@ class Allowances:
     share: Floats
     grey: Floats
     known_level: float | None
-    causes: tuple[str, ...]
+    causes: tuple[Guess, ...]
 
 
-def allowances_for(measurement: Measurement, sample: Floats, white: float) -> Allowances:
-    """Return the allowances for what had to be guessed, and warn of the guesses.
+def allowances_for(
+    assumed: Assumptions, wavelengths: Floats, sample: Floats, white: float
+) -> Allowances:
+    """Return the allowances for what had to be guessed, and warn of each guess.
 
     Args:
-        measurement: The photo.
-        sample: Some of its rows.
+        assumed: The guesses that nothing has settled.
+        wavelengths: The model's bands.
+        sample: Some rows of the photo.
         white: The level of a perfect white in it.
     """
-    wavelengths = measurement.sensor.wavelengths
-    is_grey = measurement.camera_name == "sRGB" and _is_grey(measurement, sample)
-    white_is_guessed = measurement.white_is_guessed and not is_grey
-    tilt = white_tilts(wavelengths).sum(axis=0)
+    for item in assumed.items:
+        if item.doubt is not None:
+            caveat(item.doubt)
     known_level = None
-    if measurement.tone_is_guessed:
+    if tones := assumed.only(Guess.TONE).items:
         # Without a reference the scale is free, so the photo is right at its own typical level.
-        known_level = measurement.reference_level or _typical_level(sample) / white
-        guesses = "tone curve, saturation and white" if white_is_guessed else "tone curve"
+        known_level = (tones[0].level or _typical_level(sample)) / white
+        guesses = "tone curve, saturation and white" if Guess.WHITE in assumed else "tone curve"
         caveat(
             f"The camera's {guesses} in this developed photo can only be guessed, so the error "
             "bars are wider. A chart (--chart) or a raw file does better."
         )
-    if is_grey:
+    if is_grey := Guess.GREYSCALE in assumed:
         caveat(
             "The photo is greyscale, so each spectrum is neutral and has the wide error bar of one "
             "channel. Use a colour photo if there is one."
         )
-    guessed = {
-        "camera": measurement.camera_error,
-        "white": white_is_guessed,
-        "tone curve": measurement.tone_is_guessed,
-        "greyscale": is_grey,
-    }
+    tilt = (Guess.WHITE in assumed) * white_tilts(wavelengths).sum(axis=0)
     return Allowances(
-        share=np.hypot(measurement.camera_error, white_is_guessed * tilt),
+        share=np.hypot(np.linalg.norm([assumed.error(guess) for guess in Guess]), tilt),
         grey=is_grey * np.interp(wavelengths, list(GREY_ERROR), list(GREY_ERROR.values())),
         known_level=known_level,
-        causes=tuple(cause for cause, applies in guessed.items() if applies),
+        causes=tuple(guess for guess in Guess if guess in assumed),
     )
 
 
@@ -97,23 +92,6 @@ def _typical_level(sample: Floats) -> float:
     """Return the mean brightness, weighted by itself so that a black backdrop counts little."""
     levels = np.nan_to_num(sample[:, :: 1 + sample.shape[1] // 256].mean(axis=2), posinf=0).clip(0)
     return float(np.sum(levels**2) / max(levels.sum(), 1e-20))
-
-
-def _is_grey(measurement: Measurement, sample: Floats) -> bool:
-    """Whether the photo, or the first of several captures, has three equal channels."""
-
-    def has_colour(pixels: Floats) -> bool:
-        with np.errstate(invalid="ignore"):
-            green = pixels[..., 1:2]
-            return bool(np.any(np.abs(pixels[..., :3:2] - green) > _EQUAL * np.abs(green)))
-
-    photo = measurement.photo
-    if photo.is_grey:
-        return True
-    if (measurement.first_channels or photo.shape[2]) != 3 or has_colour(sample[:, ::16]):
-        return False
-    spans = row_spans(photo.shape[0], 3 * photo.shape[1])
-    return not any(has_colour(photo.read(rows).pixels) for rows in spans)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,20 @@ from numpy.typing import ArrayLike
 
 from bandlift.calibration._capture import Capture
 from bandlift.calibration._chart.validation import scored, stacked_known
-from bandlift.calibration._measuring import measure
 from bandlift.calibration._profile import Profile
 from bandlift.errors import InputError
-from bandlift.photo._options import Keywords, Options, Photos, as_captures, resolve_options
+from bandlift.photo._options import (
+    Keywords,
+    Options,
+    Photos,
+    as_captures,
+    resolve_options,
+    takes_keywords,
+)
+from bandlift.photo._plan import measure
 
 
+@takes_keywords
 def calibrate(
     photo: Photos,
     *,
@@ -66,8 +74,6 @@ def _profile(capture: Capture, options: Options) -> Profile:
             )
         setup = replace(setup, chart_reference=options.evidence)
     options = replace(options, setup=replace(setup, chart=setup.chart or True))
-    profile = measure(
-        capture.photo, options.setup_of(Capture(capture.photo)), options.model
-    ).profile
+    profile = measure(options.setup_of(Capture(capture.photo)), options.model).profile
     assert profile is not None
     return profile

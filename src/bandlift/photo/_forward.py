@@ -19,7 +19,7 @@ from bandlift.formats.cubes import CubeReader, open_cube
 from bandlift.sensors._colorimetry import srgb_matrix, visible_share
 from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace, output_space
 from bandlift.sensors._illuminant import standard_illuminant
-from bandlift.sensors._illuminant_record import own_illuminant, recorded_illuminant
+from bandlift.sensors._illuminant_record import own_illuminant, recorded_illuminant, same_illuminant
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._sensor import NoiseLevels, Sensor, refuse_filter_on_srgb
 
@@ -52,7 +52,7 @@ def cube_matrix(
         own = recorded_illuminant(cube.metadata) or standard_illuminant("D65")
     lighting = own if illuminant is None else load_illuminant(illuminant)
     is_radiance = cube.metadata.get("quantity") == "radiance"
-    if is_radiance and lighting.name not in ("E", own.name):
+    if is_radiance and not (lighting.is_flat or same_illuminant(lighting, own, grid)):
         raise InputError(
             "This cube is radiance, which already holds its illuminant. "
             "Leave out the illuminant, or use a cube of reflectance."

@@ -1,11 +1,14 @@
 """The keywords of `recover`, resolved once for any number of photos."""
 
+import inspect
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypedDict, TypeVar, Unpack
 
 from numpy.typing import ArrayLike
 
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
     from bandlift.calibration._known.spots import Spots
 
 Photos: TypeAlias = PhotoSource | Capture | Sequence[PhotoSource | Capture]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 MOST_CAPTURES = 32
 _CHANNEL_NAMES = ("channel", "channels", "band", "bands", "c", "rgb", "colour", "color", "s")
@@ -57,6 +63,33 @@ class Keywords(TypedDict, total=False):
     coarse_points: ArrayLike | None
     quantity: str | None
     std: bool
+
+
+class _UnknownKeywordError(InputError, TypeError):
+    """Python's own refusal of a keyword is a `TypeError`."""
+
+
+def takes_keywords(route: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Make a function that ends in ``**options`` list `Keywords` in its help, and refuse others."""
+    signature, parameter = inspect.signature(route), inspect.Parameter
+    *own, _ = signature.parameters.values()
+    own += [
+        parameter(name, parameter.KEYWORD_ONLY, default=...) for name in Keywords.__annotations__
+    ]
+    names = [each.name for each in own]
+
+    @wraps(route)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        for name in keywords:
+            if name not in names:
+                (nearest,) = get_close_matches(name, names, n=1, cutoff=0)
+                raise _UnknownKeywordError(
+                    f"{route.__name__} has no keyword {name!r}. The nearest is {nearest!r}."
+                )
+        return route(*arguments, **keywords)
+
+    vars(checked)["__signature__"] = signature.replace(parameters=own)
+    return checked
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,11 +125,11 @@ class Options:
         setup.check()
         return _for_radiance(setup) if self.model.quantity == "radiance" else setup
 
-    def loaded(self, capture: Capture) -> Capture:
+    def loaded(self, capture: Capture) -> Setup:
         """Return a capture that a worker can use, with its tables loaded and its path absolute."""
         photo = capture.photo
         photo = Path(photo).absolute() if isinstance(photo, str | os.PathLike) else photo
-        return Capture(photo, **vars(self.setup_of(capture)))
+        return replace(self.setup_of(capture), photo=photo)
 
     def check_ahead(self, capture: Capture, *, has_raw: bool) -> None:
         """Refuse now what would fail on every photo. Raw files bring their own cameras."""
@@ -110,7 +143,10 @@ class Options:
         """Return everything that affects a result, by its keyword."""
         quantity = None if self.quantity == self.model.quantity else self.quantity
         chosen: dict[str, Any] = {"model": self.model, "quantity": quantity, "std": self.std}
-        first, *further = (vars(self.setup.of(capture)) for capture in captures)
+        first, *further = (
+            {k: v for k, v in vars(self.setup.of(capture)).items() if k in Keywords.__annotations__}
+            for capture in captures
+        )
         chosen["further_captures"] = further or None
         return first | chosen | ({} if self.evidence is None else vars(self.evidence))
 
@@ -193,6 +229,6 @@ def _for_radiance(setup: Setup) -> Setup:
             f"A {name} calibrates reflectance, but this model was trained on radiance. "
             f"Leave out the {name}, or use a model of reflectance."
         )
-    if setup.illuminant is not None and setup.illuminant.name != "E":
+    if setup.illuminant is not None and not setup.illuminant.is_flat:
         raise InputError(_ONLY_RADIANCE)
     return replace(setup, illuminant=standard_illuminant("E"))

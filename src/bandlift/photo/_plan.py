@@ -1,5 +1,6 @@
 """A recovery with everything global settled, so that any strip can be done alone."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -12,20 +13,23 @@ from bandlift._aliases import Bytes, Floats, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
-from bandlift.calibration._capture import Capture, with_own_profiles
-from bandlift.calibration._measurement import Measurement
-from bandlift.calibration._measuring import measure
-from bandlift.calibration._noise_estimate import estimate_noise
-from bandlift.calibration._sampling import exposure_white, sample_rows
+from bandlift.calibration._assumptions import Guess, assume
+from bandlift.calibration._capture import Capture, Setup, with_own_profiles
+from bandlift.calibration._measurement import Measurement, check_channels, measure_with_white
+from bandlift.calibration._sampling import estimate_noise, exposure_white, sample_rows
 from bandlift.cube import Cube, Flag
+from bandlift.errors import InputError
+from bandlift.formats._cameras import find_camera
+from bandlift.formats._photos import Photo
 from bandlift.models._base import Conditions, Estimator, Model
 from bandlift.photo._allowances import Allowances, Widened, allowances_for
-from bandlift.photo._fallback import Fallback, of_first_channels
 from bandlift.photo._options import Options
-from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._filter import filtered
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._illuminant_record import illuminant_record
 from bandlift.sensors._matrix import illuminant_in_bands
 from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
     from bandlift.calibration._known.learning import Learned
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
 _SAMPLED_PIXELS = 30_000
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
 _WHITE_MARGIN = 1.05  # a reference's own pixels scatter about this far above 1
+_BRIGHTEST_SURFACE = 4.0  # times white; only lamps and highlights are brighter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +71,8 @@ class Plan:
         """The model, prepared for this photo. Each process makes its own."""
         estimator = self.model.estimator(self.conditions)
         if channels := self.measurement.first_channels:
-            alone = self.model.estimator(of_first_channels(self.conditions, channels))
-            estimator = Fallback(estimator, alone, channels)
+            alone = self.model.estimator(_of_first_channels(self.conditions, channels))
+            estimator = _Fallback(estimator, alone, channels)
         if self.allowances.causes:
             estimator = Widened(estimator, self.allowances, self.conditions.white)
         return estimator if self.learned is None else self.learned.corrected(estimator)
@@ -147,18 +152,62 @@ class Plan:
 def open_plan(captures: Sequence[Capture], options: Options) -> Plan:
     """Open the captures of one scene, and settle their sensor, white, noise and exposure."""
     with gathering() as caveats:
-        plan = _planned(_measured(captures, options), options)
+        plan = plan_of(_measured(captures, options), options)
         if plan.measurement.known:
             plan = _with_known_spectra(plan)
     plan.metadata["caveats"] = list(dict.fromkeys([*options.caveats, *caveats]))
     return plan
 
 
+def measure(setup: Setup, model: Model, *, has_evidence: bool = False) -> Measurement:
+    """Open a photo and white-balance it. What a plain JPEG does not need is imported late.
+
+    With `has_evidence`, known spectra will follow, and they can tell an unknown camera's channels.
+    """
+    photo = setup.open(setup.photo)
+    is_unknown = setup.camera is None and setup.profile is None and not setup.chart
+    if has_evidence and is_unknown and photo.shape[2] != 3:
+        flat = Sensor(np.ones((photo.shape[2], len(model.wavelengths))), model.wavelengths)
+        stand_in = replace(setup, camera=flat.balanced())
+        found = measure_with_white(photo, stand_in, model, {})
+        return replace(found, assumptions=found.assumptions | assume(Guess.STAND_IN))
+    if setup.filter is None:
+        return _measure(photo, setup, model)
+    # To the sensor, a filter on the lens is the same as a filter on the light.
+    illuminant = setup.illuminant or standard_illuminant("D65")
+    found = _measure(photo, replace(setup, illuminant=filtered(illuminant, setup.filter)), model)
+    notes = found.notes | {"filter": setup.filter.name}
+    if setup.illuminant is None:
+        notes["illuminant_from"] = "default"
+    return replace(found, illuminant=illuminant, notes=notes)
+
+
+def _measure(photo: Photo, setup: Setup, model: Model) -> Measurement:
+    if setup.profile is not None:
+        from bandlift.calibration._chart.measuring import measure_with_profile
+
+        return measure_with_profile(photo, setup.profile, setup, model)
+    camera = setup.camera
+    if camera is None and photo.space == "raw" and photo.camera_name:
+        camera = find_camera(photo.camera_name)
+    if camera is not None or not setup.chart:  # a chart can tell the sensitivities
+        check_channels(photo.name, photo.shape[2], camera)
+    notes: dict[str, Any] = {"illuminant_from": "given" if setup.illuminant else "default"}
+    if camera is not None:
+        notes["camera_from"] = "given" if setup.camera else "the file's EXIF"
+    setup = replace(setup, camera=camera)
+    if not setup.chart:
+        return measure_with_white(photo, setup, model, notes)
+
+    from bandlift.calibration._chart.measuring import measure_with_chart
+
+    return measure_with_chart(photo, setup, model, notes)
+
+
 def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
     setups = with_own_profiles([options.setup_of(capture) for capture in captures])
-    pairs = zip(captures, setups, strict=True)
     can_fit = options.evidence is not None and len(captures) == 1
-    each = [measure(c.photo, setup, options.model, has_evidence=can_fit) for c, setup in pairs]
+    each = [measure(setup, options.model, has_evidence=can_fit) for setup in setups]
     if len(each) > 1 and any(measurement.profile for measurement in each):
         from bandlift.calibration._chart.weighing import useful_captures
 
@@ -177,7 +226,8 @@ def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
     return measurement
 
 
-def _planned(measurement: Measurement, options: Options) -> Plan:
+def plan_of(measurement: Measurement, options: Options) -> Plan:
+    """Settle a measurement's noise and exposure, and give a caveat for each guess that is left."""
     model, photo, sensor = options.model, measurement.photo, measurement.sensor
     sample = sample_rows(photo)
     white = 1.0
@@ -187,6 +237,8 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         floor = estimate_noise(sample, sensor)
         sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])
     units = _units(model, white)
+    if units == 1 and options.evidence is None and options.quantity == "reflectance":
+        _refuse_float_counts(measurement, sample)
     pixels = sample.reshape(-1, sensor.channels)
     pixels = pixels[:: max(1, len(pixels) // _SAMPLED_PIXELS)]
     conditions = Conditions(
@@ -197,7 +249,7 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         shape=photo.shape[:2],
         sample=pixels[np.isfinite(pixels).all(axis=1)] / np.float32(units),
     )
-    allowances = allowances_for(measurement, sample, white)
+    allowances = allowances_for(measurement.assumptions, sensor.wavelengths, sample, white)
     metadata = {
         **common_metadata(options, absolute=measurement.absolute),
         "camera": measurement.camera_name,
@@ -206,7 +258,7 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         "source": Path(photo.name).name,
         "noise": vars(sensor.mean_noise).copy(),
         "white": white,
-        "std_allows_for": list(allowances.causes),
+        "std_allows_for": [guess.value for guess in allowances.causes],
         "matrix": sensor.matrix.tolist(),
     }
     if shading := model.infer_shading(conditions):
@@ -224,6 +276,25 @@ def _planned(measurement: Measurement, options: Options) -> Plan:
         std=options.std,
         metadata=metadata,
     )
+
+
+def _refuse_float_counts(measurement: Measurement, sample: Floats) -> None:
+    """Refuse a file of floats whose white is far above 1, if nothing says where it is.
+
+    Such values may be linear or encoded, so no scale can be assumed. A file of high dynamic range
+    passes, as only a small part of it is that bright.
+    """
+    setup, photo = measurement.setup, measurement.photo
+    is_float_file = photo.noise is None and isinstance(setup.photo, str | os.PathLike)
+    has_scale = measurement.absolute or setup.profile or setup.white_level is not None
+    if is_float_file and not has_scale:
+        level = exposure_white(sample[..., : measurement.first_channels], quantile=0.9)
+        if level > _BRIGHTEST_SURFACE:
+            raise InputError(
+                f"{photo.name} holds floats, in which white is 1, but a tenth of them are over "
+                f"{level:,.0f}. Give the value of white, such as 255 or 65535, as white_level "
+                '(--white-level), and for a developed photo also encoding="srgb" (--encoding srgb).'
+            )
 
 
 def _radiance_gains(illuminant: Illuminant, wavelengths: Floats) -> Floats:
@@ -265,3 +336,53 @@ def common_metadata(options: Options, *, absolute: bool) -> dict[str, Any]:
 def _units(model: Model, white: float) -> float:
     """Tell a photo in 0-1 from one in the units of the training data, such as counts."""
     return model.scale if abs(np.log(white / model.scale)) < abs(np.log(white)) else 1.0
+
+
+def _of_first_channels(conditions: Conditions, count: int) -> Conditions:
+    """Return the conditions of the first capture in a stack."""
+    sensor, sample = conditions.sensor, conditions.sample
+    return replace(
+        conditions,
+        sensor=Sensor(sensor.matrix[:count], sensor.wavelengths, sensor.noise[:count]),
+        denoise=count > 3,
+        sample=None if sample is None else sample[:, :count],
+    )
+
+
+@dataclass(frozen=True)
+class _Fallback:
+    """An estimator for stacked captures. Pixels that arrive as `Flag.UNMATCHED` use the first.
+
+    Attributes:
+        stacked: The estimator for all the channels.
+        first: The estimator for the first capture's.
+        channels: How many those are.
+    """
+
+    stacked: Estimator
+    first: Estimator
+    channels: int
+
+    @property
+    def halo(self) -> int:
+        """The rows of context that a strip needs above and below."""
+        return max(self.stacked.halo, self.first.halo)
+
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """Do as `Estimator.estimate` says."""
+        where = np.nonzero(flags & np.uint8(Flag.UNMATCHED))
+        marks = flags[where]
+        self.stacked.estimate(pixels, data, std, flags, top)
+        if not len(marks):
+            return
+        # A method that looks at neighbours needs the whole strip, and any other only those pixels.
+        own = pixels[..., : self.channels]
+        own, found = (own, where) if self.first.halo else (own[where][None], (0, slice(None)))
+        spectra, errors = np.empty((2, *own.shape[:2], data.shape[2]), np.float32)
+        bits = np.zeros(own.shape[:2], np.uint8)
+        self.first.estimate(own.copy(), spectra, None if std is None else errors, bits, top)
+        data[where], flags[where] = spectra[found], marks | bits[found]
+        if std is not None:
+            std[where] = errors[found]

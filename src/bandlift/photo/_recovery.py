@@ -1,25 +1,47 @@
-"""`recover`: a photo in, a spectral cube out."""
+"""`recover`: a photo in, and a spectral cube out, in memory, in a file or as a Dask array."""
 
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, overload
+from typing import Any, Unpack, overload
 
-from numpy.typing import ArrayLike
+import numpy as np
 
-from bandlift._aliases import PathLike, Progress, Rectangle, no_progress
-from bandlift.calibration._capture import FilterSource, PhotoSource, ProfileSource
-from bandlift.cube import Cube
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._illuminants import IlluminantSource
+from bandlift._aliases import Array, PathLike, Progress, no_progress
+from bandlift._compiled import threads
+from bandlift._limits import check_size
+from bandlift._strips import row_spans
+from bandlift.calibration._capture import Capture
+from bandlift.calibration._measurement import camera_name, check_channels, nominal_sensor
+from bandlift.cube import Cube, Flag
+from bandlift.errors import InputError, require
 from bandlift.formats._opening import protecting_inputs
-from bandlift.models._base import Model
-from bandlift.photo._lazy import is_lazy, recover_lazily
-from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options
-from bandlift.photo._plan import open_plan
-from bandlift.photo._saving import check_destination, write_plan
-from bandlift.sensors._sensor import NoiseLevels, Sensor
+from bandlift.formats.cubes import check_output, write_strips
+from bandlift.photo._options import (
+    Keywords,
+    Options,
+    Photos,
+    as_captures,
+    paths_among,
+    resolve_options,
+    takes_keywords,
+)
+from bandlift.photo._plan import Plan, common_metadata, open_plan
+from bandlift.reduction import Reduction
 
-if TYPE_CHECKING:
-    from bandlift.calibration._known.spots import Spots
+_FLAGS = {
+    Flag.CLIPPED: "clipped in the file",
+    Flag.OUT_OF_GAMUT: "outside the model's gamut",
+    Flag.BRIGHTER_THAN_WHITE: "brighter than the white reference",
+    Flag.NO_DATA: "without data",
+    Flag.UNFAMILIAR: "unlike anything in the model",
+    Flag.UNMATCHED: "from the first capture alone",
+}
+
+_BLOCK_VALUES = 2**23
 
 
 @overload
@@ -39,33 +61,14 @@ def recover(
     progress: Progress = ...,
     **options: Unpack[Keywords],
 ) -> Path: ...
+@takes_keywords
 def recover(
     photo: Photos,
     *,
-    camera: CameraSource | Sensor | None = None,
-    illuminant: IlluminantSource | None = None,
-    model: PathLike | Model | None = None,
-    filter: FilterSource | None = None,
-    white: Rectangle | PhotoSource | None = None,
-    white_reflectance: float = 1.0,
-    chart: bool | ArrayLike = False,
-    chart_reference: PathLike | Cube | None = None,
-    chart_layout: tuple[int, int] | None = None,
-    profile: "ProfileSource | None" = None,
-    white_card: PhotoSource | None = None,
-    noise: NoiseLevels | None = None,
-    encoding: str | None = None,
-    black_level: ArrayLike | None = None,
-    white_level: ArrayLike | None = None,
-    ir_cut: float | None = None,
-    spots: "PathLike | Spots | None" = None,
-    coarse: PathLike | Cube | None = None,
-    coarse_points: ArrayLike | None = None,
-    quantity: str | None = None,
-    std: bool = False,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: Progress = no_progress,
+    **options: Unpack[Keywords],
 ) -> Cube | Path:
     """Estimate the spectrum at every pixel of a photo.
 
@@ -77,6 +80,11 @@ def recover(
         photo: A file, an array (rows, columns, channels) or a `Capture`. Floats are linear and
             white-balanced. A list of these holds captures of one scene, such as under two lamps.
             They are aligned and combined, in the first one's pixels.
+        out: Write the cube to this file, strip by strip, instead of holding it in memory.
+        overwrite: Whether `out` may replace a file.
+        progress: Called with the rows done and the rows in all.
+
+    Keyword Args:
         camera: The camera's spectral sensitivities. `Capture` describes this keyword, and those
             down to `ir_cut`, in full.
         illuminant: What lit the scene.
@@ -102,9 +110,6 @@ def recover(
         model: A trained model or its file. By default the bundled one, 400-700 nm.
         quantity: ``"radiance"`` multiplies the reflectance by the illuminant.
         std: Whether to give error bars.
-        out: Write the cube to this file, strip by strip, instead of holding it in memory.
-        overwrite: Whether `out` may replace a file.
-        progress: Called with the rows done and the rows in all.
 
     Returns:
         The float32 cube or, with `out`, its path. A Dask array or an ``xarray.DataArray`` gives a
@@ -120,15 +125,228 @@ def recover(
         >>> bool(cube.band(650)[0, 0] > 5 * cube.band(500)[0, 0])
         True
     """
-    given = locals()
     with protecting_inputs():
-        options = resolve_options(**{name: given[name] for name in Keywords.__annotations__})
-        captures = as_captures(photo)
+        resolved, captures = resolve_options(**options), as_captures(photo)
         if out is not None:
-            check_destination(out, captures, options, overwrite=overwrite)
-            write_plan(open_plan(captures, options), out, overwrite=overwrite, progress=progress)
+            check_destination(out, captures, resolved, overwrite=overwrite)
+            write_plan(open_plan(captures, resolved), out, overwrite=overwrite, progress=progress)
             return Path(out)
     if is_lazy(captures[0].photo):
-        return recover_lazily(captures, options)  # type: ignore[no-any-return]
-    plan = open_plan(captures, options)
+        return recover_lazily(captures, resolved)  # type: ignore[no-any-return]
+    plan = open_plan(captures, resolved)
     return plan.rows(0, plan.shape[0], progress)
+
+
+@dataclass
+class Report:
+    """What a user should know of a written cube.
+
+    Attributes:
+        assumptions: From `Plan.describe`.
+        remarks: What else the user should be told of how the photo was taken, as sentences.
+        caveats: Each doubt about the cube, as in its metadata.
+        pixels: How many the cube has.
+        flagged: How many of them have each flag.
+        storage_error: The largest error that 16-bit storage added to a value.
+    """
+
+    assumptions: str
+    remarks: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    pixels: int = 0
+    flagged: Counter[Flag] = field(default_factory=Counter)
+    storage_error: float | None = None
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Report":
+        """Return the report of a plan, with no pixel counted yet."""
+        return cls(plan.describe(), plan.measurement.remarks, tuple(plan.metadata["caveats"]))
+
+    def counting(self, strips: Iterable[Cube]) -> Iterator[Cube]:
+        """Yield some strips, and count their pixels and flags on the way."""
+        for strip in strips:
+            self.pixels += strip.shape[0] * strip.shape[1]
+            if strip.flags is not None and strip.flags.any():
+                for flag in _FLAGS:
+                    self.flagged[flag] += int(np.count_nonzero(strip.flags & np.uint8(flag)))
+            yield strip
+
+    def describe(self) -> str:
+        """Return what the cube is and how far to trust it, to follow its name and a colon."""
+        shares = [
+            f"{_percent(count / self.pixels)} {words}"
+            for flag, words in _FLAGS.items()
+            if (count := self.flagged[flag])
+        ]
+        text = f"Flagged pixels: {', '.join(shares)}." if shares else "No pixel is flagged."
+        if self.storage_error is not None:
+            text += f" Storing 16 bits changed no value by more than {self.storage_error:.2g}."
+        return "\n".join((f"{self.assumptions} {text}", *self.remarks))
+
+
+def _percent(share: float) -> str:
+    return "under 0.1%" if share < 0.001 else f"{share:.1%}"
+
+
+def reduced_strips(
+    plan: Plan, reduction: Reduction, rows: range | None = None, progress: Progress = no_progress
+) -> Iterator[Cube]:
+    """Yield some or all rows of the reduced cube, computing no others."""
+    rows = range(reduction.output_rows(plan.shape)) if rows is None else rows
+    top = reduction.area(plan.shape)[0].start
+    start, stop = (top + row * reduction.binning for row in (rows.start, rows.stop))
+    return reduction.stream(plan.strips(start, stop, progress), plan.shape, start)
+
+
+def check_destination(
+    out: PathLike,
+    captures: Sequence[Capture],
+    options: Options,
+    *,
+    overwrite: bool,
+    storage: str = "float32",
+) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace an input."""
+    inputs = [
+        *options.inputs,
+        *(path for each in captures for path in paths_among(*vars(each).values())),
+    ]
+    check_output(out, overwrite=overwrite, storage=storage, inputs=inputs)
+
+
+def write_plan(
+    plan: Plan,
+    out: PathLike,
+    reduction: Reduction | None = None,
+    storage: str = "float32",
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Report:
+    """Write a planned cube strip by strip."""
+    report, reduction = Report.of(plan), reduction or Reduction()
+    strips = report.counting(reduced_strips(plan, reduction, None, progress))
+    rows = reduction.output_rows(plan.shape)
+    report.storage_error = write_strips(
+        strips, out, rows=rows, overwrite=overwrite, storage=storage
+    )
+    return report
+
+
+def is_lazy(photo: object) -> bool:
+    """Whether a photo is a Dask array or comes from xarray. Neither library is imported."""
+    return hasattr(photo, "__dask_graph__")
+
+
+def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
+    """Return an `xarray.Dataset` as from `Cube.to_xarray`, whose layers are Dask arrays.
+
+    Nothing is read until they are computed, and they then equal an ordinary recovery exactly.
+    Exposure and noise are judged on a whole image, so each worker holds the one that it is working
+    on. Axes before (rows, columns, channels), such as time, make a stack of separate photos.
+    """
+    xarray = require("xarray", extra="xarray", purpose="A lazy result")
+    dask_array = require("dask.array", extra="cluster", purpose="A lazy result")
+    image: Any = captures[0].photo
+    is_labelled = isinstance(image, xarray.DataArray)
+    values = [_as_dask(capture.photo, dask_array, xarray) for capture in captures]
+    if len({each.shape[:-3] for each in values}) > 1:
+        raise InputError("The captures are stacks of different lengths. Give each the same axes.")
+    if is_labelled:
+        axes = image.dims[: values[0].ndim - 1]
+    else:
+        axes = (*(f"dim_{n}" for n in range(values[0].ndim - 3)), "y", "x")
+
+    pairs = zip(captures, values, strict=True)
+    known, *_ = (_known_ahead(capture, options, each.shape[-1]) for capture, each in pairs)
+    wavelengths = options.wavelengths
+    source = _Source(options, [options.loaded(replace(each, photo="")) for each in captures])
+    layers = _layers(values, source, len(wavelengths), has_std=options.std)
+    kept = image.coords.items() if is_labelled else ()
+    coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
+    return xarray.Dataset(
+        {name: ((*axes, "wavelength")[: layer.ndim], layer) for name, layer in layers.items()},
+        coords=coords | {"wavelength": ("wavelength", wavelengths, {"units": "nm"})},
+        attrs=known,
+    )
+
+
+def _as_dask(photo: Any, dask_array: Any, xarray: Any) -> Any:
+    if isinstance(photo, str | os.PathLike):
+        raise InputError("A lazy result needs every capture as an array. Read the file first.")
+    values = dask_array.asarray(photo.data if isinstance(photo, xarray.DataArray) else photo)
+    if values.ndim < 2 or not np.isfinite(values.shape).all():
+        raise InputError(
+            f"The photo is shaped {values.shape}. Give (rows, columns, channels), of known sizes."
+        )
+    values = values[..., None] if values.ndim == 2 else values
+    check_size("the photo", *values.shape[-3:])
+    return values
+
+
+def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str, Any]:
+    """Refuse bad options now, and return the metadata that does not depend on the pixels."""
+    setup = options.setup_of(capture)
+    known = common_metadata(options, absolute=setup.white is not None or bool(setup.chart))
+    if options.evidence is not None:  # which sets the scale, and may fit the camera
+        return {key: value for key, value in known.items() if key != "scale"}
+    if setup.chart:  # which may fit both the camera and the illuminant
+        return known
+    named = setup.profile or setup
+    expected = setup.channels or 3
+    if channels not in (1, 2, expected, expected + 1):  # it may be grey, or have alpha
+        check_channels("the photo", channels, named.camera)
+    nominal_sensor(setup, options.model.wavelengths)
+    illuminant = "D65" if named.illuminant is None else named.illuminant.name
+    return known | {"camera": camera_name(named.camera), "illuminant": illuminant}
+
+
+def _layers(
+    values: Sequence[Any], empty: "_Source", bands: int, *, has_std: bool
+) -> dict[str, Any]:
+    import dask
+    import dask.array as da
+
+    if values[0].ndim > 3:
+        scenes = zip(*values, strict=True)
+        photos = [_layers(scene, empty, bands, has_std=has_std) for scene in scenes]
+        return {name: da.stack([photo[name] for photo in photos]) for name in photos[0]}
+
+    rows, columns, _ = values[0].shape
+    source = dask.delayed(empty.holding, name=f"photo-{os.urandom(12).hex()}")(*values)
+    blocks: dict[str, list[Any]] = {name: [] for name in ("data", "std", "flags")}
+    for span in row_spans(rows, columns * bands, values=_BLOCK_VALUES):
+        count = span.stop - span.start
+        cube = dask.delayed(_rows)(source, span.start, span.stop)
+        for name, layer in blocks.items():
+            shape = (count, columns) if name == "flags" else (count, columns, bands)
+            dtype = np.uint8 if name == "flags" else np.float32
+            layer.append(da.from_delayed(dask.delayed(getattr)(cube, name), shape, dtype))
+    return {
+        name: da.concatenate(layer) for name, layer in blocks.items() if name != "std" or has_std
+    }
+
+
+class _Source:
+    """Captures and their options. They travel without their plan, which each process makes once."""
+
+    def __init__(self, options: Options, captures: Sequence[Capture]) -> None:
+        self._options, self._captures = options, captures
+
+    def holding(self, *photos: Array) -> "_Source":
+        pairs = zip(self._captures, photos, strict=True)
+        return _Source(self._options, [replace(capture, photo=photo) for capture, photo in pairs])
+
+    @cached_property
+    def plan(self) -> Plan:
+        return open_plan(self._captures, self._options)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return _Source, (self._options, self._captures)
+
+    def __sizeof__(self) -> int:
+        return sum(getattr(capture.photo, "nbytes", 0) for capture in self._captures)
+
+
+def _rows(source: _Source, start: int, stop: int) -> Cube:
+    with threads(1):  # Dask has a thread for each core already
+        return source.plan.rows(start, stop)

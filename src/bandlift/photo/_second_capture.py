@@ -12,7 +12,7 @@ from bandlift.calibration._measurement import nominal_sensor
 from bandlift.calibration._sampling import sample_rows
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.photo._options import Keywords, as_captures, resolve_options
+from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
 from bandlift.sensors._colorimetry import observer
 from bandlift.sensors._filter import filtered
@@ -41,6 +41,7 @@ class Candidate(NamedTuple):
     gain: float
 
 
+@takes_keywords
 def suggest_lamps(
     photo: PhotoSource | Capture | Sequence[Capture],
     lamps: Sequence[IlluminantSource] = (),

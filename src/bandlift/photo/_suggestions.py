@@ -21,7 +21,7 @@ from bandlift.calibration._sampling import Shrunk, shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
-from bandlift.photo._options import Keywords, as_captures, resolve_options
+from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
 
 MOST_SPOTS = 200
@@ -75,6 +75,7 @@ class SuggestedSpots:
         return f"<{len(self.places)} suggested spots, to lower RMSE by {self.gains.sum():.0%}>"
 
 
+@takes_keywords
 def suggest_spots(
     photo: PhotoSource | Capture | Sequence[Capture],
     count: int = 12,
@@ -107,6 +108,7 @@ def suggest_spots(
     return rank_spots(photo, count, size=size, **options).places
 
 
+@takes_keywords
 def rank_spots(
     photo: PhotoSource | Capture | Sequence[Capture],
     count: int = 12,

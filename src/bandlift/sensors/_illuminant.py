@@ -39,6 +39,11 @@ class Illuminant:
         # A spectrometer's dark noise dips below zero.
         vars(self).update(wavelengths=grid, power=np.maximum(values[order], 0), name=name)
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has the same power at every wavelength, as the CIE's E has."""
+        return not np.ptp(self.power)
+
     def at(self, wavelengths: Floats) -> Floats:
         """Return the power at these wavelengths, held flat beyond the table."""
         return np.asarray(np.interp(wavelengths, self.wavelengths, self.power))

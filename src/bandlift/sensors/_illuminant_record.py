@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bandlift._aliases import Floats
 from bandlift.errors import InputError
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
 from bandlift.sensors._matrix import illuminant_in_bands
@@ -39,6 +40,12 @@ def own_illuminant(metadata: Mapping[str, Any]) -> Illuminant:
     """Return the recorded illuminant, or else D65. Radiance with no record takes the flat E."""
     is_radiance = metadata.get("quantity") == "radiance"
     return recorded_illuminant(metadata) or standard_illuminant("E" if is_radiance else "D65")
+
+
+def same_illuminant(first: Illuminant, second: Illuminant, wavelengths: Floats) -> bool:
+    """Whether two illuminants agree on these bands, as closely as a record keeps one."""
+    powers = (illuminant_in_bands(each, wavelengths) for each in (first, second))
+    return np.allclose(next(powers), next(powers), rtol=0.01, atol=0.01)
 
 
 def _is_standard(illuminant: Illuminant) -> bool:

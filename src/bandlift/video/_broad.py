@@ -4,19 +4,22 @@ Each distinct channel is restored through time as if it were a narrow band at it
 Every frame then has all the channels, and its spectra are recovered as a photo's are.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._caveats import gathering
 from bandlift._wavelengths import TOLERANCE
+from bandlift.calibration._assumptions import merged
 from bandlift.calibration._capture import Capture, Setup
-from bandlift.calibration._measuring import measure
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.models._base import Model
-from bandlift.photo._recovery import recover
+from bandlift.photo._options import resolve_options
+from bandlift.photo._plan import measure, plan_of
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._sensor import Sensor
 
@@ -57,7 +60,7 @@ class BroadBands:
             setup = Setup().of(capture)
             setup.check()
             with gathering() as caveats:
-                found = measure(capture.photo, setup, self.model)
+                found = measure(setup, self.model)
             pixels, flags = found.photo.read(slice(0, found.photo.shape[0]))
         except InputError as error:
             raise InputError(f"Frame {index}: {error}") from error
@@ -70,14 +73,21 @@ class BroadBands:
         metadata = {"caveats": caveats, "scale": "absolute" if found.absolute else "relative"}
         if isinstance(frame, Cube):
             std, flags, metadata = frame.std, frame.flags, frame.metadata
-        return Cube(pixels, keys, std, flags, metadata), np.argsort(keys)
+        cube = Cube(pixels, keys, std, flags, {**metadata, "assumptions": found.assumptions})
+        return cube, np.argsort(keys)
 
-    def spectra(self, channels: Cube, *, std: bool) -> Cube:
-        """Return the spectra of a frame that has every channel, and each one's `std`."""
+    def spectra(self, channels: Cube, sources: Iterable[Mapping[str, Any]], *, std: bool) -> Cube:
+        """Return the spectra of a frame that has every channel, and each one's `std`.
+
+        It takes on the assumptions in `sources`, the metadata of the frames that it came from.
+        """
         assert channels.std is not None and channels.flags is not None
         noise = np.nanmedian(channels.std[::4, ::4], axis=(0, 1))
         sensor = self.sensor.with_noise(np.nan_to_num(noise).tolist())
-        cube = recover(channels.data, camera=sensor, model=self.model, std=std)
+        options = resolve_options(camera=sensor, model=self.model, std=std)
+        found = measure(options.setup_of(Capture(channels.data)), self.model)
+        assumed = merged(*(each["assumptions"] for each in sources))
+        cube = plan_of(replace(found, assumptions=assumed), options).rows(0, channels.shape[0])
         assert cube.flags is not None
         if cube.std is not None:
             # Recovery allowed for each channel's usual error. Outlines have more than that.
@@ -85,7 +95,7 @@ class BroadBands:
             gains = np.square(_gain(sensor, noise, float(np.nanmean(channels.data))))
             np.sqrt(cube.std**2 + np.einsum("yxc,bc->yxb", excess, gains), out=cube.std)
         flags = channels.flags | (cube.flags & ~np.uint8(Flag.NO_DATA))
-        kept = ("quantity", "model_checksum", "caveats")
+        kept = ("quantity", "model_checksum", "std_allows_for")
         metadata = {key: cube.metadata[key] for key in kept if key in cube.metadata}
         return Cube(cube.data, cube.wavelengths, cube.std, flags, metadata)
 

@@ -192,7 +192,8 @@ class Plan:
             flags = frame.flags | (np.uint8(0) if cube.flags is None else cube.flags)
             cube = Cube(cube.data, cube.wavelengths, cube.std, flags, cube.metadata)
             if self.broad is not None:
-                cube = self.broad.spectra(cube, std=self.std)
+                sources = (each.metadata for each in window.values())
+                cube = self.broad.spectra(cube, sources, std=self.std)
                 cube.metadata["scale"] = frame.metadata.get("scale", "relative")
         if cube.std is not None and (share := frame.metadata.get("relative_error")):
             np.hypot(cube.std, np.float32(share) * cube.data, out=cube.std)

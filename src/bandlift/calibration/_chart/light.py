@@ -6,7 +6,7 @@ from bandlift._aliases import Floats
 from bandlift.calibration._chart.grid import Patches, pitch
 from bandlift.calibration._chart.lattices import mapped
 from bandlift.calibration._chart.target import Chart
-from bandlift.calibration._white_card import Lighting
+from bandlift.calibration._white import Lighting
 
 _MOST_CELLS = 384
 _FADE = 0.5  # beyond the chart the light is unknown, so the gain dies out over this share of it

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bandlift._caveats import caveat
+from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
 from bandlift.calibration._chart.faults import shadow_warnings
 from bandlift.calibration._chart.profiling import chart_profile, samples_profile
@@ -14,7 +15,7 @@ from bandlift.calibration._known.evidence import Evidence
 from bandlift.calibration._measurement import Measurement, card_lighting, reference_white, settled
 from bandlift.calibration._profile import Profile
 from bandlift.calibration._response import calibrated, check_same_kind, mean_value
-from bandlift.calibration._white_reference import balanced
+from bandlift.calibration._white import balanced
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
 from bandlift.sensors._illuminant import standard_illuminant
@@ -60,8 +61,8 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
         photo = balanced(photo, reference_white(photo, setup))
         notes["balance_from"] = "white reference"
     known = replace(setup, camera=profile.camera, illuminant=profile.illuminant)
-    measurement = with_profile(settled(photo, known, model, notes), profile)
-    return replace(measurement, tone_is_guessed=is_other_camera)
+    assumed = assume(Guess.TONE) if is_other_camera else Assumptions()
+    return with_profile(settled(photo, known, model, notes, assumed), profile)
 
 
 def _check_camera(photo: Photo, profile: Profile, brightness: float) -> bool:

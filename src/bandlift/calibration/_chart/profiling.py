@@ -20,7 +20,7 @@ from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.calibration._profile import PatchError, Profile
 from bandlift.calibration._response import mean_value
-from bandlift.calibration._white_card import Lighting
+from bandlift.calibration._white import Lighting
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Conditions, Model
 from bandlift.sensors._camera import Camera

@@ -13,7 +13,7 @@ from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Fit, Readings, fit_chart
 from bandlift.calibration._chart.target import Chart
 from bandlift.calibration._known.sensitivities import fit_sensitivities
-from bandlift.calibration._white_reference import keeps_channel_gains
+from bandlift.calibration._white import keeps_channel_gains
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.sensors._camera import Camera

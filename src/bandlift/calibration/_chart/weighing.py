@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bandlift._caveats import caveat
+from bandlift.calibration._assumptions import Guess, assume
 from bandlift.calibration._chart.reach import ChartSpectra, share_elsewhere
 from bandlift.calibration._chart.target import FEWEST_PATCHES
 from bandlift.calibration._chart.validation import noisy_sensor, scored, stacked_known
@@ -23,7 +24,7 @@ def with_profile(measurement: Measurement, profile: Profile) -> Measurement:
         measurement,
         profile=profile,
         known=_known(measurement, [profile]),
-        camera_error=profile.camera_error,
+        assumptions=measurement.assumptions | assume(Guess.CAMERA, error=profile.camera_error),
         notes=measurement.notes | {"chart": profile.record()},
         remarks=(profile.describe_errors(),),
     )
@@ -87,7 +88,7 @@ def _known(first: Measurement, profiles: Sequence[Profile]) -> tuple[ChartSpectr
         return ()
     share, is_here = (
         share_elsewhere(known.readings.shape[1]),
-        first.notes["balance_from"] == "chart",
+        bool(first.setup.chart),
     )
     # To correct only a ColorChecker's own patches would flatter whoever checks the result on them.
     if not share and not (is_here and profiles[0].reference):
@@ -102,7 +103,7 @@ def _rmse(profile: Profile, names: set[str]) -> float:
 
 
 def _with_misfit_as_noise(measurement: Measurement) -> Measurement:
-    """Add the misfit to each channel's noise. `std` then holds it, in place of `camera_error`."""
+    """Add the misfit to each channel's noise. `std` then holds it, as the camera's error."""
     profile, sensor = measurement.profile, measurement.sensor
     if profile is None or profile.misfits is None:
         return measurement
@@ -112,4 +113,5 @@ def _with_misfit_as_noise(measurement: Measurement) -> Measurement:
             sensor.noise, noisy_sensor(profile, sensor.wavelengths).noise, strict=True
         )
     ]
-    return replace(measurement, sensor=sensor.with_noise(noise), camera_error=0.0)
+    assumptions = measurement.assumptions.without(Guess.CAMERA)
+    return replace(measurement, sensor=sensor.with_noise(noise), assumptions=assumptions)

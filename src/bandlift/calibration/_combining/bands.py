@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bandlift._caveats import caveat
+from bandlift.calibration._assumptions import merged
 from bandlift.calibration._combining.placing import Placed, note_unmatched, place, working_copy
 from bandlift.calibration._measurement import Measurement
 from bandlift.cube import Flag
@@ -37,9 +38,7 @@ def combine_bands(measurements: Sequence[Measurement]) -> Measurement:
         first_channels=first.sensor.channels,
         noise_is_given=all(each.noise_is_given for each in measurements),
         absolute=is_absolute,
-        camera_error=max(each.camera_error for each in measurements),
-        white_is_guessed=any(each.white_is_guessed for each in measurements),
-        tone_is_guessed=any(each.tone_is_guessed for each in measurements),
+        assumptions=merged(*(each.assumptions for each in measurements)),
         notes=first.notes | {"further_captures": [placed.record for placed in further]},
         remarks=(
             *dict.fromkeys(remark for each in measurements for remark in each.remarks),

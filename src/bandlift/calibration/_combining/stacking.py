@@ -10,13 +10,19 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._compiled import concurrently, in_parallel, read_only
+from bandlift.calibration._assumptions import Guess, assume, merged
 from bandlift.calibration._combining.agreement import Agreement, Sample, fit_agreement
 from bandlift.calibration._combining.bands import combine_bands
 from bandlift.calibration._combining.matching import Matching, match_rows, matching_for
 from bandlift.calibration._combining.placing import note_unmatched, place, working_copy
 from bandlift.calibration._measurement import Measurement
-from bandlift.calibration._noise_estimate import estimate_noise
-from bandlift.calibration._sampling import Shrunk, exposure_white, sample_rows, sampled_rows
+from bandlift.calibration._sampling import (
+    Shrunk,
+    estimate_noise,
+    exposure_white,
+    sample_rows,
+    sampled_rows,
+)
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
@@ -53,7 +59,7 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     measurements = [first, *others]
     if not all(_is_repeat(first.sensor, other.sensor) for other in others):
         for each in measurements:
-            if each.photo.is_grey and each.camera_name == "sRGB":
+            if each.photo.is_grey and each.setup.camera is None:
                 raise InputError(
                     f"{each.photo.name} is greyscale, so it can be combined only if its spectral "
                     "sensitivity is known. Give that as camera (--camera). A flat one serves "
@@ -79,7 +85,11 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
         ),
         first_channels=first.sensor.channels,
         noise_is_given=True,
-        camera_error=max(*(each.camera_error for each in measurements), *misfits),
+        assumptions=merged(
+            first.assumptions,
+            *(other.assumptions.only(Guess.CAMERA) for other in others),  # the rest was fitted
+            *(assume(Guess.CAMERA, error=misfit) for misfit in misfits),
+        ),
         notes=first.notes | {"further_captures": [capture.record for capture in further]},
         remarks=(
             *dict.fromkeys(remark for each in measurements for remark in each.remarks),
@@ -142,7 +152,8 @@ def _fit(
 
     # An error in proportion to the signal is nearest to photon noise, at a typical brightness.
     doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
-    if other.tone_is_guessed and not first.tone_is_guessed:  # else every error bar allows for it
+    # If the first capture's tone curve is a guess too, every error bar allows for that already.
+    if Guess.TONE in other.assumptions and Guess.TONE not in first.assumptions:
         doubt = max(doubt, _TONE_MISFIT)
         caveat(
             f"The tone curve of {name} can only be guessed, so it is given less weight. "

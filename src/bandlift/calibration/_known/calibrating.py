@@ -8,11 +8,11 @@ from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._levels import upper_level
 from bandlift._wavelengths import describe_grid, fill_gaps
+from bandlift.calibration._assumptions import Guess
 from bandlift.calibration._known.levelling import Levelling, fit_levels
 from bandlift.calibration._known.sensitivities import fit_sensitivities
 from bandlift.calibration._known.spectra import KnownSpectra, on_grid
 from bandlift.calibration._measurement import Measurement
-from bandlift.calibration._measuring import TO_BE_FITTED
 from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.errors import InputError
 from bandlift.sensors._sensor import Sensor
@@ -41,7 +41,7 @@ def fit_photo(
     sensor, white, pixels = measurement.sensor, white_of(measurement), known.pixels
     spectra, is_covered = on_sensor(known, sensor, name)
     doubt = np.zeros(len(spectra)) if known.doubt is None else known.doubt
-    options = {"has_tone": measurement.tone_is_guessed, "is_pinned": is_pinned}
+    options = {"has_tone": Guess.TONE in measurement.assumptions, "is_pinned": is_pinned}
 
     def levelling(predicted: Floats) -> Levelling:
         return fit_levels(pixels, predicted, doubt, white, measurement.photo.shape[:2], **options)
@@ -87,20 +87,19 @@ def with_fit(
         measurement = replace(
             measurement,
             camera_name=f"the sensitivities that fit {name}",
-            camera_error=0.0,
+            assumptions=measurement.assumptions.only(Guess.WHITE, Guess.TONE),
             known=(),  # a chart's patches were read through other sensitivities
             notes=measurement.notes | {"camera_from": known.kind},
         )
     sensor, gains, count = measurement.sensor, np.exp(fit.levels.channels), len(known.names)
     noise = [level.scaled(float(gain)) for level, gain in zip(sensor.noise, gains, strict=True)]
+    needed = {Guess.WHITE: _SAMPLES_FOR_WHITE, Guess.TONE: SAMPLES_TO_FIT}
     return replace(
         measurement,
         photo=fit.levels.of_photo(measurement.photo),
         sensor=Sensor(sensor.matrix if matrix is None else matrix, sensor.wavelengths, noise),
         known=(*measurement.known, known),
-        white_is_guessed=measurement.white_is_guessed and count < _SAMPLES_FOR_WHITE,
-        tone_is_guessed=measurement.tone_is_guessed and count < SAMPLES_TO_FIT,
-        reference_level=None,
+        assumptions=measurement.assumptions.without(*(g for g in needed if count >= needed[g])),
         notes=measurement.notes | {"balance_from": known.kind},
     )
 
@@ -126,9 +125,9 @@ def white_of(measurement: Measurement) -> float:
 
 def lacks_camera(measurement: Measurement) -> bool:
     """Whether the sensor is only a stand-in, until one is fitted."""
-    return measurement.notes.get("camera_from") == TO_BE_FITTED
+    return Guess.STAND_IN in measurement.assumptions
 
 
 def _is_named(measurement: Measurement) -> bool:
-    has_source = "camera_from" in measurement.notes and not lacks_camera(measurement)
-    return has_source and not measurement.camera_error
+    is_estimated = Guess.CAMERA in measurement.assumptions or lacks_camera(measurement)
+    return measurement.setup.camera is not None and not is_estimated
