@@ -17,7 +17,7 @@ import bandlift
 from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
 from bandlift.calibration._chart.light import light_terms
-from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
+from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.calibration._raw import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
 from bandlift.formats._cameras import all_cameras

@@ -12,7 +12,7 @@ import numpy as np
 from _measure import cave_scene, data_path, isolated, run_parts, timed
 
 import bandlift
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.cli import main
 
 CAMERA = data_path("cameras/nikon_d700.csv")

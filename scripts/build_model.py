@@ -13,7 +13,7 @@ import colour
 import numpy as np
 
 import bandlift
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.formats._spectra import read_spectra
 from bandlift.models._base import TrainingSet
 from bandlift.models._mixture.clusters import MixtureSettings, fit_pool

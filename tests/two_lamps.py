@@ -6,7 +6,7 @@ from made_up import GRID
 
 import bandlift
 from bandlift import Camera, Capture
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 
 CAMERA = Camera(GRID, np.exp(-(((GRID - np.array([[610], [540], [460]])) / 45) ** 2)))
 SIDE = 96

@@ -7,7 +7,7 @@ import pytest
 
 import bandlift
 from bandlift import Caveat, Cube, InputError, Reduction, index_map, recover, region_index
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.cube import Z_90
 
 GRID = np.arange(400, 701, 10.0)

@@ -6,7 +6,7 @@ from made_up import GRID
 
 import bandlift
 from bandlift import Caveat, InputError
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.sensors._colorimetry import encode_srgb
 
 TRUTH = chart_spectra(GRID)[None]

@@ -17,8 +17,8 @@ import bandlift
 from bandlift import Camera, InputError
 from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
 from bandlift.calibration._chart.validation import left_out_misfits
+from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.calibration._profile_file import load_profile
 from bandlift.calibration._response import calibrated
 from bandlift.formats._photos import open_photo

@@ -7,8 +7,8 @@ from chart_photos import CORNERS, developed, scene, sensor
 
 import bandlift
 from bandlift import InputError
-from bandlift.calibration._chart.finding import chart_at, find_chart
-from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
+from bandlift.calibration._chart_finding import chart_at, find_chart
+from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
 from bandlift.sensors._camera_prior import GRID

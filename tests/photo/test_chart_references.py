@@ -8,7 +8,7 @@ from chart_photos import CAMERA, sensor
 
 import bandlift
 from bandlift import Capture, Cube, InputError, Spots, calibrate, load_profile, recover
-from bandlift.calibration._chart.reference import possible_charts
+from bandlift.calibration._charts import possible_charts
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.sensors._camera_prior import GRID

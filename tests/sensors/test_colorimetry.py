@@ -6,7 +6,7 @@ import pytest
 from made_up import GRID
 
 from bandlift import InputError
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.sensors import _colorimetry as colorimetry
 from bandlift.sensors._illuminant import standard_illuminant
 

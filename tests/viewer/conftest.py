@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bandlift import Cube
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.viewer._page import view
 
 GRID = np.arange(400, 701, 10.0)

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
-from bandlift.calibration._chart.target import COLORCHECKER, chart_spectra
+from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.cube import Cube
 from bandlift.formats._cameras import load_camera
 from bandlift.formats._illuminants import load_illuminant

@@ -7,7 +7,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
-from bandlift.calibration._chart.target import chart_spectra
+from bandlift.calibration._charts import chart_spectra
 from bandlift.calibration._white import keeps_channel_gains, not_neutral
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.calibration._chart.target import Chart
+from bandlift.calibration._charts import Chart
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID, CameraPrior
 from bandlift.sensors._colorimetry import srgb_matrix

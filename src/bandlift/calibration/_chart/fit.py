@@ -17,7 +17,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.calibration._chart.candidates import Candidates
-from bandlift.calibration._chart.target import Chart
+from bandlift.calibration._charts import Chart
 from bandlift.calibration._profile import TONE_KNOTS, Response
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant

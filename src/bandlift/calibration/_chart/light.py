@@ -3,9 +3,8 @@
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.calibration._chart.grid import Patches, pitch
-from bandlift.calibration._chart.lattices import mapped
-from bandlift.calibration._chart.target import Chart
+from bandlift.calibration._chart_finding import Patches, mapped, pitch
+from bandlift.calibration._charts import Chart
 from bandlift.calibration._white import Lighting
 
 _MOST_CELLS = 384

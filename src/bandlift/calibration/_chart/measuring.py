@@ -8,9 +8,9 @@ import numpy as np
 from bandlift._caveats import caveat
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
-from bandlift.calibration._chart.faults import shadow_warnings
 from bandlift.calibration._chart.profiling import chart_profile, samples_profile
 from bandlift.calibration._chart.weighing import with_profile
+from bandlift.calibration._chart_finding import shadow_warnings
 from bandlift.calibration._known.evidence import Evidence
 from bandlift.calibration._measurement import Measurement, card_lighting, reference_white, settled
 from bandlift.calibration._profile import Profile

@@ -7,25 +7,28 @@ import numpy as np
 
 from bandlift._aliases import Mask
 from bandlift.calibration._capture import Setup
-from bandlift.calibration._chart import faults
-from bandlift.calibration._chart.finding import chart_at, find_chart
 from bandlift.calibration._chart.fit import Fit, Readings
 from bandlift.calibration._chart.light import chart_lighting, light_terms
-from bandlift.calibration._chart.reference import possible_charts
 from bandlift.calibration._chart.samples import read_samples
 from bandlift.calibration._chart.sensor_choice import Fitter, best_fitter
 from bandlift.calibration._chart.validation import left_out_misfits, patch_errors, scored
+from bandlift.calibration._chart_finding import chart_at, find_chart, usable_patches
+from bandlift.calibration._charts import FEWEST_PATCHES, Chart, possible_charts
 from bandlift.calibration._known.evidence import Evidence
 from bandlift.calibration._known.spectra import KnownSpectra
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.calibration._profile import PatchError, Profile
 from bandlift.calibration._response import mean_value
 from bandlift.calibration._white import Lighting
+from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Conditions, Model
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
 from bandlift.sensors._illuminant import Illuminant
+
+_MOST_ODD = 1 / 10  # of the patches
+_UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)
 
 
 def chart_profile(
@@ -43,13 +46,13 @@ def chart_profile(
     else:
         patches = chart_at(photo, charts, setup.chart)
     chart = patches.chart
-    usable, clipping = faults.usable_patches(photo, patches)
+    usable, clipping = usable_patches(photo, patches)
 
     card_at = (lighting or Lighting(np.ones((1, 1, photo.shape[2])), 1)).at
     card, places = card_at(patches.centres), light_terms(chart, chart.cells)
     readings = Readings(chart, patches.values, card, _is_developed(photo, setup), places)
     fitter, fit = best_fitter(photo, setup, readings, usable, model.wavelengths)
-    used, shadows = faults.well_lit(photo, chart, fit, usable)
+    used, shadows = well_lit(photo, chart, fit, usable)
     fit = fitter(used) if fit.odd.any() else fit
 
     # The fit's white is relative to the card. The profile's must hold without it.
@@ -72,9 +75,44 @@ def samples_profile(photo: Photo, setup: Setup, evidence: Evidence, model: Model
     card, places = np.ones_like(values), np.empty((len(chart), 0))
     readings = Readings(chart, values, card, _is_developed(photo, setup), places)
     fitter, fit = best_fitter(photo, setup, readings, chart.measured, model.wavelengths)
-    used, warnings = faults.agreeing(photo, chart, fit)
+    used, warnings = agreeing(photo, chart, fit)
     profile = _profile(photo, setup, readings, fitter, fitter(used), used, model)
     return replace(profile, warnings=tuple(warnings))
+
+
+def well_lit(photo: Photo, chart: Chart, fit: Fit, used: Mask) -> tuple[Mask, list[str]]:
+    """Return the used patches that are as bright as a fit expects, and a warning of any others."""
+    odd = fit.odd
+    spread = np.ptp(light_terms(chart, chart.cells) @ fit.shading)
+    mend = "Light it evenly, or give a photo of a white card (--white-card)."
+    if odd.sum() > _MOST_ODD * chart.measured.sum():
+        raise InputError(
+            f"The chart in {photo.name} is partly in shadow, in glare, covered or unlike its "
+            f"reference: these patches are too dark or too bright: {chart.listed(odd)}. {mend}"
+        )
+    uneven = f"one part has {np.expm1(spread):.0%} more light than another"
+    if spread > _TOO_UNEVEN:
+        raise InputError(f"The chart in {photo.name} is partly in shadow: {uneven}. {mend}")
+    warnings = []
+    if spread > _UNEVEN:
+        warnings.append(
+            f"The chart is unevenly lit: {uneven}. That is evened out on and beside the chart, "
+            f"but not further off or in other photos. {mend}"
+        )
+    if odd.any():
+        warnings.append(f"Left out of the chart's fit as in shadow or glare: {chart.listed(odd)}.")
+    return used & ~odd, warnings
+
+
+def agreeing(photo: Photo, samples: Chart, fit: Fit) -> tuple[Mask, list[str]]:
+    """Do as `well_lit` does for spots or the cells of a coarse cube, which may well be shaded."""
+    if fit.odd.mean() > 0.5 or np.sum(~fit.odd) < FEWEST_PATCHES:
+        raise InputError(
+            f"Too few of the known spectra agree with {photo.name} to calibrate it. These are too "
+            f"dark or too bright: {samples.listed(fit.odd)}. Measure evenly lit places."
+        )
+    warning = f"Left out of the fit as too dark or too bright: {samples.listed(fit.odd)}."
+    return ~fit.odd, [warning] if fit.odd.any() else []
 
 
 def _is_developed(photo: Photo, setup: Setup) -> bool:

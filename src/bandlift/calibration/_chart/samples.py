@@ -5,7 +5,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift._wavelengths import fill_gaps
-from bandlift.calibration._chart.target import FEWEST_PATCHES, Chart
+from bandlift.calibration._charts import FEWEST_PATCHES, Chart
 from bandlift.calibration._known.evidence import Evidence
 from bandlift.calibration._known.spectra import KnownSpectra, on_grid
 from bandlift.calibration._known.spots import read_in_photo

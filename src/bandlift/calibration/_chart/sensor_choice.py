@@ -11,7 +11,7 @@ from bandlift._wavelengths import describe_grid
 from bandlift.calibration._capture import Setup
 from bandlift.calibration._chart import candidates
 from bandlift.calibration._chart.fit import Fit, Readings, fit_chart
-from bandlift.calibration._chart.target import Chart
+from bandlift.calibration._charts import Chart
 from bandlift.calibration._known.sensitivities import fit_sensitivities
 from bandlift.calibration._white import keeps_channel_gains
 from bandlift.errors import InputError

@@ -11,7 +11,7 @@ from bandlift._wavelengths import interpolation_matrix
 from bandlift.calibration._chart.fit import Readings
 from bandlift.calibration._chart.reach import share_elsewhere
 from bandlift.calibration._chart.sensor_choice import Fitter
-from bandlift.calibration._chart.target import FEWEST_PATCHES
+from bandlift.calibration._charts import FEWEST_PATCHES
 from bandlift.calibration._known.learning import left_out
 from bandlift.calibration._known.spectra import KnownSpectra, Pixels
 from bandlift.calibration._known.stages import Corrected

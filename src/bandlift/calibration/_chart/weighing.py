@@ -8,8 +8,8 @@ import numpy as np
 from bandlift._caveats import caveat
 from bandlift.calibration._assumptions import Guess, assume
 from bandlift.calibration._chart.reach import ChartSpectra, share_elsewhere
-from bandlift.calibration._chart.target import FEWEST_PATCHES
 from bandlift.calibration._chart.validation import noisy_sensor, scored, stacked_known
+from bandlift.calibration._charts import FEWEST_PATCHES
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._profile import Profile
 from bandlift.models._base import Model

@@ -1,0 +1,489 @@
+"""Finding a chart in a photo, reading its patches, and telling which of them can be used.
+
+Plain regions between edges are candidate patches. One whose neighbours lie at whole steps along
+two directions seeds a lattice, which grows outward while a homography is refitted to it. Each chart
+is slid over each lattice, and the placement most like its reference is refined and read.
+
+A grid is the homography from a patch's (column, row) to its centre's (x, y) in the photo. A
+pixel's top left corner has whole coordinates.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from bandlift._aliases import Array, Corners, Floats, Mask
+from bandlift.calibration._charts import FEWEST_PATCHES, Chart, lightness
+from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
+from bandlift.errors import InputError
+from bandlift.formats._photos import Photo
+
+_OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
+_LEAST_PITCH = 4
+_LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
+_SURE, _PLAUSIBLE = 0.92, 0.75  # likenesses; real photos of charts have over 0.93
+_CHANCE_DEVIATIONS = 4.0
+_MOST_UNEVEN = 0.25  # real photos of charts have under 0.05
+_MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a patch off
+
+_OUTWARD = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
+_MARGINS = (0.5, 0.0, 0.85, 1.25, 1.7)
+"""From a given corner to its patch's centre, in patches: people click on any of several corners."""
+_STEPS = (0.25, 0.25, 0.12, 0.12, 0.06)  # in patches
+_LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the brighter light
+_WORKING_PITCH = 24
+_SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
+
+_MOST_CLIPPED = 1 / 3  # of the patches
+_LEAST_WHITE_OVER_NOISE = 10
+_LEAST_DEVELOPED_WHITE = 0.03
+_SAME_PAINT = 0.03  # patches whose reflectances differ by less may well read the same
+_BRIGHTER, _MUCH, _MOST = 1.5, 0.2, 0.5
+
+_EDGE_CONTRASTS = (0.12, 0.04, 0.3)  # steps in log value between neighbouring pixels
+_BLACK = 0.01  # added before the log, as a share of the bright values, to quieten dark noise
+_AREAS = (4, 2500)  # in pixels; a larger patch is found in a smaller copy of the picture
+_LEAST_FILL = 0.35  # of its bounding box: a square turned by 45 degrees fills half
+_AREA_RATIO = 2.5  # between neighbouring patches
+_NEIGHBOURS, _LEAST_IN_STEP, _SIZE_WEIGHT = 12, 4, 4.0
+_OFF_STEP = 0.18  # how far a patch may lie from its place, in steps of the lattice
+_MOST_LATTICES = 30
+_SHEARS = np.array([[[1, a], [b, 1]] for a, b in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))])
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """A chart as read from a photo.
+
+    Attributes:
+        chart: Which chart it is.
+        grid: Where it is, (3, 3).
+        values: (patches, channels), NaN for a patch that is outside the photo or has no data.
+        clipped: Whether each is clipped.
+        unevenness: How much the patches vary within themselves, over how much they differ.
+    """
+
+    chart: Chart
+    grid: Floats
+    values: Floats
+    clipped: Mask
+    unevenness: float
+
+    @property
+    def centres(self) -> Floats:
+        """Every patch's (x, y)."""
+        return mapped(self.grid, self.chart.cells)
+
+    @property
+    def corners(self) -> Floats:
+        """The outer corners of the four corner patches, from the first patch along its row."""
+        return mapped(self.grid, _corner_cells(self.chart, 0.45))
+
+    def off_centre(self, outline: Floats) -> float:
+        """Return how many patches lie between the middle of an outline and the chart's."""
+        middle = mapped(np.linalg.inv(self.grid), outline).mean(axis=0)
+        return float(np.abs(middle - self.chart.cells[-1] / 2).max())
+
+    @property
+    def likeness(self) -> float:
+        """How well the values correlate with the chart's reference: 1 at best."""
+        return float(self.chart.likeness(self.values))
+
+
+class _Lattice(NamedTuple):
+    """Patches at whole steps from each other.
+
+    Attributes:
+        cells: Each one's (column, row), from (0, 0).
+        centres: Each one's (x, y) in the picture, where a pixel's centre is whole.
+    """
+
+    cells: Array
+    centres: Floats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The (rows, columns) that it spans."""
+        columns, rows = self.cells.max(axis=0) + 1
+        return int(rows), int(columns)
+
+
+def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
+    """Search a small copy of the photo for any of the charts, and then ever larger copies."""
+    placements: list[tuple[float, Chart, Floats]] = []
+    lattices = []
+    for picture, scale, lattice in _lattices(photo, max(max(each.shape) for each in charts) + 2):
+        lattices.append(lattice)
+        to_photo = np.array([[scale, 0, scale / 2], [0, scale, scale / 2], [0, 0, 1]])
+        placements += [
+            (likeness, chart, to_photo @ grid)
+            for likeness, chart, grid in _placements(picture, lattice, charts)
+            if likeness >= _least_likeness(chart)
+        ]
+        if any(likeness >= _SURE for likeness, _, _ in placements):
+            break
+    if placements:
+        _, chart, grid = max(placements, key=lambda placement: placement[0])
+        return _patches_on(photo, chart, grid)
+    largest = max(lattices, key=lambda lattice: len(lattice.cells), default=None)
+    other = ""
+    if largest is not None and len(largest.cells) >= max(12, 0.6 * np.prod(largest.shape)):
+        other = "It shows a grid of about {} x {} with other or clipped colours. ".format(
+            *largest.shape
+        )
+    raise InputError(
+        f"Found no {_described(charts)} in {photo.name}. {other}"
+        "If the chart is small, dim or partly hidden, give its four corners (--chart-corners). "
+        "If it is another chart, give that one's spectra (--chart-reference)."
+    )
+
+
+def chart_at(photo: Photo, charts: Sequence[Chart], corners: ArrayLike) -> Patches:
+    """Read one of the charts inside four (x, y) corners, which may come in any order."""
+    points = np.array(corners, float)
+    offsets = points - points.mean(axis=0)
+    outline = points[np.argsort(np.arctan2(offsets[:, 1], offsets[:, 0]))]
+    places = outline / photo.shape[1::-1] - 0.5
+    if np.abs(places).max() >= 0.75 or np.abs(places.mean(axis=0)).max() >= 0.5:
+        raise InputError(
+            f"The chart's corners are not inside {photo.name}, which is {photo.shape[1]} x "
+            f"{photo.shape[0]} pixels. Give each x and y from the top left of the upright photo."
+        )
+    is_convex = cv2.isContourConvex(outline.astype(np.float32))
+    if pitch(outline, charts[0]) < _LEAST_PITCH or not is_convex:
+        raise InputError(
+            f"The corners given for {photo.name} do not enclose a chart whose patches are at "
+            f"least {_LEAST_PITCH} pixels wide. Give the four outer corners of its patches."
+        )
+    patches = _patches_within(photo, charts, outline)
+    is_alike = patches.likeness >= _PLAUSIBLE or patches.clipped.mean() > 0.5
+    fits = patches.unevenness < _MOST_UNEVEN and patches.off_centre(outline) < _MOST_OFF_CENTRE
+    if not (is_alike and fits):
+        raise InputError(
+            f"What lies inside the corners given for {photo.name} is not a "
+            f"{_described(charts)}: the chart is missing there, cut off or partly in deep shadow, "
+            "or it has another number of patches. Give the outer corners of the patches, as x, y "
+            "from the top left of the upright photo, and this chart's spectra (--chart-reference)."
+        )
+    return patches
+
+
+def _described(charts: Sequence[Chart]) -> str:
+    chart, shapes = charts[0], {tuple(sorted(each.shape)) for each in charts}
+    size = f"{chart.rows} x {chart.columns}" if len(shapes) == 1 else len(chart)
+    kind = "ColorChecker" if chart.source is None else f"chart like {chart.source}"
+    return f"{kind} ({size} patches)"
+
+
+def _least_likeness(chart: Chart) -> float:
+    """Return a likeness that chance does not reach, by Fisher's test of a correlation."""
+    return max(_PLAUSIBLE, float(np.tanh(_CHANCE_DEVIATIONS / np.sqrt(chart.measured.sum() - 3))))
+
+
+def _lattices(photo: Photo, reach: int) -> Iterator[tuple[Floats, int, _Lattice]]:
+    """Yield each lattice with the copy that it was found in, and how many times smaller that is."""
+    overview = shrink(photo, int(np.ceil(np.sqrt(np.prod(photo.shape) / _OVERVIEW_VALUES))))
+    picture = np.fmax(overview.pixels, 0, out=overview.pixels)
+    if photo.shape[2] > 3:
+        picture = np.dstack([group.mean(axis=2) for group in np.array_split(picture, 3, axis=2)])
+    levels = [(picture, overview.block)]
+    while min(picture.shape[:2]) >= 2 * _SMALLEST_SIDE:
+        rows, columns = picture.shape[0] // 2, picture.shape[1] // 2
+        even = picture[: 2 * rows, : 2 * columns]
+        picture = np.atleast_3d(cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA))
+        levels.append((picture, 2 * levels[-1][1]))
+    for picture, scale in reversed(levels):
+        for lattice in _find_lattices(picture, reach):
+            yield picture, scale, lattice
+
+
+def _placements(
+    picture: Floats, lattice: _Lattice, charts: Sequence[Chart]
+) -> Iterator[tuple[float, Chart, Floats]]:
+    """Slide each chart over a lattice, turned and mirrored, and yield the best grid of each."""
+    least = _LEAST_FOUND * len(charts[0])
+    if len(lattice.cells) < least:
+        return
+    margin = max(max(chart.shape) for chart in charts) - 1  # dark patches may not have been found
+    shape = [side + 2 * margin for side in lattice.shape]
+    cells = np.moveaxis(np.indices(shape)[::-1], 0, -1) - margin
+    points = mapped(_fit_homography(*lattice), cells)
+    columns, rows = np.moveaxis(points.round().clip(0, np.array(picture.shape[1::-1]) - 1), -1, 0)
+    colours = picture[rows.astype(int), columns.astype(int)].reshape(-1, picture.shape[2])
+    found = np.full(cells.shape[:2], -1)
+    found[tuple(lattice.cells.T[::-1] + margin)] = np.arange(len(lattice.cells))
+
+    numbers = np.arange(found.size).reshape(found.shape)
+    for chart, way, turn in product(charts, (numbers, numbers.T), range(4)):
+        turned = np.rot90(way, turn)
+        held = sliding_window_view(found.flat[turned] >= 0, chart.shape).sum(axis=(2, 3))
+        windows = sliding_window_view(turned, chart.shape)[held >= max(least, 0.5 * held.max())]
+        if len(windows):
+            windows = windows.reshape(len(windows), -1)
+            likeness = chart.likeness(colours[windows])
+            members = found.flat[windows[likeness.argmax()]]
+            grid = _fit_homography(
+                chart.cells[members >= 0], lattice.centres[members[members >= 0]]
+            )
+            yield float(likeness.max()), chart, grid
+
+
+def pitch(outline: Floats, chart: Chart) -> float:
+    """Return roughly how many pixels lie between patches, given the corners around them all."""
+    return float(np.sqrt(cv2.contourArea(outline.astype(np.float32)) / len(chart)))
+
+
+def _patches_on(photo: Photo, chart: Chart, grid: Floats) -> Patches:
+    """Read the chart on a grid that is nearly right."""
+    area = _area(photo, mapped(grid, _corner_cells(chart, 0.5)), chart)
+    return _read(area, *_best_grid(area, [(chart, grid)]))
+
+
+def _patches_within(photo: Photo, charts: Sequence[Chart], outline: Floats) -> Patches:
+    """Read a chart near a convex outline (4, 2), which may start anywhere and run either way."""
+    area = _area(photo, outline, charts[0])
+    turns = [np.roll(way, turn, axis=0) for way in (outline, outline[::-1]) for turn in range(4)]
+    starts = [
+        (chart, _homography(cells, corners))
+        for chart, corners, margins in product(charts, turns, product(_MARGINS, repeat=2))
+        if np.ptp(cells := _corner_cells(chart, margins), axis=0).all()
+    ]
+    return _read(area, *_best_grid(area, starts))
+
+
+def _best_grid(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> tuple[Chart, Floats]:
+    """Move the best start to where the patches are evenest and most like their reference."""
+    picture = lightness(area.pixels)
+
+    def cost(chart: Chart, grid: Floats) -> float:
+        rows, columns, inside = _samples(area, chart, grid, _SEARCH_WINDOW, 6)
+        samples = picture[rows, columns] * inside[..., None]
+        return _unevenness(samples) + 2 * (1 - float(chart.likeness(samples.mean(axis=1) ** 2)))
+
+    chart, grid = min(starts, key=lambda start: cost(*start))
+    least, cells = cost(chart, grid), _corner_cells(chart, 0.5)
+    # A move shifts one corner, one side or the whole grid.
+    groups = np.vstack([np.ones(4), np.eye(4) + np.roll(np.eye(4), 1, axis=1), np.eye(4)])
+    moves = [np.outer(group, way) for group in groups for way in (*np.eye(2), *-np.eye(2))]
+    for step, move in product(_STEPS, moves):
+        trial = grid @ _homography(cells, cells + step * move)
+        if (value := cost(chart, trial)) < least - _LEAST_GAIN:
+            grid, least = trial, value
+    return chart, grid
+
+
+def _area(photo: Photo, outline: Floats, chart: Chart) -> Shrunk:
+    """Return the part of the photo about an outline, with no more detail than is needed."""
+    spacing = pitch(outline, chart)
+    first = np.maximum(outline.min(axis=0) - 1.5 * spacing, 0).astype(int)
+    last = np.maximum(outline.max(axis=0) + 1.5 * spacing, first + 1).astype(int)
+    block = int(spacing // _WORKING_PITCH)
+    return shrink(photo, block, slice(first[1], last[1]), slice(first[0], last[0]))
+
+
+def _read(area: Shrunk, chart: Chart, grid: Floats) -> Patches:
+    rows, columns, inside = _samples(area, chart, grid, _READ_WINDOW, 20)
+    samples = np.where(inside[..., None], area.pixels[rows, columns], np.nan).astype(np.float64)
+    # The middle half by brightness leaves out specks, glints and the edge of a shadow.
+    order = np.argsort(samples.sum(axis=2), axis=1)[:, 100:300]
+    values = np.take_along_axis(samples, order[..., None], axis=1).mean(axis=1)
+    clipped = area.clipped[rows, columns].mean(axis=1) > 0.1
+    return Patches(chart, grid, values, clipped, _unevenness(lightness(samples)))
+
+
+def _unevenness(samples: Floats) -> float:
+    means = samples.mean(axis=1)
+    return float(np.abs(samples - means[:, None]).mean() / (means.std(axis=0).mean() + 1e-12))
+
+
+def _corner_cells(chart: Chart, margins: float | tuple[float, ...]) -> Floats:
+    """Return the four points that lie this far outside the centres of the corner patches."""
+    return np.asarray((_OUTWARD > 0) * chart.cells[-1] + _OUTWARD * margins)
+
+
+def _homography(source: Floats, target: Floats) -> Floats:
+    transform = cv2.getPerspectiveTransform(source.astype(np.float32), target.astype(np.float32))
+    return np.asarray(transform, float)
+
+
+def _samples(
+    area: Shrunk, chart: Chart, grid: Floats, window: float, count: int
+) -> tuple[Array, Array, Mask]:
+    """Return the row and column of count**2 points in each patch, and which are in the area."""
+    steps = (np.indices((count, count)).reshape(2, -1).T / (count - 1) - 0.5) * window
+    points = np.floor((mapped(grid, chart.cells[:, None] + steps) - area.origin) / area.block)
+    held = points.clip(0, np.array(area.clipped.shape[::-1]) - 1).astype(int)
+    return held[..., 1], held[..., 0], np.asarray((held == points).all(axis=2))
+
+
+def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
+    """Return which patches can be fitted, and a warning of any others. Refuse too poor a chart."""
+    chart, where = patches.chart, f"The chart in {photo.name}"
+    if (absent := chart.measured & np.isnan(patches.values.sum(axis=1))).any():
+        raise InputError(
+            f"{where} is partly missing: there is no data for {chart.listed(absent)}. "
+            f"Keep all {len(chart)} patches in the frame."
+        )
+    white = patches.values[chart.lightest(chart.measured)]
+    least = 0 if photo.noise is None else _LEAST_WHITE_OVER_NOISE * photo.noise.floor
+    if photo.space == "srgb" and photo.noise is not None:
+        least = max(least, _LEAST_DEVELOPED_WHITE)
+    if white.min() <= 0 or white.mean() < least:
+        raise InputError(
+            f"{where} is in deep shadow or underexposed: its greys are lost in the noise. "
+            "Light it as the subject is lit, or use a longer exposure."
+        )
+    clipped = chart.measured & (patches.clipped | _plateau(patches))
+    used = chart.measured & ~clipped
+    if clipped.sum() > _MOST_CLIPPED * chart.measured.sum() or used.sum() < FEWEST_PATCHES:
+        raise InputError(
+            f"{where} is clipped ({chart.listed(clipped)}), so its true levels are unknown. "
+            "Photograph it with a shorter exposure."
+        )
+    warning = f"Left out of the chart's fit as clipped: {chart.listed(clipped)}."
+    return used, [warning] if clipped.any() else []
+
+
+def shadow_warnings(calibrated: Photo, corners: Corners, *, was_found: bool) -> list[str]:
+    """Name a chart that is in shadow as a whole.
+
+    A window behind the chart looks just the same, so a user who gives its corners is only warned.
+    """
+    share = np.mean(sample_rows(calibrated).mean(axis=2) > _BRIGHTER)
+    cause = (
+        f"{share:.0%} of {calibrated.name} is far brighter than the chart's white, so the chart "
+        "is in shadow or lit from behind."
+    )
+    if share > _MOST and was_found:
+        place = ",".join(f"{number:.0f}" for number in np.ravel(corners))
+        raise InputError(
+            f"{cause} Put it in the subject's light. If it is there already, confirm that by "
+            f"giving its corners (--chart-corners {place})."
+        )
+    warning = f"{cause} Only what shares its light has its true reflectance."
+    return [warning] if share > _MUCH else []
+
+
+def _plateau(patches: Patches) -> Mask:
+    """Find clipping that no file flagged: floats held at 1, or unlike patches at one top value."""
+    values = np.where(patches.chart.measured[:, None], patches.values, 0)
+    at_top = np.isclose(values, values.max(axis=0), rtol=1e-6, atol=0) & (values > 0)
+    is_shared = [
+        tops.sum() > 2 and np.ptp(patches.chart.reflectances[tops], axis=0).max() > _SAME_PAINT
+        for tops in at_top.T
+    ]
+    return np.asarray((at_top & (np.array(is_shared) | (values == 1))).any(axis=1))
+
+
+def _find_lattices(picture: Floats, reach: int) -> Iterator[_Lattice]:
+    """Yield lattices that extend up to `reach` steps from their seeds, the likeliest first."""
+    bright = np.quantile(picture[::4, ::4], 0.99, axis=(0, 1)).clip(1e-20)
+    logs = np.log(picture / bright.astype(np.float32) + np.float32(_BLACK))
+    steps = cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
+    edges = np.maximum.reduce(cv2.split(steps))
+    for contrast in _EDGE_CONTRASTS:
+        centres, areas = _plain_regions(edges < contrast)
+        if len(centres) <= _LEAST_IN_STEP:
+            continue
+        columns, rows = centres.astype(int).T
+        seeds, bases = _seeds(centres, areas, logs[rows, columns])
+        for _ in range(_MOST_LATTICES):
+            if not len(seeds):
+                break
+            members, cells = _grown(centres, areas, seeds[0], bases[0], reach)
+            yield _Lattice(_squared_up(cells), centres[members])
+            is_left = ~np.isin(seeds, members)
+            seeds, bases = seeds[is_left], bases[is_left]
+
+
+def _fit_homography(cells: Array, points: Floats) -> Floats:
+    """Return the map from cells to points. It is affine if they are too few to show perspective."""
+    if len(cells) >= 9 and np.ptp(cells, axis=0).min() >= 1:
+        homography, _ = cv2.findHomography(cells.astype(float), points)
+        if homography is not None:
+            return np.asarray(homography, float)
+    affine = np.linalg.lstsq(np.column_stack([cells, np.ones(len(cells))]), points)[0]
+    return np.vstack([affine.T, (0, 0, 1)])
+
+
+def mapped(homography: Floats, points: Array) -> Floats:
+    """Return points (..., 2) through a homography."""
+    flat = np.ascontiguousarray(points, float).reshape(1, -1, 2)
+    return np.asarray(cv2.perspectiveTransform(flat, homography), float).reshape(points.shape)
+
+
+def _plain_regions(is_plain: Mask) -> tuple[Floats, Floats]:
+    """Return the centre and area of each compact region."""
+    _, _, boxes, centres = cv2.connectedComponentsWithStats(is_plain.view(np.uint8), connectivity=4)
+    widths, heights, areas = boxes[1:, 2:].T
+    kept = (areas >= _AREAS[0]) & (areas <= _AREAS[1]) & (areas >= _LEAST_FILL * widths * heights)
+    # An edge lies between a pixel and the one before it, which shifts each region by half of one.
+    return np.asarray(centres[1:][kept] - 0.5, float), areas[kept].astype(float)
+
+
+def _alike(areas: Floats, others: Floats) -> Mask:
+    return np.asarray((areas < _AREA_RATIO * others) & (others < _AREA_RATIO * areas))
+
+
+def _seeds(centres: Floats, areas: Floats, colours: Floats) -> tuple[Array, Floats]:
+    """Return regions whose neighbours are in step, best first, and the two steps of each."""
+    # Size is a third axis, so that specks between the patches do not crowd out their neighbours.
+    points = np.column_stack([centres, _SIZE_WEIGHT * np.sqrt(areas)])
+    near = np.asarray(KDTree(points).query(points, min(_NEIGHBOURS + 1, len(points)))[1])[:, 1:]
+    distances = np.linalg.norm(centres[near] - centres[:, None], axis=2)
+    near = np.take_along_axis(near, distances.argsort(axis=1), axis=1)
+    offsets, alike = centres[near] - centres[:, None], _alike(areas[near], areas[:, None])
+    each = np.arange(len(centres))
+    first = offsets[each, alike.argmax(axis=1)]
+    spans = first[:, None, 0] * offsets[..., 1] - first[:, None, 1] * offsets[..., 0]
+    sizes = np.linalg.norm(first, axis=1)[:, None] * np.linalg.norm(offsets, axis=2)
+    across = alike & (np.abs(spans) > 0.6 * sizes)
+    second = across.argmax(axis=1)
+    # Patches fill much of their cells, unlike specks that happen to line up.
+    seeds = np.flatnonzero(across.any(axis=1) & (10 * areas > np.abs(spans[each, second])))
+    bases = np.stack([first, offsets[each, second]], axis=1)[seeds]
+    cells = offsets[seeds] @ np.linalg.inv(bases)
+    in_step = alike[seeds] & (np.linalg.norm(cells - cells.round(), axis=2) < _OFF_STEP)
+    in_step &= np.abs(cells).max(axis=2) < 1.5
+    # Neighbours count for more if their colours differ, which puts a chart before a tiled wall.
+    contrasts = np.abs(colours[near[seeds]] - colours[seeds, None]).max(axis=2).clip(max=1)
+    order = np.argsort(-np.sum(in_step * (0.2 + contrasts), axis=1), kind="stable")
+    order = order[in_step[order].sum(axis=1) >= _LEAST_IN_STEP]
+    return seeds[order], bases[order]
+
+
+def _grown(
+    centres: Floats, areas: Floats, seed: int, basis: Floats, reach: int
+) -> tuple[Array, Array]:
+    """Return the regions that join a seed's lattice, and the cell of each."""
+    nearby = np.flatnonzero(
+        np.abs(centres - centres[seed]).max(axis=1) < 1.5 * reach * np.abs(basis).sum(axis=0).max()
+    )
+    homography = np.vstack([np.column_stack([basis.T, centres[seed]]), (0, 0, 1)])
+    members = {(0, 0): seed}
+    for _ in range(reach):
+        places = mapped(np.linalg.pinv(homography), centres[nearby])
+        fits = np.linalg.norm(places - places.round(), axis=1) < _OFF_STEP
+        regions, cells = nearby[fits], places[fits].round().astype(int)
+        held_cells, held = np.array(list(members)), np.array(list(members.values()))
+        adjacent = np.abs(cells[:, None] - held_cells).max(axis=2) == 1
+        joins = (adjacent & _alike(areas[regions, None], areas[held])).any(axis=1)
+        joining = dict(zip(map(tuple, cells[joins].tolist()), regions[joins], strict=True))
+        if joining.keys() <= members.keys():
+            break
+        members = joining | members
+        homography = _fit_homography(np.array(list(members)), centres[list(members.values())])
+    return np.array(list(members.values())), np.array(list(members))
+
+
+def _squared_up(cells: Array) -> Array:
+    """Return cells along the axes that box them most tightly: a seed may step along a diagonal."""
+    tightest = min(cells @ _SHEARS, key=lambda each: np.prod(np.ptp(each, axis=0) + 1))
+    return np.asarray(tightest - tightest.min(axis=0))
