@@ -50,9 +50,9 @@ from .photo._forward import simulate as simulate
 from .photo._metamers import metamers as metamers
 from .photo._recovery import Report as Report
 from .photo._recovery import recover as recover
-from .photo._second_capture import suggest_lamps as suggest_lamps
 from .photo._suggestions import SuggestedSpots as SuggestedSpots
 from .photo._suggestions import rank_spots as rank_spots
+from .photo._suggestions import suggest_lamps as suggest_lamps
 from .photo._suggestions import suggest_spots as suggest_spots
 from .reduction import Reduction as Reduction
 from .sensors._camera import Camera as Camera

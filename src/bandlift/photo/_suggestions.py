@@ -1,15 +1,16 @@
-"""`suggest_spots`: where a spectrometer's next readings would teach the most."""
+"""What to measure next: where to take spots, and which lamp or filter a second capture needs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, PathLike
-from bandlift.calibration._capture import Capture, PhotoSource
+from bandlift._levels import upper_level
+from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, load_filter
 from bandlift.calibration._known.correction import scale_of
 from bandlift.calibration._known.covariance import usual_covariance
 from bandlift.calibration._known.process import DOUBT_NOISE
@@ -17,12 +18,23 @@ from bandlift.calibration._known.regression import USUAL_NUGGET
 from bandlift.calibration._known.spectra import Pixels
 from bandlift.calibration._known.spots import checked_size, texture
 from bandlift.calibration._known.stages import Corrected
-from bandlift.calibration._sampling import Shrunk, shrink
+from bandlift.calibration._measurement import nominal_sensor
+from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
+from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._photos import Photo
 from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
+from bandlift.sensors._colorimetry import encode_srgb, observer
+from bandlift.sensors._filter import filtered
+from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._matrix import band_responses
+from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Sensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_SPOTS = 200
 
@@ -34,6 +46,14 @@ _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far t
 # The share of the squared error that no spot removes. With it, the gains of 1 to 30 spots on CAVE
 # scenes came to within about 0.05 of those expected, on average.
 _LASTING = 0.07
+
+_INCHES, _DOTS = 10, 130
+_OFFSET = 13  # points from a spot to its number
+
+COMMON_LAMPS = ("A", "D65", "10000K", "FL2", "FL11", "LED-B1", "LED-B5", "LED-RGB1", "LED-V1")
+
+_PIXELS, _DRAWS = 400, 4
+_LEAST_NOISE = 0.002  # of white: about what is left of a careful pair's noise and misfit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,9 +86,8 @@ class SuggestedSpots:
             )
         else:
             from bandlift.formats._pictures import write_figure
-            from bandlift.photo._spots_picture import spots_figure
 
-            figure = spots_figure(self._preview, self.places, self.size, self.names)
+            figure = _spots_figure(self._preview, self.places, self.size, self.names)
             write_figure(figure, path, overwrite=overwrite)
 
     def __repr__(self) -> str:
@@ -254,3 +273,134 @@ class _Search:
 
     def _gram(self, given: list[int]) -> Floats:
         return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
+
+
+def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":
+    """Return the photo with a ring and a name at each place, and the square that is measured."""
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Rectangle
+    from matplotlib.patheffects import withStroke
+
+    rows, columns = (side * photo.block for side in photo.pixels.shape[:2])
+    inches = _INCHES * np.array([columns, rows]) / max(rows, columns)
+    figure = Figure(figsize=tuple(inches.clip(1)), dpi=_DOTS)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    axes.imshow(_shown(photo.pixels), extent=(0, columns, rows, 0))
+    style: dict[str, Any] = {
+        "color": "white",
+        "path_effects": [withStroke(linewidth=3, foreground="black")],
+    }
+    for name, (x, y) in zip(names, places.tolist(), strict=True):
+        left, top = x - size // 2, y - size // 2
+        centre = left + size / 2, top + size / 2
+        axes.add_patch(Rectangle((left, top), size, size, fill=False, linewidth=0.8, **style))
+        axes.plot(
+            *centre, "o", markersize=20, fillstyle="none", scalex=False, scaley=False, **style
+        )
+        # A name goes on the side that faces the middle, so that it stays within the picture.
+        offset = _OFFSET if x < columns / 2 else -_OFFSET, -_OFFSET if y < rows / 2 else _OFFSET
+        axes.annotate(
+            name, centre, offset, textcoords="offset points", ha="center", va="center", **style
+        ).set(fontsize=13, fontweight="bold")
+    return figure
+
+
+def _shown(pixels: Floats) -> Floats:
+    """Return the first three channels as a picture, or with fewer the first as grey."""
+    colours = np.nan_to_num(pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]])
+    return encode_srgb((colours / upper_level(colours)).clip(0, 1))
+
+
+class Candidate(NamedTuple):
+    """A lamp or a filter for a second capture.
+
+    Attributes:
+        name: The illuminant, and the filter if there is one.
+        rmse: The error to expect with that capture, on the cube's own scale.
+        gain: The share of the present error that it should remove.
+    """
+
+    name: str
+    rmse: float
+    gain: float
+
+
+@takes_keywords
+def suggest_lamps(
+    photo: PhotoSource | Capture | Sequence[Capture],
+    lamps: Sequence[IlluminantSource] = (),
+    filters: Sequence[FilterSource] = (),
+    **options: Unpack[Keywords],
+) -> list[Candidate]:
+    """Rank lamps and filters by what one more capture with the same camera should gain.
+
+    Spectra that fit the photo's pixels are drawn from the model, photographed under each candidate
+    and recovered. So the figures hold as far as the model and the camera's sensitivities do.
+
+    Args:
+        photo: The capture or captures that there are, as for `recover`.
+        lamps: Illuminants to try. With no lamps and no filters, some common CIE ones.
+        filters: Filters to try under the first capture's illuminant, as for `Capture`.
+        **options: How the photo was taken, as for `recover`.
+
+    Returns:
+        Each candidate, the best first.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import suggest_lamps
+        >>> photo = np.random.default_rng(0).uniform(0.1, 0.8, (20, 20, 3))
+        >>> best, worst = suggest_lamps(photo, ("D65", "A"))
+        >>> best.name
+        'A'
+    """
+    plan = open_plan(as_captures(photo), resolve_options(**options))
+    if not plan.model.can_draw:
+        raise InputError(
+            f"The method {plan.model.method} cannot draw spectra, so it cannot rank lamps. "
+            "Use a mixture model."
+        )
+    lights = [load_illuminant(lamp) for lamp in (lamps if lamps or filters else COMMON_LAMPS)]
+    lights += [filtered(plan.measurement.illuminant, load_filter(each)) for each in filters]
+    spectra = _plausible_spectra(plan)
+
+    def error(sensor: Sensor) -> float:
+        conditions = replace(plan.conditions, sensor=sensor, denoise=True)
+        found, _ = plan.model.recover_colours(sensor.simulate(spectra), conditions)
+        return plan.units * float(np.sqrt(np.mean((found - spectra) ** 2)))
+
+    first = plan.conditions.sensor
+    least = _LEAST_NOISE * plan.conditions.white
+    first = first.with_noise([Noise(max(noise.floor, least), noise.shot) for noise in first.noise])
+    present = error(first)
+    errors = [
+        error(Sensor.stack([first, _under(light, plan, first.mean_noise)])) for light in lights
+    ]
+    candidates = (
+        Candidate(light.name, min(rmse, present), max(1 - rmse / present, 0))
+        for light, rmse in zip(lights, errors, strict=True)
+    )
+    return sorted(candidates, key=lambda candidate: candidate.rmse)
+
+
+def _plausible_spectra(plan: Plan) -> Floats:
+    pixels = sample_rows(plan.measurement.photo).reshape(-1, plan.conditions.sensor.channels)
+    pixels = pixels[np.isfinite(pixels).all(axis=1) & (pixels > 0).any(axis=1)]
+    if not len(pixels):
+        raise InputError(f"{plan.measurement.photo.name} is black or empty. Give a lit photo.")
+    rng = np.random.default_rng(0)
+    colours = rng.choice(pixels, _PIXELS) / plan.units
+    return np.concatenate(plan.model.draw(colours, plan.conditions, _DRAWS, rng))
+
+
+def _under(light: Illuminant, plan: Plan, noise: Noise) -> Sensor:
+    """Return the first capture's camera under a light. A channel that it starves is noisier."""
+    setup = plan.measurement.setup
+    if isinstance(setup.camera, Sensor):
+        raise InputError("A Sensor holds its illuminant. To try others, give the camera itself.")
+    sensor = nominal_sensor(replace(setup, illuminant=light, profile=None), plan.model.wavelengths)
+    whites = band_responses(setup.camera or observer(), light, np.array([550.0]), setup.ir_cut)[
+        :, 0
+    ]
+    return sensor.with_noise([noise.scaled(whites.max() / white) for white in whites])
