@@ -5,8 +5,8 @@ from known_scene import CAMERA, GRID, WIDE, binned, error, photo_of, scene, sens
 
 import bandlift
 from bandlift import Caveat, Cube, InputError, recover
-from bandlift.calibration._known.pose import Pose, enlargement, footprints, grid_places
 from bandlift.calibration._known.sensitivities import fit_sensitivities
+from bandlift.registration._pose import Pose, enlargement, footprints, grid_places
 
 TRUTH = scene()
 PHOTO, COARSE = photo_of(TRUTH), binned(TRUTH, 8)

@@ -28,7 +28,7 @@ from bandlift.errors import InputError
 from bandlift.models._base import Model
 
 if TYPE_CHECKING:
-    from bandlift.calibration._known.coarse import CoarseCube
+    from bandlift.calibration._coarse import CoarseCube
 
 _BRIGHTEST, _DIMMEST = 2.0, 0.001  # a set of reflectances peaks between these
 _MOST_RESCALING = 3.0  # of a photo whose scale is already known; light varies less than this
@@ -87,7 +87,7 @@ def load_evidence(
             _check_reflectance(spots)
         return Evidence(spots)
 
-    from bandlift.calibration._known.coarse import load_coarse
+    from bandlift.calibration._coarse import load_coarse
 
     cube = load_coarse(coarse, coarse_points)
     _check(cube, cube.name, model)
@@ -114,7 +114,8 @@ def _check_reflectance(spots: Spots) -> None:
 
 
 def _with_coarse(measurement: Measurement, cube: "CoarseCube", model: Model) -> Measurement:
-    from bandlift.calibration._known.coarse import locate, no_match
+    from bandlift.calibration._coarse import no_match
+    from bandlift.calibration._known.coarse import locate
 
     view = locate(cube, measurement.photo)
     fit, matrix = fit_photo(measurement, view, cube.name, is_pinned=False)

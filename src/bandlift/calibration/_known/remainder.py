@@ -10,18 +10,13 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._compiled import ordered_kernel, read_only
-from bandlift.calibration._known.coarse import (
-    LEAST_COVERED,
-    CoarseView,
-    measured_bands,
-    principal_axes,
-    readable_blocks,
-)
-from bandlift.calibration._known.pose import footprints
+from bandlift.calibration._coarse import measured_bands, principal_axes
+from bandlift.calibration._known.coarse import LEAST_COVERED, CoarseView, readable_blocks
 from bandlift.calibration._known.spectra import DARK, Pixels
 from bandlift.calibration._known.stages import Corrected
 from bandlift.calibration._sampling import shrink
 from bandlift.formats._photos import Photo
+from bandlift.registration._pose import footprints
 
 _AXES, _KEPT = 24, 8  # the components in between tell the cube's noise
 _NOISE_MARGIN = 2.0  # a cell's remainder counts only for what exceeds this times the noise's

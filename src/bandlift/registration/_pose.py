@@ -1,4 +1,4 @@
-"""Where a coarse cube's pixels lie in a photo, and what each one averages.
+"""Homographies, where a coarse cube's pixels lie in a photo, and what each one averages.
 
 A coarse pixel is called a cell here. It is the mean of a square, seen through a Gaussian blur.
 """
@@ -8,10 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bandlift._aliases import Floats
-from bandlift.calibration._sampling import Shrunk
+from bandlift._aliases import Array, Floats
 
 _REACH = 2.5  # standard deviations of blur that a footprint includes
+
+
+def project(homography: Array, points: Array) -> Floats:
+    """Return where a homography takes points (x, y), shaped (..., 2)."""
+    x, y = points[..., 0], points[..., 1]
+    across, down, depth = (a * x + b * y + c for a, b, c in homography.tolist())
+    return np.stack([across / depth, down / depth], axis=-1)
 
 
 class Pose(NamedTuple):
@@ -27,11 +33,11 @@ class Pose(NamedTuple):
 
     def in_photo(self, cells: Floats) -> Floats:
         """Return the photo's (x, y) for some of the cube's, (..., 2)."""
-        return _mapped(self.matrix, cells)
+        return project(self.matrix, cells)
 
     def in_cube(self, places: Floats) -> Floats:
         """Return the cube's (x, y) for some of the photo's, (..., 2)."""
-        return _mapped(np.linalg.inv(self.matrix), places)
+        return project(np.linalg.inv(self.matrix), places)
 
     def steps(self, shape: tuple[int, ...]) -> Floats:
         """Return how far a cell's step along x and along y goes in the photo, at the centre."""
@@ -47,6 +53,20 @@ class Pose(NamedTuple):
         return Pose(self.matrix @ enlargement(factor, factor), self.blur / factor)
 
 
+def pose_through(points: Floats) -> Pose:
+    """Return the pose that fits matching points, each the photo's x and y and then the cube's.
+
+    Two points give a shift, a scale and a rotation. More give a shear or a mirror image too.
+    """
+    places, cells = points[:, :2], np.column_stack([points[:, 2:], np.ones(len(points))])
+    if np.linalg.matrix_rank(cells, tol=0.5) == 3:
+        return Pose(np.vstack([np.linalg.lstsq(cells, places)[0].T, [0, 0, 1]]))
+    line = np.column_stack([cells[:, :2] @ [1, 1j], cells[:, 2]])
+    turn, shift = np.linalg.lstsq(line, places @ [1, 1j])[0]
+    rows = [turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag], [0, 0, 1]
+    return Pose(np.array(rows))
+
+
 def enlargement(across: float, down: float) -> Floats:
     """Return the matrix from a picture's pixels to those of one that is so many times as large."""
     return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
@@ -57,9 +77,11 @@ def grid_places(shape: tuple[int, ...]) -> Floats:
     return np.moveaxis(np.indices(shape[:2], float)[::-1], 0, -1)
 
 
-def block_places(small: Shrunk) -> Floats:
-    """Return the (x, y) in the photo of each block's centre."""
-    return grid_places(small.pixels.shape) * small.block + (small.block - 1) / 2
+def binned(values: Floats, factor: int) -> Floats:
+    """Return the means of square blocks. Rows and columns that fill no whole block are dropped."""
+    rows, columns = values.shape[0] // factor, values.shape[1] // factor
+    whole = values[: rows * factor, : columns * factor]
+    return np.asarray(whole.reshape(rows, factor, columns, factor, -1).mean(axis=(1, 3)))
 
 
 def cell_share(offsets: Floats, width: float, blur: float) -> Floats:
@@ -100,9 +122,3 @@ def footprints(pose: Pose, places: Floats, block: int, shape: tuple[int, ...]) -
     matrix = sparse.csc_array((weights.ravel(), indices.ravel(), starts), sides)
     matrix.eliminate_zeros()
     return matrix
-
-
-def _mapped(matrix: Floats, points: Floats) -> Floats:
-    x, y = points[..., 0], points[..., 1]
-    across, down, depth = (a * x + b * y + c for a, b, c in matrix.tolist())
-    return np.stack([across / depth, down / depth], axis=-1)

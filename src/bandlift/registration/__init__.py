@@ -1,0 +1,1 @@
+"""Finding, applying and inverting a mapping between two images. It works on plain arrays."""
