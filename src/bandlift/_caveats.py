@@ -28,13 +28,14 @@ def caveat(text: str) -> None:
 
 
 @contextmanager
-def gathering(*, quiet: bool = False) -> Iterator[list[str]]:
+def gathering(*, quiet: bool = False, alone: bool = False) -> Iterator[list[str]]:
     """Yield a list that collects this thread's caveats, for a cube's ``metadata["caveats"]``.
 
     With `quiet` they are not issued as warnings. That suits a worker, whose run passes them on.
+    With `alone`, any gathering around this one does not get them.
     """
     caveats: list[str] = []
-    token = _open.set((*_open.get(), _Gathering(caveats, quiet)))
+    token = _open.set((*(() if alone else _open.get()), _Gathering(caveats, quiet)))
     try:
         yield caveats
     finally:

@@ -33,7 +33,7 @@ def doomed(client, tmp_path):
 
     def arm():
         from bandlift.formats.cubes import _envi as envi
-        from bandlift.formats.cubes import _zarr_store as zarr_store
+        from bandlift.formats.cubes import _zarr as zarr_store
 
         def dying(write):
             def wrapped(*arguments):

@@ -189,9 +189,16 @@ def test_tiff_wavelengths(tmp_path):
 def test_tiffs_that_are_not_cubes(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", VALUES[..., :3], photometric="rgb")
     assert not is_cube(tmp_path / "a.tif")
-    tifffile.imwrite(tmp_path / "b.ome.tif", [PLANES, PLANES], metadata={"axes": "ZCYX"})
-    with pytest.raises(InputError, match="ZCYX"):
+    tifffile.imwrite(tmp_path / "b.ome.tif", [PLANES, 2 * PLANES], metadata={"axes": "ZCYX"})
+    with pytest.raises(InputError, match=r"z \(2\), channel \(6\)"):
         read_cube(tmp_path / "b.ome.tif", GRID)
+    assert_reads(tmp_path / "b.ome.tif", 2 * VALUES, wavelengths=GRID, select={"z": 1})
+
+
+def test_imagejs_colour_table_only_displays_its_bands(tmp_path):
+    counts, table = np.uint8(255 * PLANES), np.tile(np.arange(256, dtype="u2") << 8, (3, 1))
+    tifffile.imwrite(tmp_path / "a.tif", counts, imagej=True, colormap=table)
+    assert_reads(tmp_path / "a.tif", counts.transpose(1, 2, 0), wavelengths=GRID)
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -3,6 +3,8 @@
 import h5py
 import numpy as np
 import pytest
+import scipy.io
+import tifffile
 import xarray
 from cubes.cube_checks import assert_same
 
@@ -61,6 +63,26 @@ def test_a_white_with_its_own_exposure_and_dark(capture):
     np.testing.assert_allclose(read_cube(capture).data, REFLECTANCE, atol=1e-3)
 
 
+def test_each_detector_of_a_fenix_has_its_own_exposure(capture):
+    fields = "vimg1 = {1, 3}\nvimg2 = {4, 7}\ntint1 = %g\ntint2 = %g"
+    save_counts(capture / "leaf", DARK + WHITE * REFLECTANCE, fields=fields % (20, 6))
+    white = DARK + WHITE / np.repeat([2, 3], [3, 4])
+    save_counts(capture / "WHITEREF_leaf", white, fields=fields % (10, 2))
+    np.testing.assert_allclose(read_cube(capture).data, REFLECTANCE, atol=1e-3)
+    save_counts(capture / "leaf", DARK + WHITE * REFLECTANCE, fields="tint1 = 20\ntint2 = 6")
+    with pytest.raises(InputError, match="which bands each has"):
+        read_cube(capture)
+
+
+def test_a_grey_reference(capture, tmp_path, run):
+    save_counts(capture / "WHITEREF_leaf", DARK + WHITE / 2)
+    run("convert", capture, "--white-reflectance", 0.5, "-o", tmp_path / "a.npz")
+    assert_reflectance(read_cube(tmp_path / "a.npz"))
+    for path, share, cause in ((capture, 50, "fraction"), (tmp_path / "a.npz", 0.5, "Give one")):
+        with pytest.raises(InputError, match=cause):
+            read_cube(path, white_reflectance=share)
+
+
 def test_one_of_several_scans_is_chosen_with_its_own_references(capture):
     save_counts(capture / "bark", DARK + WHITE * REFLECTANCE)
     save_counts(capture / "WHITEREF_bark", DARK + 2 * WHITE)
@@ -85,7 +107,7 @@ def test_a_panel_in_view_can_be_the_white(tmp_path, run):
     run("convert", tmp_path / "a.npz", "--white", "1,6,4,2", "-o", tmp_path / "b.npz")
     assert_reflectance(cube := read_cube(tmp_path / "b.npz").window(slice(6)))
     np.testing.assert_allclose(cube.std, REFLECTANCE / 10, rtol=1e-5)
-    with pytest.raises(InputError, match="not within"):
+    with pytest.raises(InputError, match="not inside"):
         read_cube(tmp_path / "a.npz", white=(1, 7, 4, 2))
 
 
@@ -139,6 +161,87 @@ def test_hdf5_scales_and_missing_values(tmp_path, attributes):
     assert cube_files(path) == [path]
     with pytest.raises(InputError, match="End its name"):
         write_cube(cube, tmp_path / "b.h5")
+
+
+@pytest.mark.parametrize(
+    ("name", "declaration"),
+    [
+        ("a.hdr", "z plot titles = {Wavelength, Abs}"),
+        ("a.hdr", "description = {Converted to log(1/R)}"),
+        ("a.h5", {"long_name": "Absorbance"}),
+        ("a.h5", {"units": "OD"}),
+        ("absorbance.npz", None),
+        (
+            "a.tif",
+            '<GDALMetadata><Item name="UNITTYPE" sample="0">absorbance</Item></GDALMetadata>',
+        ),
+    ],
+)
+def test_absorbance_is_read_only_on_request(tmp_path, run, name, declaration):
+    path, values = tmp_path / name, -np.log10(REFLECTANCE)
+    if name == "a.hdr":
+        save_counts(path, 1e4 * values, fields=f"reflectance scale factor = 1e4\n{declaration}")
+    elif name == "a.h5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("scan", data=values).attrs.update(declaration)
+    elif name == "a.tif":
+        tifffile.imwrite(
+            path, values, planarconfig="contig", extratags=[(42112, "s", 0, declaration)]
+        )
+    else:
+        np.savez(path, absorbance=values)
+    with pytest.raises(InputError, match="declares absorbance"):
+        read_cube(path, GRID)
+    assert "absorbance" in run("info", path, "--json").stdout.partition("notes")[2]
+    np.testing.assert_allclose(read_cube(path, GRID, unit="fraction").data, values, atol=1e-4)
+    run(
+        "convert",
+        path,
+        "--wavelengths",
+        "400:700:50",
+        "--unit",
+        "absorbance",
+        "-o",
+        tmp_path / "b.hdr",
+    )
+    assert_reflectance(read_cube(tmp_path / "b.hdr"))
+
+
+def test_wavenumbers_that_only_a_plots_title_names(tmp_path):
+    save_counts(tmp_path / "a", WHITE, 1e7 / GRID, "z plot titles = {Wavenumbers (cm-1), Unknown}")
+    np.testing.assert_allclose(read_cube(tmp_path / "a.hdr").wavelengths, GRID)
+
+
+def test_unnamed_axes_of_one_length_are_not_guessed_in_silence(tmp_path):
+    planes = REFLECTANCE[:, :7].transpose(2, 0, 1)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["scan"], file["wavelength"] = planes, GRID
+    with pytest.raises(InputError, match="which axis has its 7 bands"):
+        read_cube(tmp_path / "a.h5")
+    np.testing.assert_array_equal(
+        read_cube(tmp_path / "a.h5", band_axis=0).data, REFLECTANCE[:, :7]
+    )
+    np.save(tmp_path / "a.npy", planes)
+    with pytest.warns(Caveat, match="Axis 2 was taken"):
+        np.testing.assert_array_equal(read_cube(tmp_path / "a.npy", GRID).data, planes)
+
+
+@pytest.mark.parametrize(("kind", "unwritten"), [("h", -32767), ("f", 9.969209968386869e36)])
+def test_netcdf_fills_packing_and_two_lists_of_wavelengths(tmp_path, kind, unwritten):
+    counts = np.rint(1e3 * REFLECTANCE[None].astype(float))
+    counts[0, 1, 2] = unwritten
+    axes = {"time": 1, "lines": 6, "pixels": 8, "wavelength_3d": 7, "every": 8}
+    with scipy.io.netcdf_file(tmp_path / "a.nc", "w") as file:
+        for axis, size in axes.items():
+            file.createDimension(axis, size)
+        file.createVariable("wavelength", "h", ["every"])[:] = range(300, 1100, 100)
+        (packed := file.createVariable("wavelength_3d", "h", ["wavelength_3d"]))[:] = 4 * GRID
+        (values := file.createVariable("L", kind, list(axes)[:4]))[:] = counts
+        packed.scale_factor, values.scale_factor = 0.25, 2.5
+        values.long_name = "Reflected solar radiance"
+    cube = read_cube(tmp_path / "a.nc")
+    np.testing.assert_array_equal(cube.data, np.where(counts == unwritten, np.nan, 2.5 * counts)[0])
+    assert (cube.wavelengths.tolist(), cube.metadata["quantity"]) == (GRID.tolist(), "radiance")
 
 
 def test_netcdf_4_axes_go_by_their_names(tmp_path):

@@ -83,11 +83,64 @@ def test_imagej_stacks(tmp_path, past_4_gb):
         open_frames(path, WHEEL)
 
 
-def test_a_focal_stack_is_refused(tmp_path):
-    metadata = {"axes": "TZCYX"}
-    tifffile.imwrite(tmp_path / "z.tif", np.stack([COUNTS] * 2, 1), imagej=True, metadata=metadata)
-    with pytest.raises(InputError, match="axes TZC"):
-        open_frames(tmp_path / "z.tif", WHEEL)
+def test_one_slice_of_a_focal_stack_is_chosen(tmp_path, run):
+    path, values = tmp_path / "z.tif", np.stack([COUNTS // 2, COUNTS], 1)
+    tifffile.imwrite(path, values, imagej=True, metadata={"axes": "TZCYX"})
+    assert "time (5), z (2), channel (3)" in run("info", path).stdout
+    words = ("restore", path, "--schedule", "600/450/500", "-o", tmp_path / "out")
+    assert "z=0" in run(*words, status=2).output
+    assert "no z 2" in run(*words, "--select", "z=2", status=2).output
+    assert_is_the_clip(open_frames(path, WHEEL, select={"z": 1}))
+
+
+def test_one_series_of_an_ome_tiff_is_chosen(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        for values in (COUNTS // 2, COUNTS):
+            tiff.write(values, photometric="minisblack", metadata={"axes": "TCYX"})
+    with pytest.warns(Caveat, match="holds 2 series"):
+        assert_is_the_clip(open_frames(path, WHEEL), COUNTS // 2)
+    assert_is_the_clip(open_frames(path, WHEEL, select={"position": 1}))
+
+
+def write_ome(path, sizes, inside, notes=""):
+    xml = (
+        '<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"><Image ID="Image:0">'
+        f'<Pixels DimensionOrder="XYZCT" Type="uint16" SizeX="8" SizeY="6" SizeZ="1" {sizes}>'
+        f'{inside}</Pixels><AnnotationRef ID="A"/></Image>{notes}</OME>'
+    )
+    tifffile.imwrite(path, COUNTS, description=xml, metadata=None, photometric="minisblack")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("axis", "sizes"), [("T", 'SizeC="1" SizeT="15"'), ("C", 'SizeC="3" SizeT="5"')]
+)
+def test_wavelengths_folded_into_another_ome_axis(tmp_path, axis, sizes):
+    places = (np.ndindex(15, 1) if axis == "T" else np.ndindex(5, 3), TIMES.flat)
+    planes = (
+        f'<Plane TheT="{t}" TheC="{c}" DeltaT="{s}"/>' for (t, c), s in zip(*places, strict=True)
+    )
+    notes = (
+        '<StructuredAnnotations><XMLAnnotation ID="A" Namespace="dimension/modulo"><Value><Modulo>'
+        f'<ModuloAlong{axis} Type="lambda" Unit="nm">'
+        + "".join(f"<Label>{nm}</Label>" for nm in BANDS)
+        + f"</ModuloAlong{axis}></Modulo></Value></XMLAnnotation></StructuredAnnotations>"
+    )
+    source = open_frames(
+        write_ome(tmp_path / "a.tif", sizes, "<TiffData/>" + "".join(planes), notes)
+    )
+    assert_is_the_clip(source)
+    assert_is_timed(source)
+
+
+def test_ome_metadata_that_declare_too_few_channels(tmp_path):
+    places = enumerate(np.ndindex(5, 3))
+    listed = "".join(f'<TiffData IFD="{n}" FirstT="{t}" FirstC="{c}"/>' for n, (t, c) in places)
+    path, sizes = tmp_path / "a.tif", 'SizeC="1" SizeT="5"'
+    with pytest.warns(Caveat, match="SizeC, taken to be 3"):
+        assert_is_the_clip(open_frames(write_ome(path, sizes, listed), WHEEL))
+    with pytest.raises(InputError, match="10 images more"):
+        open_frames(write_ome(path, sizes, "<TiffData/>"), WHEEL)
 
 
 @pytest.mark.parametrize("name", ["clip.npy", "clip.tif"])
@@ -122,17 +175,17 @@ def record(t, c):
 SUMMARY = {"ChNames": [f"{nm}nm" for nm in BANDS], "MicroManagerVersion": "2.0.0", "Frames": 9}
 
 
-def single_images(folder, version):
-    (folder / "Pos0").mkdir()
+def single_images(folder, version, position="Pos0"):
+    (folder / position).mkdir()
     records = {"Summary": SUMMARY}
     for t, c in np.ndindex(5, 3):
         name, key = f"img_{t:09d}_{BANDS[c]}nm_000.tif", f"FrameKey-{t}-{c}-0"
-        if version == 2:
-            name = f"img_channel{c:03d}_position000_time{t:09d}_z000.tif"
+        if version != 1.4:
+            name = version.format(c=f"channel{c:03d}", t=f"time{t:09d}")
             key = f"Metadata-Pos0/{name}"
-        tifffile.imwrite(folder / "Pos0" / name, COUNTS[t, c])
+        tifffile.imwrite(folder / position / name, COUNTS[t, c])
         records[key] = record(t, c)
-    (folder / "Pos0/metadata.txt").write_text(json.dumps(records, indent=1)[:-1])  # left open
+    (folder / position / "metadata.txt").write_text(json.dumps(records, indent=1)[:-1])  # left open
 
 
 def stack_files(folder):
@@ -155,6 +208,7 @@ def stack_files(folder):
 
 
 def ndtiff(folder):
+    folder.mkdir(exist_ok=True)
     path, index = folder / "a_NDTiffStack.tif", b""
     tifffile.imwrite(path, COUNTS[0, 0])
     for t, c in np.ndindex(5, 3):
@@ -167,7 +221,15 @@ def ndtiff(folder):
 
 
 @pytest.mark.parametrize(
-    "write", [lambda f: single_images(f, 1.4), lambda f: single_images(f, 2), stack_files, ndtiff]
+    "write",
+    [
+        lambda folder: single_images(folder, 1.4),
+        lambda folder: single_images(folder, "img_{c}_position000_{t}_z000.tif"),
+        lambda folder: single_images(folder, "img_{t}_{c}.tif"),
+        stack_files,
+        ndtiff,
+        lambda folder: ndtiff(folder / "Full resolution"),
+    ],
 )
 def test_micro_manager(tmp_path, write):
     write(tmp_path)
@@ -177,8 +239,19 @@ def test_micro_manager(tmp_path, write):
         assert_is_timed(open_frames(path))
 
 
+def test_one_position_of_micro_manager_is_chosen_and_described(tmp_path, run):
+    for position in ("Pos0", "Pos1"):
+        single_images(tmp_path, 1.4, position)
+    tifffile.imwrite(next(tmp_path.glob("Pos0/*.tif")), 0 * COUNTS[0, 0])
+    with pytest.raises(InputError, match="position=0"):
+        open_frames(tmp_path)
+    assert_is_the_clip(open_frames(tmp_path, select={"position": 1}), scale=4095)
+    facts = json.loads(run("info", tmp_path / "Pos1", "--json").stdout)
+    assert (facts["kind"], facts["frames"], facts["wavelengths"]) == ("clip", 5, sorted(BANDS))
+
+
 def test_an_image_that_micro_manager_lost_leaves_the_others_their_bands(tmp_path):
-    single_images(tmp_path, 2)
+    single_images(tmp_path, "img_{c}_{t}.tif")
     next(tmp_path.glob("*/img_channel001*time000000002*")).unlink()
     left = np.delete(COUNTS.reshape(15, 6, 8), 7, axis=0)
     for schedule in (None, WHEEL):

@@ -12,11 +12,17 @@ from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import gathering
 from bandlift.errors import InputError
 from bandlift.formats._opening import first_bytes
+from bandlift.formats.containers import HDF5, SUFFIXES
+from bandlift.formats.containers.contents import EVERYTHING
 from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
-from bandlift.formats.cubes._reader import is_cube, load_stored, reading
-from bandlift.formats.cubes._stored import EVERYTHING, Layer, Request
-from bandlift.formats.cubes._table import SUFFIXES, format_to_read
-from bandlift.formats.cubes._variables import SeveralCubes
+from bandlift.formats.cubes._reader import (
+    as_fraction,
+    format_to_read,
+    is_cube,
+    load_stored,
+    reading,
+)
+from bandlift.formats.cubes._stored import Layer, Request, SeveralCubes
 from bandlift.models._storage import is_model, load_model
 
 _STRIPS_SAMPLED = 8
@@ -35,6 +41,7 @@ def describe(
     `reading` holds the keywords of `read_spectra`, for a table or a folder of them.
     """
     from bandlift.formats._spectra import holds_spectra
+    from bandlift.formats.frames._opening import clip_facts
     from bandlift.formats.frames.series import open_series
 
     path = Path(path)
@@ -42,6 +49,8 @@ def describe(
         return {"path": str(path), "kind": "time series", **series.facts}
     if path.is_file() and is_model(path):
         return {"path": str(path), "kind": "model", **_model(path)}
+    if path.exists() and variable is None and wavelengths is None and (clip := clip_facts(path)):
+        return {"path": str(path), "kind": "clip", **clip}
     kind, facts = "cube", None
     if variable is None and holds_spectra(path, wavelengths):
         kind, facts = "table", _spectra(path, wavelengths, reading)
@@ -60,7 +69,7 @@ def _other(path: Path, wavelengths: ArrayLike | None) -> tuple[str, dict[str, An
     from bandlift.formats._photos import is_photo
 
     is_ome = path.stem.lower().endswith(".ome")
-    may_be_cube = path.suffix.lower() in (".hdr", ".npz", ".mat") or is_ome
+    may_be_cube = path.suffix.lower() in (".hdr", ".npz", ".mat", *HDF5.suffixes) or is_ome
     if may_be_cube or wavelengths is not None:
         return "cube", None
     if is_photo(path):
@@ -86,6 +95,10 @@ def _cube(path: Path, wavelengths: ArrayLike | None, variable: str | None) -> di
         if stored.is_guess and wavelengths is None:
             notes.append("The wavelengths are inferred from the names of its files or variables.")
     except NoWavelengths as error:
+        notes.append(str(error))
+    try:
+        as_fraction(stored, None, path)
+    except InputError as error:
         notes.append(str(error))
     return {
         "format": format_to_read(path).name,

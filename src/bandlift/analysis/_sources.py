@@ -18,8 +18,9 @@ from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import only_looking
 from bandlift.formats._photos import is_photo
 from bandlift.formats._pictures import read_counts
+from bandlift.formats.containers import ENVI, FOLDER, FORMATS
 from bandlift.formats.cubes import is_cube, open_cube
-from bandlift.formats.cubes._table import ENVI, FOLDER, FORMATS, format_to_read
+from bandlift.formats.cubes._reader import format_to_read
 
 if TYPE_CHECKING:
     from bandlift.photo._plan import Plan

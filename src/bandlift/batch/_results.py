@@ -25,8 +25,9 @@ from bandlift.formats._output import (
     publish,
 )
 from bandlift.formats._suffixes import ANIMATIONS
+from bandlift.formats.containers import ZARR
 from bandlift.formats.cubes import check_companions, cube_files
-from bandlift.formats.cubes._table import ZARR
+from bandlift.formats.cubes._zarr import is_only_a_cube
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
@@ -185,7 +186,7 @@ class Results:
                 raise InputError(f"{path} {why}. Move it away, or pass --overwrite.")
             if path != files[0] and not (known and path.name in known.files):
                 check_companions(files[0])
-            is_zarr = path.suffix.lower() in ZARR.suffixes and ZARR.module.is_only_a_cube(path)
+            is_zarr = path.suffix.lower() in ZARR.suffixes and is_only_a_cube(path)
             if not (is_zarr or path.is_file() or path.is_symlink()):
                 raise InputError(f"{path} is in the way, and is no file or cube. Move it away.")
 

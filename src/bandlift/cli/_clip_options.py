@@ -70,6 +70,22 @@ class PerBand(click.ParamType[tuple[float, Any]]):
         return band, numbers if len(numbers) > 1 else numbers[0]
 
 
+def _selection(context: click.Context, option: click.Parameter, given: list[str]) -> dict[str, int]:
+    pairs = [text.lower().partition("=")[::2] for text in given]
+    if not all(index.isdecimal() for _, index in pairs):
+        raise click.BadParameter("Give an axis and an index from 0, such as z=2.")
+    return {axis: int(index) for axis, index in pairs}
+
+
+select_option = click.option(
+    "--select",
+    metavar="AXIS=INDEX",
+    multiple=True,
+    callback=_selection,
+    help="One position, slice or other index from 0, such as position=1 or z=0. May be repeated.",
+)
+
+
 def clip_options(command: Command) -> Command:
     """Add the options. With the command's own ``--noise`` they reach it as ``clip_settings``."""
 

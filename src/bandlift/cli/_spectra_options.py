@@ -16,7 +16,7 @@ def spectra_options(command: Command) -> Command:
     options = (
         click.option(
             "--unit",
-            type=click.Choice(["fraction", "percent", "radiance", "photons"]),
+            type=click.Choice(["fraction", "percent", "absorbance", "radiance", "photons"]),
             help="The unit of spectra whose files declare none, or the wrong one.",
         ),
         click.option(

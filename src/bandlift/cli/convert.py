@@ -1,11 +1,12 @@
 """``bandlift convert``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import bandlift
+from bandlift.cli._clip_options import select_option
 from bandlift.cli._options import (
     PATH,
     RECTANGLE_OR_FILE,
@@ -27,10 +28,17 @@ if TYPE_CHECKING:
 @wavelengths_option
 @click.option("--relabel", is_flag=True, help="Let --wavelengths replace wrong ones in the file.")
 @click.option("--variable", metavar="NAME", help="The array to read, in a file with several.")
+@select_option
+@click.option(
+    "--band-axis",
+    type=click.IntRange(0, 2),
+    help="Which axis has the bands, if the file leaves a doubt.",
+)
 @click.option("--dark", type=PATH, help="A dark reference to subtract.")
 @click.option(
     "--white", type=RECTANGLE_OR_FILE, help="A white reference to divide by, or a panel in view."
 )
+@click.option("--white-reflectance", type=float, help="That reference's reflectance. By default 1.")
 @click.option("--align", is_flag=True, help="Bring the bands into register, and flag parallax.")
 @spectra_options
 @storage_options
@@ -39,16 +47,13 @@ def command(
     cube: Path,
     output: Path,
     wavelengths: list[float] | None,
-    relabel: bool,
-    variable: str | None,
-    dark: Path | None,
-    white: Path | tuple[int, int, int, int] | None,
     align: bool,
     unit: str | None,
     columns: list[str] | None,
     reduction: "Reduction",
     storage: str,
     overwrite: bool,
+    **options: Any,
 ) -> None:
     """Change a cube's format, wavelengths or size, or make one table of instruments' files.
 
@@ -68,7 +73,8 @@ def command(
     from bandlift.formats._spectra_export import convert_spectra
     from bandlift.formats.cubes import convert_cube, open_cube
 
-    is_for_cube = bool(variable or relabel or dark or white or align)
+    given = {k: v for k, v in options.items() if v is not None and v is not False and v != {}}
+    is_for_cube = bool(given or align)
     if (holds_spectra(cube, wavelengths) or output.suffix.lower() == ".csv") and not is_for_cube:
         spectra = convert_spectra(
             cube,
@@ -84,22 +90,20 @@ def command(
         noun = "spectrum" if count == 1 else "spectra"
         say(f"Wrote {output}: {count:,} {noun}, {spectra.shape[2]} bands, {grid}.")
         return
-    if unit or columns:
-        raise click.UsageError("--unit and --columns are for tables of spectra, not for cubes.")
+    if columns:
+        raise click.UsageError("--columns is for tables of spectra, not for cubes.")
     with progress_bar(f"Converting {cube.name}") as progress:
         convert_cube(
             cube,
             output,
             wavelengths=wavelengths,
-            variable=variable,
-            relabel=relabel,
-            dark=dark,
-            white=white,
+            unit=unit,
             transform=bandlift.align_bands if align else None,
             reduction=reduction,
             storage=storage,
             overwrite=overwrite,
             progress=progress,
+            **given,
         )
     with open_cube(output) as written:
         rows, width, bands = written.shape

@@ -31,7 +31,7 @@ def command(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Describe a cube, a photo, a model, or spectra in a file or a folder.
+    """Describe a cube, a clip, a photo, a model, or spectra in a file or a folder.
 
     For spectra it shows what `train` would use. Long values are cut short; --json gives them in
     full.

@@ -103,7 +103,7 @@ def _listed(listed: Path | None) -> Iterator[str]:
 
 def _is_folder(output: Path, is_one_scene: bool) -> bool:
     """Whether the output is a folder of cubes, and not a cube."""
-    from bandlift.formats.cubes._table import FOLDER, FORMATS
+    from bandlift.formats.containers import FOLDER, FORMATS
 
     suffix = output.suffix.lower()
     if any(suffix in kind.suffixes for kind in FORMATS if kind is not FOLDER):

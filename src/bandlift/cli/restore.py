@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from bandlift.cli._batch_options import batch_options, long_progress
-from bandlift.cli._clip_options import PerBand
+from bandlift.cli._clip_options import PerBand, select_option
 from bandlift.cli._options import PATH, RECTANGLE_OR_FILE, output_option
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import say
@@ -21,6 +21,7 @@ _OF_THE_CLIP = (
     "encoding",
     "camera",
     "illuminant",
+    "select",
 )
 
 
@@ -39,6 +40,7 @@ _OF_THE_CLIP = (
     default=0,
     help="The frame of the cycle at which the clip starts.",
 )
+@select_option
 @click.option("--dark", type=PATH, help="A cube or images, taken with no light, to subtract.")
 @click.option(
     "--white",

@@ -10,7 +10,7 @@ from bandlift._aliases import PathLike
 from bandlift.errors import InputError
 from bandlift.formats._opening import file_text, first_bytes
 from bandlift.formats._photos import is_photo
-from bandlift.formats.cubes._listing import is_part_of_cube
+from bandlift.formats.cubes._reader import is_part_of_cube
 
 _MAY_BE_CUBES = (".tif", ".tiff", ".exr", ".npy")
 _SYSTEM_FOLDERS = ("@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information")

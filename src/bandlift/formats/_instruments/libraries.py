@@ -143,7 +143,7 @@ def is_envi_library(path: Path) -> bool:
 def read_envi(source: Source) -> Readings:
     """Read an SLI file through its header, which may give a scale factor and a quantity."""
     from bandlift.formats.cubes import open_cube
-    from bandlift.formats.cubes._envi_pair import find_pair
+    from bandlift.formats.cubes._envi import find_pair
 
     header, _ = find_pair(source.path)
     check_table_size(source.path, 8 * int(np.prod(header.shape, dtype=float)))

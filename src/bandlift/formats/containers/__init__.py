@@ -81,6 +81,7 @@ FORMATS = (
     MICRO_MANAGER := Format("Micro-Manager", (), "micro_manager.load", "variables", writes=False),
     FOLDER := Format("band folder", ("",), None, "folder", is_shared=True),
 )
+SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
 
 
 def format_of(path: Path) -> Format:

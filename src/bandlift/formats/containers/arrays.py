@@ -85,13 +85,13 @@ def _pickled(path: Path) -> InputError:
 def open_matlab(path: Path, resources: ExitStack) -> Container:
     """Open version 5 or 7.3. Text, cells and arrays of structs have the type ``object``.
 
-    Some Python scripts write plain HDF5 under this suffix. Its tag ``is_plain`` is then true.
+    Some Python scripts write plain HDF5 under this suffix. Its tag ``_is_plain`` is then true.
     """
     if hdf5.is_hdf5(path):
         root = resources.enter_context(hdf5.open_hdf5(path))
         datasets = hdf5.hdf5_datasets(root)
         is_plain = not (root.userblock_size or any(map(hdf5.matlab_class, datasets.values())))
-        return Container({k: _version_73(v) for k, v in datasets.items()}, {"is_plain": is_plain})
+        return Container({k: _version_73(v) for k, v in datasets.items()}, {"_is_plain": is_plain})
     from scipy.io import loadmat, whosmat
 
     def read(name: str, dtype: str | None = None) -> Array:

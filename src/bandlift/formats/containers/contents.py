@@ -81,6 +81,11 @@ class Variable:
         parts = () if index is Ellipsis else np.index_exp[index]
         return np.asarray(self.read(parts + (EVERYTHING,) * (len(self.shape) - len(parts))))
 
+    @property
+    def present(self) -> list[Page]:
+        """Those of its pages that exist."""
+        return [] if self.pages is None else list(filter(None, self.pages.flat))
+
     def tag(self, *names: str) -> Any:
         """Return the first of these tags that it has, in any case, or None."""
         found = {key.lower().replace(" ", "_"): value for key, value in self.tags.items()}

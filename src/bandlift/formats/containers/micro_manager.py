@@ -156,7 +156,7 @@ def _stack_images(file: Path) -> Iterator[_Image]:
 
 
 def _ndtiff_images(folder: Path, key: Any) -> Iterator[_Image]:
-    layout = locate(key, folder / key.parent.filename).layout
+    layout = key.parent.byteorder + key.dtype.char, key.shaped[1:]
     for number, entry in enumerate(tifffile.read_ndtiff_index(folder / _INDEX)):
         place, name, offset, *_, record_offset, record_size, _ = entry
         with (file := folder / Path(name).name).open("rb") as stream:

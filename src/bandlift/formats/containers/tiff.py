@@ -75,6 +75,25 @@ def load(path: Path, resources: ExitStack) -> Container:
     return Container(variables, (tiff.shaped_metadata or [{}])[0])
 
 
+def first_image(container: Container, select: Mapping[str, int], path: Path) -> Variable:
+    """Return the first series that is no thumbnail or mask, or that of a chosen position."""
+    every = list(container.variables.values())
+    images = [
+        v for v in every if not (v.tags["page"].is_mask or v.tags["page"].is_reduced)
+    ] or every
+    if len(images) == 1 or "position" in images[0].axes:
+        return images[0].selected(select, path)
+    others = dict(select)
+    if not 0 <= (position := others.pop("position", 0)) < len(images):
+        raise InputError(f"{path} has no position {position}. Its {len(images)} count from 0.")
+    if "position" not in select:
+        caveat(
+            f"{path} holds {len(images)} series, such as stage positions, and only the first is "
+            "used. Choose another with --select position=1 (select= in Python)."
+        )
+    return images[position].selected(others, path)
+
+
 def _corrected_sizes(ome: Element, path: Path) -> bool:
     """Lengthen each axis along which more planes are listed than declared, and say if any was."""
     is_changed = False
@@ -134,7 +153,9 @@ def _variable(parts: list[Any], path: Path, resources: ExitStack) -> Variable:
 def _pages(series: Any, path: Path) -> list[Page | None]:
     """Return the images of a series, in the order of its axes."""
     if (start := series.dataoffset) is None:
-        return [None if page is None else locate(page, path) for page in series]
+        # tifffile calls plain pages uniform after comparing only a few.
+        stored = (page.aspage() for page in series) if series.kind == "uniform" else series
+        return [None if page is None else locate(page, path) for page in stored]
     # ImageJ saves a stack past 4 GB with only its first directory.
     first = locate(series.keyframe, path)
     check_length(first.path, start + series.nbytes)
@@ -328,4 +349,5 @@ def _quantity(element: Element, name: str, units: dict[str, float], default: str
     if unit.lower() not in units:
         caveat(f"The file's {name} is in the unknown unit {unit!r}, and is not used.")
         return None
-    return round(float(value) * units[unit.lower()], 9) if math.isfinite(float(value)) else None
+    number, scale = float(value), units[unit.lower()]
+    return (number if scale == 1 else round(number * scale, 9)) if math.isfinite(number) else None

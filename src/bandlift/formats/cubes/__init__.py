@@ -1,12 +1,11 @@
-"""Reading and writing cubes. `_table` lists the formats, and each has a module."""
+"""Reading and writing cubes. Each format has a module, as `_stored` describes."""
 
-from bandlift.formats.cubes._conversion import convert_cube
-from bandlift.formats.cubes._listing import cubes_in
-from bandlift.formats.cubes._reader import CubeReader, is_cube, open_cube, read_cube
+from bandlift.formats.cubes._reader import CubeReader, cubes_in, is_cube, open_cube, read_cube
 from bandlift.formats.cubes._writer import (
     RowWriter,
     check_companions,
     check_output,
+    convert_cube,
     cube_files,
     staged_cube,
     write_cube,

@@ -11,20 +11,10 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid, sorted_grid
 from bandlift.errors import InputError
+from bandlift.formats.containers.names import NANOMETRES, SHORTEST_NM, wavelengths_in
 from bandlift.formats.cubes._stored import Stored
 
-_NANOMETRES_IN = {
-    "nm|nanomet(er|re)s?": 1.0,
-    "[uµμ]m|microns?|micromet(er|re)s?": 1e3,
-    "mm|millimet(er|re)s?": 1e6,
-    "cm|centimet(er|re)s?": 1e7,
-    "m|met(er|re)s?": 1e9,
-    "å|angstroms?": 0.1,
-}
 _NANOMETRES_OVER = {r"wavenumbers?|cm\^?-1|1/cm": 1e7, "ghz": 299_792_458.0, "mhz": 299_792_458e3}
-_NAMED = re.compile(r"(\d+(?:[.,]\d+)?)[ _-]?(nm|nanomet|[uµμ]m|micro)(?:(?<!m)|(?![a-z]))", re.I)
-_SHORTEST = 100
-"""In nm. A smaller number in a name is a bandwidth, and one with no unit is a band's number."""
 _MICROMETRES_BELOW = 30
 _REPEAT_OFFSET = 0.01
 """In nm: how far a repeated wavelength is moved, so that each band has its own."""
@@ -44,22 +34,10 @@ class Bands:
     metadata: dict[str, Any]
 
 
-def wavelength_in(name: str) -> float | None:
-    """Return the wavelength in nm that a name such as ``leaf_450nm`` spells out with its unit."""
-    found = [
-        round(float(number.replace(",", ".")) * (1 if unit[0] in "nN" else 1e3), 9)
-        for number, unit in _NAMED.findall(name)
-    ]
-    return max(reversed(found), key=lambda nm: nm >= _SHORTEST, default=None)
-
-
-def wavelengths_in(names: Sequence[str]) -> Floats | None:
-    """Return the wavelengths that band names give, if each has a unit or is a bare number."""
-    found = [
-        float(name) if re.fullmatch(r"[1-9]\d{2,}(\.\d*)?", name.strip()) else wavelength_in(name)
-        for name in names
-    ]
-    return None if None in found or not found else np.array(found)
+def named_wavelengths(names: Sequence[str] | None) -> Floats | None:
+    """Return the wavelengths that the names of bands give, if each gives one."""
+    found = wavelengths_in(names or [], is_label=True)
+    return np.array(found) if found and all(found) else None
 
 
 def resolve_bands(
@@ -110,7 +88,7 @@ def _recorded(stored: Stored, name: str) -> Bands:
 
     values, unit = stored.wavelengths, re.sub(r"(?<=\w)\s*\(.*\)", "", stored.unit).strip().lower()
     if values is None or (not stored.is_ours and _are_indices(values, unit)):
-        values, unit = wavelengths_in(stored.band_names or []), "nm"
+        values, unit = named_wavelengths(stored.band_names), "nm"
     if values is None:
         raise unusable("records no wavelengths")
     if len(values) != count:
@@ -145,7 +123,9 @@ def _recorded(stored: Stored, name: str) -> Bands:
 def _are_indices(values: Floats, unit: str) -> bool:
     counted = any(np.array_equal(values, np.arange(len(values)) + first) for first in (0, 1))
     # A subset of bands often keeps its band numbers, which could pass for micrometres.
-    chosen = bool(np.all(values == np.round(values))) and 0 < values.min(initial=np.inf) < _SHORTEST
+    chosen = (
+        bool(np.all(values == np.round(values))) and 0 < values.min(initial=np.inf) < SHORTEST_NM
+    )
     unstated = unit in ("", "unknown")
     return (
         unit == "index"
@@ -159,11 +139,10 @@ def _in_nanometres(values: Floats, unit: str) -> Floats | None:
     if unit in ("", "unknown", "<unspecified>"):
         unit = "um" if np.all(values < _MICROMETRES_BELOW) else "nm"
     with np.errstate(all="ignore"):
-        for pattern, factor in _NANOMETRES_IN.items():
-            if re.fullmatch(pattern, unit):
-                return values if factor == 1 else np.round(values * factor, 9)
-        for pattern, factor in _NANOMETRES_OVER.items():
-            if re.fullmatch(pattern, unit):
+        if factor := NANOMETRES.get(unit):
+            return values if factor == 1 else np.round(values * factor, 9)
+        for spellings, factor in _NANOMETRES_OVER.items():
+            if re.fullmatch(spellings, unit):
                 return factor / values
     return None
 

@@ -1,29 +1,42 @@
 """ENVI: a text header beside raw values, with NAME.std.hdr and NAME.flags.hdr as companions."""
 
 import os
+import re
+import textwrap
 import zlib
-from dataclasses import replace
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array
+from bandlift._aliases import Array, Floats
+from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError
-from bandlift.formats.cubes._envi_header import (
-    TYPES,
-    Header,
-    braced,
-    folded,
-    header_text,
-    listed,
+from bandlift.formats._opening import file_text, first_bytes
+from bandlift.formats.containers import SUFFIXES, TIFF
+from bandlift.formats.containers.contents import uncompressed
+from bandlift.formats.cubes._record import (
+    RECORD,
+    escaped,
+    fingerprint,
+    parse_record,
+    record_text,
+    unescaped,
 )
-from bandlift.formats.cubes._envi_pair import PAIRING, find_pair, own_pair, paired_files
-from bandlift.formats.cubes._raw import RawArray, fingerprint
-from bandlift.formats.cubes._record import RECORD, escaped, parse_record, record_text, unescaped
-from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, sliced_layer
-from bandlift.formats.cubes._table import format_to_read
+from bandlift.formats.cubes._stored import (
+    Layer,
+    NotACube,
+    Request,
+    Scaling,
+    Stored,
+    cube_module,
+    sliced_layer,
+)
 
 _LAYERS = ("data", "std", "flags")
 # Where rows, columns and bands lie among the file's axes.
@@ -36,6 +49,222 @@ _INTERPRETED = frozenset(
     | {"reflectance scale factor", "data gain values", "data offset values", "data ignore value"}
     | {"data reflectance gain values", "data reflectance offset values"}
 )
+PAIRING = "bandlift pairing"
+"""The field that ties the headers of a cube and its companions together."""
+_USUAL = (
+    *(".img", "", ".dat", ".raw", ".bsq", ".bil", ".bip"),
+    *(".bin", ".cube", ".envi", ".hyspex", ".sli"),
+)
+MAX_HEADER_BYTES = 16 * 2**20
+TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
+_DECISIVE = re.compile(
+    "samples|lines|bands|header offset|data type|interleave|byte order|wavelength( units)?"
+    "|reflectance scale factor|data( reflectance)? (gain|offset) values|data ignore value"
+)
+_LISTS = re.compile("wavelengths?|fwhm|bbl|band names|default bands|data .* values")
+_PYTHON_MARKS = re.compile(r"""np\.\w+|[][()'",]""")
+"""What is left between the numbers when a script prints a list or an array into a header."""
+
+
+@dataclass(frozen=True)
+class Header:
+    """The fields of a header, by lower-case name and without their braces."""
+
+    path: Path
+    fields: dict[str, str]
+
+    def fault(self, cause: str) -> InputError:
+        """Return the error for a header that cannot be followed."""
+        return InputError(f"{self.path} {cause}. Correct the header in a text editor.")
+
+    def whole(self, key: str, default: int | None = None) -> int:
+        """Return a field that is a whole number."""
+        if not self.fields.get(key):
+            if default is None:
+                raise self.fault(f"has no '{key}' field")
+            return default
+        if not (match := re.fullmatch(r"\+?([0-9]{1,18})(\.0*)?", self.fields[key])):
+            raise self.fault(f"gives '{key}' as {self.fields[key][:40]!r}, not a whole number")
+        return int(match[1])
+
+    def words(self, key: str) -> list[str]:
+        """Return the items of a list."""
+        return list(
+            filter(None, (word.strip("'\" \t\n") for word in self.fields.get(key, "").split(",")))
+        )
+
+    def numbers(self, key: str, count: int | None = None) -> Floats | None:
+        """Return a list of numbers, or None if it is absent. `count` is how many it must have."""
+        try:
+            values = np.array(_PYTHON_MARKS.sub(" ", self.fields.get(key, "")).split(), dtype=float)
+        except ValueError:
+            raise self.fault(f"has something other than numbers in '{key}'") from None
+        if values.size and count not in (None, values.size):
+            raise self.fault(f"has {values.size} numbers in '{key}', not {count}")
+        return values if values.size else None
+
+    def hints(self, key: str, count: int | None = None) -> Floats | None:
+        """Return `numbers` that the cube can do without, or None if they are unusable."""
+        try:
+            return self.numbers(key, count)
+        except InputError:
+            return None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the stored values. Without a byte order they are little-endian."""
+        code, order = self.whole("data type"), self.whole("byte order", 0)
+        if code not in TYPES:
+            raise self.fault(f"has data type {code}, which is not one of the real number types")
+        if order > 1:
+            raise self.fault(f"has byte order {order}, not 0 or 1")
+        return np.dtype("<>"[order] + TYPES[code])
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(rows, columns, bands)."""
+        return self.whole("lines"), self.whole("samples"), self.whole("bands")
+
+    @property
+    def is_for_tiff(self) -> bool:
+        """Whether it only adds wavelengths and the like to a TIFF, as ENVI's exports do."""
+        return self.fields.get("file type", "").lower() in ("tiff", "geotiff")
+
+    @property
+    def file_size(self) -> int:
+        """The bytes that the data file should hold."""
+        rows, columns, bands = self.shape
+        return self.whole("header offset", 0) + rows * columns * bands * self.dtype.itemsize
+
+
+def read_header(path: Path) -> Header:
+    """Parse a header, with any line ends, comments, case and spacing."""
+    header = Header(path, {})
+    is_small = path.stat().st_size <= MAX_HEADER_BYTES
+    if not is_small and first_bytes(path).startswith(b"ENVI"):
+        raise header.fault(f"is past the limit of {MAX_HEADER_BYTES:,} bytes for a header")
+    lines = iter(re.split(r"\r\n?|\n", file_text(path) if is_small else ""))
+    first = next((line for line in map(str.strip, lines) if line[:1] not in ("", ";")), "")
+    if not first.upper().startswith("ENVI"):
+        raise NotACube(f"{path} is not an ENVI header, which starts with ENVI. Check the path.")
+    for line in lines:
+        name, equals, value = line.partition("=")
+        key, value = " ".join(name.lower().replace("_", " ").split()), value.strip()
+        if not equals or key.startswith(";"):
+            if _DECISIVE.match(key):
+                raise header.fault(f"has no '=' in the line {line.strip()[:40]!r}")
+            if key.startswith("{") and header.fields and not next(reversed(header.fields.values())):
+                key, value = header.fields.popitem()[0], line.strip()  # The brace on its own line.
+            else:
+                continue
+        if value.startswith("{") or (value.startswith("[") and _LISTS.fullmatch(key)):
+            opening, closing = "{}" if value.startswith("{") else "[]"
+            parts, depth = [value], value.count(opening) - value.count(closing)
+            while depth > 0:
+                if (more := next(lines, None)) is None:
+                    raise header.fault(f"never closes the brace of '{key}', so it may be cut short")
+                if not more.lstrip().startswith(";"):
+                    parts.append(more.strip())
+                    depth += more.count(opening) - more.count(closing)
+            value = "\n".join(parts)[1:].rpartition(closing)[0].strip()
+        elif _DECISIVE.fullmatch(key):
+            value = value.partition(";")[0].strip(' \t"')
+        if _DECISIVE.fullmatch(key) and header.fields.get(key, value).lower() != value.lower():
+            raise header.fault(f"gives '{key}' twice, with different values")
+        header.fields[key] = value
+    return header
+
+
+def find_pair(path: Path) -> tuple[Header, Path]:
+    """Return the header and the data file, given either."""
+    if path.suffix.lower() == ".hdr":
+        header = read_header(path)
+        return header, _data_file(header)
+    size = path.stat().st_size
+    for stem, suffix in product((path.name, path.stem), (".hdr", ".HDR")):
+        if (candidate := path.with_name(stem + suffix)).is_file():
+            # A photo often shares its stem with a cube, and is none the worse for a bad header.
+            is_likely = stem == path.name or path.suffix.lower() in _USUAL
+            with nullcontext() if is_likely else suppress(InputError):
+                header = read_header(candidate)
+                if declared := _declared(header):
+                    if declared.samefile(path):
+                        return header, path
+                elif is_likely or _is_its_tiff(header, path) or size == header.file_size:
+                    return header, path
+    raise NotACube(
+        f"{path} is not a cube: no ENVI header beside it describes it, and its name ends in none "
+        f"of {SUFFIXES}. Give one of those, or a folder of band images. "
+        "A photo becomes a cube through bandlift recover."
+    )
+
+
+def has_header(path: Path) -> bool:
+    """Whether a TIFF has an ENVI header beside it that adds wavelengths and scales to it."""
+    with suppress(InputError):
+        return _is_its_tiff(find_pair(path)[0], path)
+    return False
+
+
+def _is_its_tiff(header: Header, path: Path) -> bool:
+    return header.is_for_tiff and path.suffix.lower() in (".tif", ".tiff")
+
+
+def _declared(header: Header) -> Path | None:
+    """Return the data file that bandlift wrote with this header, if it is still there."""
+    suffix = header.fields.get("bandlift data suffix", "")
+    if suffix.lower() in _USUAL and suffix and (path := header.path.with_suffix(suffix)).is_file():
+        return path
+    return None
+
+
+def data_files(header: Header) -> list[Path]:
+    """Return the files beside a header that it could describe. A sound pair has one."""
+    if declared := _declared(header):
+        return [declared]
+    folder, stem, size = header.path.parent, header.path.stem, header.file_size
+    named = [path for path in folder.iterdir() if stem in (path.name, path.stem) and path.is_file()]
+    # NAME.dat beside NAME.dat.hdr belongs to that header, not to NAME.hdr.
+    others = [
+        path
+        for path in sorted(named)
+        if path.suffix.lower() != ".hdr"
+        and (path.name == stem or not path.with_name(f"{path.name}.hdr").exists())
+    ]
+    suffixes = (".tif", ".tiff") if header.is_for_tiff else _USUAL
+    usual = [path for path in others if path.name == stem or path.suffix.lower() in suffixes]
+    exact = [path for path in others if path.stat().st_size == size]
+    return [path for path in usual if path in exact] or exact or usual
+
+
+def _data_file(header: Header) -> Path:
+    found = data_files(header)
+    if not found:
+        raise InputError(
+            f"{header.path} has no data file beside it, such as {header.path.stem}.img, of "
+            f"{header.file_size:,} bytes. Copy both files of the pair."
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"{header.path} could describe {' or '.join(path.name for path in found)}. "
+            "Give the path of the data file instead."
+        )
+    return found[0]
+
+
+def own_pair(header_path: Path) -> list[Path]:
+    """Return a header that bandlift wrote and its data file, or nothing for any other."""
+    with suppress(InputError, OSError):
+        if header_path.is_file() and PAIRING in (header := read_header(header_path)).fields:
+            return [header_path, *filter(None, [_declared(header)])]
+    return []
+
+
+def paired_files(header_path: Path) -> list[Path]:
+    """Return the data files that an existing header may describe."""
+    with suppress(InputError, OSError):
+        return data_files(read_header(header_path)) if header_path.is_file() else []
+    return []
 
 
 def load(path: Path, request: Request) -> Stored:
@@ -50,14 +279,15 @@ def load(path: Path, request: Request) -> Stored:
             if other.fields.get(PAIRING) == header.fields.get(PAIRING):
                 layers[name] = _layer(other, values, request)
                 used += [companion, values]
-                _surplus(other, values)
+                _check_surplus(other, values)
             elif record:
                 raise InputError(
                     f"{companion} belongs to another cube than {header.path}. "
                     "Copy the right one beside it, or remove it."
                 )
     bands = layers["data"].shape[2]
-    caveats = [] if header.is_for_tiff else _surplus(header, data)
+    if not header.is_for_tiff:
+        _check_surplus(header, data)
     good = header.hints("bbl", bands)
     others = {
         key.replace(" ", "_"): value
@@ -67,21 +297,25 @@ def load(path: Path, request: Request) -> Stored:
     if _gives_reflectance(header):
         others["quantity"] = "reflectance"
         if header.fields.get("data gain values"):
-            caveats.append(
+            caveat(
                 f"{header.path.name} has gains for both reflectance and radiance, and was read as "
                 "reflectance. For radiance, remove 'data reflectance gain values' from it."
             )
+    unit = header.fields.get("wavelength units", "")
+    if unit.lower() in ("", "unknown") and re.search(
+        "(?i)wavenumber", others.get("z_plot_titles", "")
+    ):
+        unit = "wavenumber"  # Infrared microscopes name it only as the title of a plot's axis.
     return Stored(
         layers,
         header.hints("wavelength" if "wavelength" in header.fields else "wavelengths"),
-        header.fields.get("wavelength units", ""),
+        unit,
         others | record.get("metadata", {}),
         fwhm=header.hints("fwhm", bands),
         band_names=header.words("band names"),
         is_good=None if good is None else good != 0,
         is_ours=bool(record),
         files=used,
-        caveats=caveats,
     )
 
 
@@ -89,8 +323,7 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     shape = header.shape
     check_size(str(header.path), *shape)
     if header.is_for_tiff:
-        tiff: Stored = format_to_read(data).module.load(data, replace(request, bands=shape[2]))
-        layer = tiff.data
+        layer: Layer = cube_module(TIFF).load(data, replace(request, bands=shape[2])).data
         return replace(layer, scaling=_scaling(header, layer.shape[2]) or layer.scaling)
     interleave = header.fields.get(
         "interleave", "bsq" if shape[2] == 1 else data.suffix[1:]
@@ -104,15 +337,17 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
             raise InputError(f"{header.path} has {key}. Export it without them, as with GDAL.")
     axes = _AXES[interleave]
     layout = [shape[axes.index(axis)] for axis in range(3)]
-    array = RawArray(data, layout, header.dtype, header.whole("header offset", 0), request)
+    array = uncompressed(
+        data, layout, header.dtype, header.whole("header offset", 0), request.resources
+    )
     if "spectral library" in header.fields.get("file type", "").lower():
         axes = axes[0], axes[2], axes[1]  # Each line is a spectrum.
     layer = sliced_layer(array, axes)
     return replace(layer, scaling=_scaling(header, layer.shape[2]))
 
 
-def _surplus(header: Header, data: Path) -> list[str]:
-    """Return a caveat for a few spare bytes. Whole rows, columns or bands too many are refused."""
+def _check_surplus(header: Header, data: Path) -> None:
+    """Tell of a few spare bytes, and refuse whole rows, columns or bands too many."""
     held, size = data.stat().st_size, header.file_size
     planes = [(size - header.whole("header offset", 0)) // length for length in header.shape]
     surplus = held - size
@@ -122,11 +357,11 @@ def _surplus(header: Header, data: Path) -> list[str]:
             f"{data} holds {held:,} bytes, but its header describes only {size:,}. Correct the "
             f"samples, lines, bands, data type or header offset in {header.path.name}."
         )
-    note = (
-        f"{data.name} holds {surplus:,} bytes more than its header describes. They were taken to "
-        f"follow the data. If they come first, add {surplus} to the header offset."
-    )
-    return [note] if surplus else []
+    if surplus:
+        caveat(
+            f"{data.name} holds {surplus:,} bytes more than its header describes. They were "
+            f"taken to follow the data. If they come first, add {surplus} to the header offset."
+        )
 
 
 def _gives_reflectance(header: Header) -> bool:
@@ -223,7 +458,8 @@ def finish(path: Path, plan: Stored) -> None:
         if name == "data":
             fields[RECORD] = folded(escaped(record))
         fields |= {PAIRING: pairing, "bandlift data suffix": data.suffix}
-        header.write_text(header_text(fields), encoding="ascii", newline="\n")
+        text = "".join(f"{key} = {value}\n" for key, value in fields.items())
+        header.write_text(f"ENVI\n{text}", encoding="ascii", newline="\n")
 
 
 def _band_fields(plan: Stored) -> dict[str, object]:
@@ -249,3 +485,24 @@ def _scaling_fields(layer: Layer) -> dict[str, object]:
         "data gain values": listed([scaling.gain] * layer.shape[2]),
         "data offset values": listed([scaling.offset] * layer.shape[2]),
     }
+
+
+def braced(text: str) -> str:
+    """Return text as one ASCII field that cannot end early or begin another."""
+    line = " ".join(text.translate(str.maketrans("{}", "()")).split())
+    return "{" + re.sub(r"[^ -~]", "?", line)[:8000] + "}"
+
+
+def listed(items: Iterable[object]) -> str:
+    """Return a list, on lines short enough for GDAL."""
+    words = (re.sub("[,;=]", " ", braced(str(item))[1:-1]) for item in items)
+    return _lines(textwrap.wrap(", ".join(words), 96, break_on_hyphens=False))
+
+
+def folded(text: str) -> str:
+    """Return escaped text in braces, cut into short lines."""
+    return _lines(text[start : start + 96] for start in range(0, len(text), 96))
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "{\n " + "\n ".join(lines) + "}"

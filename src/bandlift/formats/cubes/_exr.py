@@ -3,18 +3,17 @@
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import OpenEXR
 
 from bandlift._aliases import Array
-from bandlift.errors import InputError
+from bandlift.errors import InputError, require
 from bandlift.formats._libraries import read_exr_header, read_exr_planes
-from bandlift.formats.cubes._record import RECORD, parse_record, record_text
-from bandlift.formats.cubes._storage import carried_as, restored
-from bandlift.formats.cubes._stored import Deferred, Layer, NotACube, Request, Stored, sliced_layer
+from bandlift.formats.containers.contents import deferred
+from bandlift.formats.cubes._record import RECORD, carried_as, parse_record, record_text, restored
+from bandlift.formats.cubes._stored import Layer, NotACube, Request, Stored, sliced_layer
 
+OpenEXR = require("OpenEXR", extra="exr", purpose="A cube in OpenEXR")
 # T.450,5nm, left.S0.450nm or w450nm. Bispectral channels, T.400nm.500nm, do not match.
 _CHANNEL = re.compile(r"((?:[A-Za-z_]\w*\.)*|w)(\d+(?:[,.]\d*)?(?:[eE][+-]?\d+)?)(nm|um|mm|m)")
 _NOT_SPECTRA = ("std", "S1", "S2", "S3")
@@ -33,17 +32,13 @@ def load(path: Path, request: Request) -> Stored:
     if not OpenEXR.InputFile(str(path)).isComplete():
         raise InputError(f"{path} holds fewer bytes than its header describes. Copy it again.")
 
-    @cache
-    def channels() -> Any:
-        return read_exr_planes(path)
+    channels = cache(lambda: read_exr_planes(path))
 
     def layer(planes: list[str], dtype: str = "f4") -> Layer:
-        shape = (len(planes), *size)
-
         def read() -> Array:
             return np.array([channels()[name] for name in planes], dtype)
 
-        return sliced_layer(Deferred(shape, dtype, read), (1, 2, 0))
+        return sliced_layer(deferred((len(planes), *size), dtype, read), (1, 2, 0))
 
     bands = groups[chosen]
     layers = {"data": restored(layer([band[0] for band in bands]), record.get("dtype"))}

@@ -9,17 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from natsort import natsorted
 
 from bandlift._aliases import Array, Floats
 from bandlift._limits import check_size
 from bandlift.errors import InputError
 from bandlift.formats._output import holds_only
-from bandlift.formats._suffixes import BAND_IMAGES
-from bandlift.formats.cubes._bands import wavelength_in
-from bandlift.formats.cubes._record import parse_record, record_text, with_scalings
+from bandlift.formats.containers.contents import (
+    deferred,
+)
+from bandlift.formats.containers.names import (
+    counters,
+    images_in,
+    pattern,
+    wavelengths_in,
+)
+from bandlift.formats.cubes._record import (
+    parse_record,
+    record_text,
+    with_scalings,
+)
 from bandlift.formats.cubes._stored import (
-    Deferred,
     Layer,
     NotACube,
     Request,
@@ -36,10 +45,10 @@ def load(path: Path, request: Request) -> Stored:
     """Open a folder. Integer images are scaled to 0-1 by their bit depth, unless we wrote them."""
     if (path / _RECORD_FILE).is_file():
         return _load_ours(path)
-    images = _images(path)
+    images = images_in(path)
     nested = path / path.resolve().name
     if not any(re.search(r"\d", image.stem) for image in images) and nested.is_dir():
-        images = _images(nested)
+        images = images_in(nested)
     images, wavelengths, is_cave = _bands(path, images, request.bands)
     is_evident = wavelengths is not None
     try:
@@ -54,16 +63,9 @@ def load(path: Path, request: Request) -> Stored:
         wavelengths,
         "nm",
         {"quantity": "reflectance"} if is_cave else {},
-        is_guess=is_cave or wavelength_in(images[0].stem) is None,
+        is_guess=is_cave or wavelengths_in([images[0].stem]) == [None],
         is_evident=is_evident,
         files=images,
-    )
-
-
-def _images(folder: Path) -> list[Path]:
-    paths = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return natsorted(
-        path for path in paths if path.suffix.lower() in BAND_IMAGES and path.is_file()
     )
 
 
@@ -71,10 +73,10 @@ def _bands(
     folder: Path, images: list[Path], count: int | None
 ) -> tuple[list[Path], Floats | None, bool]:
     """Return the images that are bands, their wavelengths, and whether this is a CAVE scene."""
-    patterns = {_pattern(image.stem) for image in images}
+    patterns = {pattern(image.stem) for image in images}
     # A band whose name lacks only the unit that the others have is not to be lost.
-    stems = (i.stem + "nm" * (f"{_pattern(i.stem)}nm" in patterns) for i in images)
-    found = zip(images, map(wavelength_in, stems), strict=True)
+    stems = [i.stem + "nm" * (f"{pattern(i.stem)}nm" in patterns) for i in images]
+    found = zip(images, wavelengths_in(stems), strict=True)
     named = {image: nm for image, nm in found if nm is not None}
     if len(set(named.values())) > 1 or (named and len(named) == len(images) == 1):
         _check_distinct(list(named), list(named.values()))
@@ -82,8 +84,8 @@ def _bands(
     # Bands differ only in a number, which tells them from a preview or a mask.
     series: dict[str, list[Path]] = {}
     for image in images:
-        series.setdefault(_pattern(image.stem), []).append(image)
-    pattern, bands = max(series.items(), key=lambda item: len(item[1]), default=("", []))
+        series.setdefault(pattern(image.stem), []).append(image)
+    shared, bands = max(series.items(), key=lambda item: len(item[1]), default=("", []))
     if count == len(images) and count != len(bands):
         return images, None, False
     if len(bands) < 2 or sum(len(others) == len(bands) for others in series.values()) > 1:
@@ -91,15 +93,14 @@ def _bands(
             f"{folder} is not a cube: it does not hold one numbered series of band images. "
             "Name them by wavelength, like leaf_450nm.png, in a folder of their own."
         )
-    digits = zip(*(re.findall(r"\d+", image.stem) for image in bands), strict=True)
-    varying = [np.array(column, dtype=float) for column in digits if len(set(column)) > 1]
+    varying = [np.array(column, dtype=float) for column in counters(bands)]
     _check_distinct(bands, [image.stem for image in bands])
     if len(varying) == 2 and np.all(np.diff(varying[0]) == 1):  # As in 01_400.png.
         del varying[0]
     if len(varying) != 1:
         return bands, None, False
     numbers = varying[0]
-    if pattern.endswith("_ms_#") and numbers.max() <= 31 and count in (None, 31):
+    if shared.endswith("_ms_#") and numbers.max() <= 31 and count in (None, 31):
         if missing := sorted(set(_CAVE_BANDS) - set(numbers)):
             raise InputError(
                 f"{folder} looks like a CAVE scene, but lacks band {missing[0]} of 31. "
@@ -111,10 +112,6 @@ def _bands(
     is_padded = any(re.search(r"(?<!\d)0\d{3}", image.stem) for image in bands)
     is_photo = any(re.match(r"_?(img|dsc)", image.stem, re.I) for image in bands)
     return bands, numbers if is_nm and not is_padded and not is_photo else None, False
-
-
-def _pattern(stem: str) -> str:
-    return re.sub(r"\d+", "#", stem.lower())
 
 
 def _check_distinct(images: Sequence[Path], bands: Sequence[object]) -> None:
@@ -158,7 +155,7 @@ def _stack(images: Sequence[Path], decode: Callable[[Path], Array]) -> Layer:
             planes[band] = plane
         return planes
 
-    return sliced_layer(Deferred((len(images), *first.shape), first.dtype, read), (1, 2, 0))
+    return sliced_layer(deferred((len(images), *first.shape), first.dtype, read), (1, 2, 0))
 
 
 def _file_names(layer: str, wavelengths: Sequence[float]) -> list[str]:

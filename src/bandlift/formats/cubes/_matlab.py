@@ -2,9 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,90 +10,62 @@ import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError, require
-from bandlift.formats._libraries import hdf5_datasets, is_hdf5, matlab_class, open_hdf5
-from bandlift.formats._opening import file_text
-from bandlift.formats.cubes._record import RECORD, parse_record, record_text
-from bandlift.formats.cubes._stored import EVERYTHING, Deferred, Request, Scaling, Stored
-from bandlift.formats.cubes._variables import Transposed, stored_from, wavelength_name, whole
+from bandlift.formats._opening import (
+    file_text,
+)
+from bandlift.formats.containers import (
+    MATLAB,
+)
+from bandlift.formats.containers.arrays import MATLAB_TYPES
+from bandlift.formats.containers.contents import (
+    EVERYTHING,
+    Variable,
+)
+from bandlift.formats.cubes._record import (
+    RECORD,
+    record_text,
+)
+from bandlift.formats.cubes._stored import (
+    Request,
+    Scaling,
+    Stored,
+)
+from bandlift.formats.cubes._variables import choose_cube, stored_from
 
 LARGEST_VERSION_5 = 256 * 2**20
 """A cube of more bytes is written as version 7.3, which need not be held in memory."""
 
 _HEADER_73 = b"MATLAB 7.3 MAT-file, Created by: bandlift, HDF5 schema 1.00 .".ljust(116)
-_CLASSES = {"double": "float64", "single": "float32", "logical": "uint8"} | {
-    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
 _HARVARD_GRID = np.arange(420.0, 721.0, 10.0)
 
 
 def load(path: Path, request: Request) -> Stored:
     """Open a file of either version. Fields of a struct are named ``outer/inner``."""
-    arrays, text = (_version_73 if is_hdf5(path) else _version_5)(path, request)
-    name, stored = stored_from(path, arrays, parse_record(text, path), request)
+    container = MATLAB.open(path, request.resources)
+    arrays = container.variables
+    name, listed = choose_cube(
+        path, container, request.variable or (RECORD in arrays and "data"), request
+    )
+    first, middle, last = arrays[name].shape
+    bands = math.prod(arrays[listed].shape) if listed else request.bands
+    # A script that writes plain HDF5 may or may not reverse the axes as MATLAB does.
+    if container.tags.get("_is_plain") and (first == bands != last or first < min(middle, last)):
+        arrays |= {key: array.reversed() for key, array in arrays.items()}
+    stored = stored_from(path, container, request)
     if name == "ref" and "lbl" in arrays:
         return _harvard(path, stored, arrays["lbl"])
     is_icvl = name == "rad" and "bands" in arrays
     is_arad = name == "cube" and "norm_factor" in arrays
     facts: dict[str, Any] = {"quantity": "radiance"} if is_icvl or is_arad else {}
     if is_arad:  # The values have already been divided by it.
-        facts["norm_factor"] = whole(arrays["norm_factor"]).squeeze().tolist()
+        facts["norm_factor"] = arrays["norm_factor"][...].squeeze().tolist()
     return replace(stored, metadata=stored.metadata | facts)
 
 
-def _version_5(path: Path, request: Request) -> tuple[dict[str, Any], str | None]:
-    from scipy.io import loadmat, whosmat
-
-    def numbers(name: str, dtype: str) -> Array:
-        with path.open("rb") as file:
-            values = loadmat(file, variable_names=[name])[name]
-        if np.iscomplexobj(values):
-            raise InputError(f"{name!r} in {path} is complex. Save real numbers instead.")
-        return np.asarray(values, dtype)
-
-    with path.open("rb") as file:
-        listing = whosmat(file)
-        arrays: dict[str, Any] = {
-            name: Deferred(shape, _CLASSES[kind], partial(numbers, name, _CLASSES[kind]))
-            for name, shape, kind in listing
-            if kind in _CLASSES
-        }
-        # Listing a struct's fields loads it, so do that only if the cube or its bands are missing.
-        is_complete = wavelength_name(arrays) and any(len(a.shape) == 3 for a in arrays.values())
-        wanted = [
-            n for n, _, kind in listing if n == RECORD or (kind == "struct" and not is_complete)
-        ]
-        loaded = loadmat(file, variable_names=wanted) if wanted else {}
-    for name in wanted:
-        arrays |= _struct_fields(name, loaded[name])
-    return arrays, loaded[RECORD].item() if RECORD in loaded else None
-
-
-def _struct_fields(name: str, value: Any) -> Iterator[tuple[str, Array]]:
-    if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-        for field in value.dtype.names:
-            yield from _struct_fields(f"{name}/{field}", value[field].item())
-    elif isinstance(value, np.ndarray):
-        yield name, value
-
-
-def _version_73(path: Path, request: Request) -> tuple[dict[str, Any], str | None]:
-    root = request.resources.enter_context(open_hdf5(path))
-    datasets = {k: item for k, item in hdf5_datasets(root).items() if matlab_class(item) != "char"}
-    arrays = {name: Transposed(item) if item.shape else item for name, item in datasets.items()}
-    # Some Python scripts write plain HDF5 under this suffix, with the bands already last.
-    plain = {k: v for k, v in datasets.items() if not (matlab_class(v) or root.userblock_size)}
-    listed = wavelength_name(arrays)
-    bands = math.prod(arrays[listed].shape) if listed else request.bands
-    shapes = [item.shape for item in plain.values() if item.ndim == 3]
-    if any(s[2] == bands != s[0] or s[2] < min(s[:2]) for s in shapes):
-        arrays |= plain
-    return arrays, root[RECORD][()].tobytes().decode("utf-16-le") if RECORD in root else None
-
-
-def _harvard(path: Path, stored: Stored, labels: Any) -> Stored:
+def _harvard(path: Path, stored: Stored, labels: Variable) -> Stored:
     """Mask what moved during the exposures, and divide by the sensitivities in calib.txt."""
     layer, metadata = stored.data, stored.metadata | {"quantity": "radiance"}
-    if tuple(labels.shape) != layer.shape[:2]:
+    if labels.shape != layer.shape[:2]:
         return stored
     sensitivity = np.ones(layer.shape[2])
     if (calibration := path.with_name("calib.txt")).is_file():
@@ -103,7 +73,7 @@ def _harvard(path: Path, stored: Stored, labels: Any) -> Stored:
         metadata["calibration"] = calibration.name
 
     layer = replace(layer, scaling=Scaling(1 / sensitivity))
-    layer = layer.masked(lambda *area: np.asarray(labels[area])[..., None] != 0)
+    layer = layer.masked(lambda *area: labels[area][..., None] != 0)
     stored = replace(stored, layers={"data": layer})
     if stored.wavelengths is None and layer.shape[2] == len(_HARVARD_GRID):
         stored = replace(stored, wavelengths=_HARVARD_GRID, is_guess=True)
@@ -162,7 +132,7 @@ class _DeferredFailureFile(io.FileIO):
 
 def _save_73(path: Path, stored: Stored, compress: bool) -> None:
     h5py = require("h5py", extra="hdf5", purpose="Writing a large or version 7.3 MATLAB file")
-    classes = {dtype: kind for kind, dtype in _CLASSES.items()}
+    classes = {dtype: kind for kind, dtype in MATLAB_TYPES.items()}
     filters = {"compression": "gzip", "compression_opts": 1, "shuffle": True} if compress else {}
     with _DeferredFailureFile(path, "w+") as file, h5py.File(file, "w", userblock_size=512) as root:
         for name, layer in stored.layers.items():

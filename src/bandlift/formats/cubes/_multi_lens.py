@@ -20,8 +20,8 @@ from bandlift.cube import Flag
 from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._xml import parse_xml
-from bandlift.formats.cubes._stored import Deferred, Request, Stored, sliced_layer
-from bandlift.formats.cubes._variables import SeveralCubes
+from bandlift.formats.containers.contents import deferred
+from bandlift.formats.cubes._stored import Request, SeveralCubes, Stored, sliced_layer
 
 _OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
 _UNUSED_TAGS = {
@@ -99,8 +99,8 @@ def load(path: Path, request: Request) -> Stored:
     widths = np.array([band.number("WavelengthFWHM") for band in bands])
     return Stored(
         {
-            "data": sliced_layer(Deferred((*shape, len(bands)), "f4", lambda: read()[0])),
-            "flags": sliced_layer(Deferred(shape, "u1", lambda: read()[1])),
+            "data": sliced_layer(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
+            "flags": sliced_layer(deferred(shape, "u1", lambda: read()[1])),
         },
         np.array([band.wavelength for band in bands]),
         "nm",

@@ -1,8 +1,9 @@
 """Opening a cube of any format, and reading any part of it as physical values."""
 
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,24 +12,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, PathLike, Rectangle
-from bandlift._caveats import caveat
+from bandlift._caveats import caveat, gathering
 from bandlift._limits import check_size
 from bandlift._wavelengths import describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._opening import accessing, decoding, first_bytes, note_input, only_looking
+from bandlift.formats.containers import ENVI, FOLDER, TIFF, ZARR, Format, format_of
+from bandlift.formats.containers.contents import EVERYTHING, check_memory
+from bandlift.formats.containers.names import entries
+from bandlift.formats.cubes import _references
 from bandlift.formats.cubes._bands import Bands, resolve_bands
-from bandlift.formats.cubes._envi_pair import has_header
-from bandlift.formats.cubes._flat_field import Opened, calibrated
-from bandlift.formats.cubes._stored import (
-    EVERYTHING,
-    Layer,
-    NotACube,
-    Request,
-    Stored,
-    check_memory,
+from bandlift.formats.cubes._envi import has_header
+from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, cube_module
+
+CAPTURE = Format("capture folder", (), None, "references", writes=False)
+MULTI_LENS = Format("multi-lens capture", (), None, "multi_lens", writes=False)
+_ABSORBANCE = re.compile(
+    r"absorban[cz]|optical.density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]|(^|, )(abs|od)$",
+    re.IGNORECASE | re.MULTILINE,
 )
-from bandlift.formats.cubes._table import CAPTURE, ENVI, TIFF, format_to_read
+_TITLE_KEYS = re.compile("title|description|unit|quantity|mode|product", re.IGNORECASE)
 
 
 class CubeReader:
@@ -139,6 +143,10 @@ def open_cube(
     relabel: bool = False,
     dark: PathLike | None = None,
     white: PathLike | Rectangle | None = None,
+    white_reflectance: float = 1.0,
+    unit: str | None = None,
+    select: Mapping[str, int] | None = None,
+    band_axis: int | None = None,
 ) -> CubeReader:
     """Open a cube without reading it.
 
@@ -152,6 +160,11 @@ def open_cube(
         relabel: Whether `wavelengths` replace the file's own, to correct them.
         dark: A dark reference to subtract. A capture folder brings its own.
         white: A white reference to divide by, or the (x, y, width, height) of a white panel.
+        white_reflectance: That of the white reference, as a fraction.
+        unit: ``"absorbance"`` reads absorbance A as 10 ** -A, and ``"percent"`` divides by 100. A
+            cube that declares absorbance is refused without one, and ``"fraction"`` overrules that.
+        select: An index from 0 for each further axis, such as ``{"time": 0, "z": 2}``.
+        band_axis: Which of three unnamed axes has the bands, if their lengths do not tell.
 
     Returns:
         A reader, to close or to use in a ``with`` block.
@@ -165,47 +178,79 @@ def open_cube(
     """
     if relabel and wavelengths is None:
         raise InputError(f"To relabel {path}, give its right wavelengths with --wavelengths.")
+    if band_axis not in (None, 0, 1, 2):
+        raise InputError(f"The axis of the bands is 0, 1 or 2, not {band_axis}.")
     count = None if wavelengths is None else len(sorted_grid(wavelengths, str(path))[0])
-    references: dict[str, Path | Rectangle] = {} if dark is None else {"dark": Path(dark)}
-    if isinstance(white, str | os.PathLike):
-        references["white"] = Path(white)
-    elif white is not None:
-        x, y, width, height = map(int, white)
-        references["white"] = x, y, width, height
+    given = {
+        "dark": dark and Path(dark),
+        "white": _references.white_target(white, white_reflectance),
+    }
+    references: Any = {role: reference for role, reference in given.items() if reference}
     with ExitStack() as resources:
-        stored = load_stored(Path(path), Request(resources, variable, count, references))
+        request = Request(
+            resources, variable, count, references, white_reflectance, select or {}, band_axis
+        )
+        stored = as_fraction(load_stored(Path(path), request), unit, Path(path))
         bands = resolve_bands(stored, wavelengths, str(path), relabel=relabel)
         for text in stored.caveats:
             caveat(text)
         return CubeReader(str(path), stored, bands, resources)
 
 
-def read_cube(
-    path: PathLike,
-    wavelengths: ArrayLike | None = None,
-    *,
-    variable: str | None = None,
-    relabel: bool = False,
-    dark: PathLike | None = None,
-    white: PathLike | Rectangle | None = None,
-) -> Cube:
+def read_cube(path: PathLike, wavelengths: ArrayLike | None = None, **options: Any) -> Cube:
     """Read a whole cube.
 
     Args:
         path: A file, either of an ENVI pair, a Zarr store, a capture folder or band images.
         wavelengths: In nm and in the file's order, for a cube that records none.
-        variable: Which array to read, in a file that has several.
-        relabel: Whether `wavelengths` replace the file's own, to correct them.
-        dark: A dark reference to subtract. A capture folder brings its own.
-        white: A white reference to divide by, or the (x, y, width, height) of a white panel.
+        **options: Those of `open_cube`, such as ``variable``, ``dark`` and ``white``.
 
     Returns:
         The cube, with its scale factors applied, no-data as NaN, and integer counts as they are.
     """
-    with open_cube(
-        path, wavelengths, variable=variable, relabel=relabel, dark=dark, white=white
-    ) as reader:
+    with open_cube(path, wavelengths, **options) as reader:
         return reader.window()
+
+
+def as_fraction(stored: Stored, unit: str | None, path: Path) -> Stored:
+    """Return a cube converted from the unit given, and refuse absorbance if none is."""
+    titles = [str(text) for key, text in stored.metadata.items() if _TITLE_KEYS.search(key)]
+    said = _ABSORBANCE.search("\n".join([stored.titles, *titles, *(stored.band_names or ())]))
+    if said and not (unit or stored.is_ours or "references" in stored.metadata):
+        raise InputError(
+            f"{path} declares absorbance, which is logarithmic. To read it as 10 ** -A, give "
+            "`bandlift convert --unit absorbance` (unit= in Python). If it is not absorbance, "
+            "give the unit fraction."
+        )
+    if unit in (None, "fraction"):
+        return stored
+    if unit not in ("absorbance", "percent"):
+        raise InputError(f"The unit of a cube is fraction, percent or absorbance, not {unit!r}.")
+    data = stored.data.physical()
+
+    def converted(name: str, layer: Layer) -> Layer:
+        def read(*area: slice) -> Array:
+            if unit == "percent":
+                return Scaling(0.01).apply(layer.read(*area))
+            with np.errstate(over="ignore"):
+                values = 10 ** Scaling(-1).apply(data.read(*area))
+            return values if name == "data" else values * math.log(10) * layer.read(*area)
+
+        return replace(layer, dtype=np.result_type(layer.dtype, np.float32), read=read)
+
+    layers = {
+        k: v if k == "flags" else converted(k, v.physical()) for k, v in stored.layers.items()
+    }
+    metadata = {k: v for k, v in stored.metadata.items() if not _ABSORBANCE.search(str(v))}
+    metadata |= {"quantity": "reflectance", "read_as": unit}
+    return replace(stored, layers=layers, metadata=metadata)
+
+
+def format_to_read(path: Path) -> Format:
+    """Return the format of a cube. A folder may be a camera's capture."""
+    if (kind := format_of(path)) is ZARR or not path.is_dir():
+        return kind
+    return next((k for k in (CAPTURE, MULTI_LENS) if cube_module(k).recognises(path)), FOLDER)
 
 
 @only_looking()
@@ -215,7 +260,7 @@ def is_cube(path: PathLike) -> bool:
     try:
         if not path.is_dir() and not (path.is_file() and path.stat().st_size):
             return False
-        with ExitStack() as resources:
+        with ExitStack() as resources, gathering(quiet=True, alone=True):
             return _load(path, Request(resources)).is_evident
     except (NotACube, OSError):
         return False
@@ -224,28 +269,61 @@ def is_cube(path: PathLike) -> bool:
         return error.__cause__ is None or not format_to_read(path).is_shared
 
 
+def cubes_in(folder: PathLike) -> list[Path]:
+    """Return each cube in a folder once, in natural order, without companions or hidden files.
+
+    An ENVI pair is listed by its header. Folders within count if they are cubes themselves.
+    """
+    paths = dict.fromkeys(entries(Path(folder)))
+
+    def is_main(path: Path) -> bool:
+        if format_of(path) is ENVI and path.suffix.lower() != ".hdr":
+            return False
+        return _main_file(path) not in paths and is_cube(path)
+
+    return list(filter(is_main, paths))
+
+
+@only_looking()
+def is_part_of_cube(path: Path) -> bool:
+    """Whether a file records wavelengths, or is the `std` or `flags` of one that does."""
+    for candidate in filter(None, (_main_file(path), path)):
+        with suppress(InputError), gathering(quiet=True), open_cube(candidate):
+            return True
+    return False
+
+
+def _main_file(path: Path) -> Path | None:
+    """Return NAME.hdr for a companion such as NAME.std.hdr, and None for any other name."""
+    stem, _, layer = path.stem.rpartition(".")
+    return path.parent / (stem + path.suffix) if layer in ("std", "flags") else None
+
+
 def load_stored(path: Path, request: Request) -> Stored:
-    """Open a file, calibrated by its own references or by those requested."""
-    stored = _load(path, request)
-    references = {**stored.references, **request.references}
-    if "white" in request.references:
-        references.pop("white_dark", None)
-    if not references:
-        if path.suffix.lower() in ENVI.suffixes and CAPTURE.module.has_references(path):
-            note = (
+    """Open a file, calibrated by its own references or by those requested. Keep its caveats."""
+    with gathering(quiet=True, alone=True) as caveats:
+        stored = _load(path, request)
+        references = {**stored.references, **request.references}
+        if "white" in request.references:
+            references.pop("white_dark", None)
+        if request.white_reflectance != 1 and "white" not in references:
+            raise InputError("white_reflectance is that of a white reference. Give one (--white).")
+        if references:
+            own = Request(
+                request.resources, bands=stored.data.shape[2], band_axis=request.band_axis
+            )
+            files = {role: file for role, file in references.items() if isinstance(file, Path)}
+            opened = {role: _references.Opened(f, _load(f, own)) for role, f in files.items()}
+            panel = white if isinstance(white := references.get("white"), tuple) else None
+            with reading(str(path)):
+                scan = _references.Opened(path, stored)
+                stored = _references.calibrated(scan, opened, panel, request.white_reflectance)
+        elif path.suffix.lower() in ENVI.suffixes and _references.has_references(path):
+            caveat(
                 f"{path.name} was read as raw counts, without the references beside it. "
                 "Give its folder instead, to get reflectance."
             )
-            return replace(stored, caveats=[*stored.caveats, note])
-        return stored
-    panel = white if isinstance(white := references.get("white"), tuple) else None
-    opened = {
-        role: Opened(file, _load(file, Request(request.resources, bands=stored.data.shape[2])))
-        for role, file in references.items()
-        if isinstance(file, Path)
-    }
-    with reading(str(path)):
-        return calibrated(Opened(path, stored), opened, panel)
+    return replace(stored, caveats=[*stored.caveats, *caveats])
 
 
 def _load(path: Path, request: Request) -> Stored:
@@ -257,9 +335,8 @@ def _load(path: Path, request: Request) -> Stored:
             first_bytes(path)
     with reading(str(path)):
         kind = format_to_read(path)
-        stored: Stored = (ENVI if kind is TIFF and has_header(path) else kind).module.load(
-            path, request
-        )
+        kind = ENVI if kind is TIFF and has_header(path) else kind
+        stored: Stored = cube_module(kind).load(path, request)
     for file in (path, *stored.files):
         note_input(file)
     check_size(str(path), *stored.data.shape)

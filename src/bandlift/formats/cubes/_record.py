@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from urllib.parse import quote_plus, unquote_plus
 
 import numpy as np
 
+from bandlift._aliases import Array
 from bandlift.errors import InputError
 from bandlift.formats.cubes._stored import Layer, Scaling, Stored
 
@@ -79,3 +81,35 @@ def escaped(text: str) -> str:
 def unescaped(text: str | None) -> str | None:
     """Undo `escaped`, ignoring the white space of wrapped lines."""
     return None if text is None else unquote_plus("".join(text.split()))
+
+
+def fingerprint(path: Path) -> str:
+    """Return a quick digest of samples from all over a file, which ties companions to it."""
+    size = digest = path.stat().st_size
+    with path.open("rb") as file:
+        for start in range(0, size, max(4096, size // 64)):
+            file.seek(start)
+            digest = zlib.crc32(file.read(4096), digest & 0xFFFFFFFF)
+    return f"{digest:08x}"
+
+
+def carried_as(layer: Layer, dtype: str, name: str) -> Layer:
+    """Return a layer as floats, for a format that lacks its integers. `restored` undoes it."""
+    if layer.dtype.kind == "f":
+        return layer
+    limit = 2 ** (np.finfo(np.dtype(dtype)).nmant + 1)
+
+    def read(rows: slice, columns: slice) -> Array:
+        counts = layer.read(rows, columns)
+        if max(int(counts.max()), -int(counts.min())) > limit:
+            raise InputError(f"{name} cannot hold counts past {limit:,} exactly. Write .hdr.")
+        return counts.astype(dtype)
+
+    return replace(layer, dtype=np.dtype(dtype), read=read)
+
+
+def restored(layer: Layer, dtype: str | None) -> Layer:
+    """Return a layer in the integer type that its record names, if it names one."""
+    if dtype is None or np.dtype(dtype).kind == "f" or layer.dtype.kind != "f":
+        return layer
+    return replace(layer, dtype=np.dtype(dtype), read=lambda *at: layer.read(*at).astype(dtype))

@@ -1,29 +1,42 @@
-"""A cube as a file holds it: what each format's module returns, and is given to save."""
+"""A cube as a file holds it: what each format's module returns, and is given to save.
+
+A module has ``load(path, request) -> Stored`` and, to write, ``save(path, stored, compress)``. One
+whose rows can be written in any order has ``create(path, plan, compress)``, ``write_rows(path,
+plan, start, arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has
+``files(path)`` and ``foreign_files(path)``, and one that writes a folder has
+``is_only_a_cube(folder)``. `containers.FORMATS` names the module of each format.
+"""
 
 import math
-import os
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask, Rectangle
 from bandlift._strips import row_spans
 from bandlift.errors import InputError
+from bandlift.formats.containers import Format
+from bandlift.formats.containers.contents import EVERYTHING, STRIP_BYTES, Variable
 
-Shape: TypeAlias = tuple[int, int, int]
-EVERYTHING = slice(None)
-STRIP_BYTES = 8 * 2**20
 BUFFER_BYTES = 128 * 2**20
 
 
 class NotACube(InputError):
     """The file is sound, but holds something else."""
+
+
+class SeveralCubes(InputError):
+    """The user must choose among these arrays."""
+
+    def __init__(self, message: str, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        super().__init__(message)
+        self.shapes = dict(shapes or {})
 
 
 @dataclass(frozen=True)
@@ -63,7 +76,7 @@ class Layer:
         chunk_rows: Reads are cheapest in multiples of this many rows.
     """
 
-    shape: Shape
+    shape: tuple[int, int, int]
     dtype: np.dtype[Any]
     read: Callable[[slice, slice], Array] = _unwritten
     scaling: Scaling | None = None
@@ -153,7 +166,8 @@ class Stored:
         is_guess: Whether the wavelengths come from a data set's convention, not from the file.
         is_evident: False for a file that could as well be a photo, or a folder of photos.
         files: The files that it is read from, where those are not just the path given.
-        references: The files with which to calibrate it, by their role in `_flat_field`.
+        references: The files with which to calibrate it, by their role in `_references`.
+        titles: What the file calls its values and their unit, beyond what the metadata says.
         caveats: Doubts about how it was read, as sentences for the user.
     """
 
@@ -169,6 +183,7 @@ class Stored:
     is_evident: bool = True
     files: Sequence[Path] = ()
     references: Mapping[str, Path] = field(default_factory=dict)
+    titles: str = ""
     caveats: Sequence[str] = ()
 
     @property
@@ -190,44 +205,27 @@ class Stored:
 
 @dataclass(frozen=True)
 class Request:
-    """What the caller knows of a file, and where a format leaves what must be closed."""
+    """What the caller knows of a file, as in `open_cube`, and what must be closed after it."""
 
     resources: ExitStack
     variable: str | None = None
     bands: int | None = None
     references: Mapping[str, Path | Rectangle] = field(default_factory=dict)
+    white_reflectance: float = 1.0
+    select: Mapping[str, int] = field(default_factory=dict)
+    band_axis: int | None = None
 
 
-def sliced_layer(array: Any, axes: Sequence[int] | None = None) -> Layer:
-    """Wrap anything that slices like an array. `axes` says where rows, columns and bands lie."""
-    order = tuple(axes or range(len(array.shape)))
-    rows, columns, bands = (*(int(array.shape[axis]) for axis in order), 1)[:3]
-
-    def read(rows: slice, columns: slice) -> Array:
-        index = [EVERYTHING] * len(order)
-        index[order[0]], index[order[1]] = rows, columns
-        return np.atleast_3d(np.asarray(array[tuple(index)]).transpose(order))
-
-    chunks = getattr(array, "chunks", None)
-    height = chunks[order[0]] if chunks else 1
-    return Layer((rows, columns, bands), np.dtype(array.dtype), read, chunk_rows=height)
+def sliced_layer(variable: Variable, axes: Sequence[int] | None = None) -> Layer:
+    """Return an image or a cube as a layer. `axes` says where rows, columns and bands lie."""
+    array = variable.arranged(axes) if axes else variable
+    rows, columns, bands = (*array.shape, 1)[:3]
+    height = array.chunks[0] if array.chunks else 1
+    return Layer(
+        (rows, columns, bands), array.dtype, lambda *area: np.atleast_3d(array[area]), None, height
+    )
 
 
-class Deferred:
-    """An array that its format can only load whole, which it does when first sliced."""
-
-    def __init__(self, shape: Sequence[int], dtype: Any, load: Callable[[], Array]) -> None:
-        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
-        self._load = cache(load)
-        self._lock = threading.Lock()
-
-    def __getitem__(self, index: Any) -> Array:
-        check_memory(math.prod(self.shape) * self.dtype.itemsize)
-        with self._lock:
-            return np.asarray(self._load().reshape(self.shape)[index])
-
-
-def check_memory(size: int) -> None:
-    """Raise `MemoryError` now, rather than be killed once the pages are touched."""
-    if hasattr(os, "sysconf") and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise MemoryError(f"{size / 1e9:,.1f} GB")
+def cube_module(kind: Format) -> Any:
+    """Return the module that reads and writes the cubes of a format."""
+    return import_module(f"bandlift.formats.cubes._{kind.cubes}")

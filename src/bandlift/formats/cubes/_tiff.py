@@ -1,8 +1,8 @@
-"""TIFF with bands as samples or pages: plain, GDAL's, ImageJ's and OME-TIFF."""
+"""TIFF with bands as samples or pages: plain, ImageJ's, OME's, and GDAL's with its tags."""
 
-import math
+import html
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -10,109 +10,154 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
-from bandlift._aliases import Array
+from bandlift._aliases import Floats
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
-from bandlift.formats._libraries import require_codecs
-from bandlift.formats.cubes._bands import wavelengths_in
-from bandlift.formats.cubes._envi_pair import find_pair, has_header
-from bandlift.formats.cubes._gdal_tags import GdalTags, gdal_tags, geotiff_metadata, is_rewritten
-from bandlift.formats.cubes._raw import RawArray
+from bandlift.formats.containers import TIFF
+from bandlift.formats.containers.contents import EVERYTHING, Container, Variable
+from bandlift.formats.containers.tiff import first_image
+from bandlift.formats.cubes._bands import named_wavelengths
+from bandlift.formats.cubes._envi import find_pair, has_header
 from bandlift.formats.cubes._record import (
     RECORD,
+    carried_as,
+    escaped,
     parse_record,
     record_text,
+    restored,
     unescaped,
     with_scalings,
 )
-from bandlift.formats.cubes._storage import carried_as, restored
-from bandlift.formats.cubes._stored import (
-    EVERYTHING,
-    Deferred,
-    Layer,
-    NotACube,
-    Request,
-    Stored,
-    sliced_layer,
-)
-from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, band_axes
+from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, sliced_layer
+from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, as_cube
+
+_METADATA, _NO_DATA = 42112, 42113
+_GEOTIFF = {
+    "pixel_scale": (33550, "d"),
+    "tie_points": (33922, "d"),
+    "transformation": (34264, "d"),
+    "keys": (34735, "H"),
+    "numbers": (34736, "d"),
+    "text": (34737, "s"),
+}
+
+
+@dataclass(frozen=True)
+class GdalTags:
+    """A page's items by lower-case name and band, where band None is the whole image."""
+
+    items: dict[tuple[str, int | None], str]
+    bands: int
+    no_data: str | None
+
+    @classmethod
+    def of(cls, page: Any, bands: int) -> "GdalTags":
+        """Read the tags of a page, which need have none."""
+        items = {}
+        for item in ElementTree.fromstring(page.tags.valueof(_METADATA) or "<none/>"):
+            sample = item.get("sample")
+            text = html.unescape(item.text or "")  # GDAL escapes its XML twice.
+            items[item.get("name", "").lower(), int(sample) if sample else None] = text
+        return cls(items, bands, page.tags.valueof(_NO_DATA))
+
+    def first(self, name: str) -> str | None:
+        """Return an item of the image, or else of its first band."""
+        return self.items.get((name, None), self.items.get((name, 0)))
+
+    def texts(self, name: str, default: str | None = None) -> list[str] | None:
+        """Return an item of every band, or a list in ENVI's braces that GDAL has copied."""
+        if (listed := self.items.get((name, None), "")).startswith("{"):
+            return [word.strip() for word in listed.strip("{} ").split(",")]
+        found = [self.items.get((name, band), default) for band in range(self.bands)]
+        return None if None in found else [str(text) for text in found]
+
+    def numbers(self, name: str, default: str | None = None) -> Floats | None:
+        """Return `texts` as numbers."""
+        texts = self.texts(name, default)
+        return None if texts is None else np.array(texts, dtype=float)
+
+    def grid(self) -> tuple[Floats | None, Floats | None, str]:
+        """Return the wavelengths, the bands' widths, and the unit of both."""
+        wavelengths, widths = self.numbers("wavelength"), self.numbers("fwhm")
+        if wavelengths is None:
+            return self.numbers("central_wavelength_um"), self.numbers("fwhm_um"), "um"
+        fits = widths is not None and len(widths) == len(wavelengths)
+        return wavelengths, widths if fits else None, self.first("wavelength_units") or ""
+
+    def scaling(self) -> Scaling | None:
+        """Return how stored values become physical ones, or None if they are."""
+        gain, offset = self.numbers("scale", "1"), self.numbers("offset", "0")
+        assert gain is not None and offset is not None
+        no_data = float((self.no_data or "nan").replace(",", "."))
+        if np.isnan(no_data) and np.all(gain == 1) and not offset.any():
+            return None
+        return Scaling(gain, offset, no_data)
 
 
 def load(path: Path, request: Request) -> Stored:
-    """Open the first image of a file, with the wavelengths that any of its writers recorded."""
-    tiff: Any = request.resources.enter_context(tifffile.TiffFile(path))
-    first = tiff.pages.first
+    """Open one image of a file, with the wavelengths that any of its writers recorded."""
+    container = TIFF.open(path, request.resources)
+    variables, described = container.variables, container.tags
+    first = next(iter(variables.values())).tags["page"]
     record = parse_record(unescaped(GdalTags.of(first, 1).first(RECORD)), path)
-    if is_rewritten(first):
-        tiff.is_shaped = False  # GDAL copies tifffile's note of the shape, whatever it changes.
-    series = tiff.series
-    described = (tiff.shaped_metadata or [{}])[0]
+    own = {name: variables.pop(name) for name in ("std", "flags") if record and name in variables}
+    main = first_image(container, request.select, path)
+    page, kind = main.tags["page"], main.tags["kind"]
+    if (
+        page.photometric == tifffile.PHOTOMETRIC.PALETTE and kind != "imagej"
+    ):  # which only displays it
+        raise NotACube(
+            f"{path} is not a cube: it has a palette. Export a grey plane for each band."
+        )
     listed = next((described[key] for key in WAVELENGTH_NAMES if key in described), None)
     wavelengths = np.array(listed, dtype=float) if isinstance(listed, list) else None
-    # A loop that saves one band at a time leaves each in a series of its own.
-    alike = [p for p in series if p.shape == series[0].shape and not p.keyframe.is_mask]
-    parts = alike if len(series[0].shape) == 2 and not record else series[:1]
-    count = request.bands if wavelengths is None else len(wavelengths)
-    layers = {"data": _layer(path, parts, count, request)}
-    for part in series[1:]:
-        if part.name in record.get("layers", {}):
-            layers[part.name] = _layer(path, [part], None, request)
-    layers["data"], mask_files = _masked(path, tiff, _without_alpha(layers["data"], first), request)
-    tags = GdalTags.of(first, layers["data"].shape[2])
-    layers = with_scalings(layers, record) if tiff.is_ome else layers
+    unit, widths = str(described.get("wavelength_units", "")), None
+    pages = main.present
+    if pages and all(page.wavelength for page in pages):
+        wavelengths, unit = np.array([page.wavelength for page in pages]), "nm"
+    layer = _layer(path, main, request, request.bands if wavelengths is None else len(wavelengths))
+    layer, mask_files = _masked(path, container, _without_alpha(layer, page), request)
+    layers = {"data": layer} | {name: _layer(path, own[name], request) for name in own}
+    layers = with_scalings(layers, record) if kind == "ome" else layers
     layers["data"] = restored(layers["data"], record.get("dtype"))
-    unit, widths, names = str(described.get("wavelength_units", "")), None, None
-    if tiff.is_ome:
-        wavelengths, unit, names = _ome_channels(tiff.ome_metadata)
-    if wavelengths is None:
+    tags = GdalTags.of(page, layer.shape[2])
+    if wavelengths is None or (pages[0].name and len(wavelengths) != tags.bands):
         wavelengths, widths, unit = tags.grid()
-    names = names or tags.texts("description") or _page_names(tiff, parts)
-    has_grid = wavelengths is not None or wavelengths_in(names or []) is not None
-    good = tags.texts("good_band")
-    lost = " and ".join(name for name in record.get("layers", ()) if name not in layers)
-    note = f"{path.name} lost its {lost} when another program saved it. The original has them."
+    names = [page.name for page in pages] if all(page.name for page in pages) else None
+    names, good = tags.texts("description") or names, tags.texts("good_band")
+    if lost := " and ".join(name for name in record.get("layers", ()) if name not in layers):
+        caveat(f"{path.name} lost its {lost} when another program saved it. The original has them.")
+    titles = [main.tag("description"), *map(tags.first, ("unittype", "units", "z_plot_titles"))]
     return Stored(
         layers,
         wavelengths,
         unit,
-        geotiff_metadata(first) | record.get("metadata", {}),
+        _geotiff_metadata(page) | record.get("metadata", {}),
         fwhm=widths,
         band_names=names,
         is_good=None if good is None else np.array(good) != "false",
         is_ours=bool(record),
-        files=mask_files,
-        caveats=[note] if lost else [],
-        is_evident=has_grid or tags.bands > 4,
+        files=[*dict.fromkeys(page.path for page in pages), *mask_files],
+        is_evident=wavelengths is not None
+        or named_wavelengths(names) is not None
+        or tags.bands > 4,
+        titles="\n".join(map(str, [*titles, *([] if kind == "ome" else [page.description])])),
     )
 
 
-def _layer(path: Path, parts: list[Any], count: int | None, request: Request) -> Layer:
-    series, page = parts[0], parts[0].keyframe
-    shape, axes = tuple(series.shape), str(series.axes)
-    if len(parts) > 1:
-        shape, axes = (len(parts), *shape), f"I{axes}"
-    kept = [at for at, axis in enumerate(axes) if shape[at] > 1 or axis in "YX"]
-    is_as_saved = series.kind == "shaped" and axes in ("QYX", "YXQ")
-    if not is_as_saved:
-        shape, axes = tuple(shape[at] for at in kept), "".join(axes[at] for at in kept)
-    if len(shape) > 3 or page.photometric == tifffile.PHOTOMETRIC.PALETTE:
-        raise NotACube(
-            f"{path} is not a cube: it has a palette, or more than three axes ({axes}, {shape}). "
-            "Export one time point or slice, with a grey plane for each band."
-        )
-    order = (axes.index("Y"), axes.index("X"), *(at for at, a in enumerate(axes) if a not in "YX"))
-    if is_as_saved:  # tifffile splits any array into pages along its first axis, even rows.
-        order = band_axes(shape, count if count in shape else min(shape[0], shape[2]))
-    elif axes in ("IYX", "QYX") and shape[0] != count == shape[2]:
-        order = (0, 1, 2)
-    _check_pages(path, parts)
-    array: Any
-    if len(parts) == 1 and series.dataoffset is not None:
-        dtype = series.dtype.newbyteorder(series.parent.byteorder)
-        array = RawArray(path, shape, dtype, series.dataoffset, request)
-    else:
-        array = Deferred(shape, series.dtype, lambda: _decoded(path, parts))
-    layer = sliced_layer(array, order)
-    return replace(layer, scaling=GdalTags.of(page, layer.shape[2]).scaling())
+def _layer(path: Path, variable: Variable, request: Request, count: int | None = None) -> Layer:
+    if variable.pages is not None and not all(variable.pages.flat):
+        raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
+    usual, shape = 0, variable.shape
+    if variable.axes == (
+        "",
+        "y",
+        "x",
+    ):  # tifffile splits any array along its first axis, even rows.
+        usual = 2 * (variable.tags["kind"] == "shaped" and shape[2] <= shape[0])
+        variable = replace(variable, axes=())
+    layer = sliced_layer(variable, as_cube(path, variable, request, count, usual))
+    return replace(layer, scaling=GdalTags.of(variable.tags["page"], layer.shape[2]).scaling())
 
 
 def _without_alpha(layer: Layer, page: Any) -> Layer:
@@ -132,15 +177,17 @@ def _without_alpha(layer: Layer, page: Any) -> Layer:
     return spectral.masked(lambda *area: layer.read(*area)[..., bands:] > 0)
 
 
-def _masked(path: Path, tiff: Any, layer: Layer, request: Request) -> tuple[Layer, list[Path]]:
+def _masked(
+    path: Path, container: Container, layer: Layer, request: Request
+) -> tuple[Layer, list[Path]]:
     """Apply GDAL's mask, which is a page of the file or else lies beside it, and name its file."""
-    files = []
-    masks = [s for s in tiff.series if s.keyframe.is_mask and s.shape == layer.shape[:2]]
-    if not masks and (beside := _mask_file(path)).is_file():
-        masks, files = request.resources.enter_context(tifffile.TiffFile(beside)).series, [beside]
+    inside = (v for v in container.variables.values() if v.tags["page"].is_mask)
+    masks = [variable for variable in inside if variable.shape == layer.shape[:2]]
+    if files := [] if masks or not _mask_file(path).is_file() else [_mask_file(path)]:
+        masks = list(TIFF.open(files[0], request.resources).variables.values())
     if not masks:
         return layer, []
-    mask = _layer(files[0] if files else path, masks[:1], None, request)
+    mask = _layer(path, masks[0], request)
     if mask.shape not in (layer.shape, (*layer.shape[:2], 1)):
         raise InputError(f"{_mask_file(path)} is the mask of another image. Remove it.")
     return layer.masked(lambda *area: mask.read(*area) != 0), files
@@ -150,42 +197,14 @@ def _mask_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.msk")
 
 
-def _check_pages(path: Path, parts: list[Any]) -> None:
-    for page in (page for series in parts for page in series):
-        if page is None:
-            raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
-        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-        needed = max(ends)
-        if page.keyframe.compression == tifffile.COMPRESSION.NONE and all(page.databytecounts):
-            needed = max(needed, math.prod(page.shape) * page.keyframe.bitspersample // 8)
-        if (held := page.parent.filehandle.size) < needed:
-            raise InputError(
-                f"{path} holds {held:,} bytes, but its header describes {needed:,}. Copy it again."
-            )
-
-
-def _decoded(path: Path, parts: list[Any]) -> Array:
-    require_codecs(parts[0].keyframe, path)
-    planes = [series.asarray() for series in parts]
-    return np.asarray(planes[0] if len(planes) == 1 else planes)
-
-
-def _ome_channels(xml: str) -> tuple[Array | None, str, list[str] | None]:
-    pixels = ElementTree.fromstring(xml).find("{*}Image/{*}Pixels")
-    channels = [] if pixels is None else pixels.findall("{*}Channel")
-    names = [channel.get("Name", "") for channel in channels]
-    values = [channel.get("EmissionWavelength") for channel in channels]
-    units = {channel.get("EmissionWavelengthUnit", "nm") for channel in channels}
-    wavelengths = np.array(values, dtype=float) if values and all(values) else None
-    return wavelengths, " and ".join(sorted(units)), names if all(names) else None
-
-
-def _page_names(tiff: Any, parts: list[Any]) -> list[str] | None:
-    if labels := (tiff.imagej_metadata or {}).get("Labels"):
-        return list(labels) if isinstance(labels, list) else [labels]
-    pages = [page.aspage() for series in parts for page in series]
-    names = [str(page.tags.valueof("PageName") or page.description) for page in pages]
-    return names if len(names) > 1 and wavelengths_in(names) is not None else None
+def _geotiff_metadata(page: Any) -> dict[str, Any]:
+    """Return a page's georeferencing as metadata, so that it can be written back."""
+    found = {
+        name: np.array(page.tags.valueof(code), ndmin=kind != "s").tolist()
+        for name, (code, kind) in _GEOTIFF.items()
+        if code in page.tags
+    }
+    return {"geotiff": found} if found else {}
 
 
 def foreign_files(path: Path) -> list[Path]:
@@ -210,7 +229,7 @@ def save(path: Path, stored: Stored, compress: bool) -> None:
                 **layout,
                 photometric="minisblack",
                 compression="zlib" if compress else None,
-                extratags=gdal_tags(stored, samples, record if name == "data" else None),
+                extratags=_gdal_tags(stored, samples, record if name == "data" else None),
                 software="bandlift",
             )
 
@@ -247,3 +266,35 @@ def _as_pages(stored: Stored, name: str, compress: bool, path: Path) -> dict[str
         "metadata": {"Name": name, "axes": "CYX"}
         | ({} if name == "flags" else {"Channel": channels}),
     }
+
+
+def _gdal_tags(stored: Stored, layer: Layer | None, record: str | None) -> list[tuple[Any, ...]]:
+    """Return tifffile's `extratags` for a layer whose bands are samples, or for a record alone."""
+    root = ElementTree.Element("GDALMetadata")
+    tags: list[tuple[Any, ...]] = []
+
+    def add(name: str, value: object, **attributes: str) -> None:
+        ElementTree.SubElement(root, "Item", {"name": name, **attributes}).text = str(value)
+
+    if record:
+        add(RECORD, escaped(record))
+    if layer is not None:
+        for band, wavelength in enumerate(stored.grid):
+            sample = str(band)
+            add("wavelength", wavelength, sample=sample)
+            add("wavelength_units", "Nanometers", sample=sample)
+            add("CENTRAL_WAVELENGTH_UM", f"{wavelength / 1e3:.9g}", sample=sample, domain="IMAGERY")
+            add("DESCRIPTION", f"{wavelength:g} nm", sample=sample, role="description")
+            if layer.scaling:
+                add("SCALE", layer.scaling.gain, sample=sample, role="scale")
+                add("OFFSET", layer.scaling.offset, sample=sample, role="offset")
+        if layer.scaling or layer.dtype.kind == "f":
+            no_data = layer.scaling.no_data if layer.scaling else "nan"
+            tags.append((_NO_DATA, "s", 0, str(no_data), True))
+    if len(root):
+        tags.append((_METADATA, "s", 0, ElementTree.tostring(root), True))
+    place = stored.metadata.get("geotiff")
+    for name, (code, kind) in _GEOTIFF.items():
+        if isinstance(place, dict) and (value := place.get(name)):
+            tags.append((code, kind, len(value), value.encode() if kind == "s" else value, True))
+    return tags

@@ -1,31 +1,37 @@
-"""Writing a cube: from memory, strip by strip, or from several processes at once."""
+"""Writing a cube: from memory, strip by strip, from several processes at once, or from a file."""
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, PathLike
+from bandlift._aliases import Array, PathLike, Progress, no_progress
 from bandlift._limits import check_size
 from bandlift._strips import regrouped
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
-from bandlift.errors import InputError
-from bandlift.formats._opening import only_looking
+from bandlift.errors import InputError, require
+from bandlift.formats._opening import only_looking, protecting_inputs
 from bandlift.formats._output import (
     check_distinct,
     check_free_space,
     check_replaceable,
     staged_output,
 )
+from bandlift.formats._suffixes import STORAGES
+from bandlift.formats.containers import ENVI, FOLDER, FORMATS, ZARR, Format
+from bandlift.formats.containers.contents import EVERYTHING
+from bandlift.formats.cubes._reader import format_to_read, open_cube
 from bandlift.formats.cubes._record import plain_metadata
-from bandlift.formats.cubes._storage import Storage, cast, choose_storage, in_16_bits
-from bandlift.formats.cubes._stored import EVERYTHING, Layer, Request, Stored
-from bandlift.formats.cubes._table import ENVI, Format, format_to_read, format_to_write
+from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, cube_module
+from bandlift.reduction import Reduction
+
+_NO_DATA = 65535
 
 
 def write_cube(
@@ -55,7 +61,9 @@ def write_cube(
     arrays = _arrays(cube)
 
     def filled(name: str, layer: Layer) -> Layer:
-        return replace(layer, read=lambda *area: cast(arrays[name][area], layer.dtype, output.path))
+        return replace(
+            layer, read=lambda *area: _cast(arrays[name][area], layer.dtype, output.path)
+        )
 
     with output.staged() as scratch:
         check_free_space(path, output.size(plan))
@@ -131,8 +139,8 @@ class RowWriter:
             )
         ):
             raise ValueError(f"The strip at row {start} of {self._target} is unlike the first.")
-        arrays = {name: cast(arrays[name], layers[name].dtype, self._target) for name in layers}
-        self._format.module.write_rows(self._scratch, self._plan, start, arrays)
+        arrays = {name: _cast(arrays[name], layers[name].dtype, self._target) for name in layers}
+        cube_module(self._format).write_rows(self._scratch, self._plan, start, arrays)
         with self._written_rows.open("r+b") as marks:
             marks.seek(start)
             marks.write(b"\1" * (stop - start))
@@ -168,23 +176,81 @@ def staged_cube(
 @contextmanager
 def _by_rows(output: "_Output", like: Cube, rows: int, *, is_shared: bool) -> Iterator[RowWriter]:
     path, plan = output.path, output.plan(like, rows)
-    is_direct = hasattr(output.format.module, "write_rows") and not output.storage.is_16_bit
+    is_direct = hasattr(cube_module(output.format), "write_rows") and not output.is_16_bit
     kind = output.format if is_direct else ENVI
     with output.staged(is_shared=is_shared) as scratch:
         spooled = 0 if is_direct else sum(layer.size for layer in plan.layers.values())
         check_free_space(path, output.size(plan) + spooled)
         first = scratch if is_direct else scratch.with_name(".bandlift-strips.hdr")
-        chunk_rows = kind.module.create(first, plan, is_direct and output.storage.is_compressed)
+        chunk_rows = cube_module(kind).create(first, plan, is_direct and output.is_compressed)
         writer = RowWriter(chunk_rows, output.path, first, kind, plan)
         writer._written_rows.write_bytes(bytes(rows))
         yield writer
         if (missing := writer._written_rows.read_bytes().find(0)) >= 0:
             raise ValueError(f"Row {missing} of the {rows} of {path} was never written.")
-        kind.module.finish(first, plan)
+        cube_module(kind).finish(first, plan)
         if not is_direct:
             with ExitStack() as resources:
-                layers = kind.module.load(first, Request(resources)).layers
+                layers = cube_module(kind).load(first, Request(resources)).layers
                 writer.storage_error = output.save(scratch, replace(plan, layers=layers))
+
+
+@protecting_inputs()
+def convert_cube(
+    source: PathLike,
+    output: PathLike,
+    *,
+    transform: Callable[[Cube], Cube] | None = None,
+    reduction: Reduction | None = None,
+    storage: str = "float32",
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> float | None:
+    """Copy a cube to another format, a strip at a time. The source is never replaced.
+
+    Args:
+        source: The cube to read, as for `read_cube`.
+        output: Where to write it, as for `write_cube`.
+        transform: A step that keeps the cube's shape, such as `align_bands`. It takes the whole
+            cube in memory, before any reduction.
+        reduction: A crop, binning or a choice of bands.
+        storage: As for `write_cube`.
+        overwrite: Whether to replace a cube that is there.
+        progress: Called with the rows done and their total.
+        **options: Those of `open_cube`, such as ``wavelengths``, ``dark`` and ``white``.
+
+    Returns:
+        The largest error that 16-bit storage added to a value, or None for any other storage.
+    """
+    reduction = reduction or Reduction()
+    with open_cube(source, **options) as reader:
+        check_output(output, overwrite=overwrite, storage=storage)
+        try:
+            rows, _ = reduction.area(reader.shape)
+            Reduction(bands=reduction.bands, resample=reduction.resample).apply(
+                Cube([[reader.wavelengths]], reader.wavelengths, metadata=reader.metadata)
+            )
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from error
+
+        def strips() -> Iterator[Cube]:
+            if transform is not None:
+                yield transform(reader.window()).window(rows)
+                return
+            done = 0
+            for strip in reader.strips(rows):
+                progress(done, rows.stop - rows.start)
+                done += strip.shape[0]
+                yield strip
+
+        return write_strips(
+            reduction.stream(strips(), reader.shape, rows.start),
+            output,
+            rows=reduction.output_rows(reader.shape),
+            overwrite=overwrite,
+            storage=storage,
+        )
 
 
 def cube_files(path: PathLike) -> list[Path]:
@@ -195,7 +261,7 @@ def cube_files(path: PathLike) -> list[Path]:
     path = Path(path)
     if os.path.isdir(path) or (os.path.isfile(path) and not format_to_read(path).writes):  # noqa: PTH112, PTH113
         return [path]
-    return _files(format_to_write(path), path)
+    return _files(_format_to_write(path), path)
 
 
 def check_output(
@@ -218,7 +284,7 @@ def check_companions(path: Path) -> None:
 
     Permission to overwrite covers only the named file and bandlift's own companions of it.
     """
-    find = getattr(format_to_write(path).module, "foreign_files", None)
+    find = getattr(cube_module(_format_to_write(path)), "foreign_files", None)
     for file in find(path) if find else ():
         if file != path:
             raise InputError(
@@ -231,19 +297,37 @@ def check_companions(path: Path) -> None:
 class _Output:
     path: Path
     format: Format
-    storage: Storage
     overwrite: bool
+    floats: np.dtype[Any]
+    is_16_bit: bool
+    is_compressed: bool
 
     @classmethod
     def at(cls, path: PathLike, overwrite: bool, storage: str) -> "_Output":
-        kind = format_to_write(Path(path))
-        return cls(Path(path), kind, choose_storage(storage, kind, Path(path)), overwrite)
+        kind = _format_to_write(Path(path))
+        if storage not in STORAGES:
+            raise InputError(f"{storage!r} is not a storage. Choose from {', '.join(STORAGES)}.")
+        is_16_bit, is_compressed = storage.startswith("uint16"), storage.endswith("compressed")
+        if is_compressed and not kind.compresses:
+            raise InputError(
+                f"{path} cannot be compressed, because {kind.name} has no compression. "
+                "Write .zarr, .tif or .npz, or choose the storage uint16."
+            )
+        if (is_16_bit or storage == "float64") and not kind.scales:
+            raise InputError(
+                f"{path} cannot be stored as {storage}, which {kind.name} lacks. "
+                "Write .hdr, .zarr or .tif, or choose the storage compressed."
+            )
+        if kind is ZARR:
+            require("zarr", extra="zarr", purpose=f"Writing {path}")
+        floats = np.dtype("<f8" if storage == "float64" else "<f4")
+        return cls(Path(path), kind, overwrite, floats, is_16_bit, is_compressed)
 
     def files(self) -> list[Path]:
         return _files(self.format, self.path)
 
     def may_delete(self, folder: Path) -> bool:
-        test = getattr(self.format.module, "is_only_a_cube", None)
+        test = getattr(cube_module(self.format), "is_only_a_cube", None)
         return test is not None and (not any(folder.iterdir()) or bool(test(folder)))
 
     @contextmanager
@@ -257,27 +341,27 @@ class _Output:
     def plan(self, like: Cube, rows: int) -> Stored:
         """Describe the cube to come, with layers that cannot be read."""
         check_size(str(self.path), rows, *like.shape[1:])
-        layers = {
-            name: Layer((rows, a.shape[1], a.shape[2]), self.storage.type_for(a.dtype))
-            for name, a in _arrays(like).items()
-        }
+        layers = {}
+        for name, array in _arrays(like).items():  # Integer counts stay integers.
+            dtype = self.floats if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
+            layers[name] = Layer((rows, array.shape[1], array.shape[2]), dtype)
         return Stored(layers, like.wavelengths, "nm", plain_metadata(like.metadata, self.path))
 
     def size(self, plan: Stored) -> int:
         """Return the bytes to allow for. Compression is not counted on."""
-        widest = 2 if self.storage.is_16_bit else 8
+        widest = 2 if self.is_16_bit else 8
         return sum(a.size // max(1, a.dtype.itemsize // widest) for a in plan.layers.values())
 
     def save(self, scratch: Path, stored: Stored) -> float | None:
         """Write a whole cube, and return the largest error if it is stored in 16 bits."""
-        if not self.storage.is_16_bit:
+        if not self.is_16_bit:
             self._write(scratch, stored)
             return None
-        self._write(scratch, stored := in_16_bits(stored, self.path))
+        self._write(scratch, stored := _in_16_bits(stored, self.path))
         return float(stored.metadata["storage_error"])
 
     def _write(self, scratch: Path, stored: Stored) -> None:
-        module, compress = self.format.module, self.storage.is_compressed
+        module, compress = cube_module(self.format), self.is_compressed
         if not hasattr(module, "write_rows"):
             module.save(scratch, stored, compress)
             return
@@ -291,8 +375,8 @@ class _Output:
 @only_looking()
 def _files(kind: Format, path: Path) -> list[Path]:
     with suppress(OSError):  # A path that cannot be examined is refused when it is written.
-        if hasattr(kind.module, "files"):
-            return list(kind.module.files(path))
+        if hasattr(cube_module(kind), "files"):
+            return list(cube_module(kind).files(path))
     return [path]
 
 
@@ -300,3 +384,66 @@ def _arrays(cube: Cube) -> dict[str, Array]:
     flags = None if cube.flags is None else cube.flags[..., None]
     arrays = {"data": cube.data, "std": cube.std, "flags": flags}
     return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _format_to_write(path: Path) -> Format:
+    """Return the format that an output's name asks for."""
+    for kind in FORMATS:
+        if kind.writes and path.suffix.lower() in kind.suffixes:
+            return kind
+    suffixes = ", ".join(k.suffixes[0] for k in FORMATS if k.writes and k is not FOLDER)
+    raise InputError(
+        f"{path} names no cube format that bandlift writes. End its name in one of {suffixes}, "
+        "or give it no suffix for a folder."
+    )
+
+
+def _cast(values: Array, dtype: np.dtype[Any], path: Path) -> Array:
+    """Return C-ordered values of a type, copying only if need be, and never overflowing."""
+    try:
+        with np.errstate(over="raise"):
+            return np.ascontiguousarray(values, dtype)
+    except FloatingPointError as error:
+        raise InputError(
+            f"{path} would hold values too large for {dtype}. Choose the storage float64."
+        ) from error
+
+
+def _in_16_bits(stored: Stored, path: Path) -> Stored:
+    """Return a cube scaled to fill uint16, with the largest error in its metadata."""
+    layers, metadata = dict(stored.layers), dict(stored.metadata)
+    for name, key in (("data", "storage_error"), ("std", "std_storage_error")):
+        if name in layers:
+            layers[name], error = _quantised(layers[name], path)
+            earlier = metadata.get(key)
+            metadata[key] = error + (earlier if isinstance(earlier, float) else 0.0)
+    return replace(stored, layers=layers, metadata=metadata)
+
+
+def _quantised(layer: Layer, path: Path) -> tuple[Layer, float]:
+    low = high = 0.0  # The range includes zero, so that most cubes need no offset.
+    for span in layer.spans():
+        values = layer.read(span, EVERYTHING)
+        low = min(low, float(np.fmin.reduce(values, axis=None)))
+        high = max(high, float(np.fmax.reduce(values, axis=None)))
+    if high - low > float(np.finfo(np.float32).max) / 2:
+        raise InputError(
+            f"{path} would hold infinite or huge values, which 16 bits cannot. "
+            "Set them to NaN, or choose the storage float32."
+        )
+    dtype = np.dtype("<u2")
+    if layer.dtype.kind != "f" and low == 0 and high <= _NO_DATA:
+        return replace(layer, dtype=dtype, read=lambda *at: layer.read(*at).astype(dtype)), 0.0
+    if layer.dtype.kind != "f" and layer.dtype.itemsize <= 2:
+        return layer, 0.0
+    gain = max((high - low) / (_NO_DATA - 1), float(np.finfo(np.float32).tiny))
+
+    def read(rows: slice, columns: slice) -> Array:
+        steps = np.subtract(layer.read(rows, columns), low, dtype=np.float64)
+        steps /= gain
+        return np.asarray(np.fmin(np.rint(steps, out=steps), _NO_DATA, out=steps), dtype)
+
+    # Half a step, and the rounding of the float32 arithmetic that reads it back.
+    error = gain / 2 + 2 * (high - low) * float(np.finfo(np.float32).eps)
+    scaling = Scaling(gain if high > low else 1.0, low, _NO_DATA)
+    return replace(layer, dtype=dtype, read=read, scaling=scaling), error

@@ -12,11 +12,12 @@ import numpy as np
 from bandlift._caveats import caveat
 from bandlift._wavelengths import same_grid
 from bandlift.errors import InputError
+from bandlift.formats.containers.contents import Page
+from bandlift.formats.containers.names import counters, wavelengths_in
 from bandlift.formats.cubes import open_cube
-from bandlift.formats.cubes._bands import wavelength_in
-from bandlift.formats.frames._listing import check_one_series, counters, serial_numbers
-from bandlift.formats.frames._pages import Page, Recording
-from bandlift.formats.frames._schedule_table import Band, Step
+from bandlift.formats.frames._images import check_one_series
+from bandlift.formats.frames._pages import Recording
+from bandlift.formats.frames._schedule import Band, Step
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class StoredFrame:
 def match_cubes(cubes: list[Path], steps: list[Step], first_step: int) -> list[StoredFrame]:
     """Return a frame for each cube. Gaps in the files' numbers are dropped frames."""
     check_one_series(cubes)
-    numbers = serial_numbers(cubes) or list(range(len(cubes)))
+    numbers = _serial_numbers(cubes) or list(range(len(cubes)))
     planned: list[Step | None] = [None] * len(cubes)
     if steps and len(steps) == len(cubes) and not first_step:
         planned = list(steps)
@@ -172,7 +173,7 @@ def _against_channels(
 
 def steps_from_names(files: list[Path]) -> list[Step] | None:
     """Return the schedule of images named like ``frame3_450nm.png``, if they all are."""
-    wavelengths = [nm for file in files if (nm := wavelength_in(file.stem)) is not None]
+    wavelengths = [nm for nm in wavelengths_in([file.stem for file in files]) if nm]
     columns = counters(files)
     if len(wavelengths) < len(files) or len(columns) < 2 or columns[0] == wavelengths:
         return None
@@ -223,7 +224,7 @@ def _later(step: Step, frames: int, duration: float) -> Step:
 def _check_no_gap(files: list[Path]) -> None:
     """Refuse a gap in the numbers: every image after it would be taken for another band."""
     columns = counters(files)
-    numbers = columns[0] if len(columns) > 1 else serial_numbers(files) or []
+    numbers = columns[0] if len(columns) > 1 else _serial_numbers(files) or []
     if len(columns) > 1 and np.median(np.diff(np.unique(numbers))) > 1:
         return
     for place, (before, after) in enumerate(pairwise(numbers)):
@@ -260,3 +261,12 @@ def _check_bands(index: int, path: Path, found: Sequence[float], wanted: Sequenc
             f"Frame {index} ({path}) is at {has} nm, but the schedule says {says} nm. "
             "Check the schedule, and the step at which the clip starts."
         )
+
+
+def _serial_numbers(files: Sequence[Path]) -> list[int] | None:
+    """Return the files' numbers, if they count up by one apart from gaps."""
+    columns = counters(files)
+    if len(columns) != 1:
+        return None
+    steps = np.diff(columns[0])
+    return columns[0] if steps.min() == 1 and np.median(steps) < 2 else None

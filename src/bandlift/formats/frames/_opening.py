@@ -14,14 +14,47 @@ from bandlift._wavelengths import TOLERANCE
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats.frames import _listing as listing
+from bandlift.formats._suffixes import BAND_IMAGES
+from bandlift.formats.containers import (
+    ENVI,
+    FOLDER,
+    MICRO_MANAGER,
+    NPY,
+    TIFF,
+    format_of,
+    open_container,
+)
+from bandlift.formats.containers.names import (
+    SHORTEST_NM,
+    entries,
+    pattern,
+    wavelengths_in,
+)
+from bandlift.formats.cubes import cubes_in, is_cube
+from bandlift.formats.cubes._reader import format_to_read
+from bandlift.formats.cubes._references import white_target
+from bandlift.formats.frames import _matching as matching
 from bandlift.formats.frames._captured import captured_options
 from bandlift.formats.frames._encoding import transfer_curve
-from bandlift.formats.frames._finding import Request, find_frames, series_frames
+from bandlift.formats.frames._images import (
+    Decoding,
+    choose_decoding,
+    image_series,
+    list_images,
+    split_colours,
+    without_strays,
+)
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._passbands import sensitivities
-from bandlift.formats.frames._schedule_table import SHORTEST_NM, Band, Step, read_schedule
+from bandlift.formats.frames._pages import Recording
+from bandlift.formats.frames._schedule import (
+    Band,
+    Step,
+    find_schedule,
+    read_schedule,
+    sensitivities,
+)
 from bandlift.formats.frames._source import FrameSource
+from bandlift.formats.frames._video_file import VIDEO_FILES
 from bandlift.formats.frames.series import open_series
 
 
@@ -40,6 +73,7 @@ def open_frames(
     encoding: str | float | None = None,
     camera: CameraSource | None = None,
     illuminant: IlluminantSource | None = None,
+    select: Mapping[str, int] | None = None,
 ) -> FrameSource:
     """Open a clip, measured or restored. Its frames are read when they are asked for.
 
@@ -62,6 +96,7 @@ def open_frames(
         encoding: ``"linear"``, ``"srgb"``, ``"bt709"``, ``"pq"``, ``"hlg"`` or a gamma.
         camera: For broad bands, the camera's spectral sensitivities. Colour images need them.
         illuminant: For broad bands, the illuminant of those that name no lamp.
+        select: An index from 0 for each further axis, such as ``{"position": 1, "z": 0}``.
 
     Returns:
         A sequence of cubes, one for each frame, that `restore` takes.
@@ -82,7 +117,8 @@ def open_frames(
     captured = captured_options(clip)
     dark, white = dark or captured.get("dark"), captured.get("white") if white is None else white
     dark_path = None if dark is None else Path(dark).absolute()
-    target = _white_target(white, white_reflectance)
+    if (target := white_target(white, white_reflectance)) is None and white_reflectance != 1:
+        raise InputError("white_reflectance is that of a white reference. Give one (--white).")
     excluded = {file.resolve() for file in (dark_path, target) if isinstance(file, Path)}
     sensor = None if camera is None else load_camera(camera)
     lamp = None if illuminant is None else load_illuminant(illuminant)
@@ -90,26 +126,41 @@ def open_frames(
         series = open_series(clip)
         if series and schedule is not None:
             raise InputError(f"{clip} records every band of every frame. Give it no schedule.")
-        steps, table, cycle = (None, None, ()) if series else _read_steps(clip, schedule)
+        steps, table, cycle = ([], None, ()) if series else _read_steps(clip, schedule)
         is_broad = bool(steps and steps[0].bands[0].passband)
         if (sensor or lamp) and not is_broad:
             raise InputError(
                 "A camera and an illuminant serve broad bands. Give a schedule with each image's "
                 "lamp, filter or width, or leave them out."
             )
-        request = Request(
-            clip=clip,
-            steps=steps or [],
-            first_step=first_step,
-            is_cycle=bool(cycle and steps and len({step.bands for step in steps}) == len(steps)),
-            excluded=excluded,
-            bits=bits or captured.get("bits"),
-            encoding=encoding,
-            has_colour_camera=sensor is not None and len(sensor.curves) > 1,
-        )
-        frames, decoding, sidecars = (
-            series_frames(series, request) if series else find_frames(request)
-        )
+        bits, is_colour = bits or captured.get("bits"), bool(sensor and len(sensor.curves) > 1)
+        decoding, recording = Decoding(bits, encoding or "linear"), Recording([])
+        if series:
+            every = tuple(map(Band, series.wavelengths))
+            timed = (
+                matching.with_cube_times(Step(n, every), m) for n, m in enumerate(series.metadata)
+            )
+            frames = [StoredFrame(step, clip, place=place) for place, step in enumerate(timed)]
+        elif not is_broad and (cubes := _cubes(clip, steps, excluded)):
+            frames = matching.match_cubes(cubes, steps, first_step)
+        elif steps and steps[0].bands[0].file:
+            frames = matching.match_named(clip if clip.is_dir() else clip.parent, steps)
+            named = Recording([page for frame in frames for page in frame.pages])
+            decoding = choose_decoding(named, encoding, bits)
+        else:
+            recording = list_images(clip, excluded, select or {}, has_colour_camera=is_colour)
+            decoding = choose_decoding(recording, encoding, bits)
+            frames, decoding = _in_order(clip, recording, decoding, steps, first_step, bool(cycle))
+        if decoding.is_colour and is_broad and not is_colour:
+            raise InputError(
+                f"{clip} is in colour. Give the camera's spectral sensitivities as camera "
+                "(--camera)."
+            )
+        if decoding.is_colour and not (is_broad or decoding.is_split):
+            caveat(
+                f"{clip.name} is in colour, and each image is taken as one narrow band, the mean "
+                "of its channels. To use them, name each image's lamp or filter in the schedule."
+            )
         frames = _with_settings(frames, cycle, exposures or {}, shifts or {})
         if interval is not None:
             frames = _evenly_timed(frames, interval, is_one_image=decoding.is_split)
@@ -134,32 +185,121 @@ def open_frames(
             for key, band in broad.items()
             if band.passband
         },
-        sidecars=sidecars,
+        sidecars=recording.sidecars,
         caveats=tuple(caveats),
     )
 
 
-def _white_target(white: Any, reflectance: float) -> Path | Rectangle | None:
-    if not 0 < reflectance <= 1.5 or (white is None and reflectance != 1):
-        raise InputError(
-            "white_reflectance is a fraction, such as 0.91, and needs white (--white)."
+def is_clip(path: Path) -> bool:
+    """Whether a path holds a cube for each frame, as `restore_files` writes, and not one cube."""
+    if path.exists() and open_series(path):
+        return True
+    is_plain_folder = path.is_dir() and format_to_read(path) is FOLDER  # and no Zarr store
+    cubes = cubes_in(path) if is_plain_folder else []
+    return len(cubes) > 1 or (bool(cubes) and not is_cube(path))
+
+
+def clip_facts(path: Path) -> dict[str, Any] | None:
+    """Return what ``bandlift info`` says of a measured clip, or None if the path is not one."""
+    facts: dict[str, Any] = {}
+    if format_of(path) in (TIFF, MICRO_MANAGER, NPY):
+        with gathering(quiet=True), open_container(path) as container:
+            first = next(iter(container.variables.values()))
+        if "time" not in first.axes and len(first.shape) < 4:
+            return None
+        facts["axes"] = first.described()
+    elif path.suffix.lower() not in VIDEO_FILES and not (path.is_dir() and _holds_frames(path)):
+        return None
+    with gathering(quiet=True) as notes:
+        try:
+            clip = open_frames(path)
+            facts |= dict(zip(("rows", "columns"), clip[0].shape, strict=False))
+            facts |= {"frames": len(clip), "dropped": sum(map(len, clip.dropped))}
+            apart = np.diff(clip.times) if clip.is_timed else np.zeros(0)
+            facts["seconds_apart"] = float(np.median(apart)) if len(apart) else None
+            facts["wavelengths"] = clip.wavelengths.tolist()
+        except InputError as error:
+            if not (facts or isinstance(error, _NoSchedule)):
+                raise
+            notes.append(str(error))
+    return facts | {"notes": notes}
+
+
+def _holds_frames(folder: Path) -> bool:
+    images = image_series(folder)
+    return bool(find_schedule(folder) or matching.steps_from_names(images)) or is_clip(folder)
+
+
+class _NoSchedule(InputError):
+    """The clip is sound, but the user must say what its bands are."""
+
+
+def _cubes(clip: Path, steps: list[Step], excluded: set[Path]) -> list[Path]:
+    """Return a folder's cubes, and any damaged file that is named like them.
+
+    A TIFF stack passes for a cube, unless names or a schedule deny it.
+    """
+    named = Path((steps and steps[0].bands[0].file) or "")
+    if not clip.is_dir() or format_of(clip) is MICRO_MANAGER:
+        return []
+    images = [image.stem for image in image_series(clip, excluded)]
+    is_stacks = len(images) > 1 and (steps or all(wavelengths_in(images)))
+    if is_stacks or (named.parent.name and named.suffix.lower() in BAND_IMAGES):
+        return []
+    cubes = without_strays([path for path in cubes_in(clip) if path.resolve() not in excluded])
+    sound = {cube.stem: cube for cube in cubes}
+    suffixes, patterns = {cube.suffix.lower() for cube in cubes}, set(map(pattern, sound))
+    suffixes.update(ENVI.suffixes if ".hdr" in suffixes else ())
+    alike = (
+        p for p in entries(clip) if p.suffix.lower() in suffixes and pattern(p.stem) in patterns
+    )
+    found = {p.stem: p for p in alike if p.resolve() not in excluded} | sound
+    kept = {*found.values(), *cubes}
+    return [path for path in entries(clip) if path in kept]
+
+
+def _in_order(
+    clip: Path,
+    recording: Recording,
+    decoding: Decoding,
+    steps: list[Step],
+    first_step: int,
+    is_typed: bool,
+) -> tuple[list[StoredFrame], Decoding]:
+    """Return the frames of images that follow a schedule, their names or their metadata."""
+    is_cycle = is_typed and len({step.bands for step in steps}) == len(steps)
+    has_own_bands = (steps and steps[0].bands[0].passband) or any(
+        p.wavelength for p in recording.present
+    )
+    steps = steps or matching.steps_from_names([] if recording.channels else recording.files) or []
+    if recording.channels and (absent := recording.pages.count(None)):
+        caveat(f"{clip.name} lacks {absent:,} of its images. Their bands count as not measured.")
+    if decoding.is_colour and not has_own_bands and {len(step.bands) for step in steps} == {3}:
+        caveat(
+            f"Each colour image of {clip.name} is taken as a frame, whose three wavelengths are "
+            "blue, green and red from the shortest up. For a colour camera behind narrow filters, "
+            "give each image a frame of its own."
         )
-    if white is None or isinstance(white, str | os.PathLike):
-        return None if white is None else Path(white).absolute()
-    try:
-        x, y, width, height = map(int, white)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError("white is a file, or four numbers: x, y, width and height.") from error
-    return x, y, width, height
+        recording, decoding = split_colours(recording), replace(decoding, is_split=True)
+        steps = [Step(s.number, tuple(sorted(s.bands, key=lambda b: b.wavelength))) for s in steps]
+    if steps:
+        return matching.match_in_order(recording, steps, first_step, is_cycle=is_cycle), decoding
+    if frames := matching.match_by_metadata(recording):
+        return frames, decoding
+    raise _NoSchedule(
+        f"Nothing says which band each of the {len(recording.present):,} images of {clip} shows. "
+        "Give a schedule, such as --schedule 450,550/500,600, or a table with the columns frame "
+        "and wavelength."
+    )
 
 
 def _read_steps(
     clip: Path, schedule: PathLike | Sequence[Sequence[float]] | None
-) -> tuple[list[Step] | None, Path | None, tuple[float, ...]]:
+) -> tuple[list[Step], Path | None, tuple[float, ...]]:
     """Return a schedule's steps, its table if it has one, and its wavelengths if it was typed."""
     if schedule is None or isinstance(schedule, str | os.PathLike):
-        table = listing.find_schedule(clip) if schedule is None else Path(schedule).absolute()
-        return None if table is None else read_schedule(table), table, ()
+        table = find_schedule(clip) if schedule is None else Path(schedule).absolute()
+        return [] if table is None else read_schedule(table), table, ()
     steps = [Step(n, tuple(map(Band, map(float, step)))) for n, step in enumerate(schedule)]
     cycle = tuple(band.wavelength for step in steps for band in step.bands)
     if min(cycle, default=0) < SHORTEST_NM:

@@ -1,35 +1,9 @@
-"""The images of a clip, with what their files say of each."""
+"""The images of a clip, in the order of capture."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
-
-@dataclass(frozen=True)
-class Page:
-    """One stored image.
-
-    Attributes:
-        path: Its file.
-        number: Its place in the file, from 0.
-        sample: Which of each pixel's values it is, if the file keeps several bands in one image.
-        offset: In a TIFF, where its directory starts, which saves a walk from the first page.
-        is_bare: Whether it has no directory, so that `offset` is where its values start.
-        wavelength: In nm, if recorded.
-        time: In seconds, if recorded.
-        exposure: In seconds, if recorded.
-    """
-
-    path: Path
-    number: int = 0
-    sample: int | None = None
-    offset: int | None = None
-    is_bare: bool = False
-    wavelength: float | None = None
-    time: float | None = None
-    exposure: float | None = None
-
-    def __str__(self) -> str:
-        return f"page {self.number + 1} of {self.path}" if self.number else str(self.path)
+from bandlift.formats.containers.contents import Page
 
 
 @dataclass(frozen=True)

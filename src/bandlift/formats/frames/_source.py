@@ -1,4 +1,4 @@
-"""A clip on disk, as a sequence of corrected frames."""
+"""A clip on disk, as a sequence of frames with their dark, white, exposure and shift undone."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -9,27 +9,64 @@ from typing import Any, overload
 
 import numpy as np
 
-from bandlift._aliases import Floats, Rectangle
+from bandlift._aliases import Floats, Mask, Rectangle
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.formats.cubes import cube_files, read_cube
-from bandlift.formats.frames._corrections import (
-    Reference,
-    read_reference,
-    uncovered,
-    unshifted,
-    white_in_view,
-)
+from bandlift.formats.containers.contents import Page
+from bandlift.formats.cubes import cube_files, is_cube, open_cube, read_cube
+from bandlift.formats.cubes._bands import NoWavelengths
+from bandlift.formats.cubes._references import corrected, panel_area, without_dead_pixels
 from bandlift.formats.frames._encoding import GUESSED_CURVE_ERROR, Image, decoded
+from bandlift.formats.frames._images import (
+    Decoding,
+    ImageReader,
+    choose_decoding,
+    list_images,
+    split_colours,
+)
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._passbands import described
-from bandlift.formats.frames._recording import Decoding, ImageReader
-from bandlift.formats.frames._schedule_table import Band
+from bandlift.formats.frames._schedule import Band, described
 from bandlift.formats.frames.series import Series, open_series
 
-_DARKEST_WHITE = 1e-3  # of the white frame's median: below this a pixel is dead
-_MEDIAN_ROWS = 32  # enough for that median, which is taken for every band of every frame
+_MOST_CLIPPED = 0.1
+_SAMPLED_ROWS = 32  # enough for a white frame's typical level, which is taken for every image
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """A dark or white frame as it was stored.
+
+    Attributes:
+        path: Where it came from.
+        images: One for each of the clip's bands, by `Band.identity`.
+        exposures: Theirs, in seconds, where the file records them.
+        is_counts: Whether it says that its values are the camera's own counts.
+    """
+
+    path: Path
+    images: dict[object, Image]
+    exposures: dict[object, float | None]
+    is_counts: bool = False
+
+    def values(self, band: Band, like: Image, bits: int | None) -> Floats:
+        """Return one band in the units of a frame's image, from a sensor of this depth."""
+        image = self.images[band.identity]
+        values, size, own = image.values, like.values.shape, image.values.shape
+        if own[:2] != size[:2] or own[2] not in (1, size[2]):
+            raise InputError(
+                f"it is {size[1]} x {size[0]} pixels, but {self.path} is {own[1]} x {own[0]}, or "
+                "has other channels. Record both alike."
+            )
+        depth = 2**bits - 1 if bits else None
+        if like.maximum is None:
+            is_scaled = image.maximum and not (like.values > 2).any()
+            return values / np.float32(depth or image.maximum) if is_scaled else values
+        if image.maximum:
+            return values * np.float32(like.maximum / image.maximum)
+        # Floats are either a mean of counts, or counts that were scaled to 0-1.
+        is_counts = self.is_counts or np.nanmax(values) > 1
+        return values if is_counts else values * np.float32(depth or like.maximum)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -144,12 +181,12 @@ class FrameSource(Sequence[Cube]):
         return open_series(self.frames[0].path)
 
     @cached_property
-    def _references(self) -> list[Reference | None]:
+    def _references(self) -> list[_Reference | None]:
         order = self.first_bands
         if len(set(self.cycle)) > len(order):
             order = list(map(Band, dict.fromkeys(self.cycle)))
         return [
-            read_reference(path, order, self._reader) if isinstance(path, Path) else None
+            _read_reference(path, order, self._reader) if isinstance(path, Path) else None
             for path in (self.dark, self.white)
         ]
 
@@ -160,8 +197,8 @@ class FrameSource(Sequence[Cube]):
         for identity, (frame, place) in self._debuts.items():
             image, band = self._images(frame)[0][place], frame.step.bands[place]
             if isinstance(self.white, tuple):
-                lit = image.values - self._black(image, band)
-                readings[identity] = white_in_view(image, lit, self.white, band)
+                lit = corrected(image.values, self._black(image, band))
+                readings[identity] = _white_in_view(image, lit, self.white, band)
         return readings
 
     def _read(self, index: int) -> Cube:
@@ -176,7 +213,7 @@ class FrameSource(Sequence[Cube]):
         if cube is not None and cube.flags is not None:
             flags |= cube.flags
         for image, band in zip(images, bands, strict=True):
-            flags[uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
+            flags[_uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
             if image.clipped is not None:
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
@@ -231,13 +268,7 @@ class FrameSource(Sequence[Cube]):
         unit: Any = 1
         if white:
             unit = white.values(band, image, bits) - black
-            typical = np.nanmedian(unit[:: 1 + len(unit) // _MEDIAN_ROWS], axis=(0, 1))
-            if not np.all(typical > 0):
-                raise InputError(
-                    f"{white.path} is no brighter than the dark level at {band.wavelength:g} nm. "
-                    "Check that the dark and white frames are not swapped."
-                )
-            unit = np.where(unit > _DARKEST_WHITE * typical, unit, np.nan)
+            unit = without_dead_pixels(unit, unit[:: 1 + len(unit) // _SAMPLED_ROWS], white.path)
             if frame.pages and frame.pages[place].exposure == band.exposure:
                 exposure = white.exposures.get(band.identity) or exposure
         elif self.white:
@@ -246,18 +277,17 @@ class FrameSource(Sequence[Cube]):
             exposure = max(other.exposure or 0 for other in self.first_bands)
             if image.maximum and not frame.cube:
                 unit = 2**bits - 1 if bits else image.maximum
-        gain = self.white_reflectance * (
-            exposure / band.exposure if exposure and band.exposure else 1
-        )
+        ratio = band.exposure / exposure if exposure and band.exposure else 1
 
-        def scaled(values: Floats) -> Floats:
-            return unshifted((values / unit * gain).astype(np.float32, copy=False), band.shift)
+        def scaled(values: Floats, dark: Any = 0) -> Floats:
+            values = corrected(values, dark, unit, ratio, self.white_reflectance)
+            return _unshifted(values.astype(np.float32, copy=False), band.shift)
 
         clipped = image.clipped
         if clipped is not None and any(band.shift):
-            clipped = unshifted(clipped.astype(np.float32), band.shift) > 0.2
+            clipped = _unshifted(clipped.astype(np.float32), band.shift) > 0.2
         std = None if image.std is None else np.abs(scaled(image.std))
-        return Image(scaled(image.values - black), None, clipped, std)
+        return Image(scaled(image.values, black), None, clipped, std)
 
 
 def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
@@ -265,3 +295,98 @@ def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
     maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
     image = decoded(cube.data[..., place, None], maximum, bits=how.bits, encoding=how.encoding)
     return image if cube.std is None else replace(image, std=cube.std[..., place, None])
+
+
+def _read_reference(path: Path, order: Sequence[Band], clip: ImageReader) -> _Reference:
+    """Read a cube, or images: one for each band in `order`, or any number to average.
+
+    Several whole cycles are averaged band by band. Images are decoded as the `clip` is.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the name and the folder.")
+    if is_cube(path) and _has_wavelengths(path):
+        cube = read_cube(path)
+        maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
+        places = [_places(path, cube.wavelengths.tolist(), band) for band in order]
+        images = [Image(cube.data[..., at].astype(np.float32), maximum) for at in places]
+        own: dict[object, Image] = {b.identity: i for b, i in zip(order, images, strict=True)}
+        return _Reference(path, own, {}, cube.metadata.get("scale") == "counts")
+    recording = list_images(path, (), {}, has_colour_camera=clip.keeps_colour)
+    encoding = recording.encoding or clip.decoding.encoding
+    how = replace(choose_decoding(recording, encoding, None), key_frame_bits=None)
+    reader = ImageReader(replace(how, bits=clip.decoding.bits), clip.keeps_colour)
+    is_split = clip.decoding.is_split and how.is_colour
+    pages = (split_colours(recording) if is_split else recording).present
+    if is_split and len(pages) % len(order):
+        pages *= len(order) // 3  # One colour image serves every frame of the cycle.
+    wavelengths = [page.wavelength or 0 for page in pages]
+    if all(wavelengths) and not any(band.passband for band in order):
+        groups = [tuple(pages[at] for at in _places(path, wavelengths, band)) for band in order]
+    else:
+        count = 1 if len(pages) % len(order) else len(order)
+        groups = [tuple(pages[place % count :: count]) for place in range(len(order))]
+    means = {group: _mean(reader, group, path) for group in set(groups)}
+    by_band = {band.identity: group for band, group in zip(order, groups, strict=True)}
+    exposures: dict[object, float | None] = {key: g[0].exposure for key, g in by_band.items()}
+    return _Reference(path, {key: means[group] for key, group in by_band.items()}, exposures)
+
+
+def _has_wavelengths(path: Path) -> bool:
+    """Whether a file that could be a cube is one, and not a stack of images in order."""
+    try:
+        open_cube(path).close()
+    except NoWavelengths:
+        return False
+    return True
+
+
+def _places(path: Path, wavelengths: Sequence[float], band: Band) -> list[int]:
+    places = [at for at, nm in enumerate(wavelengths) if abs(nm - band.wavelength) < TOLERANCE]
+    if not places:
+        raise InputError(f"{path} has no band at {band.wavelength:g} nm. Record one for each band.")
+    return places
+
+
+def _mean(reader: ImageReader, pages: Sequence[Page], path: Path) -> Image:
+    first = reader.read(pages[0])
+    total = first.values.astype(np.float64)
+    for image in map(reader.read, pages[1:]):
+        if (image.values.shape, image.maximum) != (total.shape, first.maximum):
+            raise InputError(f"{path} must hold images of one size and depth. Check it.")
+        total += image.values
+    return Image((total / len(pages)).astype(np.float32), first.maximum)
+
+
+def _white_in_view(image: Image, lit: Floats, rectangle: Rectangle, band: Band) -> Floats:
+    """Return each channel's mean over a white target, from `lit`, the image less its dark frame."""
+    area = panel_area(rectangle, lit.shape, "the frame")
+    where = f"the white reference {','.join(map(str, rectangle))}"
+    if image.clipped is not None and image.clipped[area].mean() > _MOST_CLIPPED:
+        raise InputError(
+            f"{where} is clipped at {band.wavelength:g} nm. Use a grey patch with its "
+            "white_reflectance, or a shorter exposure."
+        )
+    patch = _unshifted(lit, band.shift)[area]
+    patch = patch[np.isfinite(patch).all(axis=2)]
+    if not len(patch) or np.any((reading := patch.mean(axis=0, dtype=np.float64)) <= 0):
+        raise InputError(f"{where} is black at {band.wavelength:g} nm. Choose a lit patch.")
+    return np.asarray(reading, np.float32)
+
+
+def _unshifted(values: Floats, shift: tuple[float, float]) -> Floats:
+    """Move an image back by (x, y) pixels, repeating its edge where that leaves a gap."""
+    if not any(shift):
+        return values
+
+    import cv2
+
+    motion = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], np.float64)
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    moved = cv2.warpAffine(values, motion, values.shape[1::-1], None, flags, cv2.BORDER_REPLICATE)
+    return np.asarray(moved, np.float32).reshape(values.shape)
+
+
+def _uncovered(shape: tuple[int, ...], shift: tuple[float, float]) -> Mask:
+    """Return the pixels that `_unshifted` has to fill from the edge."""
+    y, x = np.arange(shape[0]) + shift[1], np.arange(shape[1]) + shift[0]
+    return np.logical_or.outer((y < -0.5) | (y > shape[0] - 0.5), (x < -0.5) | (x > shape[1] - 0.5))

@@ -11,8 +11,9 @@ from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding
+from bandlift.formats.containers.contents import Page
 from bandlift.formats.frames._encoding import TRANSFERS
-from bandlift.formats.frames._pages import Page, Recording
+from bandlift.formats.frames._pages import Recording
 
 VIDEO_FILES = (".mkv", ".mp4", ".m4v", ".mov", ".avi", ".webm", ".mpg", ".mpeg", ".mts", ".y4m")
 

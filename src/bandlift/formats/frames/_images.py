@@ -1,7 +1,9 @@
 """Listing and reading the images of a clip, whatever holds them."""
 
+import re
 import threading
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,54 +13,57 @@ from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError
-from bandlift.formats._opening import decoding
-from bandlift.formats._photos import tiff
+from bandlift.formats._photos import vips
 from bandlift.formats._photos.opener import read_stored
 from bandlift.formats._pictures import read_counts
 from bandlift.formats._suffixes import BAND_IMAGES
-from bandlift.formats.cubes._bands import wavelength_in
+from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, format_of, open_container
+from bandlift.formats.containers.contents import Page, Variable
+from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
+from bandlift.formats.containers.tiff import first_image, read_page
 from bandlift.formats.frames._encoding import Image, decoded
-from bandlift.formats.frames._listing import check_one_series, image_series
-from bandlift.formats.frames._micro_manager import list_micro_manager
-from bandlift.formats.frames._pages import Page, Recording
-from bandlift.formats.frames._tiff_stack import list_tiff, read_tiff_page
+from bandlift.formats.frames._pages import Recording
 from bandlift.formats.frames._video_file import VIDEO_FILES, VideoReader, list_video
 
-_TIFFS = (".tif", ".tiff", ".btf", ".tf8")
+_BAND_AXES = ("channel", "wavelength", "sample")
 _JPEGS = (".jpg", ".jpeg")
 _LEAST_COLOUR = 0.02  # of the brightest value: channels that differ by less are one grey image
 
 
-def list_images(clip: Path, excluded: Collection[Path], *, has_colour_camera: bool) -> Recording:
+def list_images(
+    clip: Path, excluded: Collection[Path], select: Mapping[str, int], *, has_colour_camera: bool
+) -> Recording:
     """Return the images of a stack, a video, or a folder of images or stacks."""
-    if acquisition := list_micro_manager(clip):
-        return acquisition
-    suffix = clip.suffix.lower() if clip.is_file() else None
-    if suffix in VIDEO_FILES:
+    kind, suffix = format_of(clip), clip.suffix.lower()
+    if clip.is_file() and suffix in VIDEO_FILES:
         return list_video(clip)
-    if suffix == ".npy":
+    if kind is NPY:
         return _list_npy(clip, has_colour_camera)
-    if suffix is not None and suffix not in (*BAND_IMAGES, *_TIFFS):
+    if kind in (TIFF, MICRO_MANAGER):
+        return _list_stack(clip, select)
+    if clip.is_file() and suffix not in BAND_IMAGES:
         raise InputError(
             f"{clip} is not a clip. Name a folder of frames, a TIFF or NPY stack, or a video."
         )
-    files = image_series(clip, excluded)
-    if not files:
+    if not (files := image_series(clip, excluded)):
         raise InputError(
             f"The clip {clip} is empty: it has no frame 0. Name a folder of cubes or of images, "
             "a TIFF or NPY stack, or a video."
         )
-    first = _list_file(files[0])
-    if not first.present:
-        raise InputError(f"{files[0]} holds none of its images. Copy all of its files again.")
+    parts = (
+        _list_stack(file, select)
+        if file.suffix.lower() in TIFF.suffixes
+        else Recording([Page(file)])
+        for file in files
+    )
+    first = next(parts)
     if len(files) == 1 or len(first.files) > 1:  # One file of an OME-TIFF set lists them all.
         return first
     check_one_series(files)
-    parts = [first, *map(_list_file, files[1:])]
-    named = [wavelength_in(file.stem) for file in files]
+    named = wavelengths_in([file.stem for file in files])
     stacks = [
         [page and replace(page, wavelength=page.wavelength or nm) for page in part.pages]
-        for part, nm in zip(parts, named, strict=True)
+        for part, nm in zip([first, *parts], named, strict=True)
     ]
     is_stack_per_band = None not in named and len(set(named)) == len(files)
     if is_stack_per_band and min(map(len, stacks)) == max(map(len, stacks)) > 1:
@@ -67,31 +72,87 @@ def list_images(clip: Path, excluded: Collection[Path], *, has_colour_camera: bo
     return replace(first, pages=[page for stack in stacks for page in stack])
 
 
-def _list_file(path: Path) -> Recording:
-    return list_tiff(path) if path.suffix.lower() in _TIFFS else Recording([Page(path)])
+def image_series(clip: Path, excluded: Collection[Path] = ()) -> list[Path]:
+    """Return a folder's images in natural order, or the one file that is the clip."""
+    images = images_in(clip) if clip.is_dir() else [clip]
+    return without_strays([p for p in images if not excluded or p.resolve() not in excluded])
+
+
+def check_one_series(files: Sequence[Path]) -> None:
+    """Refuse files whose names differ in words, as those give no order of capture."""
+    for file in files:
+        if pattern(file.name) != pattern(files[0].name):
+            raise InputError(
+                f"{file} is not named like {files[0].name}, so their order is unclear. Move it "
+                "out of the folder, or name each image in a file column of the schedule."
+            )
+
+
+def without_strays(paths: list[Path]) -> list[Path]:
+    """Leave out a preview or a reference image that lies among a numbered series."""
+    counts = Counter(pattern(path.name) for path in paths)
+    if max(counts.values(), default=0) < 2:
+        return paths
+    return [path for path in paths if re.search(r"\d", path.stem)]
+
+
+def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
+    """List a TIFF or an acquisition by time point, and within that by band."""
+    with open_container(path) as container:
+        variables = list(container.variables.values())
+        first, kind = variables[0], variables[0].tags.get("kind")
+        if kind not in (None, "ome", "imagej") and len(_images_of(first)[1]) < 2:
+            # Plain pages run on from one series to the next.
+            own = (_images_of(v)[0].flat for v in variables if not v.tags["page"].is_reduced)
+            plain = sorted((page for part in own for page in part), key=lambda page: page.number)
+            return Recording([*plain])
+        stack = first_image(container, select, path) if kind else first.selected(select, path)
+    pages, axes = _images_of(stack)
+    others = [axis for axis in axes if axis not in ("time", "", *_BAND_AXES)]
+    # ImageJ calls any axis z until it is told otherwise, and other programs are as loose.
+    if len(axes) > 2 or "position" in axes or (others and not kind):
+        example = next(iter(others), "channel")
+        raise InputError(
+            f"{path} has the axes {stack.described()}, and a clip has only time and bands. Choose "
+            f"an index on the others, as with --select {example}=0 (select= in Python)."
+        )
+    if not any(pages.flat):
+        raise InputError(f"{path} holds none of its images. Copy all of its files again.")
+    if len(axes) == 2 and (axes[0] in _BAND_AXES or axes[1] == "time"):
+        pages = pages.T
+    if len(axes) == 2 and others and not set(axes) & set(_BAND_AXES):
+        caveat(f"The {others[0]} axis of {path} is taken as its bands, because it has no channels.")
+    channels = pages.shape[1] if len(axes) == 2 else None
+    return Recording(list(pages.flat), channels, stack.tag("bits"), sidecars=container.sidecars)
+
+
+def _images_of(stack: Variable) -> tuple[Array, list[str]]:
+    """Return a page for each grey or colour image, and the axes along which they lie."""
+    assert stack.pages is not None
+    pages, axes = stack.pages, list(stack.axes[: stack.pages.ndim])
+    if "sample" not in stack.axes:
+        return pages, axes
+    samples = range(stack.shape[stack.axes.index("sample")])
+    split = [page and replace(page, sample=n) for page in pages.flat for n in samples]
+    return np.array(split, object).reshape(*pages.shape, -1), [*axes, "sample"]
 
 
 def _list_npy(path: Path, has_colour_camera: bool) -> Recording:
     """List (images, rows, columns), or time points with their bands on the second or last axis."""
-    stack = _npy_stack(path)
-    if stack.ndim == 3 or (has_colour_camera and stack.shape[3] < stack.shape[1]):
-        return Recording([Page(path, number) for number in range(len(stack))])
-    samples = range(min(stack.shape[1], stack.shape[3]))
-    pages = (Page(path, number, sample) for number in range(len(stack)) for sample in samples)
-    return Recording(list(pages), channels=len(samples))
-
-
-def _npy_stack(path: Path) -> Array:
-    with decoding(path, "an NPY file"):
-        stack: Array = np.load(path, mmap_mode="r", allow_pickle=False)
-    if stack.ndim not in (3, 4) or stack.dtype.kind not in "fiu" or not stack.size:
+    with open_container(path) as container:
+        shape, dtype = (stack := container.variables["data"]).shape, stack.dtype
+    if len(shape) not in (3, 4) or dtype.kind not in "fiu" or not all(shape):
         raise InputError(
-            f"{path} holds {stack.dtype} shaped {stack.shape}. Save real numbers shaped (images, "
+            f"{path} holds {dtype} shaped {shape}. Save real numbers shaped (images, "
             "rows, columns), or (frames, bands, rows, columns), or (frames, rows, columns, bands)."
         )
-    *_, rows, columns = sorted(stack.shape[1:])
+    *_, rows, columns = sorted(shape[1:])
     check_size(str(path), rows, columns, 1)
-    return stack
+    if len(shape) == 3 or (has_colour_camera and shape[3] < shape[1]):
+        return Recording([Page(path, number) for number in range(shape[0])])
+    samples = range(min(shape[1], shape[3]))
+    pages = (Page(path, number, sample) for number in range(shape[0]) for sample in samples)
+    return Recording(list(pages), channels=len(samples))
 
 
 @dataclass(frozen=True)
@@ -143,12 +204,19 @@ class ImageReader:
             own = path, threading.get_ident()  # A cluster's threads may share one clip.
             return self._videos.setdefault(own, VideoReader(path)).read(page.number)
         if suffix == ".npy":
-            values = np.atleast_3d(_npy_stack(path)[page.number])
+            with open_container(path) as container:
+                values = np.atleast_3d(
+                    container.variables["data"][page.number : page.number + 1][0]
+                )
             if page.sample is not None and values.shape[0] <= values.shape[2]:
                 values = np.moveaxis(values, 0, 2)
-        elif suffix in _TIFFS:
-            quick = read_tiff_page(page)
-            values = tiff.read_page(path, page.number) if quick is None else quick
+        elif suffix in TIFF.suffixes:
+            try:
+                values = read_page(page)
+            except InputError as error:
+                if not isinstance(error.__cause__, ImportError):
+                    raise
+                values = vips.read_page(path, page.number)  # It has LZW and JPEG without an extra.
         elif self.decoding.is_colour:
             values = read_stored(path).samples
         else:

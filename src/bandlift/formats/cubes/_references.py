@@ -1,0 +1,290 @@
+"""From counts to reflectance, by dark and white references, and the folders that bring their own.
+
+Specim names them DARKREF_NAME, WHITEREF_NAME and WHITEDARKREF_NAME, in a subfolder called capture.
+Headwall names them darkReference and whiteReference.
+"""
+
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats, Rectangle
+from bandlift._caveats import caveat
+from bandlift._strips import row_spans
+from bandlift._wavelengths import describe_grid, same_grid
+from bandlift.errors import InputError
+from bandlift.formats.containers.contents import EVERYTHING
+from bandlift.formats.cubes import _envi
+from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
+from bandlift.formats.cubes._stored import Layer, Request, SeveralCubes, Stored
+
+Levels: TypeAlias = Callable[[slice, slice], Floats]
+"""Returns a reference's values for some rows and columns of the scan, or ones that broadcast."""
+
+_DARKEST_WHITE = 1e-3  # of the band's mean white: below this a pixel is dead
+_MOST_SATURATED = 0.01
+_EXPOSURES = ("tint", "integration_time", "exposure_time", "exposure")
+_REFERENCE = re.compile(r"(white.?dark|dark|white).?ref(?:erence)?(?:[_ .-](.*))?", re.IGNORECASE)
+_NOT_A_SCAN = re.compile(r"reflectance_.*|.*\.(std|flags)|\..*", re.IGNORECASE)
+
+
+def corrected(
+    counts: Array, dark: Any = 0, white: Any = 1, exposure: Any = 1, reflectance: float = 1
+) -> Floats:
+    """Return counts as reflectance, or with no white as counts on one scale. Arrays broadcast.
+
+    Args:
+        counts: A scan or an image. Without `dark`, its error is scaled alike.
+        dark: What the camera reads in the dark, at the exposure of the counts.
+        white: What it reads of a white target, above the dark level.
+        exposure: That of the counts, over that of the white.
+        reflectance: The target's.
+    """
+    values: Floats = np.subtract(counts, dark, dtype=np.result_type(counts, np.float32))
+    values /= np.asarray(white * (exposure / reflectance), values.dtype)
+    return values
+
+
+def without_dead_pixels(white: Floats, sample: Floats, source: Path) -> Floats:
+    """Return a white with NaN where it is too dark to divide by, judged by a sample of its rows."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a band of NaN
+        typical = np.nanmean(sample, axis=(0, 1))
+    if np.count_nonzero(typical > 0) < len(typical) / 2:
+        raise InputError(
+            f"The white reference in {source} is no brighter than the dark one. "
+            "Check that the two are not swapped."
+        )
+    return np.where(white > _DARKEST_WHITE * np.abs(typical), white, np.nan)
+
+
+def white_target(white: Any, reflectance: float) -> Path | Rectangle | None:
+    """Return the file or the rectangle that a user gave as the white, having checked both."""
+    if not 0 < reflectance <= 1.5:
+        raise InputError(f"white_reflectance is a fraction, such as 0.91, not {reflectance:g}.")
+    if white is None or isinstance(white, str | os.PathLike):
+        return None if white is None else Path(white).absolute()
+    try:
+        x, y, width, height = map(int, white)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError("white is a file, or four numbers: x, y, width and height.") from error
+    return x, y, width, height
+
+
+def panel_area(panel: Rectangle, shape: Sequence[int], name: object) -> tuple[slice, slice]:
+    """Return the rows and columns of a white panel, or refuse one that is out of view."""
+    (x, y, width, height), (rows, columns) = panel, shape[:2]
+    if not (0 <= x < x + width <= columns and 0 <= y < y + height <= rows):
+        raise InputError(
+            f"The white panel {x},{y},{width},{height} is not inside {name}, which is {columns} x "
+            f"{rows} pixels. Give X,Y,WIDTH,HEIGHT from its top left corner."
+        )
+    return slice(y, y + height), slice(x, x + width)
+
+
+class Opened(NamedTuple):
+    """A scan or a reference."""
+
+    path: Path
+    stored: Stored
+
+
+def calibrated(
+    scan: Opened, references: Mapping[str, Opened], panel: Rectangle | None, reflectance: float
+) -> Stored:
+    """Return a scan with its dark level removed, and divided by its white.
+
+    Args:
+        scan: The counts.
+        references: Any of ``dark``, ``white``, and ``white_dark`` for a white with its own dark.
+        panel: Where a white panel lies in the scan, if that is the white reference.
+        reflectance: That of the white reference.
+    """
+    stored, counts = scan.stored, scan.stored.data.physical()
+    levels = {role: _levels(scan, reference) for role, reference in references.items()}
+    dark = levels.get("dark", _repeated(np.zeros((1, 1, 1), np.float32)))
+    record: dict[str, Any] = {role: reference.path.name for role, reference in references.items()}
+    metadata = stored.metadata | {"references": record}
+    white = _repeated(np.ones((1, 1, 1), np.float32))
+    exposure: Floats = np.ones(1)
+    source = references.get("white", scan)
+    area = panel and panel_area(panel, counts.shape, scan.path)
+    if panel and area:
+        record["white"] = list(panel)
+        lit = replace(counts, read=lambda *at: corrected(counts.read(*at), dark(*at)))
+        white = _repeated(_mean(lit, *area, axis=(0, 1)))
+    elif "white" in references:
+        own_dark, exposure = levels.get("white_dark", dark), _exposure_ratio(scan, source)
+
+        def white(rows: slice, columns: slice) -> Floats:
+            return corrected(levels["white"](rows, columns), own_dark(rows, columns))
+
+    if "white" in record:
+        metadata.pop("scale", None)
+        metadata["quantity"] = "reflectance"
+        record |= {} if reflectance == 1 else {"white_reflectance": reflectance}
+        if _is_saturated(source.stored.data, area):
+            caveat(
+                f"The white reference in {source.path.name} is saturated in places, so reflectance "
+                "is too high in those bands. Record it again with a shorter exposure."
+            )
+    else:
+        caveat(f"{scan.path.name} has no white reference, so it is counts less the dark.")
+    if "dark" not in references and stored.data.dtype.kind != "f":
+        caveat(f"{scan.path.name} has no dark reference, so dark values may be too high.")
+    middle = white(slice(counts.shape[0] // 2, counts.shape[0] // 2 + 1), EVERYTHING)
+    without_dead_pixels(middle, middle, source.path)  # Swapped references are refused at once.
+
+    def scaled(layer: Layer, is_error: bool) -> Layer:
+        def read(*area: slice) -> Floats:
+            unit = without_dead_pixels(white(*area), middle, source.path)
+            return corrected(
+                layer.read(*area), 0 if is_error else dark(*area), unit, exposure, reflectance
+            )
+
+        return replace(layer, dtype=np.result_type(layer.dtype, np.float32), read=read)
+
+    layers = {
+        name: layer if name == "flags" else scaled(layer.physical(), name == "std")
+        for name, layer in stored.layers.items()
+    }
+    files = [file for path, used in references.values() for file in (path, *used.files)]
+    return replace(stored, layers=layers, metadata=metadata, files=[*stored.files, *files])
+
+
+def _levels(scan: Opened, reference: Opened) -> Levels:
+    """A reference of the scan's size serves pixel by pixel, and any other by its mean row."""
+    layer, (rows, columns, _) = reference.stored.data.physical(), scan.stored.data.shape
+    if layer.shape[1] not in (1, columns):
+        raise InputError(
+            f"{reference.path} is {layer.shape[1]} pixels wide, but {scan.path.name} is {columns}. "
+            "Record both with the same binning and region."
+        )
+    bands = _band_order(scan, reference)
+    if layer.shape[:2] == (rows, columns):
+        return lambda *area: layer.read(*area)[..., bands].astype(np.float32)
+    return _repeated(_mean(layer, slice(0, layer.shape[0]), EVERYTHING)[..., bands])
+
+
+def _repeated(row: Floats) -> Levels:
+    return lambda rows, columns: row if row.shape[1] == 1 else row[:, columns]
+
+
+def _band_order(scan: Opened, reference: Opened) -> Array:
+    """Return the reference's band for each of the scan's, as their files may differ in order."""
+    count = scan.stored.data.shape[2]
+    if (other := reference.stored.data.shape[2]) != count:
+        raise InputError(
+            f"{reference.path} has {other} bands, but {scan.path.name} has {count}. "
+            "Record both with the same settings."
+        )
+    order = np.arange(count)
+    try:
+        own, theirs = (resolve_bands(stored, None, str(path)) for path, stored in (scan, reference))
+    except NoWavelengths:
+        return order
+    if not same_grid(own.wavelengths.round(1), theirs.wavelengths.round(1)):
+        raise InputError(
+            f"The wavelengths of {reference.path}, {describe_grid(theirs.wavelengths)}, are not "
+            f"those of {scan.path.name}. Record both with the same camera and settings."
+        )
+    order[own.order] = theirs.order
+    return order
+
+
+def _mean(layer: Layer, rows: slice, columns: slice, axis: Any = 0) -> Floats:
+    """Return the mean of an area over its rows, or over both its axes, leaving out NaN."""
+    total = count = np.zeros(1)
+    for span in row_spans(range(rows.start, rows.stop), 1, values=layer.strip_rows):
+        strip = layer.read(span, columns)
+        total = total + np.nansum(strip, axis=axis, keepdims=True, dtype=np.float64)
+        count = count + np.sum(~np.isnan(strip), axis=axis, keepdims=True)
+    return np.asarray(total / np.where(count, count, np.nan), np.float32)
+
+
+def _exposure_ratio(scan: Opened, white: Opened) -> Floats:
+    """Return the scan's exposure over the white's, for all bands or for each, if both state it."""
+
+    def ratio(key: str) -> float | None:
+        with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
+            value = float(scan.stored.metadata[key]) / float(white.stored.metadata[key])
+            return value if 0 < value < np.inf else None
+        return None
+
+    first, second = ratio("tint1"), ratio("tint2")  # Specim's FENIX has two detectors.
+    if not (first and second) or first == second:
+        return np.array([next(filter(None, [first, *map(ratio, _EXPOSURES)]), 1.0)])
+    spans = [re.findall(r"\d+", str(scan.stored.metadata.get(f"vimg{n}"))) for n in (1, 2)]
+    lengths = [int(span[1]) - int(span[0]) + 1 if len(span) == 2 else 0 for span in spans]
+    if sum(lengths) != scan.stored.data.shape[2]:
+        raise InputError(
+            f"{scan.path} and its white differ in the exposures of two detectors, and its vimg1 "
+            "and vimg2 do not say which bands each has. Correct them in its header."
+        )
+    return np.repeat([first, second], lengths)
+
+
+def _is_saturated(layer: Layer, area: tuple[slice, slice] | None) -> bool:
+    """Whether many counts sit at the top of some bit depth, as they do only when clipped."""
+    if layer.dtype.kind == "f":
+        return False
+    counts = layer.read(*area or (layer.spans()[0], EVERYTHING))
+    top = int(counts.max())
+    is_full_scale = top >= 255 and (top + 1).bit_count() == 1
+    return is_full_scale and bool(np.mean(counts == top) > _MOST_SATURATED)
+
+
+def recognises(folder: Path) -> bool:
+    """Whether a folder holds a scan and a reference."""
+    return all(_contents(folder))
+
+
+def load(path: Path, request: Request) -> Stored:
+    """Open the scan, and name the references with which it is to be calibrated."""
+    scans, references = _contents(path)
+    named = scans.keys() & {owner for _, owner in references.values()}
+    names = sorted(named or scans)
+    if request.variable not in scans and (request.variable is not None or len(names) > 1):
+        raise SeveralCubes(
+            f"{path} holds the scans {', '.join(names)}. Choose one with variable= in Python, or "
+            "extract it with `bandlift convert --variable NAME`.",
+            {name: list(_envi.read_header(scans[name]).shape) for name in names},
+        )
+    name, chosen = request.variable or names[0], {}
+    for role in sorted({role for role, _ in references.values()}):
+        owners = {file: owner for file, (kind, owner) in references.items() if kind == role}
+        found = [file for file in owners if owners[file] == name] or list(owners)
+        if len(found) > 1 and role not in request.references:
+            raise InputError(
+                f"{path} has several references that could be {name}'s: "
+                f"{', '.join(file.name for file in found)}. Move away all but one."
+            )
+        chosen[role] = found[0]
+    stored = _envi.load(scans[name], request)
+    return replace(stored, references=chosen)
+
+
+def has_references(scan: Path) -> bool:
+    """Whether either file of an ENVI pair has a reference beside it that is named after it."""
+    names = (f"{role}_{scan.name}" for role in ("DARKREF", "WHITEREF"))
+    return any(os.path.exists(scan.with_name(name)) for name in names)  # noqa: PTH110
+
+
+def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str]]]:
+    """Return the scans' headers by name, and for each reference its role and its scan's name."""
+    scans, references = {}, {}
+    with suppress(OSError):
+        folder = folder / "capture" if (folder / "capture").is_dir() else folder
+        for header in sorted(folder.glob("*.[hH][dD][rR]")):
+            if match := _REFERENCE.fullmatch(header.stem):
+                role = "_".join(re.findall("white|dark", match[1].lower()))
+                references[header] = role, match[2] or ""
+            elif not _NOT_A_SCAN.fullmatch(header.stem):
+                scans[header.stem] = header
+    return scans, references
