@@ -10,13 +10,16 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, Mask, PathLike
 from bandlift._caveats import caveat
-from bandlift.calibration._sampling import shrink
+from bandlift._georeference import Georeference, georeference
+from bandlift.calibration._sampling import sample_rows, shrink
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.formats.cubes import read_cube
 from bandlift.registration._pose import Pose, grid_places, pose_through
 from bandlift.registration._search import LEAST_CELLS, find_pose, same_view
+
+_FLAT = 0.05  # of its mean: a cube that varies less matches any photo that is as plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class CoarseCube:
         quantity: What it says that it holds, if anything.
         is_relative: Whether it says that its scale is arbitrary.
         points: Matching points, each the photo's x and y and then the cube's, or None.
+        place: Where it lies on a map, if it says.
     """
 
     name: str
@@ -38,6 +42,7 @@ class CoarseCube:
     quantity: str | None
     is_relative: bool
     points: Floats | None
+    place: Georeference | None
 
 
 def load_coarse(source: PathLike | Cube, points: ArrayLike | None) -> CoarseCube:
@@ -69,7 +74,8 @@ def load_coarse(source: PathLike | Cube, points: ArrayLike | None) -> CoarseCube
         )
     quantity, scale = cube.metadata.get("quantity"), cube.metadata.get("scale")
     matches = None if points is None else _checked(points)
-    return CoarseCube(name, spectra, cube.wavelengths, quantity, scale == "relative", matches)
+    is_relative, place = scale == "relative", georeference(cube.metadata)
+    return CoarseCube(name, spectra, cube.wavelengths, quantity, is_relative, matches, place)
 
 
 def _checked(points: ArrayLike) -> Floats:
@@ -90,30 +96,89 @@ def _checked(points: ArrayLike) -> Floats:
 def locate(cube: CoarseCube, photo: Photo) -> Pose:
     """Return a coarse cube's pose in a photo, or refuse one that matches no part of it.
 
-    Matching points are believed: their pose is refined only where the data clearly support it.
+    Matching points are believed: their pose is refined only where the data clearly support it. So
+    are georeferences, unless the cube matches nothing there and does match elsewhere.
     """
     shape, bands = cube.spectra.shape, measured_bands(cube)
-    start = None if cube.points is None else pose_through(cube.points)
-    if start is not None:
-        places = start.in_photo(grid_places(shape)) + 0.5
-        if not np.all((places > 0) & (places < photo.shape[1::-1]), axis=-1).any():
-            raise no_match(cube, photo)
-
     # Leaves are dark to a camera and bright in the infrared, so only visible light is summed.
     is_visible = (cube.wavelengths[bands] >= 400) & (cube.wavelengths[bands] <= 700)
     axes = np.vstack([is_visible | ~is_visible.any(), principal_axes(cube, 12)[1:]])
     components = cube.spectra[..., bands] @ axes.T
-    if np.count_nonzero(np.isfinite(components[..., 0])) < LEAST_CELLS:
-        if start is None:
+    given = _from_the_map(cube, photo) if cube.points is None else pose_through(cube.points)
+    if given and (pose := _refined(given, components, photo)):
+        return pose
+
+    is_small = np.count_nonzero(np.isfinite(components[..., 0])) < LEAST_CELLS
+    if cube.points is None and not is_small:
+        pose = find_pose(lambda block: shrink(photo, block).pixels, photo.shape, components, None)
+        if pose and given:
             caveat(
-                f"There are too few pixels in {cube.name} to align it, so it is taken to show just "
-                "what the photo does. If it does not, give matching points."
+                f"{cube.name} does not match {photo.name} where their georeferences put it, so it "
+                "is placed by what it shows. Check both georeferences."
             )
-        return start or same_view(photo.shape, shape)
-    pose = find_pose(lambda block: shrink(photo, block).pixels, photo.shape, components, start)
-    if pose is None:
+        if pose:
+            return pose
+    if given and _shown_cells(given, shape, photo).size:
+        return given
+    if given or not (is_small or _is_plain(components[..., 0], sample_rows(photo).mean(axis=2))):
         raise no_match(cube, photo)
-    return pose
+    if is_small:
+        caveat(
+            f"There are too few pixels in {cube.name} to align it, so it is taken to show just "
+            "what the photo does. If it does not, give matching points."
+        )
+    return same_view(photo.shape, shape)
+
+
+def _from_the_map(cube: CoarseCube, photo: Photo) -> Pose | None:
+    """Return the pose that two georeferenced files imply."""
+    if cube.place is None:
+        return None
+    from bandlift.formats.cubes._tiff import read_georeference
+
+    if (place := georeference(read_georeference(Path(photo.name)))) is None:
+        return None
+    if place.system != cube.place.system:
+        caveat(
+            f"{photo.name} ({place.system}) and {cube.name} ({cube.place.system}) are in different "
+            "coordinate systems, so their georeferences are not used. Reproject one of them."
+        )
+        return None
+    return Pose(np.linalg.solve(place.to_map, cube.place.to_map))
+
+
+def _shown_cells(pose: Pose, shape: tuple[int, ...], photo: Photo) -> Floats:
+    """Return the (x, y) of the cells whose centres lie in the photo."""
+    cells = grid_places(shape).reshape(-1, 2)
+    places = pose.in_photo(cells) + 0.5
+    return cells[np.all((places > 0) & (places < photo.shape[1::-1]), axis=1)]
+
+
+def _refined(given: Pose, components: Floats, photo: Photo) -> Pose | None:
+    """Return the best pose near one that was given, or None if nothing matches there.
+
+    Either picture may show far more than the other, so both are cropped to what they share.
+    """
+    if len(cells := _shown_cells(given, components.shape, photo)) < LEAST_CELLS:
+        return None
+    first, last = cells.min(axis=0).astype(int), cells.max(axis=0).astype(int) + 1
+    places = given.in_photo(cells)
+    margin = np.ptp(places, axis=0).max() / 4 + 2 * given.ratio(components.shape)
+    origin = np.maximum(places.min(axis=0) - margin, 0).astype(int)
+    end = np.minimum(places.max(axis=0) + margin, photo.shape[1::-1]).astype(int)
+    rows, columns = slice(origin[1], end[1]), slice(origin[0], end[0])
+    pose = find_pose(
+        lambda block: shrink(photo, block, rows, columns).pixels,
+        tuple((end - origin)[::-1]),
+        components[first[1] : last[1], first[0] : last[0]],
+        given.cropped(origin, first),
+    )
+    return pose and pose.cropped(-origin, -first)
+
+
+def _is_plain(*planes: Floats) -> bool:
+    known = [plane[np.isfinite(plane)] for plane in planes]
+    return all(values.size and values.std() < _FLAT * values.mean() for values in known)
 
 
 def pose_record(cube: CoarseCube, pose: Pose) -> dict[str, Any]:

@@ -52,6 +52,12 @@ class Pose(NamedTuple):
         """Return the pose of the same cube after binning."""
         return Pose(self.matrix @ enlargement(factor, factor), self.blur / factor)
 
+    def cropped(self, photo: Array, cube: Array) -> "Pose":
+        """Return the pose between crops that start at these (x, y) of the photo and the cube."""
+        before, after = np.eye(3), np.eye(3)
+        before[:2, 2], after[:2, 2] = cube, -photo
+        return Pose(after @ self.matrix @ before, self.blur)
+
 
 def pose_through(points: Floats) -> Pose:
     """Return the pose that fits matching points, each the photo's x and y and then the cube's.

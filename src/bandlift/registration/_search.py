@@ -21,9 +21,9 @@ LEAST_CELLS = 36
 """A cube with fewer pixels than this could be explained by almost any pose."""
 
 # The most that chance's probability may be, near the expected view and after a search of all
-# others. Both are small because a pose is the best of very many.
-_CHANCE_NEARBY, _CHANCE_ANYWHERE = 1e-8, 1e-14
-_FLAT = 0.05  # of its mean: a cube that varies less matches any photo that is as plain
+# others. Both are small because a pose is the best of very many, and scenes have much in common.
+_CHANCE_NEARBY, _CHANCE_ANYWHERE = 1e-8, 1e-28
+_EXACT = 0.02  # a pose that leaves less of the detail unexplained is right, however few the cells
 _SEARCH_SIDE, _MOST_CELLS, _PIXELS_PER_CELL = 40, 3000, 4
 _SCALES, _DEGREES = 2 ** (np.arange(-9, 5) / 6), (0, -6, 6, -12, 12)
 
@@ -36,6 +36,7 @@ _CHANGES = np.array([
     _UNIT[0, 0] - _UNIT[1, 1], _UNIT[1, 0] + _UNIT[0, 1],
     _UNIT[2, 0], _UNIT[2, 1],
 ])  # fmt: skip
+_START = np.zeros(9)
 
 
 def same_view(photo: tuple[int, ...], cube: tuple[int, ...]) -> Pose:
@@ -52,8 +53,7 @@ def find_pose(
         shrunk: Returns the linear photo's means over square blocks of a given side, or NaN.
         size: The photo's shape.
         cube: Its brightness and then its principal components, (rows, columns, components), or NaN.
-        start: A pose that is believed, and so is at worst returned as it is. By default the same
-            view is tried, and then others are searched.
+        start: A rough pose. By default the same view is tried, and then others are searched.
     """
     shrunk, expected = cache(shrunk), start or same_view(size, cube.shape)
 
@@ -68,43 +68,48 @@ def find_pose(
     level = comparison(expected, factor)
     found = _best_match(level, may_search=start is None)
     if found is None:
-        is_plain = max(_contrast(cube[..., 0]), _contrast(level.picture.mean(axis=2))) < _FLAT
-        return expected if start or is_plain else None
+        return None
     level, unknowns = found
     pose, earned = level.simplest(unknowns, 0)
     pose = pose.binned(1 / factor)
     while factor > 1 or level.block > max(1, pose.ratio(cube.shape) / 2):
         factor = max(1, factor // 4)
         level = comparison(pose, factor)
-        pose, earned = level.simplest(level.fitted(np.zeros(9), 9), earned)
+        pose, earned = level.simplest(level.fitted(_START, 9), earned)
         pose = pose.binned(1 / factor)
 
     # Interpolation is never exact, so a cube that may be made of the photo's blocks is tried so.
     ratio = size[0] // cube.shape[0]
     if start is None and size[:2] == (ratio * cube.shape[0], ratio * cube.shape[1]):
         exact = _Comparison(shrunk(ratio), ratio, cube, expected)
-        if exact.score(np.zeros(9)) >= comparison(pose, 1).score(np.zeros(9)):
+        if exact.score(_START) >= comparison(pose, 1).score(_START):
             return expected
     return pose
 
 
 def _best_match(nearby: "_Comparison", *, may_search: bool) -> "tuple[_Comparison, Floats] | None":
     """Return the best match that chance cannot explain, as a comparison and its unknowns."""
-    matches = []
+    best, best_score = None, 0.0
     if nearby.count >= LEAST_CELLS / 2:
         shifts = product([0.1], *[np.arange(-1.5, 2, 0.5)] * 2, *[[0]] * 6)
         unknowns = nearby.fitted(max(np.array(list(shifts)), key=nearby.score), 5)
+        if nearby.is_exact(unknowns):
+            return nearby, unknowns
         if nearby.chance(unknowns) < _CHANCE_NEARBY:
             # A scene may be nearly symmetric, so another view must be clearly better.
-            matches.append((1.2 * nearby.count * nearby.score(unknowns), nearby, unknowns))
-            may_search &= np.linalg.norm(nearby.residuals(unknowns), -2) ** 2 > 0.02
+            best, best_score = (nearby, unknowns), 1.2 * nearby.count * nearby.score(unknowns)
+    cells = grid_places(nearby.cube.shape)
     for guess in _guesses(nearby) if may_search else ():
+        if best and np.abs(best[0].pose(best[1]).in_cube(guess.in_photo(cells)) - cells).max() < 2:
+            continue
         other = _Comparison(nearby.picture, nearby.block, nearby.cube, guess)
-        if other.count >= LEAST_CELLS / 2:
-            unknowns = other.fitted(np.zeros(9), 5)
-            if other.chance(unknowns) < _CHANCE_ANYWHERE:
-                matches.append((other.count * other.score(unknowns), other, unknowns))
-    return max(matches, key=lambda match: match[0])[1:] if matches else None
+        if other.count < LEAST_CELLS / 2 or other.count * other.score(_START) < best_score / 4:
+            continue
+        unknowns = other.fitted(_START, 5)
+        is_match = other.is_exact(unknowns) or other.chance(unknowns) < _CHANCE_ANYWHERE
+        if is_match and (score := other.count * other.score(unknowns)) > best_score:
+            best, best_score = (other, unknowns), score
+    return best
 
 
 class _Comparison:
@@ -155,6 +160,10 @@ class _Comparison:
         """Return how well the cube explains the photo."""
         return float(_score(self.axes.T @ self.seen(unknowns)))
 
+    def is_exact(self, unknowns: Floats) -> bool:
+        """Whether the cube explains nearly all of the detail, in every channel."""
+        return bool(np.exp(-self.score(unknowns) / self.picture.shape[2]) < _EXACT)
+
     def chance(self, unknowns: Floats) -> float:
         """Return the probability that an unrelated photo would score as well under one pose."""
         # Strong edges are tamed, or one lucky overlap of two would count as many.
@@ -203,7 +212,7 @@ class _Comparison:
         self.weights = 1 / np.hypot(1, sizes / (3 * np.quantile(sizes, 0.75) + 1e-30))
         self.axes = _whitened(self.weights * self.regressors)
         cells = self._independent_cells(self.seen(unknowns), self.axes)
-        fits: dict[int, Floats] = {} if earned else {0: np.zeros(9)}
+        fits: dict[int, Floats] = {} if earned else {0: _START}
         for count in range(9, max(earned - 1, 0), -2):
             fits[count] = unknowns = self.fitted(unknowns * (np.arange(9) < count), count)
         # Errors of parallax are shared by whole objects, so the price is a multiple of Schwarz's.
@@ -259,11 +268,6 @@ def _whitened(columns: Floats) -> Floats:
     """Return orthonormal columns with the same span. Those that repeat others fade to nothing."""
     columns = columns / (np.sqrt(np.einsum("ij,ij->j", columns, columns)) + 1e-300)
     return np.asarray(columns @ _inverse_root(columns.T @ columns))
-
-
-def _contrast(plane: Floats) -> float:
-    known = plane[np.isfinite(plane)]
-    return float(known.std() / (abs(known.mean()) + 1e-30)) if known.size else np.inf
 
 
 def _regressors(cube: Floats) -> Floats:

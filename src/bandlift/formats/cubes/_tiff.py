@@ -2,6 +2,7 @@
 
 import html
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -205,6 +206,13 @@ def _geotiff_metadata(page: Any) -> dict[str, Any]:
         if code in page.tags
     }
     return {"geotiff": found} if found else {}
+
+
+def read_georeference(path: Path) -> dict[str, Any]:
+    """Return that metadata for any file. It is empty for all but a GeoTIFF."""
+    with suppress(OSError, tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
+        return _geotiff_metadata(tiff.pages.first)
+    return {}
 
 
 def foreign_files(path: Path) -> list[Path]:
