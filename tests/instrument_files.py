@@ -50,14 +50,19 @@ def spectra_suite(grid, values):
     return ocean(header, rows(grid, 100 * values))
 
 
-def proc_spec(grid, values):
+def proc_spec(grid, values, mode="Reflection", saturated="false"):
+    """The first step of the processing links to the sample's pixels, and lists none."""
+
     def listed(tag, numbers):
         return f"<{tag}>{''.join(f'<double>{v}</double>' for v in numbers)}</{tag}>"
 
     sample, dark, white = (listed("pixelValues", c) for c in counts(grid, values))
+    result = -np.log10(values) if mode == "Absorbance" else 100 * values
     document = (
-        f"<spectrum><userName>\x01é</userName>{sample}{listed('channelWavelengths', grid)}"
-        f"{listed('processedPixels', 100 * values)}<darkSpectrum>{dark}</darkSpectrum>"
+        f"<spectrum><userName>\x01é</userName><saturated>{saturated}</saturated>{sample}"
+        f'{listed("channelWavelengths", grid)}<processedPixels reference="../pixelValues"/>'
+        f'{listed("processedPixels", result)}<yUnits class="{mode}IntensityDescriptor"/>'
+        f"<darkSpectrum>{dark}</darkSpectrum>"
         f"<referenceSpectrum>{white}</referenceSpectrum></spectrum>"
     )
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
@@ -98,12 +103,14 @@ def avantes(grid, values):
     return header + units + rows(grid, *counts(grid, values), 100 * values, separator=";")
 
 
-def avasoft_8(grid, values):
-    header = bytearray(322)
-    header[5], header[83:87] = 4, struct.pack("<HH", 3, len(grid) + 2)
-    return (
-        b"AVS82\1" + header + np.array([grid, *counts(grid, values)], "<f4").tobytes() + bytes(10)
-    )
+def avasoft_8(grid, values, mode=5):
+    """Two spectrometers, the infrared one first. Settings follow each one's arrays."""
+    contents = b"AVS84\2"
+    for part in np.array_split(np.array([grid, *counts(grid, values)], "<f4"), 2, axis=1)[::-1]:
+        size = 322 + part.nbytes + 40
+        header = struct.pack("<IxB77xHH235x", size, mode, 3, part.shape[1] + 2)
+        contents += header + part.tobytes() + bytes(50)
+    return contents
 
 
 def avasoft_7(grid, values):

@@ -33,7 +33,7 @@ from .evaluation._scoring import score as score
 from .formats._cameras import load_camera as load_camera
 from .formats._illuminants import load_illuminant as load_illuminant
 from .formats._spectra import read_spectra as read_spectra
-from .formats._spectra_export import write_spectra as write_spectra
+from .formats._spectra import write_spectra as write_spectra
 from .formats.cubes import CubeReader as CubeReader
 from .formats.cubes import convert_cube as convert_cube
 from .formats.cubes import open_cube as open_cube

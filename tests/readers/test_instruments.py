@@ -87,16 +87,80 @@ def test_compressed_jcamp(tmp_path):
 
 
 def test_ocean_optics_modes(tmp_path):
-    absorbance = read_spectra(saved(tmp_path, forms.jaz(GRID, LEAF, absorbance=True)))
-    np.testing.assert_allclose(absorbance.data, [[LEAF]], rtol=1e-5)
-    with pytest.raises(InputError, match="logarithmic"):
-        read_spectra(saved(tmp_path, forms.ocean_view(GRID, LEAF / 100, "Absorbance_1")))
     with pytest.raises(InputError, match="--unit"):  # a black, an absorbance or an irradiance
         read_spectra(saved(tmp_path, forms.spectra_suite(GRID, LEAF / 100)))
     with pytest.warns(Caveat, match="counts"):
         load_illuminant(saved(tmp_path, forms.ocean_view(GRID, 300 * LEAF, "Spectrum_1")))
     with pytest.warns(Caveat, match="15 of the 16 rows"):
         read_spectra(saved(tmp_path, forms.ocean_view(GRID, LEAF).rsplit("700", 1)[0]))
+
+
+def asd_with(offset, patch, contents=None):
+    contents = bytearray(contents or forms.asd(GRID, LEAF))
+    contents[offset : offset + len(patch)] = patch
+    return bytes(contents)
+
+
+def test_modes_that_are_not_reflectance(tmp_path):
+    with pytest.raises(InputError, match="irradiance"):
+        read_spectra(saved(tmp_path, forms.avasoft_8(GRID, LEAF, mode=4)))
+    sky = forms.asd_text(GRID, LEAF).replace("Data is compared", "Data is not compared")
+    assert read_spectra(saved(tmp_path, sky)).metadata["quantity"] == "radiance"
+    with pytest.raises(InputError, match=r"Shimadzu.*Export"):
+        read_spectra(saved(tmp_path, b"\xd0\xcf\x11\xe0" + bytes(99)))
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        forms.svc(GRID, LEAF).replace("data=", "error= 0, 2\ndata="),
+        forms.proc_spec(GRID, LEAF, saturated="true"),
+        asd_with(422, b"\1"),
+    ],
+    ids=["SVC", "ProcSpec", "ASD"],
+)
+def test_a_saturation_flag_is_passed_on(tmp_path, contents):
+    with pytest.warns(Caveat, match="saturated"):
+        read_spectra(saved(tmp_path, contents))
+
+
+OD = -np.log10(LEAF)
+ABSORBANCES = {
+    "heading": "nm,Abs\n" + rows(GRID, OD, separator=","),
+    "log": "nm\tlog(1/R)\n" + rows(GRID, OD),
+    "filter": "nm\tOD\n" + rows(GRID, OD),
+    "title": "Absorbance of a leaf\nnm\tleaf\n" + rows(GRID, OD),
+    "PerkinElmer CSV": "nm,A\n" + rows(GRID, OD, separator=","),
+    "PerkinElmer ASC": "PE UV\n#GR\nnm\nA\n1.0\n#DATA\n" + rows(GRID, OD),
+    "JSON": json.dumps({"technique": "Absorbance", "nm": list(GRID), "y": list(OD)}),
+    "OceanView": forms.ocean_view(GRID, OD / 100, "Absorbance_1"),
+    "JCAMP-DX": forms.jcamp(GRID, OD / 100).replace("REFLECTANCE %", "ABSORBANCE"),
+    "ECOSTRESS": forms.ecostress(GRID, OD / 100).replace("Reflectance (percent)", "Absorbance"),
+    "Wasatch": forms.wasatch(GRID, OD / 100).replace("Transmission", "Absorbance"),
+    "ASD 1": asd_with(0, b"ASD", forms.asd(GRID, OD / (20_000 + GRID), kind=8)),
+}
+
+
+@pytest.mark.parametrize("form", ABSORBANCES)
+def test_absorbance_is_converted_only_on_request(tmp_path, form):
+    path = saved(tmp_path, ABSORBANCES[form])
+    with pytest.raises(InputError, match="--unit absorbance"):
+        read_spectra(path)
+    spectra = read_spectra(path, unit="absorbance")
+    np.testing.assert_allclose(spectra.data, [[LEAF]], rtol=1e-5)
+    assert spectra.metadata["measured"] == "absorbance"
+
+
+@pytest.mark.parametrize("unit", [None, "absorbance"])
+def test_absorbance_saved_with_its_counts_is_converted_once(tmp_path, unit):
+    for contents in (
+        forms.jaz(GRID, LEAF, absorbance=True),
+        forms.proc_spec(GRID, LEAF, "Absorbance"),
+        forms.avasoft_8(GRID, LEAF, mode=2),
+        forms.asd(GRID, LEAF, kind=8),
+    ):
+        spectra = read_spectra(saved(tmp_path, contents, "a.ABS8"), unit=unit)
+        np.testing.assert_allclose(spectra.data, [[LEAF]], rtol=1e-5)
 
 
 def test_a_reflectance_is_no_lamp_but_its_reference_is(tmp_path):

@@ -7,8 +7,7 @@ import pytest
 from instrument_files import rows, saved
 
 from bandlift import Caveat, InputError, load_illuminant, read_spectra
-from bandlift.formats._spectra import read_tables
-from bandlift.formats._spectra_export import convert_spectra
+from bandlift.formats._spectra import convert_spectra, read_tables
 
 GRID = np.arange(400.0, 701.0, 20.0)
 LEAF = (0.1 + 0.5 * np.exp(-(((GRID - 550) / 60) ** 2))).round(4)
@@ -95,6 +94,64 @@ def test_noise_in_the_ultraviolet_harms_nothing(tmp_path):
     with pytest.warns(Caveat, match="180-228 nm"):
         np.testing.assert_allclose(read_spectra(path).data, 0.25)
     np.testing.assert_allclose(load_illuminant(path).at(GRID), 25)
+
+
+def test_a_smooth_range_is_not_noise(tmp_path):
+    grid = np.arange(400.0, 1000.0, 3.0)
+    values = 0.2 + 0.5 * np.cos((grid - 400) / 150)
+    np.testing.assert_allclose(
+        read_spectra(saved(tmp_path, rows(grid, values))).data, [[values]], atol=1e-6
+    )
+
+
+def across(*lines):
+    return "".join(f"{name}," + rows(*values[:, None], separator=",") for name, values in lines)
+
+
+OD = -np.log10(LEAF / 2)
+CARY = "Baseline 100%T,,film,,leaf,\n" + "Wavelength (nm),{}," * 3
+MIXED = {
+    "columns": table("nm,%R,Absorbance", 100 * LEAF, OD),
+    "Cary": table(CARY.format("%T", "Abs", "%T"), 99 + LEAF, GRID, OD, GRID, 100 * LEAF),
+    "rows": across(("Mode,Tag", GRID), ("Absorbance,a", OD), ("Abs Reflectance,b", 100 * LEAF)),
+    "long": "kind,nm,y\n"
+    + forms.named_rows("Abs,{},{}\n", GRID, OD)
+    + forms.named_rows("R,{},{}\n", GRID, LEAF),
+}
+
+
+@pytest.mark.parametrize("form", MIXED)
+def test_absorbance_beside_other_spectra(tmp_path, run, form):
+    path, output = saved(tmp_path, MIXED[form]), tmp_path / "linear.csv"
+    with pytest.warns(Caveat, match=r"left out: .*--unit absorbance"):
+        np.testing.assert_allclose(read_spectra(path).data, [[LEAF]], rtol=1e-6)
+    run("convert", path, "-o", output, "--unit", "absorbance")
+    np.testing.assert_allclose(read_spectra(output).data, [[LEAF / 2]], rtol=1e-6)
+
+
+def test_what_only_looks_like_absorbance(tmp_path):
+    plastics = read_spectra(saved(tmp_path, table("nm,A,ABS,PET", LEAF, LEAF, LEAF)))
+    assert plastics.metadata["labels"] == ["A", "ABS", "PET"]
+    path = saved(tmp_path, table("nm,A", LEAF))
+    np.testing.assert_allclose(load_illuminant(path).power, LEAF)
+    np.testing.assert_allclose(read_spectra(path, unit="fraction").data, [[LEAF]], rtol=1e-6)
+    with pytest.raises(InputError, match="derived quantity"):
+        read_spectra(saved(tmp_path, table("nm,K/S", LEAF)), unit="absorbance")
+
+
+def test_a_list_gives_one_spectrum_for_each_file_on_one_scale(tmp_path):
+    levels = {"z.csv": 100 * LEAF, "black.csv": 0 * LEAF + 0.9, "a.csv": 50 * LEAF}
+    files = [saved(tmp_path, table("nm,spot", values), name) for name, values in levels.items()]
+    with pytest.warns(Caveat, match=r"black.csv .* per cent"):
+        spectra = read_spectra([*files, files[0]])
+    np.testing.assert_allclose(100 * spectra.data[:, 0], [*levels.values(), 100 * LEAF], 1e-6)
+    assert spectra.metadata["labels"] == ["z", "black", "a", "z"]
+    for other, cause in (
+        (saved(tmp_path, rows(GRID, 0.9), "black.txt"), "looks like per cent, but .*black.txt"),
+        (saved(tmp_path, rows(GRID, LEAF, LEAF), "two.txt"), "two.txt holds 2 spectra"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            read_spectra([*files, other])
 
 
 def test_a_folder_is_scaled_as_one_and_names_what_it_passes_over(tmp_path):

@@ -134,6 +134,22 @@ def test_text_as_people_save_it(tmp_path, form):
     assert_clean(saved(tmp_path, TEXTS[form]))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(lines(header=(mark, "nm", *"xyz"), separator=" ") for mark in ("#", ";", "%", "!", "//")),
+        lines(header=("; wavelength", *"xyz"), separator=" "),
+        lines(header=("#", "wavelength", *"xyz")),
+        lines(range(1, 17), GRID, R, G, B, header=("wl", *"xyz"), separator=" "),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_labels_stay_with_their_columns(tmp_path, text):
+    spectra = read_spectra(saved(tmp_path, text))
+    assert spectra.metadata["labels"] == list("xyz")
+    np.testing.assert_allclose(spectra.data[:, 0], CURVES, rtol=1e-6)
+
+
 ROWS = np.column_stack([GRID, *CURVES]).tolist()
 DOCUMENTS = {
     "lists": {"blue": list(B), "wavelengths": list(GRID), "red": list(R), "green": list(G)},
@@ -165,6 +181,12 @@ def test_json(tmp_path, form):
     assert_clean(saved(tmp_path, json.dumps(DOCUMENTS[form]), "camera.json"))
 
 
+def test_json_with_comments_and_a_range(tmp_path):
+    curves = json.dumps({"red_ssf": list(R), "green_ssf": list(G), "blue_ssf": list(B)})
+    start = '// "a" camera\n{"url": "a://b", "ssf_bands": [400, 700, 20], // first, last, step\n'
+    assert_clean(saved(tmp_path, start + curves[1:], "camera.ssf"))
+
+
 @pytest.mark.parametrize(
     "variables",
     [
@@ -173,6 +195,7 @@ def test_json(tmp_path, form):
         {"wave": GRID / 1000, "blue": B, "green": G, "red": R},
         {"camera": {"wave": GRID, "qe": CURVES, "pitch": 1.4}},
         {"table": np.array(ROWS)},
+        {"wl": GRID, "data": CURVES[::-1], "names": np.array(["blue", "green", "red"], object)},
     ],
 )
 def test_matlab(tmp_path, variables):
@@ -326,6 +349,15 @@ def test_spectra_beside_other_measures(tmp_path):
     rows = [[401 + n, 55.5, 0.9, *CURVES[n % 3], 12.5] for n in range(30)]
     cube = read_spectra(saved(tmp_path, across(header, *rows)))
     np.testing.assert_allclose(cube.data[:, 0], np.tile(CURVES, (10, 1)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("heading", ["Dominant Wavelength", "Peak wavelength (nm)", "lambda d"])
+@pytest.mark.parametrize("order", [np.sort, np.asarray])
+def test_a_wavelength_of_each_sample_is_not_the_axis(tmp_path, heading, order):
+    own = order(np.random.default_rng(0).uniform(470, 620, 40).round(2))
+    rows = [[f"tile{n}", nm, *CURVES[n % 3]] for n, nm in enumerate(own)]
+    path = saved(tmp_path, across(["name", heading, *(f"{w:g}nm" for w in GRID)], *rows))
+    np.testing.assert_allclose(read_spectra(path).data[:3, 0], CURVES, rtol=1e-6)
 
 
 def test_spectra_with_given_wavelengths(tmp_path):

@@ -135,7 +135,7 @@ def _values(layer: Layer) -> dict[str, Any]:
 
 
 def _photo(path: Path) -> dict[str, Any]:
-    from bandlift.formats._camera_names import listed_name
+    from bandlift.formats._cameras import listed_name
     from bandlift.formats._photos import open_photo
 
     photo = open_photo(path)

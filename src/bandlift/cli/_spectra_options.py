@@ -17,7 +17,7 @@ def spectra_options(command: Command) -> Command:
         click.option(
             "--unit",
             type=click.Choice(["fraction", "percent", "absorbance", "radiance", "photons"]),
-            help="The unit of spectra whose files declare none, or the wrong one.",
+            help="For spectra that declare none, or the wrong one. Absorbance A becomes 10 ** -A.",
         ),
         click.option(
             "--columns",

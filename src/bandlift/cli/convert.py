@@ -69,8 +69,7 @@ def command(
       bandlift convert readings/ -o readings.csv
     """
     from bandlift._wavelengths import describe_grid
-    from bandlift.formats._spectra import holds_spectra
-    from bandlift.formats._spectra_export import convert_spectra
+    from bandlift.formats._spectra import convert_spectra, holds_spectra
     from bandlift.formats.cubes import convert_cube, open_cube
 
     given = {k: v for k, v in options.items() if v is not None and v is not False and v != {}}

@@ -1,18 +1,58 @@
-"""Cameras by name or from a table."""
+"""Cameras by name or from a table of spectral sensitivities.
 
+A name matches one listed body, and never its sibling. Every accepted spelling is generated from the
+list, and a name must equal one of them once case, spaces and the words of a product line are
+dropped. Nothing is matched by resemblance.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
 
-from bandlift._aliases import PathLike
+import numpy as np
+
+from bandlift._aliases import Floats, PathLike
 from bandlift.errors import InputError
-from bandlift.formats._camera_names import listed_name, measured_cameras, similar_names
 from bandlift.formats._opening import looks_like_file
-from bandlift.formats._sensitivities import read_camera
 from bandlift.sensors._camera import Camera
 
 CameraSource: TypeAlias = PathLike | Camera
 
 _SUBFOLDERS = ("", "cameras/rawtoaces", "rawtoaces", "data/camera")
+_MAKERS = {
+    "Arashi": "arashivision",
+    "ARRI": "arri(flex)?",
+    "Canon": "canon|eos|powershot",
+    "Fujifilm": "fuji(film)?",
+    "Hasselblad": "hasselblad|dji",
+    "Nikon": "nikon",
+    "Panasonic": "panasonic|lumix|dc(?=g)",
+    "Sony": "sony|cybershot|dsc",
+}
+_FILLER = "corporation|digital|camera"
+# The same body, as it is sold in other markets.
+_ALSO_SOLD_AS = {
+    "Canon Digital Rebel XTi": ("400D", "XTi", "Kiss X"),
+    "Canon EOS 100D": ("Rebel SL1", "SL1", "Kiss X7"),
+    "Canon EOS 200D": ("Rebel SL2", "SL2", "Kiss X9"),
+    "Canon EOS 200D II": ("250D", "Rebel SL3", "SL3", "Kiss X10"),
+    "Canon EOS 600D": ("Rebel T3i", "T3i", "Kiss X5"),
+    "Hasselblad L1D-20c": ("Mavic 2 Pro",),
+    "Hasselblad L2D-20c": ("Mavic 3",),
+    "Panasonic DC-GX9": ("GX7 Mark III",),
+}
+_NUMERALS = {"2": "ii", "3": "iii", "4": "iv"}
+_GENERATION = re.compile(r"(.+?)(?:(?:mark)?(iii|ii|iv)|m([234]))")
+_COLOUR_WORDS = {
+    "R": {"r", "red", "rot", "rouge", "rojo", "rosso", "rood"},
+    "G": {"g", "gr", "gb", "green", "grün", "gruen", "vert", "verde", "groen"},
+    "B": {"b", "blue", "blau", "bleu", "azul", "blu", "blauw"},
+}
+_LAST_VISIBLE = 700
 
 
 def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Camera:
@@ -35,10 +75,10 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
         return source
     text = str(source)
     if looks_like_file(text):
-        return read_camera(Path(source))
+        return _read_camera(Path(source))
     if camera := find_camera(text, folder=folder):
         return camera
-    similar = similar_names(text)
+    similar = _similar_names(text)
     hint = f" The nearest names are {', '.join(similar)}." if similar else ""
     raise InputError(
         f"There is no measured camera or file called {text!r}.{hint} "
@@ -64,5 +104,130 @@ def _measured(name: str, folder: PathLike | None) -> Camera:
     file = f"{name.replace(' ', '_')}_380_780_5.json"
     for path in (Path(folder, subfolder, file) for subfolder in _SUBFOLDERS):
         if path.is_file():
-            return read_camera(path, name)
+            return _read_camera(path, name)
     raise InputError(f"{folder} has no {file}. Name no folder, to use the bundled measurement.")
+
+
+@cache
+def measured_cameras() -> dict[str, Floats]:
+    """Return each bundled camera's wavelengths, R, G and B as rows. data/NOTICE credits them."""
+    with (files("bandlift") / "data/cameras.npz").open("rb") as file:
+        return dict(np.load(file))
+
+
+def listed_name(text: str) -> str | None:
+    """Return the listed name of the body that text names, or None."""
+    makers, model = _parts(text)
+    name = _spellings().get(model)
+    return name if name and makers <= {name.split()[0]} else None
+
+
+def _similar_names(text: str, count: int = 4) -> list[str]:
+    """Return listed names that resemble text, the closest first."""
+    makers, model = _parts(text)
+    known = {k: name for k, name in _spellings().items() if not makers or name.split()[0] in makers}
+    close = get_close_matches(model, known, 40, 0.3 if makers else 0.6) if model else known
+    return list(dict.fromkeys(known[spelling] for spelling in close))[:count]
+
+
+def names_containing(text: str) -> list[str]:
+    """Return the listed names that a search for part of a name should show."""
+    makers, model = _parts(text)
+    found = {name for spelling, name in _spellings().items() if model in spelling}
+    return [name for name in measured_cameras() if name in found and makers <= {name.split()[0]}]
+
+
+def _parts(text: str) -> tuple[set[str], str]:
+    """Return the makers that text mentions, and what is left of it."""
+    model, makers = re.sub(rf"[\W_]|{_FILLER}", "", text.lower()), set()
+    for maker, words in _MAKERS.items():
+        model, count = re.subn(words, "", model)
+        makers |= {maker} if count else set()
+    return makers, re.sub("^(ilce|alpha(a)?|\N{GREEK SMALL LETTER ALPHA})", "a", model)
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    return {
+        spelling: name
+        for name in measured_cameras()
+        for alias in (name, *_ALSO_SOLD_AS.get(name, ()))
+        for spelling in _generations(_parts(alias)[1])
+    }
+
+
+def _generations(model: str) -> Iterator[str]:
+    """Yield a model with its generation spelt in each usual way: Mark II, mk2, II, m2."""
+    match = _GENERATION.fullmatch(model)
+    if not match:
+        yield model
+        return
+    digit = match[3] or next(digit for digit, roman in _NUMERALS.items() if roman == match[2])
+    for word in ("mark", "mk", "m", ""):
+        yield match[1] + word + _NUMERALS[digit]
+        if word or match[1][-1].isalpha():  # "5D2" is clear, but "R52" could be another body
+            yield match[1] + word + digit
+
+
+def _read_camera(path: Path, name: str | None = None) -> Camera:
+    """Return the camera in a CSV, TXT, XLSX, MAT or JSON file.
+
+    Three channels are put in the order R, G, B: by their names or, failing that, by descending peak
+    wavelength. A Bayer sensor's two greens are averaged. Other counts keep the file's order.
+    """
+    from bandlift.formats._instruments.forms import read_columns
+
+    table = read_columns(path)
+    _check_none_is_missing(table.labels, table.left_out, path)
+    sensitivities = table.complete_values(str(path))
+    channels = [label or str(number) for number, label in enumerate(table.labels, 1)]
+    for channel, sensitivity in zip(channels, sensitivities, strict=True):
+        if sensitivity.max() <= 0:
+            raise InputError(
+                f"Channel {channel} of {path} is never above zero. Give linear sensitivities, "
+                "not logarithms, and remove channels that are empty."
+            )
+    colours = _colours(table.labels)
+    if sorted(colours) in (list("BGR"), list("BGGR")):
+        means = [sensitivities[[c == colour for c in colours]].mean(axis=0) for colour in "RGB"]
+        sensitivities = np.array(means)
+    elif len(sensitivities) == 3:
+        sensitivities = _by_descending_peak(table.wavelengths, sensitivities, path)
+    channels = list("RGB") if len(sensitivities) == 3 else channels
+    return Camera(table.wavelengths, sensitivities, name or path.name, channels)
+
+
+def _check_none_is_missing(labels: Sequence[str], left_out: Sequence[str], path: Path) -> None:
+    """Refuse a column without numbers that is named like a channel, and not like a note."""
+    patterns = {re.sub(r"[\d.]+", "#", label) for label in labels}
+    for name in left_out:
+        *present, colour = _colours([*labels, name])
+        if (colour and colour not in present) or re.sub(r"[\d.]+", "#", name) in patterns:
+            raise InputError(
+                f"Channel {name} of {path} has no numbers. Fill it in, with values in place of any "
+                "formulas, or remove its heading."
+            )
+
+
+def _colours(labels: Sequence[str]) -> list[str]:
+    """Return R, G or B for each label that names one, such as ``red_ssf``, else an empty string."""
+    words = [
+        set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", label).lower()))
+        for label in labels
+    ]
+    shared = set.intersection(*words)
+    found = [[c for c, names in _COLOUR_WORDS.items() if names & (own - shared)] for own in words]
+    return [colours[0] if len(colours) == 1 else "" for colours in found]
+
+
+def _by_descending_peak(wavelengths: Floats, sensitivities: Floats, path: Path) -> Floats:
+    # The dyes of a bare sensor all turn clear in the infrared, so a visible peak counts first.
+    visible = np.where(wavelengths <= _LAST_VISIBLE, sensitivities, 0)
+    sees_light = visible.max(axis=1) > 0.3 * sensitivities.max(axis=1)
+    peaks = wavelengths[np.where(sees_light, visible.argmax(axis=1), sensitivities.argmax(axis=1))]
+    if len(set(peaks)) < 3:
+        raise InputError(
+            f"Two channels of {path} peak at the same wavelength, so their order is unclear. "
+            "Head them R, G and B."
+        )
+    return sensitivities[np.argsort(-peaks)]

@@ -1,15 +1,17 @@
 """Illuminants by name, by colour temperature or from a table, and filters from a table."""
 
-import re
 from numbers import Real
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from bandlift._aliases import PathLike
 from bandlift._caveats import caveat
 from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import looks_like_file
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
+
+if TYPE_CHECKING:
+    from bandlift.formats._instruments.readings import Readings
 
 IlluminantSource: TypeAlias = PathLike | float | Illuminant
 
@@ -41,41 +43,37 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
 
 def read_filter(path: Path) -> Illuminant:
     """Return a filter's transmittance from a table or an instrument's file, on any linear scale."""
-    from bandlift.formats._instruments import forms
-    from bandlift.formats._instruments.readings import Source
-
-    table = forms.read_file(Source(path)).table
-    if len(table.values) > 1:
-        raise InputError(
-            f"{path} has {len(table.values)} curves, and a filter has one. "
-            "Choose it with `bandlift convert --columns`."
-        )
+    table = _one_spectrum(path, "a filter", None).table
     passed = table.complete_values(str(path))[0]
-    if passed.max() <= 0 or any(re.search(r"\bO\.?D\b", text) for text in table.headings):
+    if passed.max() <= 0:
         raise InputError(f"{path} is logarithmic. Save the filter's transmittance, 10 ** -OD.")
     return Illuminant(table.wavelengths, passed.clip(0), path.name)
 
 
-def _read_illuminant(path: Path) -> Illuminant:
-    from bandlift.formats._instruments import folders, forms, scales
+def _one_spectrum(path: Path, what: str, unit: str | None) -> "Readings":
+    from bandlift.formats._instruments.forms import read_file
     from bandlift.formats._instruments.readings import Source
 
-    readings = forms.read_file(Source(path))
+    readings = read_file(Source(path, unit=unit))
     if (count := len(readings.table.values)) > 1:
         names = some_of([label for label in readings.table.labels if label])
         raise InputError(
-            f"{path} has {count} spectra{f' ({names})' if names else ''}, and an illuminant has "
-            "one. Choose it with `bandlift convert --columns`."
+            f"{path} has {count} spectra{f' ({names})' if names else ''}, and {what} has one. "
+            "Choose it with `bandlift convert --columns`."
         )
+    return readings
+
+
+def _read_illuminant(path: Path) -> Illuminant:
+    from bandlift.formats._instruments import scales
+
+    readings = _one_spectrum(path, "an illuminant", "radiance")
     if readings.measure and not readings.is_light:
         doubt = f"{path} says that it holds {readings.measure}, not the power of a light."
         if readings.white:
             raise InputError(f"{doubt} If that is wrong, `bandlift convert --unit radiance` it.")
         caveat(f"{doubt} Check that it is the right file.")
-    (group,) = folders.scaled_groups(
-        {str(path): readings}, None if readings.is_light else "radiance"
-    )
-    table = group[str(path)].table
+    table = scales.as_one_set([readings], None if readings.is_light else "radiance").table
     power = table.complete_values(str(path))[0]
     visible = power[scales.within(table.wavelengths, scales.VISIBLE)]  # The ends may be noise.
     if power.max() <= 0 or visible.min() < -0.2 * abs(visible.max()):

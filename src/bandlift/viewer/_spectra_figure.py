@@ -6,7 +6,7 @@ import numpy as np
 
 from bandlift.cube import Cube
 from bandlift.formats._figure_style import as_text, fitted_figure, report_axis
-from bandlift.formats._spectra_export import spectrum_names
+from bandlift.formats._spectra import spectrum_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

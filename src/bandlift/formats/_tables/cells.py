@@ -1,20 +1,28 @@
-"""The cells of a text table or a workbook, as numbers where they spell one."""
+"""The cells of a text table or a workbook, as numbers where they spell one; and CSV output."""
 
 import csv
+import io
 import math
 import re
 import warnings
 import zipfile
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from bandlift._aliases import PathLike
+import numpy as np
+
+from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._limits import MAX_TABLE_BYTES
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding, file_text, first_bytes
+from bandlift.formats._output import atomic_output
 
 Cell: TypeAlias = str | float
-Rows: TypeAlias = list[list[Cell]]
+
+ZIP, COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$)")  # A spreadsheet's errors, such as #REF!, are none.
 
 _NUMBER = re.compile(r"[+-]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eEdD][+-]?\d+)?")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?")
@@ -22,40 +30,72 @@ _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009", "--'   ", "\u200b\ufeff")
 _TYPOGRAPHY |= {ord(plain) + 0xFEE0: ord(plain) for plain in "0123456789.,-"}  # full-width forms
 # Between spaces, a quoted name or one with its unit, such as "Red (%)", is a single cell.
-_WORD = re.compile(r'"([^"]*)"|(\S+(?: [(\[][^\s)\]]*[)\]]| (?:%|nm)(?!\S))?)')
-_LETTER = re.compile(r"[^\W\d_eE]")
+_WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s)\]]*[)\]]| (?:%|nm)(?!\S))?')
+_MAY_JOIN_WORDS = re.compile(r'["(\[%n]')
 _QUOTED = re.compile(r'^ *"([^"]*)" *$')
 _MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 _MISSING |= {"#div/0!", "#num!", "#value!", "inf", "-inf", "infinity", "-infinity", "∞", "-∞"}
-_SAMPLED_LINES = 200
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
+_SAMPLED_LINES = 30
 
 
 class NotSpectra(InputError):
     """The file may be sound, but holds something other than spectra."""
 
 
-class Share(float):
-    """A number that was shown with a per cent sign, and so is already a hundredth of its digits."""
+class Sheet(NamedTuple):
+    """A rectangle of cells, as arrays shaped (lines, columns).
+
+    Attributes:
+        numbers: NaN where a cell is none.
+        words: The text of the other cells, or ``""``.
+        is_word: Where that text is more than a mark for a missing number.
+        is_share: Where a number had a per cent sign, and so is already a hundredth of its digits.
+    """
+
+    numbers: Floats
+    words: Array
+    is_word: Mask
+    is_share: Mask
+
+    def cells(self, index: Any) -> Any:
+        """Return some of the cells as lists of numbers and text."""
+        numbers = self.numbers[index]
+        return np.where(np.isnan(numbers), self.words[index], numbers).tolist()
+
+    def row(self, line: int) -> list[Cell]:
+        """Return a line up to its last filled cell. Past the end of the sheet it has none."""
+        row: list[Cell] = self.cells(line) if line < len(self.numbers) else []
+        while row and row[-1] == "":
+            row.pop()
+        return row
 
 
-def read_rows(path: PathLike) -> Rows:
+def read_rows(path: PathLike) -> list[list[Cell]]:
     """Return the cells of a CSV, TXT or XLSX file, without its blank rows and ``#`` comments.
 
     Any usual separator and decimal mark is understood. An empty cell is ``""``.
     """
-    sheets = read_sheets(Path(path))
+    path = Path(path)
+    is_binary = first_bytes(path).startswith((ZIP, COMPOUND))
+    sheets = workbook_sheets(path) if is_binary else {"": text_sheet(read_text(path), path)}
     if len(sheets) > 1:
         raise InputError(
             f"{path} has several sheets ({', '.join(sheets)}). Save the one you mean as CSV."
         )
-    rows = next(iter(sheets.values()), [])
-    return [row for row in rows if row and not is_comment(row[0])]
+    rows = (sheet.row(line) for sheet in sheets.values() for line in range(len(sheet.numbers)))
+    return [row for row in rows if row and not COMMENT.match(str(row[0]))]
 
 
-def is_comment(cell: Cell) -> bool:
-    """Whether a row that starts with this cell is a remark."""
-    return isinstance(cell, str) and cell.startswith(("#", "//"))
+def read_wavelengths(path: PathLike) -> list[float]:
+    """Return the numbers of a single row or column, after any heading."""
+    rows = read_rows(path)
+    cells = [cell for row in rows for cell in row if cell != ""]
+    numbers = [cell for cell in cells if isinstance(cell, float)]
+    widths = [count for row in rows if (count := sum(isinstance(cell, float) for cell in row))]
+    if not numbers or (len(widths) > 1 and max(widths) > 1) or cells[-len(numbers) :] != numbers:
+        raise InputError(f"{path} must hold only wavelengths in nm, in one row or one column.")
+    return numbers
 
 
 def is_text(cell: object) -> bool:
@@ -63,7 +103,7 @@ def is_text(cell: object) -> bool:
     return isinstance(cell, str) and cell.lower() not in _MISSING
 
 
-def check_table_size(path: Path, size: int) -> None:
+def check_table_size(path: Path | str, size: int) -> None:
     """Refuse a table whose contents take more bytes than the limit."""
     if size > MAX_TABLE_BYTES:
         raise InputError(
@@ -73,57 +113,66 @@ def check_table_size(path: Path, size: int) -> None:
 
 
 def read_text(path: Path) -> str:
-    """Return the contents of a text table or list."""
+    """Return the contents of a text table or list, with every line ending in a line feed."""
     check_table_size(path, path.stat().st_size)
-    text = file_text(path)
+    text = file_text(path).rstrip("\x1a")
     if not is_mostly_text(text):
-        raise NotSpectra(f"{path} is not a table of text. Save it as CSV, XLSX, MAT or JSON.")
-    return re.sub("\0+", " ", text)
+        raise NotSpectra(f"{path} is not a table of text. Export it as CSV, XLSX, MAT or JSON.")
+    return re.sub("\0\0*", " ", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_mostly_text(text: str) -> bool:
     """Whether there are words and few control codes. Instruments pad their names with NUL."""
-    start = text[:4096].rstrip("\x1a")
+    start = text[:4096]
     return bool(text.strip("\0 \t\r\n")) and len(_CONTROL.findall(start)) <= len(start) / 100
 
 
-def read_sheets(path: Path) -> dict[str, Rows]:
-    """Return the rows of each sheet that has any. Blank rows stay, so that lines can be named."""
-    start = first_bytes(path)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path} is an old or locked Excel workbook. Save it as XLSX or CSV.")
-    if start.startswith(b"PK\x03\x04"):
-        return _workbook(path)
-    return {"": text_rows(read_text(path), path)}
+def text_sheet(text: str, path: Path) -> Sheet:
+    """Split text into cells. Every text table is read here."""
+    lines = text.translate(_TYPOGRAPHY).split("\n")
+    with decoding(path, "a table"):
+        separator = _separator(lines)
+        rows = _split(lines, separator)
+    # To Python, 1_000 is a number. The cells that it rejects get a closer look later.
+    spelling = "\0".join(chain.from_iterable(rows)).replace("_", "?")
+    decimal = _decimal_mark(rows, path, separator) if "," in spelling else "."
+    if decimal == ",":
+        spelling = spelling.replace(".", "?").replace(",", ".")
+    return make_sheet(rows, path, decimal, _plain_numbers(spelling.split("\0")))
 
 
-def text_rows(text: str, path: Path) -> Rows:
-    """Split text into cells, at the separator that turns the most digits into numbers."""
-    lines = re.split(r"\r\n?|\n", text.translate(_TYPOGRAPHY).rstrip("\x1a"))
-    sample = [line[:2000] for line in lines[:: 1 + len(lines) // _SAMPLED_LINES]]
-    sample = [line for line in sample if not is_comment(line)]
+def _separator(lines: list[str]) -> str:
+    """Return the mark that turns the most digits into numbers, in a sample of the lines."""
+    sample = [line[:500] for line in lines[:: 1 + len(lines) // _SAMPLED_LINES]]
+    sample = [line for line in sample if not COMMENT.match(line)]
+    text = "".join(sample)
+    marks = [mark for mark in ",\t;|" if mark in text] or [","]
 
-    def merit(separator: str) -> float:
-        cells = (cell for row in _split(sample, separator) for cell in row)
+    def fits_header(mark: str) -> bool:
+        widths = {len(row) for row in _split(sample, mark) if any(row)}
+        return len(widths) == 1 and widths != {1} and bool(re.search(r"[^\W\d_eE]", sample[0]))
+
+    def merit(mark: str) -> float:
+        cells = chain.from_iterable(_split(sample, mark))
         digits = sum(sum(map(str.isdigit, c)) for c in cells if isinstance(to_cell(c), float))
         # Spaces also split titles and names, so they must win clearly.
-        return digits * (0.7 if separator == " " else 1) + (separator in sample[0]) / 2
+        return digits * (0.7 if mark == " " else 1) + (mark in sample[0]) / 2
 
-    def fits_header(separator: str) -> bool:
-        widths = {len(row) for row in _split(sample, separator) if any(row)}
-        return len(widths) == 1 and widths != {1} and bool(_LETTER.search(sample[0]))
-
-    with decoding(path, "a table"):
-        marks = ",\t;|" if any(map(fits_header, ",\t;|")) else ",\t;| "
-        absent = [mark for mark in marks if not any(mark in line for line in sample)]
-        distinct = (mark for mark in marks if mark not in absent[1:])  # Those all split alike.
-        separator = max(distinct, key=merit) if sample else ","
-        return _to_numbers(_split(lines, separator), path, separator)
+    if " " in text and not any(map(fits_header, marks)):
+        marks.append(" ")
+    return max(marks, key=merit) if len(marks) > 1 else marks[0]
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
     if separator == " ":
-        return [[quoted or bare for quoted, bare in _WORD.findall(line)] for line in lines]
+        return [
+            [word.strip('"') for word in _WORD.findall(line)]
+            if _MAY_JOIN_WORDS.search(line)
+            else line.split()
+            for line in lines
+        ]
+    if '"' not in "".join(lines):
+        return [line.split(separator) for line in lines]
     ended = (line.rstrip(" ") + "\n" for line in lines)
     try:
         return list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
@@ -131,17 +180,12 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
         return [[_QUOTED.sub(r"\1", cell) for cell in line.split(separator)] for line in lines]
 
 
-def _to_numbers(rows: list[list[str]], path: Path, separator: str) -> Rows:
-    decimal = _decimal_mark(rows, path, separator)
-    return [_trimmed([to_cell(cell, decimal) for cell in row]) for row in rows]
-
-
 def _decimal_mark(rows: list[list[str]], path: Path, separator: str) -> str:
     """Return the mark that settles cells such as 1,234, judged from those that are clear."""
-    doubtful = None
+    doubtful, fewest = None, min(2, max(map(len, rows), default=0))
     for line, row in enumerate(rows, 1):
         numbers = [c for c in (c.strip(" %") for c in row) if _NUMBER.fullmatch(c)]
-        if 2 * len(numbers) < sum(map(bool, row)) or len(numbers) < min(2, len(rows[-1]) or 2):
+        if 2 * len(numbers) < sum(map(bool, row)) or len(numbers) < fewest:
             continue  # a title's version number or date is no evidence
         for cell in numbers:
             if _EITHER_WAY.fullmatch(cell):
@@ -156,36 +200,67 @@ def _decimal_mark(rows: list[list[str]], path: Path, separator: str) -> str:
     return "," if doubtful else "."
 
 
-def to_cell(text: str, decimal: str = ".") -> Cell:
-    """Return the number that text spells, or else the text. ``12%`` is 0.12."""
-    text = text.strip()
-    if decimal == "." and "_" not in text:
+def _plain_numbers(cells: list[str]) -> Floats:
+    """Return what `float` makes of each cell, or NaN, with no Python step for those it accepts."""
+    numbers: list[float] = []
+    converted = map(float, cells)
+    while len(numbers) < len(cells):
         try:
-            value = float(text)
-            return value if math.isfinite(value) else text
+            numbers.extend(converted)  # After an error, it goes on from the next cell.
         except ValueError:
-            pass
+            numbers.append(math.nan)
+    return np.fromiter(numbers, float, len(cells))
+
+
+def make_sheet(
+    rows: Sequence[Sequence[object]],
+    name: Path | str,
+    decimal: str = ".",
+    known: Floats | None = None,
+) -> Sheet:
+    """Return rows of any lengths as a sheet. `known` has each cell's number, if it is plain."""
+    widths = np.fromiter(map(len, rows), int, len(rows))
+    shape = len(rows), int(widths.max(initial=1))
+    check_table_size(name, 8 * math.prod(shape))
+    is_unread = np.ascontiguousarray((np.arange(shape[1])[:, None] < widths).T)
+    sheet = Sheet(np.full(shape, np.nan), np.full(shape, "", object), *np.zeros((2, *shape), bool))
+    if known is not None:
+        sheet.numbers[is_unread] = np.where(np.isfinite(known), known, np.nan)
+    for line, column in np.argwhere(is_unread & np.isnan(sheet.numbers)).tolist():
+        if (stored := rows[line][column]) == "":
+            continue
+        if isinstance(cell := to_cell(stored, decimal), float):
+            sheet.numbers[line, column] = cell
+            sheet.is_share[line, column] = isinstance(stored, str) and "%" in stored
+        else:
+            sheet.words[line, column], sheet.is_word[line, column] = cell, is_text(cell)
+    return sheet
+
+
+def to_cell(value: object, decimal: str = ".") -> Cell:
+    """Return the number that a value is or spells, or else its text. ``12%`` is 0.12."""
+    if type(value) is float and math.isfinite(value):
+        return value
+    text = "" if value is None else str(value).translate(_TYPOGRAPHY).strip()
     digits = text.removeprefix("'").removesuffix("%").strip()
     if not _NUMBER.fullmatch(digits):
         return text
     if (grouped := _GROUPED.fullmatch(digits)) and (grouped[2] != decimal or grouped[3]):
         digits = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
     try:
-        value = float(digits.replace(",", ".").lower().replace("d", "e"))
+        number = float(digits.replace(",", ".").lower().replace("d", "e"))
     except ValueError:
         return text
-    if not math.isfinite(value):
-        return text
-    return Share(value / 100) if text.endswith("%") else value
+    return number / (100 if text.endswith("%") else 1) if math.isfinite(number) else text
 
 
-def _trimmed(row: list[Cell]) -> list[Cell]:
-    while row and row[-1] == "":
-        row.pop()
-    return row
-
-
-def _workbook(path: Path) -> dict[str, Rows]:
+def workbook_sheets(path: Path) -> dict[str, Sheet]:
+    """Return each visible sheet of an XLSX file that has any cells."""
+    if first_bytes(path).startswith(COMPOUND):
+        raise NotSpectra(
+            f"{path} is an OLE compound file, such as XLS, a locked XLSX or Shimadzu's SPC. "
+            "Export it as CSV from the program that wrote it."
+        )
     openpyxl = require("openpyxl", extra="excel", purpose=f"Reading {path}")
     sheets = {}
     with decoding(path, "an XLSX workbook"), path.open("rb") as file, warnings.catch_warnings():
@@ -194,28 +269,37 @@ def _workbook(path: Path) -> dict[str, Rows]:
             check_table_size(path, sum(member.file_size for member in archive.infolist()))
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers claim the wrong size
-            stored = [[_shown(cell) for cell in row] for row in sheet.rows]
-            typed = [[c.translate(_TYPOGRAPHY) for c in r if isinstance(c, str)] for r in stored]
-            decimal = _decimal_mark(typed, path, "")
-            rows = [_trimmed([as_cell(cell, decimal) for cell in row]) for row in stored]
-            if any(rows) and sheet.sheet_state == "visible":
-                sheets[sheet.title] = rows
+            rows = [[_shown(cell) for cell in row] for row in sheet.rows]
+            typed = [[c.translate(_TYPOGRAPHY) for c in r if isinstance(c, str)] for r in rows]
+            if any(any(row) for row in rows) and sheet.sheet_state == "visible":
+                sheets[sheet.title] = make_sheet(rows, path, _decimal_mark(typed, path, ""))
     return sheets
 
 
 def _shown(cell: Any) -> object:
-    is_share = isinstance(cell.value, float | int) and "%" in (cell.number_format or "")
-    return (
-        Share(cell.value)
-        if is_share and not re.search(r'["\\]%', cell.number_format)
-        else cell.value
-    )
+    """Return a cell's value. One shown in per cent is spelt so, in a way that fits any locale."""
+    if not isinstance(cell.value, float | int):
+        return cell.value
+    is_share = re.search(r'(?<!["\\])%', cell.number_format or "")
+    return f"{100 * cell.value:.15e}%" if is_share else cell.value
 
 
-def as_cell(value: object, decimal: str = ".") -> Cell:
-    """Return a value from a workbook or from JSON as a cell."""
-    if isinstance(value, Share):
-        return value
-    if isinstance(value, str):
-        return to_cell(value.translate(_TYPOGRAPHY), decimal)
-    return "" if value is None else to_cell(str(value))
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Return rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def write_csv(rows: Iterable[Iterable[object]], path: PathLike, *, overwrite: bool = False) -> None:
+    """Write `csv_text` as UTF-8, whole or not at all."""
+    with atomic_output(path, overwrite=overwrite) as scratch:
+        scratch.write_text(csv_text(rows), encoding="utf-8", newline="")
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and np.isnan(_plain_numbers([text])[0]) else text

@@ -1,23 +1,26 @@
-"""Spectra against wavelength, and how to tell which numbers are the wavelengths."""
+"""Spectra against wavelength, and how to find them and their names among a sheet's cells."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._limits import MAX_BANDS
 from bandlift._wavelengths import sorted_grid
 from bandlift.errors import InputError
+from bandlift.formats._tables.cells import COMMENT, Cell, Sheet, check_table_size, is_text, to_cell
 
 _WAVELENGTH_NAME = re.compile(
     r"wave ?_?len|lambda|wellenl|longueur|longitud de|lunghezza|golflengte|nanomet|micromet|micron"
     r"|λ|波長|波长|(?<![a-z])(?:waves?|wls?|wvl?|wav|bands)(?![a-z])|^\W*(?:nm|[uµμ]m)\W*$",
     re.IGNORECASE,
 )
+_INDEX_NAME = re.compile(r"\bdom|complementary|peak|centroid", re.IGNORECASE)  # One to a spectrum.
 _ANGSTROMS = re.compile(r"[aå]ngstr|[(\[ ]å|[(\[]a[)\]]", re.IGNORECASE)
-_OTHER_AXIS = re.compile(r"wave ?_?number|cm\W{0,2}[-⁻]|1/cm|(?-i:\beV\b)", re.IGNORECASE)
+_OTHER_AXIS = re.compile(r"wave ?_?number|cm\W{0,2}[-⁻]1|cm⁻¹|1/cm|(?-i:\beV\b)", re.IGNORECASE)
 _NOT_A_LENGTH = re.compile(rf"{_OTHER_AXIS.pattern}|pixel|\bpx\b|hz\b", re.IGNORECASE)
 _SPREAD = re.compile(
     r"(?<![a-z])(?:(?:std?|standard)[\W_]{0,2}(?:dev(?:iation)?|err(?:or)?)|std?|sd|sem|sigma"
@@ -27,6 +30,18 @@ _SPREAD = re.compile(
 _TOTALS = ("total", "totals", "sum")
 # What instruments and the USGS library write for a missing value. The last stands for any lower.
 _NO_DATA = (-999, -9999, -32768, -1e30)
+# Cells such as "400 nm", "R400", "SPECTRAL_NM_400" and "Spectral Data 400[nm]".
+_WAVELENGTH_CELL = re.compile(
+    r"([a-z_ ]{0,20}|[a-z_ ]{1,20}-)(\d*[.,]?\d+)[ _]?[(\[]?(nm|[uµμ]m)?[)\]]?", re.IGNORECASE
+)
+_OF_SAMPLES = re.compile(r"\b(id|index|no|number|name|sample|patch|chip)\b|\bdom|peak", re.I)
+_MISTYPED = re.compile(r"^\W?\d|^\w\d\d|^#|^-?inf(inity)?$| [\d.]{3,}$", re.IGNORECASE)
+_SUMMARY = re.compile("total|sum|mean|av[eg]|median|m(ax|in)|st?d|peak|cent|fwhm|gain|dom", re.I)
+_COUNTER = re.compile(r"(index|idx|id|pixel|px|band|channel|row|n[or]?|unnamed)[\W\d]*", re.I)
+_SAMPLE_NAME = re.compile(r"#(\d+|[0-9a-f]{6})$", re.IGNORECASE)
+_PIXELS = re.compile(r"\b[xy]_?(px|pixels?)\b", re.IGNORECASE)
+_SEARCHED_COLUMNS = 200
+_HEADER_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -37,44 +52,35 @@ class Table:
         wavelengths: Ascending, in nm.
         values: (spectra, wavelengths), NaN where a cell is empty.
         labels: Each spectrum's name, or ``""``.
-        caption: The titles, headings and comments, which may state a quantity or a unit.
+        headings: What the file says of each spectrum's quantity and unit, often with its name.
+        caption: The titles, headings and comments, which may state them for all.
         own_ranges: Whether each spectrum came with its own wavelengths, and is NaN beyond them.
-        unfilled: The headings that have no numbers under them.
-        left_out: What the file has besides, such as other columns.
-        full_headings: Each spectrum's name with its unit, where the header has several rows.
+        left_out: What the file has besides, such as other columns, or headings with no numbers.
     """
 
     wavelengths: Floats
     values: Floats
-    labels: tuple[str, ...]
+    labels: Sequence[str]
+    headings: Sequence[str]
     caption: str = ""
     own_ranges: bool = False
-    unfilled: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
-    full_headings: tuple[str, ...] = ()
-
-    @property
-    def headings(self) -> tuple[str, ...]:
-        """All that the header says of each spectrum."""
-        return self.full_headings or self.labels
-
-    def headed(self, headings: Iterable[str]) -> "Table":
-        """Return the table with these headings, one for each spectrum."""
-        return replace(self, full_headings=tuple(headings))
 
     def noting(self, *left_out: str) -> "Table":
         """Return the table with more things named as left out."""
-        return replace(self, left_out=self.left_out + left_out)
+        return replace(self, left_out=self.left_out + left_out) if left_out else self
 
     def only(self, indices: Iterable[int]) -> "Table":
         """Return these spectra, and name the others as left out."""
-        kept = list(indices)
-        others = sorted(set(range(len(self.labels))) - set(kept))
+        kept, every = list(indices), range(len(self.labels))
+        if kept == list(every):
+            return self
+        others = sorted(set(every) - set(kept))
         return replace(
             self.noting(*(self.labels[index] or f"column {index + 1}" for index in others)),
             values=self.values[kept],
-            labels=tuple(self.labels[index] for index in kept),
-            full_headings=tuple(self.headings[index] for index in kept),
+            labels=[self.labels[index] for index in kept],
+            headings=[self.headings[index] for index in kept],
         )
 
     def without_empty_bands(self, name: str) -> "Table":
@@ -82,8 +88,31 @@ class Table:
         kept = ~np.isnan(self.values).all(axis=0)
         if np.count_nonzero(kept) < 2:
             raise InputError(f"{name} has values at fewer than two wavelengths. Export it again.")
+        if kept.all():
+            return self
         table = replace(self, wavelengths=self.wavelengths[kept], values=self.values[:, kept])
-        return self if kept.all() else table.noting(f"{np.sum(~kept)} bands with no data")
+        return table.noting(f"{np.sum(~kept)} bands with no data")
+
+    def without_summaries(self) -> "Table":
+        """Leave out a final total, error bars, and the wavelengths given again in any unit."""
+        if (count := len(self.labels)) == 1:
+            return self
+        peaks = np.fmax.reduce(self.values, axis=1)
+        names = [re.sub(r"[\W_]|mean|average", "", _SPREAD.sub("", n).lower()) for n in self.labels]
+
+        def is_spread(index: int) -> bool:
+            # "Std" may also be a standard's own spectrum, so it must be small beside its subject.
+            subjects = peaks[[names[index] in ("", name) for name in names]]
+            return bool(peaks[index] < np.fmax.reduce(subjects) / 2)
+
+        def is_spectrum(index: int) -> bool:
+            label = self.labels[index]
+            is_total = 1 < index == count - 1 and label.lower().strip(" :") in _TOTALS
+            is_axis = _OTHER_AXIS.search(label) or is_copy[index]
+            return not (is_total or is_axis or (_SPREAD.search(label) and is_spread(index)))
+
+        is_copy = (self.values == self.wavelengths).all(axis=1)
+        return self.only(list(filter(is_spectrum, range(count))) or range(count))
 
     def complete_values(self, name: str) -> Floats:
         """Return the values, zero beyond a spectrum's own range, or refuse a gap by its place."""
@@ -99,50 +128,30 @@ class Table:
 
 
 def make_table(
-    name: str, wavelengths: Floats, values: Floats, labels: list[str], headings: Iterable[str] = ()
+    name: str, grid: Floats, values: Floats, labels: Sequence[str], headings: Sequence[str] = ()
 ) -> Table:
-    """Return a `sorted_table` of spectra alone."""
-    table = Table(wavelengths, values, tuple(labels)).headed(headings)
-    table = table.only(_spectra_among(wavelengths, values, labels) or range(len(labels)))
-    ordered = sorted_table(name, wavelengths, table.values, list(table.labels))
-    return ordered.headed(table.headings).noting(*table.left_out)
-
-
-def sorted_table(name: str, wavelengths: Floats, values: Floats, labels: list[str]) -> Table:
     """Return a `Table` in ascending order, without empty or repeated rows."""
-    values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
-    table = Table(wavelengths, values, tuple(labels)).without_empty_bands(name)
-    order = np.argsort(table.wavelengths, kind="stable")
-    grid, values = table.wavelengths[order], table.values[:, order]
-    new = np.r_[True, (np.diff(grid) > 0) | (values[:, 1:] != values[:, :-1]).any(axis=0)]
-    if new.sum() > MAX_BANDS:
+    if (values <= _NO_DATA[0]).any():
+        values = np.where(np.isin(values.clip(_NO_DATA[-1]), _NO_DATA), np.nan, values)
+    table = Table(grid, values, labels, headings or labels).without_empty_bands(name)
+    grid, values = table.wavelengths, table.values
+    if not (grid[1:] > grid[:-1]).all():
+        order = np.argsort(grid, kind="stable")
+        grid, values = grid[order], values[:, order]
+        new = np.r_[True, (np.diff(grid) > 0) | (values[:, 1:] != values[:, :-1]).any(axis=0)]
+        grid, values = grid[new], values[:, new]
+    if len(grid) > MAX_BANDS:
         raise InputError(
-            f"{name} has {new.sum():,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
+            f"{name} has {len(grid):,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
         )
-    return replace(table, wavelengths=sorted_grid(grid[new], name)[0], values=values[:, new])
-
-
-def _spectra_among(wavelengths: Floats, values: Floats, labels: list[str]) -> list[int]:
-    """Pass over a final total, error bars, and the wavelengths given again in any unit."""
-    peaks = np.fmax.reduce(values, axis=1)
-    names = [re.sub(r"[\W_]|mean|average", "", _SPREAD.sub("", name).lower()) for name in labels]
-
-    def is_spread(index: int) -> bool:
-        # "Std" may also be a standard's own spectrum, so it must be small beside its subject.
-        subjects = peaks[[names[index] in ("", name) for name in names]]
-        return bool(peaks[index] < np.fmax.reduce(subjects) / 2)
-
-    def is_spectrum(index: int, label: str) -> bool:
-        is_total = 1 < index == len(labels) - 1 and label.lower().strip(" :") in _TOTALS
-        is_axis = _OTHER_AXIS.search(label) or np.array_equal(values[index], wavelengths)
-        return not (is_total or is_axis or (_SPREAD.search(label) and is_spread(index)))
-
-    return [index for index, label in enumerate(labels) if is_spectrum(index, label)]
+    return replace(table, wavelengths=sorted_grid(grid, name)[0], values=values)
 
 
 def names_wavelength(heading: str) -> bool:
-    """Whether a heading or a variable's name says that it holds wavelengths."""
-    return bool(_WAVELENGTH_NAME.search(heading)) and not _NOT_A_LENGTH.search(heading)
+    """Whether a heading or a variable's name says that it holds a spectrum's wavelengths."""
+    return bool(_WAVELENGTH_NAME.search(heading)) and not (
+        _NOT_A_LENGTH.search(heading) or _INDEX_NAME.search(heading)
+    )
 
 
 def counts_rows(numbers: Floats) -> bool:
@@ -152,7 +161,8 @@ def counts_rows(numbers: Floats) -> bool:
 
 def is_even(numbers: Floats) -> bool:
     """Whether the distinct numbers are spaced about equally."""
-    steps = np.diff(np.unique(numbers))
+    steps = np.diff(np.sort(numbers))
+    steps = steps[steps > 0]
     return len(steps) > 1 and bool(steps.max() < 1.5 * steps.min())
 
 
@@ -160,7 +170,373 @@ def in_nanometres(numbers: Floats, heading: str = "") -> Floats | None:
     """Return numbers as nm if they can be wavelengths of light in nm, µm, m or stated Å."""
     if len(numbers) < 2 or counts_rows(numbers) or _NOT_A_LENGTH.search(heading):
         return None
+    least, most = numbers.min(), numbers.max()
     for factor in (0.1,) if _ANGSTROMS.search(heading) else (1, 1e3, 1e9):
-        if numbers.min() >= 100 / factor and numbers.max() <= 30_000 / factor:
-            return np.round(numbers * factor, 6)
+        if least >= 100 / factor and most <= 30_000 / factor:
+            return (numbers * factor).round(6)
     return None
+
+
+def oriented(values: Floats, bands: int, name: str) -> Floats:
+    """Return a matrix as (spectra, bands), by which of its sides has that length."""
+    if values.shape.count(bands) != 1:
+        raise InputError(
+            f"{name} has {values.shape[0]} x {values.shape[1]} values for {bands} wavelengths, so "
+            "it is unclear which way its spectra run. Save a table with a column of wavelengths."
+        )
+    return values if values.shape[1] == bands else values.T
+
+
+class _Axis(NamedTuple):
+    """A column that may be wavelengths. Where they run along a row, the sheet is turned first.
+
+    Attributes:
+        lines: The rows that have a wavelength.
+        wavelengths: In nm, in the sheet's order.
+        heading: The text just above them.
+        named: Whether the heading says that they are wavelengths.
+        in_nm: Whether the sheet gives them in nm. Values of 0-1 can pass for µm, but not for nm.
+        merit: Greatest for the likeliest of a sheet's axes. It starts with whether it is sure.
+    """
+
+    sheet: Sheet
+    turned: bool
+    column: int
+    lines: Array
+    wavelengths: Floats
+    heading: str
+    named: bool
+    in_nm: bool
+    merit: tuple[int, ...]
+
+    def is_twin(self, other: "_Axis") -> bool:
+        """Whether another column is as surely wavelengths, and not a spectrum of rising counts."""
+        if other is self or other.turned != self.turned or other.named != self.named:
+            return other is self
+        is_headed_alike = other.heading.split()[-1:] == self.heading.split()[-1:]
+        if self.named if is_headed_alike else self.turned:
+            return is_headed_alike
+        ends = np.array([[a.wavelengths.min(), a.wavelengths.max()] for a in (self, other)])
+        alike = np.abs(ends[0] - ends[1]).max() < 0.3 * np.ptp(self.wavelengths)
+        return bool(alike) and abs(other.column - self.column) > 1
+
+    def refusal(self, line: int, column: int, name: str, fault: str) -> InputError:
+        """Return the error for a cell, by its place in the sheet as it was saved."""
+        cell = self.sheet.words[line, column]
+        line, column = (column, line) if self.turned else (line, column)
+        return InputError(
+            f"In line {line + 1}, column {column + 1} of {name}, {cell!r:.40} {fault}"
+        )
+
+
+def find_table(sheet: Sheet, name: str, wavelengths: Floats | None = None) -> Table | None:
+    """Return the spectra in a sheet, or None if nothing in it can be their wavelengths.
+
+    Args:
+        sheet: The cells. Its comments are blanked.
+        name: What messages call it.
+        wavelengths: For a sheet that holds values alone.
+    """
+    worded = np.unique(np.nonzero(sheet.is_word[:, :9])[0])
+    caption = "\n".join(" ".join(filter(None, row)) for row in sheet.words[worded, :9].tolist())
+    _align(sheet)
+    axes = _axes(sheet)
+    if wavelengths is not None:
+        axes = [axis for axis in axes if axis.in_nm or axis.named]
+        if not axes:
+            return replace(_bare_table(sheet, name, wavelengths), caption=caption)
+    if not axes:
+        return None
+    if not axes[0].named and _PIXELS.search(caption):
+        raise InputError(
+            f"{name} holds a plot's coordinates in pixels, not spectra against wavelength. "
+            "Convert them to nm and to values, with a column for each spectrum."
+        )
+    twins = sorted(filter(axes[0].is_twin, axes), key=lambda axis: axis.column)
+    table = _paired_table(twins, name) if len(twins) > 1 else _table(axes[0], name)
+    return replace(table, caption=caption)
+
+
+def _align(sheet: Sheet) -> None:
+    """Blank the comments, and move a header to stand above its own columns.
+
+    A comment just above the numbers may be their header. Its mark, of whatever kind, is no column.
+    R writes no heading above its row names.
+    """
+    # In a column of names, #2 and #ff0000 are names. In one of numbers, they are rows set aside.
+    has_names = sheet.is_word[:, 0].sum() > np.isfinite(sheet.numbers[:, 0]).sum()
+
+    def is_comment(cell: Cell) -> bool:
+        is_name = has_names and _SAMPLE_NAME.match(str(cell))
+        return bool(COMMENT.match(str(cell))) and not is_name
+
+    for line in np.flatnonzero(sheet.is_word[:, 0]).tolist():
+        first = sheet.words[line, 0]
+        is_mark = not any(map(str.isalnum, first))
+        if not (is_comment(first) or is_mark or names_wavelength(first)):
+            continue
+        row, below = sheet.row(line), sheet.row(line + 1)
+        surplus = len(row) - len(below)
+        lacks_one = surplus == -1 and below[0] in (0, 1) and all(map(is_text, row))
+        shift = -1 if is_mark and surplus == 1 else int(lacks_one and not is_comment(first))
+        if shift or is_comment(first):
+            sheet.words[line, 0] = first = "" if is_mark else first.lstrip("#/ ")
+            sheet.is_word[line, 0] = bool(first)
+            is_header = below and surplus + shift == 0 and not is_comment(below[0])
+            is_header = is_header and not isinstance(to_cell(row[1] if shift < 0 else first), float)
+            for layer, blank in zip(sheet, (np.nan, "", False, False), strict=True):
+                layer[line] = np.roll(layer[line], shift) if is_header else blank
+
+
+def _axes(sheet: Sheet) -> list[_Axis]:
+    """Return the columns and rows that could be the wavelengths, the likeliest first."""
+    axes = list(_column_axes(sheet, turned=False))
+    is_tall = len(sheet.numbers) >= sheet.numbers.shape[1]
+    if not (is_tall and any(axis.merit[0] and is_even(axis.wavelengths) for axis in axes)):
+        axes += _column_axes(Sheet._make(layer.T for layer in sheet), turned=True)
+    return sorted(axes, key=lambda axis: axis.merit, reverse=True)
+
+
+def _column_axes(sheet: Sheet, turned: bool) -> Iterator[_Axis]:
+    # A product sums short rows several times faster than `sum` does.
+    each = np.ones(sheet.numbers.shape[1], np.float32)
+    numbers = ~np.isnan(sheet.numbers) @ each
+    is_lone = numbers + sheet.is_word @ each == 1
+    searched = sheet.numbers[:, :_SEARCHED_COLUMNS].T
+    is_likely = (sheet.is_word.T[: len(searched)] | (searched >= 380)).sum(axis=1) > 0
+    is_leading, has_found = True, False
+    for column in range(len(searched)):
+        if not (is_leading or is_likely[column]):
+            continue
+        lines, values = _wavelength_cells(sheet, column, turned, numbers > 0, is_lone)
+        if len(lines) < 2:
+            continue
+        leads = is_leading
+        is_leading &= counts_rows(values) or len(lines) < int(np.count_nonzero(numbers)) / 2
+        # A lone cell is a title or a setting, and says nothing of this column's unit.
+        above = range(max(lines[0] - _HEADER_ROWS, 0), lines[0])
+        words = [sheet.words[line, column] for line in above if turned or not is_lone[line]]
+        words = [word for word in words if word and not _spelt(word, True)]
+        if (grid := in_nanometres(values, heading := " ".join(words))) is None:
+            continue
+        # Cells such as "400 nm" name themselves.
+        named = any(map(names_wavelength, words)) or "nm" in sheet.words[lines[0], column].lower()
+        even, in_nm = is_even(grid), values.max() >= 380
+        falls = int(np.count_nonzero(grid[1:] < grid[:-1]))
+        ordered = len(grid) > 2 and not (falls and (grid[1:] > grid[:-1]).any())
+        named &= bool(in_nm or even or ordered or len(grid) == 2)
+        if named or (even and (leads or in_nm)) or (ordered and in_nm and (leads or has_found)):
+            has_found, in_nm = True, bool(in_nm and (named or leads or even))
+            # A measure of each sample rises and falls at random. Wavelengths fall only to restart.
+            is_orderly = even or ordered or falls < len(grid) / 4
+            is_sure = named and (even or (is_orderly and len(grid) > 8))
+            of_samples = not turned and bool(_OF_SAMPLES.search(heading))
+            merit = is_sure, in_nm, is_orderly, named, not of_samples, even, ordered, len(grid)
+            yield _Axis(sheet, turned, column, lines, grid, heading, named, in_nm, merit)
+
+
+def _wavelength_cells(
+    sheet: Sheet, column: int, turned: bool, has_numbers: Mask, is_lone: Mask
+) -> tuple[Array, Floats]:
+    """Return the lines and numbers of a column, without the settings that precede its header."""
+    values, prefixes, header = sheet.numbers[:, column].copy(), np.zeros(len(is_lone), int), -1
+    for line in np.flatnonzero(sheet.is_word[:, column]).tolist():
+        word = sheet.words[line, column]
+        if has_numbers[line] and (match := _spelt(word, turned)):
+            values[line] = float(match[2].replace(",", "."))
+            prefixes[line] = hash(match[1]) if match[1] else 0
+        elif header < 0 and names_wavelength(word):
+            header = line
+    lines = np.flatnonzero(~np.isnan(values))
+    if is_lone[lines].all():
+        return lines[:0], values[:0]
+    middle = lines[len(lines) // 2]
+    lines = lines[((lines > header) | (header > middle)) & (prefixes[lines] == prefixes[middle])]
+    lines = lines[is_lone[lines].argmin() :]
+    return lines, values[lines]
+
+
+def _spelt(word: str, turned: bool) -> re.Match[str] | None:
+    """Return the prefix and the number of text that may be a wavelength."""
+    match = _WAVELENGTH_CELL.fullmatch(word)
+    return match if match and (match[3] or (turned and len(match[2]) > 2)) else None
+
+
+def _value_columns(axis: _Axis) -> list[int]:
+    """Return the columns of numbers beside the wavelengths, without a count of the rows."""
+    block = axis.sheet.numbers.T.take(axis.lines, axis=1)
+    texts = axis.sheet.is_word.T.take(axis.lines, axis=1).sum(axis=1)
+    is_spectrum = (~np.isnan(block)).sum(axis=1) >= np.where(texts, np.maximum(2, texts / 3), 1)
+    is_spectrum[axis.column] = False
+    for column in np.flatnonzero(is_spectrum & ~(block > np.floor(block)).any(axis=1)).tolist():
+        is_spectrum[column] = not _is_count(axis, column, block[column][~np.isnan(block[column])])
+    return np.flatnonzero(is_spectrum).tolist()
+
+
+def _is_count(axis: _Axis, column: int, numbers: Floats) -> bool:
+    """Whether whole numbers number the rows, which may since have been sorted or thinned."""
+    steps = np.diff(np.sort(numbers))
+    heading = _label(axis.sheet.cells((axis.lines[0] - 1, column))) if axis.lines[0] else ""
+    is_named, is_consecutive = bool(_COUNTER.fullmatch(heading)), bool(np.all(steps == 1))
+    if len(numbers) < 3 or column > axis.column:
+        return len(numbers) > 2 and is_named and is_consecutive
+    return is_consecutive or (bool(steps.all()) and (is_named or (axis.named and not heading)))
+
+
+def _values(axis: _Axis, columns: list[int], name: str) -> tuple[Floats, list[str]]:
+    """Return (spectra, wavelengths), and the names of other numbers, such as L* or a total.
+
+    Text among the values is refused, and so is a row whose wavelength is missing or mistyped.
+    """
+    sheet, first, last = axis.sheet, axis.lines[0], axis.lines[-1]
+    numbers, is_word = sheet.numbers.T[columns], sheet.is_word.T[columns]
+    is_other = ~np.isnan(numbers).all(axis=0) & np.isnan(sheet.numbers[:, axis.column])
+    is_other[axis.lines] = False
+    # Several named rows after the values are a footer. One alone may be a mistyped wavelength.
+    has_footer = not axis.turned and sum(sheet.is_word[last + 1 : last + 3, axis.column]) == 2
+    others = []
+    for line in np.flatnonzero(is_other).tolist():
+        cell = sheet.words[line, axis.column]
+        others += [cell] if is_text(cell) and (axis.turned or line > first) else []
+        is_footer = line > last + 1 or (line > last and has_footer and not cell[:1].isdigit())
+        if line < first - 1 or is_footer:
+            continue
+        under_header = axis.named and not axis.turned and not names_wavelength(cell)
+        unexplained = not is_text(cell) or (under_header and not _SUMMARY.search(cell))
+        # Whole numbers may be a header of numbered spectra.
+        mistyped = _MISTYPED.search(cell) or (unexplained and (numbers[:, line] % 1 > 0).any())
+        if mistyped or (first < line < last and not names_wavelength(cell)):
+            fault = "should be a wavelength. Correct it, or keep one table to a file."
+            raise axis.refusal(line, axis.column, name, fault)
+    for line, index in np.argwhere(is_word.take(axis.lines, axis=1).T)[:1]:
+        raise axis.refusal(axis.lines[line], columns[index], name, "is not a number. Correct it.")
+    return numbers.take(axis.lines, axis=1), others
+
+
+def _labels(axis: _Axis, header: list[list[Cell]], columns: list[int], name: str) -> list[str]:
+    """Return a name for each column from the header, joined to a heading that spans several."""
+    above = [cells for row in header if set(cells := [row[c] for c in columns]) != {""}]
+    whole = [row for row in above if "" not in row]
+    if not whole:
+        last = above[-1] if above else [""] * len(columns)
+        named = len(last) - last.count("")
+        if axis.named and not axis.turned and is_text(last[0]) and "" not in last[:named]:
+            raise InputError(
+                f"{name} names {named} spectra but has numbers in {len(columns)} columns. Name "
+                "each, and if it has decimal commas, separate cells with semicolons."
+            )
+        return [_label(cell) for cell in last]
+    distinct = [row for row in whole if len(set(row)) == len(row)]
+    names = [row for row in distinct if all(isinstance(cell, str) for cell in row)]
+    chosen = (names or distinct or whole)[0 if axis.turned else -1]
+    labels, group = [_label(cell) for cell in chosen], ""
+    if not distinct and (position := above.index(chosen)):
+        for index, cell in enumerate(above[position - 1]):
+            group = _label(cell) or group
+            labels[index] = f"{group} {labels[index]}".strip()
+    return labels
+
+
+def _label(cell: Cell) -> str:
+    return f"{cell:.12g}" if isinstance(cell, float) else cell
+
+
+def _headings(axis: _Axis, header: list[list[Cell]], columns: list[int]) -> list[str]:
+    """Return the words above each column, which may give a unit in a row of its own.
+
+    A spectrum in a row may have its quantity in any of the cells before it.
+    """
+    above = [row for row in header if any(is_text(row[column]) for column in columns)]
+    has_units_row = len(above) > 1 and names_wavelength(_label(above[-2][axis.column]))
+    above = above if axis.turned else above[-2 if has_units_row else -1 :]
+    words = [" ".join(_label(row[column]) for row in above).strip() for column in columns]
+    had_signs = axis.sheet.is_share.T[columns].sum(axis=1) > len(axis.lines) / 2
+    return [text + " [fraction]" * bool(had) for text, had in zip(words, had_signs, strict=True)]
+
+
+def _table(axis: _Axis, name: str) -> Table:
+    if not (columns := _value_columns(axis)):
+        raise InputError(f"{name} has wavelengths but no values. Put each spectrum beside them.")
+    values, others = _values(axis, columns, name)
+    header: list[list[Cell]] = axis.sheet.cells(slice(axis.lines[0]))
+    headings = _headings(axis, header, columns)
+    if len(columns) <= 2 and (table := _long_table(axis, columns, values, headings, name)):
+        return table
+    labels = _labels(axis, header, columns, name)
+    names = next((row for row in header if _label(row[columns[0]]) == labels[0] != ""), [])
+    if "length" in labels[0] or names_wavelength(labels[0]):
+        names = []  # Spaces have split it into more words than there are columns.
+    after = sorted(set(range(axis.column + 1, len(names))) - set(columns))
+    unfilled = [_label(names[column]) for column in after if names[column] != ""]
+    return make_table(name, axis.wavelengths, values, labels, headings).noting(*unfilled, *others)
+
+
+def _long_table(
+    axis: _Axis, columns: list[int], values: Floats, headings: list[str], name: str
+) -> Table | None:
+    """Return a table that has one value to a row, and a column that says of which spectrum."""
+    grid = axis.wavelengths
+    if np.count_nonzero(np.diff(np.sort(grid))) >= len(grid) / 2:
+        return None
+    for column in range(axis.sheet.numbers.shape[1]):
+        keys = axis.sheet.cells((axis.lines, column))
+        others = [index for index, other in enumerate(columns) if other != column]
+        are_names = all(is_text(k) or (isinstance(k, float) and k.is_integer()) for k in set(keys))
+        are_keys = len(set(zip(keys, grid.tolist(), strict=True))) == len(keys)
+        if are_names and are_keys and len(others) == 1 and 1 < len(set(keys)) <= len(keys) / 2:
+            groups: dict[str, list[int]] = {}
+            for index, key in enumerate(keys):
+                groups.setdefault(_label(key), []).append(index)
+            value, heading = values[others], headings[others[0]]
+            tables = [
+                make_table(name, grid[rows], value[:, rows], [key], [f"{key} {heading}"])
+                for key, rows in groups.items()
+            ]
+            return _merged(tables, name)
+    return None
+
+
+def _paired_table(axes: list[_Axis], name: str) -> Table:
+    """Return spectra that each have their own wavelengths, as from Cary or a plot digitiser."""
+    tables = []
+    for axis, end in zip(axes, [*(other.column for other in axes[1:]), np.inf], strict=True):
+        columns = [column for column in _value_columns(axis) if axis.column < column < end]
+        if len(columns) != 1:
+            raise InputError(
+                f"{name} has {len(axes)} tables side by side, each with its own wavelengths, so "
+                "it is ambiguous. Save the one you mean as a file of its own."
+            )
+        header = axis.sheet.cells(slice(axis.lines[0]))[-2:]
+        words = (_label(row[column]) for row in header for column in (axis.column, *columns))
+        label = " ".join(
+            word
+            for word in words
+            if word.lower() not in ("", "x", "y") and not names_wavelength(word)
+        )
+        heading = label + _headings(axis, [], columns)[0]
+        values, _ = _values(axis, columns, name)
+        tables.append(make_table(name, axis.wavelengths, values, [label], [heading]))
+    return _merged(tables, name)
+
+
+def _merged(tables: list[Table], name: str) -> Table:
+    grid = np.unique(np.concatenate([table.wavelengths.round(2) for table in tables]))
+    check_table_size(name, 8 * len(grid) * len(tables))
+    values = [np.interp(grid, t.wavelengths.round(2), t.values[0], np.nan, np.nan) for t in tables]
+    labels, headings = [t.labels[0] for t in tables], [t.headings[0] for t in tables]
+    return replace(make_table(name, grid, np.array(values), labels, headings), own_ranges=True)
+
+
+def _bare_table(sheet: Sheet, name: str, wavelengths: Floats) -> Table:
+    """Return a sheet of values alone, one spectrum to each row or each column."""
+    is_number = ~np.isnan(sheet.numbers)
+    lines = np.flatnonzero(is_number.any(axis=1))
+    if len(set(is_number[lines].sum(axis=1))) != 1:
+        raise InputError(f"The rows of {name} differ in length. Give every spectrum every value.")
+    values = oriented(sheet.numbers[is_number].reshape(len(lines), -1), len(wavelengths), name)
+    labels = [""] * len(values)
+    if len(values) == len(lines):
+        labels = sheet.words[lines, 0].tolist()
+    elif lines[0] and len(header := sheet.row(lines[0] - 1)) == len(values):
+        labels = [_label(cell) for cell in header]
+    return make_table(name, wavelengths, values, labels)

@@ -17,8 +17,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift.errors import InputError
-from bandlift.formats._illuminants import load_illuminant
-from bandlift.formats._instruments.forms import read_columns
+from bandlift.formats._illuminants import load_illuminant, read_filter
 from bandlift.formats._opening import looks_like_file
 from bandlift.formats._tables.cells import Cell, is_text, read_rows, to_cell
 from bandlift.formats.containers.names import (
@@ -353,10 +352,8 @@ def sensitivities(
     if lamp := load_illuminant(passband.lamp) if passband.lamp else illuminant:
         curves *= _on_grid(lamp.wavelengths, lamp.power)
     if passband.filter:
-        table = read_columns(Path(passband.filter))
-        if len(table.values) > 1:
-            raise InputError(f"{passband.filter} has several curves, and a filter has one.")
-        curves *= _on_grid(table.wavelengths, table.complete_values(passband.filter)[0].clip(0))
+        passed = read_filter(Path(passband.filter))
+        curves *= _on_grid(passed.wavelengths, passed.power)
     elif passband.width:
         curves *= 0.5 ** (2 * (GRID - wavelength) / passband.width) ** 2
     if not np.all(curves.sum(axis=1) > 0):
