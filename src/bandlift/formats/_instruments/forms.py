@@ -121,8 +121,8 @@ def binary_form(source: Source) -> Form | None:
 
 def _stored(source: Source) -> Readings:
     if not (form := binary_form(source)):
-        # The header ends where a long run of digits has no word among it.
-        header = re.split(r"(?:\d[-+.,;\seE]*+){200}", source.text[:16384], maxsplit=1)[0]
+        # The header ends at the line that starts a long run of numbers.
+        header = re.split(r"\n *(?:\d[-+.,;\seE]*+){200}", source.text[:16384], maxsplit=1)[0]
         texts = (form for form in FORMS if isinstance(form.signature, str))
         form = next(form for form in texts if re.search(str(form.signature), header, re.MULTILINE))
     with nullcontext() if form.name == PLAIN else decoding(source.path, f"in the form {form.name}"):
