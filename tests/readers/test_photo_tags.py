@@ -79,6 +79,42 @@ def test_deep_avif_has_its_white(tmp_path, bits):
     assert np.argwhere(flags).tolist() == [[2, 3]]
 
 
+@pytest.mark.parametrize("box", [b"colr", b"free"], ids=["in nclx", "in the bitstream"])
+@pytest.mark.parametrize("range", ["limited", "full"])
+def test_grey_avif_in_either_range(tmp_path, box, range):
+    Image.new("L", (16, 16), 40).save(encoded := io.BytesIO(), "avif", quality=100, range=range)
+    (tmp_path / "a.avif").write_bytes(encoded.getvalue().replace(b"colr", box))
+    assert_reads(tmp_path / "a.avif", 40 / 255, 0.004, encoding="linear")
+
+
+def test_an_animated_avif_gives_its_main_picture(tmp_path):
+    first, second = Image.fromarray(ORANGE), Image.fromarray(ORANGE // 2)
+    first.save(tmp_path / "a.avif", append_images=[second], quality=100, speed=10)
+    with pytest.warns(Caveat, match="animation"):
+        assert_reads(tmp_path / "a.avif", decoded(ORANGE / 255), 0.01)
+
+
+def test_a_bmp_of_sixteen_bits_reaches_white(tmp_path):
+    header = struct.pack("<2sI4xIIiiHH24x", b"BM", 58, 54, 40, 2, 1, 1, 16)
+    (tmp_path / "a.bmp").write_bytes(header + struct.pack("<2H", 0x7FFF, 0x001F))
+    assert_reads(tmp_path / "a.bmp", [[1, 1, 1], [0, 0, 1]])
+
+
+def test_tiffs_as_scanners_and_editors_save_them(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, CODES, extratags=[(274, "B", 1, 3)])
+    assert_reads(path, decoded(CODES[::-1, ::-1] / 255))
+    opaque_white = np.tile(np.uint16([65535, 0, 0, 65535]), (4, 4, 1))
+    tifffile.imwrite(path, opaque_white, photometric="cielab", extrasamples=[2])
+    assert_reads(path, 1, 0.002)
+    tifffile.imwrite(path, np.float32(CODES / 255), photometric="rgb", iccprofile=P3)
+    with pytest.warns(Caveat, match="floats, which are taken as linear"):
+        open_photo(path)
+    tifffile.imwrite(path, np.moveaxis(CODES, 2, 0), photometric="ycbcr", planarconfig="separate")
+    with pytest.raises(InputError, match="planar YCbCr"):
+        open_photo(path)
+
+
 def test_an_hdr_profile_is_read_by_its_code_points(tmp_path):
     start, size = struct.unpack_from(">II", P3, P3.index(b"wtpt") + 4)
     tag = (b"cicp" + bytes([0, 0, 0, 0, 9, 16, 0, 1])).ljust(size, b"\0")

@@ -416,7 +416,7 @@ def test_truncated_files_are_named(tmp_path, suffix, share):
     else:
         Image.fromarray(codes).save(path)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(InputError, match=f"cut.{suffix} is (empty|truncated)"):
+    with pytest.raises(InputError, match=f"cut.{suffix} .*(empty|truncated|cut short)"):
         open_photo(path)
 
 
@@ -497,10 +497,8 @@ def test_written_pictures(tmp_path):
 
 
 def test_counts_are_untouched(tmp_path):
-    planes = np.moveaxis(WORDS, 2, 0)
-    tifffile.imwrite(tmp_path / "pages.tif", planes, photometric="minisblack")
-    assert pictures.page_count(tmp_path / "pages.tif") == 3
-    np.testing.assert_array_equal(pictures.read_counts(tmp_path / "pages.tif", 2), planes[2])
+    tifffile.imwrite(tmp_path / "a.tif", WORDS[..., 0], extratags=[(274, "H", 1, 6)])
+    np.testing.assert_array_equal(pictures.read_counts(tmp_path / "a.tif"), WORDS[..., 0])
     labels = Image.fromarray(CODES).quantize(5)
     labels.save(tmp_path / "labels.png")
     np.testing.assert_array_equal(pictures.read_counts(tmp_path / "labels.png"), labels)

@@ -132,7 +132,7 @@ def test_names_in_other_containers(tmp_path, container):
 def test_refusals(tmp_path, monkeypatch):
     path = write_dng(tmp_path / "cut.dng", flat())
     path.write_bytes(path.read_bytes()[:8000])
-    with pytest.raises(InputError, match=r"cut\.dng is truncated"):
+    with pytest.raises(InputError, match=r"cut\.dng .* cut short"):
         open_photo(path)
     broken = {"OpcodeList2": opcode_list((9, area() + b"short"))}
     with pytest.raises(InputError, match="damaged"):

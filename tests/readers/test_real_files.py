@@ -43,7 +43,7 @@ def test_developed_photos(data, name):
 @pytest.mark.parametrize("name", ["arrow.heic", "colorchart.dng", "Landscape_1.jpg"])
 def test_truncated_photos(data, tmp_path, name):
     (tmp_path / name).write_bytes((data / "photos" / name).read_bytes()[:300_000])
-    with pytest.raises(InputError, match=f"{name} is truncated"):
+    with pytest.raises(InputError, match=f"{name} .*(truncated|cut short)"):
         open_photo(tmp_path / name)
 
 

@@ -13,7 +13,7 @@ from bandlift._caveats import caveat
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos
-from bandlift.formats._photos.opener import RAW_SUFFIXES
+from bandlift.formats._photos import RAW_SUFFIXES
 
 
 @dataclass(frozen=True)

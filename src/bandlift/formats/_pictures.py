@@ -21,15 +21,15 @@ from bandlift._strips import row_spans
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
-from bandlift.formats._photos import png, vips
-from bandlift.formats._photos.opener import photo_format, read_stored
+from bandlift.formats._photos import read_stored
+from bandlift.formats._photos.pictures import LINEAR_NOTE
 from bandlift.formats._suffixes import ANIMATIONS
+from bandlift.formats.containers.contents import Page
 from bandlift.sensors._colorimetry import encode_srgb
 from bandlift.sensors._colour_spaces import CIELAB, ICC_WHITE, SRGB, OutputSpace
 
 _DEPTHS = {".png": (8, 16), ".jpg": (8,), ".jpeg": (8,), ".tif": (8, 16, 32), ".tiff": (8, 16, 32)}
 _VECTOR_FIGURES = (".pdf", ".svg", ".eps")
-_LINEAR_NOTE = "bandlift: linear values"  # A TIFF's description, which the photo reader looks for.
 _LINEAR_GAMMA = (100_000).to_bytes(4)
 _PNG_HEADER_BYTES = 33
 _CURVE_POINTS = 1024
@@ -183,7 +183,7 @@ def _save_tiff(
         photometric="cielab" if is_lab else "rgb" if channels == 3 else "minisblack",
         planarconfig="contig" if channels > 1 else None,
         extrasamples=None if channels in (1, 3) else [0] * (channels - 1),
-        description=_LINEAR_NOTE if linear else None,
+        description=LINEAR_NOTE if linear else None,
         iccprofile=profile,
         metadata=None,
     )
@@ -267,39 +267,35 @@ def _assembled(kinds: bytes, tags: dict[bytes, bytes]) -> bytes:
     return header + len(tags).to_bytes(4) + b"".join(table) + body
 
 
-def page_count(path: PathLike) -> int:
-    """Return how many pages an image file has."""
-    if photo_format(Path(path)) == "tiff":
-        from bandlift.formats._photos import tiff
-
-        return tiff.page_count(Path(path))
-    return vips.page_count(Path(path))
-
-
-def read_counts(path: PathLike, page: int = 0) -> Array:
+def read_counts(path: PathLike) -> Array:
     """Return a grey or label image as stored, (rows, columns), neither decoded, scaled nor rotated.
 
     A palette image gives its indices, and grey saved as RGB or with alpha gives the grey.
     """
-    path = Path(path)
-    if not 0 <= page < (count := page_count(path) if page else 1):
-        raise InputError(f"{path} has {count} pages, so it has no page {page + 1}.")
-    start = first_bytes(path)
-    if png.has_packed_samples(start) or (start.startswith(b"BM") and start[28:29] <= b"\x08"):
-        from PIL import Image  # libvips would expand palettes and stretch 1, 2 and 4 bits
-
-        with decoding(path, "a PNG or BMP"), Image.open(path) as image:
-            check_size(str(path), image.height, image.width, 1)
-            return np.asarray(image).astype(np.uint8)
-    if (kind := photo_format(path)) == "tiff":
-        from bandlift.formats._photos.tiff import read_page
-
-        samples = read_page(path, page)
-    else:
-        samples = vips.read_page(path, page) if kind == "vips" else read_stored(path).samples
+    samples = _indices(Path(path))
+    if samples is None:
+        samples = read_stored(Path(path)).samples
     colours = samples[..., : 3 if samples.shape[2] in (3, 4) else 1]
     if samples.shape[2] > 4 or (colours.shape[2] == 3 and np.ptp(colours, axis=2).any()):
         raise InputError(
             f"{path} is in colour, and one value for each pixel is needed. Save it as grey."
         )
     return np.ascontiguousarray(colours[..., 0])
+
+
+def _indices(path: Path) -> Array | None:
+    """Return the values of a picture with a palette or of one bit, which a photo would expand."""
+    start = first_bytes(path)
+    if start.startswith((b"II", b"MM")):
+        from bandlift.formats.containers.tiff import open_tiff, read_page
+
+        with open_tiff(path) as tiff:
+            return read_page(Page(path)) if tiff.pages.first.photometric.name == "PALETTE" else None
+    is_packed_png = start[1:4] == b"PNG" and (start[25:26] == b"\x03" or start[24:25] == b"\x01")
+    if not (is_packed_png or (start.startswith(b"BM") and start[28:29] <= b"\x08")):
+        return None
+    from PIL import Image
+
+    with decoding(path, "a PNG or BMP"), Image.open(path) as image:
+        check_size(str(path), image.height, image.width, 1)
+        return np.atleast_3d(np.asarray(image).astype(np.uint8))

@@ -1,32 +1,26 @@
-"""What the boxes of an AVIF or HEIC file say of its main picture (ISO/IEC 23008-12)."""
+"""What the boxes of an AVIF or HEIC file say of its main picture (ISO/IEC 23008-12).
+
+libvips, Pillow, OpenCV and imagecodecs all decode AVIF without telling its colour space. Only
+optional libraries do: pi-heif from its boxes, and PyAV from its bitstream.
+"""
 
 import io
+import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from bandlift.formats._photos.spaces import UNSPECIFIED
+from bandlift._caveats import caveat
+from bandlift.formats._photos import colour
+from bandlift.formats._photos.photo import TYPICAL_LOSS, Stored
+from bandlift.formats.containers.contents import check_length
 
 _SEQUENCE_HEADER = 1
 _ROOM_FOR_HEADER = 256
-
-
-@dataclass(frozen=True)
-class Description:
-    """How to read the main picture.
-
-    Attributes:
-        profile: Its ICC profile, which comes before `code_points`.
-        code_points: The numbers of its primaries and transfer function in ITU-T H.273, if stated.
-        is_premultiplied: Whether its colours are multiplied by its alpha.
-        size: How long the file must be to hold its pixels.
-    """
-
-    profile: bytes | None
-    code_points: tuple[int, int] | None
-    is_premultiplied: bool
-    size: int
+_MONOCHROME = 0x10
+_NCLX = struct.Struct(">3HB")
+_UNSTATED = _NCLX.pack(*[colour.UNSPECIFIED] * 3, 0x80)
 
 
 class _Bits:
@@ -43,38 +37,37 @@ class _Bits:
         return covering >> (-self._at % 8) & ((1 << width) - 1)
 
 
-def is_avif(start: bytes) -> bool:
-    """Whether a file's first bytes list AVIF among its brands."""
-    brands = start[8 : int.from_bytes(start[:4])]
-    return start[4:8] == b"ftyp" and (b"avif" in brands or b"avis" in brands)
-
-
-def describe(path: Path) -> Description:
-    """Read the description of the main picture, and not of a thumbnail, alpha or gain map."""
+def with_boxes(stored: Stored, bits: int, path: Path) -> Stored:
+    """Return the main picture with its own tags, and not a thumbnail's, alpha's or gain map's."""
     with path.open("rb") as file:
-        meta, size = {}, 0
+        meta = {}
         for kind, length in _walk(file):
             if kind == b"meta":
                 meta = dict(_boxes(file.read(length)[4:]))
             elif kind == b"mdat":
-                size = file.tell() + length
+                check_length(path, file.tell() + length)  # libheif leaves missing tiles blank
         main = int.from_bytes(meta.get(b"pitm", b"")[4:])
         links = _links(meta.get(b"iref", b""), main)
         # A grid may leave it to its tiles to state the colour.
         items = [main, *links.get(b"dimg", [])[:1]]
         properties = [box for item in items for box in _properties(meta.get(b"iprp", b""), item)]
         colours = {body[:4]: body[4:] for kind, body in reversed(properties) if kind == b"colr"}
-        nclx = colours.get(b"nclx")
-        codes = (int.from_bytes(nclx[:2]), int.from_bytes(nclx[2:4])) if nclx else None
-        if codes in (None, (UNSPECIFIED, UNSPECIFIED)) and b"av1C" in dict(properties):
+        primaries, transfer, _, full_range = _NCLX.unpack_from(colours.get(b"nclx", _UNSTATED))
+        coding = dict(properties).get(b"av1C")
+        if coding and primaries == transfer == colour.UNSPECIFIED:
             file.seek(_offset(meta[b"iloc"], items[-1]))
-            codes = _av1_code_points(file.read(_ROOM_FOR_HEADER))
-    return Description(
-        profile=colours.get(b"prof") or colours.get(b"rICC"),
-        code_points=None if codes == (UNSPECIFIED, UNSPECIFIED) else codes,
-        is_premultiplied=b"prem" in links,
-        size=size,
-    )
+            stated = _av1_colour(file.read(_ROOM_FOR_HEADER))
+            if not (stated or colours):
+                caveat(f"{path} has no colour tag that is read, so it is taken as sRGB.")
+            primaries, transfer, full_range = stated or (primaries, transfer, full_range)
+    profile = colours.get(b"prof") or colours.get(b"rICC")
+    stored = replace(stored, maximum=2**bits - 1, profile=profile, loss=TYPICAL_LOSS)
+    if coding and coding[2] & _MONOCHROME and not full_range:  # libheif widens only colour
+        stored = stored.in_narrow_range(bits)
+    if not (stored.profile or primaries == transfer == colour.UNSPECIFIED):
+        stored = replace(stored, space=colour.from_code_points(primaries, transfer, str(path)))
+    is_premultiplied = b"prem" in links and stored.alpha != "none"
+    return replace(stored, alpha="premultiplied") if is_premultiplied else stored
 
 
 def _walk(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
@@ -136,35 +129,20 @@ def _offset(iloc: bytes, item: int) -> int:
     raise ValueError("its main picture has no data")
 
 
-def _av1_code_points(data: bytes) -> tuple[int, int] | None:
-    """Return the colour description in an AV1 sequence header (AV1 specification, 5.5)."""
+def _av1_colour(data: bytes) -> tuple[int, int, int] | None:
+    """Return the primaries, transfer and range of a still picture (AV1 specification, 5.5)."""
     take = _Bits(data.removeprefix(b"\x12\x00")).take  # a temporal delimiter may come first
     if take(8) >> 3 != _SEQUENCE_HEADER:
         return None
     while take(8) & 0x80:  # the header's size
         pass
-    profile, _is_still, is_full = take(3), take(1), not take(1)
-    if is_full:
-        if take(1):  # timing, which no still picture has
-            return None
-        has_delays = take(1)
-        for _ in range(take(5) + 1):  # operating points
-            take(12)
-            take(take(5) > 7)
-            take(4 if has_delays and take(1) else 0)
-    else:
-        take(5)
+    profile, _is_still, is_reduced = take(3), take(1), take(1)
+    if not is_reduced:
+        return None
+    take(5)  # the level
     take(take(4) + take(4) + 2)  # the frame's size
-    take(7 if is_full and take(1) else 0)
-    take(3)
-    if is_full:  # tools for coding motion
-        take(4)
-        has_order_hints = take(1)
-        take(2 * has_order_hints)
-        if (take(1) or take(1)) and not take(1):
-            take(1)
-        take(3 * has_order_hints)
-    take(3)
+    take(6)  # coding tools
     take(take(1) and profile == 2)  # the bit depth
     take(profile != 1)  # monochrome
-    return (take(8), take(8)) if take(1) else None
+    primaries, transfer, _ = [take(8) for _ in range(3)] if take(1) else [colour.UNSPECIFIED] * 3
+    return primaries, transfer, take(1)

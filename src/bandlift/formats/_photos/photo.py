@@ -1,11 +1,31 @@
-"""A photo as the rest of the product sees it: linear values, a strip at a time."""
+"""From the samples that a file stores to a photo: linear values, a strip at a time.
+
+The rules that say what those samples mean are here: alpha, grey, encoding, levels and noise.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import hypot, sqrt
 from typing import Literal, NamedTuple
 
-from bandlift._aliases import Bytes, Floats
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bandlift._aliases import Array, Bytes, Floats
+from bandlift._caveats import caveat
+from bandlift._compiled import kernel, read_only
+from bandlift.cube import Flag
+from bandlift.errors import InputError
+from bandlift.formats._photos import colour
 from bandlift.sensors._noise import Noise
+
+TYPICAL_LOSS = 2 / 255
+"""The error assumed for lossy formats whose header does not tell it."""
+
+_CLIPPED = int(Flag.CLIPPED)
+# The slope of the sRGB curve, squared, is close to _SLOPE_FLOOR**2 + _SLOPE_GROWTH * value.
+_SLOPE_FLOOR, _SLOPE_GROWTH = 0.08, 4.0
 
 
 class Strip(NamedTuple):
@@ -52,3 +72,324 @@ class Photo:
     camera_name: str | None = None
     xyz_to_camera: Floats | None = None
     as_shot_white: Floats | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """What each format's reader returns.
+
+    Attributes:
+        samples: (rows, columns, channels) in the file's own type. It may be a view.
+        orientation: How EXIF says to turn them, 1-8.
+        alpha: What the file says of its last channel. ``"unstated"`` leaves it to the values.
+        model: It matters if it is ``"cmyk"``, ``"lab"``, or ``"labs"`` for Lab in signed 16 bits.
+        profile: Its ICC profile, which comes before `space`.
+        space: The colour space that the file states in any other way.
+        minimum: The value for black, in the narrow range of video.
+        maximum: The value for white, where that is not its type's largest.
+        saturation: The value from which a pixel is clipped, if that is below `maximum`.
+        loss: The RMS error of lossy compression, as a share of the encoded range.
+        clipped: If a colour engine made the samples, the pixels that were at the file's limit.
+        camera_name: The make and model in its EXIF.
+        turned: If the file does not name its axes, the samples with another axis as the channels.
+    """
+
+    samples: Array
+    orientation: int | None = None
+    alpha: Literal["none", "straight", "premultiplied", "unstated"] = "unstated"
+    model: str = "rgb"
+    profile: bytes | None = None
+    space: colour.ColourSpace | None = None
+    minimum: int = 0
+    maximum: int | None = None
+    saturation: int | None = None
+    loss: float = 0.0
+    clipped: Array | None = None
+    camera_name: str | None = None
+    turned: Array | None = None
+
+    @property
+    def upright(self) -> Array:
+        """The samples, turned as the file asks."""
+        return upright(self.samples, self.orientation)
+
+    def in_narrow_range(self, bits: int) -> "Stored":
+        """Return it with the levels of video's narrow range."""
+        return replace(self, minimum=16 << (bits - 8), maximum=235 << (bits - 8))
+
+
+def upright(samples: Array, orientation: int | None) -> Array:
+    """Return a view of (rows, columns, ...) turned as an EXIF orientation, 1-8, asks."""
+    if orientation in (5, 6, 7, 8):
+        samples = samples.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        samples = samples[:, ::-1]
+    return samples[::-1] if orientation in (3, 4, 7, 8) else samples
+
+
+def full_camera_name(make: object, model: object) -> str | None:
+    """Join EXIF's make and model, which often repeats the make."""
+    make, model = (str(tag or "").strip(" \0") for tag in (make, model))
+    repeats = model.lower().startswith(make.lower().partition(" ")[0])
+    return (model if repeats else f"{make} {model}") if model else None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller says about a photo. `open_photo` describes each field."""
+
+    name: str
+    encoding: str | None
+    has_camera: bool
+    camera_channels: int | None
+    black_level: ArrayLike | None
+    white_level: ArrayLike | None
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether a black or a white level was given."""
+        return self.black_level is not None or self.white_level is not None
+
+
+def to_photo(stored: Stored, request: Request) -> Photo:
+    """Apply the conventions to samples that are upright, and whose profile has been read."""
+    turned = stored.turned
+    if turned is not None and turned.shape[2] == request.camera_channels != stored.samples.shape[2]:
+        stored = replace(stored, samples=turned)
+    samples, alpha = _split_alpha(stored, request)
+    is_grey = samples.shape[2] == 1 and request.camera_channels != 1
+    if is_grey:
+        samples = np.broadcast_to(samples, (*samples.shape[:2], 3))
+    rows, columns, channels = samples.shape
+    encoded = _is_encoded(stored, channels, request)
+    curves: tuple[colour.Curve, ...] = (colour.linear,)
+    if encoded:
+        tagged = stored.space if stored.space and not stored.space.is_linear else colour.SRGB
+        curves = tagged.curves[: 3 if channels == 3 else 1]
+    in_srgb = channels == 3 and not request.has_camera
+    matrix = stored.space.to_srgb if stored.space and in_srgb else None
+    full_scale = _full_scale(stored, request)
+    black, white = levels(request, channels, stored.minimum, full_scale)
+    is_float = samples.dtype.kind == "f"
+    clipped_from = np.minimum(white, stored.saturation or np.inf)
+    strips = Strips(
+        samples=samples,
+        black=black,
+        white=white,
+        clipped_from=None if is_float and request.white_level is None else clipped_from,
+        curves=curves,
+        matrix=matrix,
+        alpha=alpha,
+        opaque=full_scale if stored.alpha == "premultiplied" and alpha is not None else None,
+        clipped=stored.clipped,
+    )
+    error = hypot(1 / sqrt(12) / float((white - black).min()), stored.loss)
+    noise = Noise(_SLOPE_FLOOR * error, _SLOPE_GROWTH * error**2) if encoded else Noise(error)
+    is_srgb = encoded or matrix is not None
+    curve_is_known = is_float or request.encoding or (stored.space and stored.space.is_exact)
+    return Photo(
+        name=request.name,
+        shape=(rows, columns, channels),
+        space="srgb" if is_srgb else "linear",
+        read=strips.read,
+        noise=None if is_float else noise,
+        is_developed=is_srgb and not curve_is_known,
+        is_grey=is_grey,
+        camera_name=stored.camera_name,
+    )
+
+
+def _split_alpha(stored: Stored, request: Request) -> tuple[Array, Array | None]:
+    samples = stored.samples
+    channels = samples.shape[2]
+    if stored.alpha == "none" or channels == 1 or channels == request.camera_channels:
+        return samples, None
+    if stored.alpha == "unstated" and channels not in (2, 4):
+        return samples, None
+    # A stack of four bands is often saved as RGBA, so in doubt the values decide.
+    trusted = not request.has_camera and (stored.alpha != "unstated" or samples.dtype == np.uint8)
+    if not trusted and stored.alpha != "premultiplied":
+        probe = samples[:: 1 + len(samples) // 256, :: 1 + samples.shape[1] // 256, -1]
+        opaque = 1 if samples.dtype.kind == "f" else _full_scale(stored, request)
+        if np.mean((probe == 0) | (probe >= opaque)) < 0.5 or not (probe >= opaque).any():
+            return samples, None
+    return samples[..., :-1], samples[..., -1]
+
+
+def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
+    """Whether a transfer function must be undone. A camera is refused for developed colours."""
+    name, dtype, space = request.name, stored.samples.dtype, stored.space
+    is_picture = channels == 3 or stored.samples.shape[2] == 1
+    if request.encoding:
+        encoded = request.encoding == "srgb"
+    elif dtype.kind == "f" or not is_picture:
+        encoded = False
+        if is_picture and space and not space.is_linear:
+            caveat(
+                f"{name} holds floats, which are taken as linear, though its profile has a tone "
+                'curve. To undo that curve, give encoding="srgb" (--encoding srgb).'
+            )
+    elif space:
+        encoded = not space.is_linear
+    else:
+        encoded = not request.has_levels and channels == 3
+        if encoded and dtype.itemsize > 1:
+            _doubt_encoding(stored, request)
+    has_primaries = space and space.to_srgb is not None and not request.encoding and channels == 3
+    if request.has_camera and (encoded or has_primaries):
+        raise InputError(
+            f"{name} is a developed photo, whose colours are no longer its camera's own, and a "
+            "camera's sensitivities apply only to raw or linear data. Name no camera, or use the "
+            'raw file. If it does hold linear camera values, give encoding="linear" '
+            "(--encoding linear)."
+        )
+    return encoded
+
+
+def _doubt_encoding(stored: Stored, request: Request) -> None:
+    """Untagged data of over 8 bits is as often a sensor's counts as an editor's export."""
+    bits = int(_full_scale(stored, request)).bit_length()
+    if request.has_camera:
+        raise InputError(
+            f"{request.name} has {bits}-bit values and no colour profile, so they may be linear "
+            "or gamma-encoded. For the camera's own linear counts, give "
+            'encoding="linear" (--encoding linear). For a developed photo, name no camera.'
+        )
+    if bits > 8:
+        caveat(
+            f"There is no colour profile in {request.name}, so its {bits}-bit values are taken as "
+            'sRGB. If they are linear counts, give encoding="linear" (--encoding linear).'
+        )
+
+
+def _full_scale(stored: Stored, request: Request) -> float:
+    samples = stored.samples
+    if samples.dtype.kind == "f":
+        return 1
+    if stored.maximum or samples.dtype in (np.uint8, np.uint16) or request.white_level is not None:
+        return stored.maximum or np.iinfo(samples.dtype).max
+    # Python's own integers become int64, whatever range they were meant to have.
+    if samples.dtype == np.int64 and samples.min() >= 0 and 1 < samples.max() <= 255:
+        return 255
+    raise InputError(
+        f"{request.name} holds {samples.dtype} values, which have no usual white. Give "
+        "white_level= (--white-level), or convert it to uint8, uint16 or float."
+    )
+
+
+def levels(
+    request: Request, channels: int, black: ArrayLike, white: ArrayLike
+) -> tuple[Floats, Floats]:
+    """Return each channel's black and white level: the caller's, or else those given here."""
+    chosen = (
+        black if request.black_level is None else request.black_level,
+        white if request.white_level is None else request.white_level,
+    )
+    try:
+        low, high = (np.broadcast_to(np.asarray(level, float), channels) for level in chosen)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Each level of {request.name} must be one number, or one for each of its "
+            f"{channels} channels."
+        ) from error
+    if not np.all(np.isfinite(low) & np.isfinite(high) & (high > low)):
+        raise InputError(
+            f"The white level of {request.name} ({high.min():g}) must be above its black level "
+            f"({low.max():g}). Give both in the file's own counts."
+        )
+    return low, high
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strips:
+    """Samples, and the steps that make them linear, in their order.
+
+    Attributes:
+        samples: (rows, columns, channels).
+        alpha: (rows, columns), or None.
+        opaque: If the samples are multiplied by alpha, the alpha that stands for 1.
+        black: The sample for no light, one for each channel.
+        white: The sample for 1, one for each channel.
+        curves: One for all channels, or one for each.
+        matrix: (3, 3), or None.
+        clipped_from: The least sample that is flagged, one for each channel, or None.
+        clipped: The pixels to flag, where the samples no longer show them.
+    """
+
+    samples: Array
+    alpha: Array | None = None
+    opaque: float | None = None
+    black: Floats
+    white: Floats
+    curves: tuple[colour.Curve, ...] = (colour.linear,)
+    matrix: Floats | None = None
+    clipped_from: Floats | None = None
+    clipped: Array | None = None
+
+    def read(self, rows: slice) -> Strip:
+        """Serve as `Photo.read`."""
+        stored, limits, flags = self.samples[rows], self.clipped_from, None
+        if self.alpha is not None and self.opaque:
+            cover = self.alpha[rows][..., None].astype(np.float32) / self.opaque
+            stored = stored / np.where(cover > 0, cover, 1)
+        if limits is not None and stored.dtype in (np.uint8, np.uint16):
+            pixels, flags = np.empty(stored.shape, np.float32), np.empty(stored.shape[:2], np.uint8)
+            _look_up(read_only(stored), self._tables, np.ceil(limits).astype(int), pixels, flags)
+        else:
+            pixels = np.ascontiguousarray(self._linear(stored), np.float32)
+            if limits is not None:
+                flags = np.asarray((stored >= limits).any(axis=2) * _CLIPPED, np.uint8)
+        if self.clipped is not None:
+            flags = self.clipped[rows] * np.uint8(_CLIPPED)
+        if self.matrix is not None and not np.array_equal(self.matrix, np.eye(3)):
+            pixels = _mixed(pixels, self.matrix.astype(np.float32))
+        if self.alpha is not None and (hidden := ~(self.alpha[rows] > 0)).any():
+            pixels = np.where(hidden[..., None], np.float32("nan"), pixels)
+            flags = None if flags is None else flags * ~hidden
+        return Strip(pixels, flags if flags is not None and flags.any() else None)
+
+    def _linear(self, values: Array) -> Floats:
+        if self.black.any() or any(self.white != 1):
+            values = (values - self.black) / (self.white - self.black)
+        if len(self.curves) == 1:
+            return self.curves[0](values)
+        return np.stack([curve(values[..., n]) for n, curve in enumerate(self.curves)], axis=-1)
+
+    @cached_property
+    def _tables(self) -> Floats:
+        codes = np.arange(2 ** (8 * self.samples.itemsize))[:, None] + np.zeros_like(self.black)
+        return np.ascontiguousarray(self._linear(codes).T, np.float32)
+
+
+@kernel
+def _look_up(samples: Array, tables: Floats, limits: Array, pixels: Floats, flags: Bytes) -> None:
+    rows, columns, channels = samples.shape
+    for row in range(rows):
+        if channels == 3:
+            for column in range(columns):
+                r, g, b = samples[row, column, 0], samples[row, column, 1], samples[row, column, 2]
+                pixels[row, column, 0] = tables[0, r]
+                pixels[row, column, 1] = tables[1, g]
+                pixels[row, column, 2] = tables[2, b]
+                clipped = (r >= limits[0]) | (g >= limits[1]) | (b >= limits[2])
+                flags[row, column] = _CLIPPED * clipped
+            continue
+        for column in range(columns):
+            clipped = False
+            for channel in range(channels):
+                sample = samples[row, column, channel]
+                pixels[row, column, channel] = tables[channel, sample]
+                clipped |= sample >= limits[channel]
+            flags[row, column] = _CLIPPED * clipped
+
+
+@kernel
+def _mixed(pixels: Floats, matrix: Floats) -> Floats:
+    mixed = np.empty_like(pixels)
+    # Row by row, unlike a matrix product, so that rounding cannot depend on a strip's bounds.
+    for row in range(pixels.shape[0]):
+        for column in range(pixels.shape[1]):
+            r, g, b = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
+            for n in range(3):
+                mixed[row, column, n] = matrix[n, 0] * r + matrix[n, 1] * g + matrix[n, 2] * b
+    return mixed

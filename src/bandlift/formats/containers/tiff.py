@@ -170,7 +170,8 @@ def locate(page: Any, path: Path) -> Page:
     key, tiff = page.keyframe, page.parent
     file = path if tiff.filename == path.name else path.with_name(tiff.filename)
     needed = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
-    if key.compression == tifffile.COMPRESSION.NONE and all(page.databytecounts):
+    is_whole = key.compression == tifffile.COMPRESSION.NONE and not key.is_subsampled
+    if is_whole and all(page.databytecounts):
         needed = max(needed, key.size * np.min(key.bitspersample) // 8)
     check_length(file, needed, tiff.filehandle.size)
     if not key.is_final:

@@ -126,11 +126,10 @@ def _check_distinct(images: Sequence[Path], bands: Sequence[object]) -> None:
 
 def _grey(path: Path) -> tuple[Array, int | None]:
     """Return an image's counts, and their largest possible value if that is not their type's."""
-    from bandlift.formats._photos.opener import read_stored
+    from bandlift.formats._photos import read_stored
 
     stored = read_stored(path)
-    stored = stored.original or stored
-    samples = stored.samples[..., : None if stored.alpha == "none" else -1]
+    samples = stored.upright[..., : None if stored.alpha == "none" else -1]
     if np.any(samples[..., 1:] != samples[..., :1]):
         raise NotACube(
             f"{path} is in colour or has several pages, so it is not one band of a cube. "

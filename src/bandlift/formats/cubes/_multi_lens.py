@@ -180,7 +180,7 @@ def _micasense(band: _Band) -> Floats | None:
 
 def _developed(band: _Band, has_exposure: bool) -> tuple[Array, Array]:
     """Return a band's light as float32, and where it was clipped."""
-    from bandlift.formats._photos.opener import read_stored
+    from bandlift.formats._photos import read_stored
 
     stored = read_stored(band.path)
     counts = stored.samples[..., 0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
-from bandlift.formats._photos.spaces import Curve, from_code_points, power_curve
+from bandlift.formats._photos.colour import Curve, from_code_points, power_curve
 
 TRANSFERS = {
     "linear": (8,),

@@ -13,8 +13,8 @@ from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError
-from bandlift.formats._photos import vips
-from bandlift.formats._photos.opener import read_stored
+from bandlift.formats._photos import read_stored
+from bandlift.formats._photos.pictures import read_tiff_by_libvips
 from bandlift.formats._pictures import read_counts
 from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, format_of, open_container
@@ -216,9 +216,9 @@ class ImageReader:
             except InputError as error:
                 if not isinstance(error.__cause__, ImportError):
                     raise
-                values = vips.read_page(path, page.number)  # It has LZW and JPEG without an extra.
+                values = read_tiff_by_libvips(path, page.number)
         elif self.decoding.is_colour:
-            values = read_stored(path).samples
+            values = read_stored(path).upright
         else:
             values = read_counts(path)[..., None]
         return values, int(np.iinfo(values.dtype).max) if values.dtype.kind in "iu" else None

@@ -1,13 +1,19 @@
-"""RGB colour spaces: a curve for each channel, and a matrix to linear sRGB."""
+"""RGB colour spaces as files state them: a curve for each channel, and a matrix to linear sRGB.
 
+An ICC profile of curves and a matrix, which is nearly all that photos carry, is applied here,
+because a colour engine clips to a gamut and rounds to 16 bits.
+"""
+
+import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.errors import InputError
+from bandlift.formats._opening import decoding
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB, adaptation, decode_srgb
 
 Curve: TypeAlias = Callable[[Floats], Floats]
@@ -47,7 +53,7 @@ class ColourSpace:
     @property
     def is_linear(self) -> bool:
         """Whether its numbers are proportional to light."""
-        return all(same_curve(curve, linear) for curve in self.curves)
+        return all(_same_curve(curve, linear) for curve in self.curves)
 
 
 def linear(values: Floats) -> Floats:
@@ -60,19 +66,13 @@ def power_curve(gamma: float) -> Curve:
     return lambda values: np.maximum(values, 0) ** gamma
 
 
-def same_curve(first: Curve, second: Curve) -> bool:
+def _same_curve(first: Curve, second: Curve) -> bool:
     """Whether two curves differ by no more than a profile's rounding."""
     ramp = np.linspace(0, 1, 33)
     return bool(np.abs(first(ramp) - second(ramp)).max() < 2e-4)
 
 
-def _to_xyz(chromaticities: Sequence[float]) -> Floats:
-    x, y = np.reshape(chromaticities, (4, 2)).T
-    xyz = np.array([x, y, 1 - x - y])
-    return np.asarray(xyz[:, :3] * np.linalg.solve(xyz[:, :3], xyz[:, 3] / y[3]))
-
-
-def matrix_from_colourants(to_xyz: Floats) -> Floats:
+def _matrix_from_colourants(to_xyz: Floats) -> Floats:
     """Return the matrix to linear sRGB of channels with these XYZ columns. White stays white."""
     matrix = XYZ_TO_SRGB @ adaptation(to_xyz.sum(axis=1)) @ to_xyz
     # The many sRGB profiles differ in their rounding, and all mean the same.
@@ -81,7 +81,9 @@ def matrix_from_colourants(to_xyz: Floats) -> Floats:
 
 def matrix_from_chromaticities(chromaticities: Sequence[float]) -> Floats:
     """Return the matrix to linear sRGB from the x and y of red, green, blue and white."""
-    return matrix_from_colourants(_to_xyz(chromaticities))
+    x, y = np.reshape(chromaticities, (4, 2)).T
+    xyz = np.array([x, y, 1 - x - y])
+    return _matrix_from_colourants(xyz[:, :3] * np.linalg.solve(xyz[:, :3], xyz[:, 3] / y[3]))
 
 
 def _bt709(values: Floats) -> Floats:
@@ -112,7 +114,8 @@ _TRANSFERS: dict[int, Curve] = {
     18: _hlg,
 }
 UNSPECIFIED = 2
-HDR_TRANSFERS = (16, 18)
+_HDR_TRANSFERS = (16, 18)
+_PARAMETER_COUNTS = (1, 3, 4, 5, 7)  # of each kind of ICC's parametric curves
 
 
 def from_code_points(primaries: int, transfer: int, name: str) -> ColourSpace:
@@ -135,3 +138,76 @@ ADOBE_RGB = ColourSpace(
     (power_curve(563 / 256),),
     matrix_from_chromaticities((0.64, 0.33, 0.21, 0.71, 0.15, 0.06, *D65)),
 )
+
+
+def from_gamma(gamma: float, points: Sequence[float]) -> ColourSpace | None:
+    """Return the space of a gamma and the x, y of white, red, green and blue. 0 is unstated."""
+    matrix = matrix_from_chromaticities([*points[2:], *points[:2]]) if any(points) else None
+    # Writers mark plain sRGB with a gamma of 1/2.2, as the specification tells them to.
+    like_srgb = matrix is None or (matrix == SRGB.to_srgb).all()
+    if not gamma or (abs(gamma - 1 / 2.2) < 1e-3 and like_srgb):
+        return ColourSpace(SRGB.curves, matrix) if gamma or matrix is not None else None
+    return ColourSpace((power_curve(1 / gamma),), matrix)
+
+
+def from_profile(profile: bytes, name: str) -> ColourSpace | None:
+    """Return a profile's colour space, or None if it is built on look-up tables."""
+    with decoding(f"The ICC profile in {name}", "a profile"), np.errstate(all="ignore"):
+        if (space := _parse(profile, name)) and not _is_sound(space):
+            raise ValueError("its curves or colourants are not finite")
+    return space and replace(space, is_exact=is_ours(profile))
+
+
+def is_ours(profile: bytes | None) -> bool:
+    """Whether bandlift wrote a profile, whose description then ends in its name."""
+    return b"(bandlift)" in (profile or b"")
+
+
+def _is_sound(space: ColourSpace) -> bool:
+    ramps = np.array([curve(np.linspace(0, 1, 33)) for curve in space.curves])
+    matrix = 0 if space.to_srgb is None else space.to_srgb
+    return bool(np.isfinite(ramps).all() and np.isfinite(matrix).all() and np.ptp(ramps) > 0)
+
+
+def _parse(profile: bytes, name: str) -> ColourSpace | None:
+    if profile[36:40] != b"acsp":
+        raise ValueError("no signature")
+    (count,) = struct.unpack_from(">I", profile, 128)
+    entries = struct.iter_unpack(">4sII", profile[132 : 132 + 12 * min(count, 200)])
+    tags = {tag: profile[start : start + size] for tag, start, size in entries}
+    # The tables of an HDR profile tone-map it for ordinary screens. Its code points are exact.
+    if b"cicp" in tags and tags[b"cicp"][9] in _HDR_TRANSFERS:
+        return from_code_points(tags[b"cicp"][8], tags[b"cicp"][9], name)
+    if b"A2B0" in tags or b"A2B1" in tags:
+        return None
+    if profile[16:20] == b"GRAY":
+        return ColourSpace((_curve(tags[b"kTRC"]),))
+    colourants = np.array([_fixed(tags[c + b"XYZ"], 8, 3) for c in (b"r", b"g", b"b")]).T
+    curves = tuple(_curve(tags[channel + b"TRC"]) for channel in (b"r", b"g", b"b"))
+    return ColourSpace(curves, _matrix_from_colourants(colourants))
+
+
+def _fixed(tag: bytes, offset: int, count: int) -> Floats:
+    return np.asarray(np.frombuffer(tag, ">i4", count, offset) / 65536)
+
+
+def _curve(tag: bytes) -> Curve:
+    curve = {b"curv": _sampled, b"para": _parametric}[tag[:4]](tag)
+    return decode_srgb if _same_curve(curve, decode_srgb) else curve
+
+
+def _sampled(tag: bytes) -> Curve:
+    points = np.frombuffer(tag, ">u2", struct.unpack_from(">I", tag, 8)[0], 12)
+    if len(points) < 2:
+        return power_curve(points[0] / 256) if len(points) else linear
+    return lambda values: np.interp(values, np.linspace(0, 1, len(points)), points / 65535)
+
+
+def _parametric(tag: bytes) -> Curve:
+    """Return any of the five kinds as the last: (ax + b)^g + e from d up, and cx + f below."""
+    (kind,) = struct.unpack_from(">H", tag, 8)
+    given = _fixed(tag, 12, _PARAMETER_COUNTS[kind]).tolist()
+    g, a, b, c, d, e, f = given + [1, 1, 0, 0, 0, 0, 0][len(given) :]
+    if kind in (1, 2):
+        c, d, e, f = 0, -b / a, c, c
+    return lambda x: np.where(x >= d, np.maximum(a * x + b, 0) ** g + e, c * x + f)
