@@ -90,6 +90,16 @@ def test_a_stack_that_ends_between_pages_is_refused(tmp_path, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize(("place", "byte"), [(184, 0), (145, 8)])
+def test_matlab_damage_that_would_crash_scipy(tmp_path, place, byte):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"a": VALUES[0], "b": 1})
+    content = bytearray(path.read_bytes())
+    content[place] = byte  # the type of its values, or the flag for complex ones
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"), open_container(path):
+        pass
+
+
 def test_damage_that_tifffile_logs_becomes_a_caveat(tmp_path, caplog):
     tifffile.imwrite(path := tmp_path / "a.tif", VALUES[0, 0], software="a program's name")
     with tifffile.TiffFile(path) as tiff:

@@ -211,11 +211,12 @@ def test_float_frames_meet_an_integer_white_frame(tmp_path, scale):
         "frame_num,wavelength_nm,exposure_sec,time_ms",
         "FrameIndex,Center Wavelength [nm],ExposureTime,ElapsedTime-ms",
         "step,filter,exp (us),t (msec)",
+        "frame,wavelength\uff08nm\uff09,exposure\uff08ms\uff09,time\uff08ms\uff09",
     ],
 )
 def test_headings_as_rigs_write_them(clip, heading):
     rows = [f"{n // 2},{np.ravel(STEPS)[n % 4]},{2 - (n % 4 > 0)},{30 * n}" for n in range(12)]
-    (clip / "schedule.csv").write_text("\n".join([heading, *rows]))
+    (clip / "schedule.csv").write_text("\n".join([heading, *rows]), "utf-8")
     source = open_frames(clip)
     assert_is_the_clip(source, COUNTS * np.tile([1, 2, 2, 2], 3)[:, None, None])
     assert source[2].metadata["band_times"] == [0.15, 0.12]  # in the order of the cube's bands
@@ -240,6 +241,9 @@ def test_times_from_one_cycle_from_dates_or_from_an_interval(clip):
     rows = [f"{n // 2},{np.ravel(STEPS)[n % 4]},2024-05-01T10:00:{n:02d}.25" for n in range(12)]
     (clip / "schedule.csv").write_text("\n".join(["frame,nm,timestamp", *rows]))
     assert times() == np.arange(12).reshape(6, 2).tolist()
+    (clip / "schedule.csv").write_text("nm,timestamp\n450,45415.41667\n550,45415.41668")
+    with pytest.raises(InputError, match="spreadsheet's days"):
+        times()
 
 
 def test_the_command_says_when_bands_have_no_times(run, clip, tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import struct
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ from bandlift.formats.containers.contents import (
 MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_MATRIX, _COMPRESSED, _NUMBER_TYPES = 14, 15, {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
 _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
 # What netCDF leaves in values that were never written. Bytes have no such mark.
 _UNWRITTEN = {
@@ -102,12 +104,34 @@ def open_matlab(path: Path, resources: ExitStack) -> Container:
         return np.asarray(values, dtype)
 
     variables: dict[str, Variable] = {}
-    for name, shape, kind in whosmat(resources.enter_context(path.open("rb"))):
+    listing = whosmat(file := resources.enter_context(path.open("rb")))
+    if order := {b"IM": "<", b"MI": ">"}.get(first_bytes(path, 128)[126:]):  # Version 4 has none.
+        _element_types(file, order, 128, path.stat().st_size)
+    for name, shape, kind in listing:
         if kind == "struct":  # Only loading it tells its fields.
             variables |= _fields(name, read(name))
         elif dtype := MATLAB_TYPES.get(kind, "O" * (kind in ("char", "cell"))):
             variables[name] = deferred(shape, dtype, partial(read, name, dtype))
     return Container(variables)
+
+
+def _element_types(file: IO[bytes], order: str, start: int, stop: int) -> list[int]:
+    """Return the types of a run of version 5's elements. SciPy crashes on one that is no number."""
+    types = []
+    while start < stop:
+        file.seek(start)
+        kind, size, flags = struct.unpack(f"{order}2I8xI", file.read(20).ljust(20, b"\0"))
+        size = 0 if kind >> 16 else size  # A small element shares its first word with its size.
+        if kind == _MATRIX and size:
+            inside = _element_types(file, order, start + 8, start + 8 + size)
+            is_plain, count = flags & 0xFF in (4, *range(6, 16)), 5 if flags & 0x800 else 4
+            if is_plain and not (len(inside) == count and set(inside) <= _NUMBER_TYPES):
+                raise ValueError("the type of a variable is unknown")
+        elif kind & 0xFFFF not in (_MATRIX, _COMPRESSED, *_NUMBER_TYPES):
+            raise ValueError("the type of an element is unknown")
+        types.append(kind & 0xFFFF)
+        start += 8 + size + (0 if kind == _COMPRESSED else -size % 8)
+    return types
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Variable]]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
+from bandlift._caveats import caveat
 from bandlift.errors import InputError
 from bandlift.formats._opening import file_text
 from bandlift.formats.containers.contents import Container, Page, check_page_count
@@ -140,6 +141,8 @@ def _read_records(path: Path) -> dict[str, dict[str, Any]]:
         except ValueError:
             break
         records.setdefault(re.split(r"^Metadata-|[/\\]", key[1])[-1], record)
+    if text and len(records) < 2:
+        caveat(f"{path} is cut short or damaged, so times, exposures and bit depth are unknown.")
     return records
 
 
@@ -163,6 +166,8 @@ def _ndtiff_images(folder: Path, key: Any) -> Iterator[_Image]:
             stream.seek(record_offset)
             record = json.loads(stream.read(min(record_size, file.stat().st_size)))
         yield _image(Page(file, number, offset=offset, layout=layout), place, record, {})
+    if file.stat().st_size > record_offset + record_size + key.nbytes:
+        caveat(f"{file.name} goes on past the last image in {_INDEX}, which may be cut short.")
 
 
 def _image(

@@ -132,7 +132,6 @@ def _check_whole(tiff: Any, path: Path, ome: Element | None) -> None:
 
 def _variable(parts: list[Any], path: Path, resources: ExitStack) -> Variable:
     series, key = parts[0], parts[0].keyframe
-    check_size(str(path), key.imagelength, key.imagewidth, key.samplesperpixel)
     pages = [page for part in parts for page in _pages(part, path)]
     outer = [pair for pair in zip(series.axes, series.shape, strict=True) if pair[1] > 1]
     outer = outer[: len(outer) - sum(size > 1 for size in key.shape)]
@@ -168,6 +167,9 @@ def _pages(series: Any, path: Path) -> list[Page | None]:
 def locate(page: Any, path: Path) -> Page:
     """Return where one of tifffile's pages lies, in this file or in one beside it."""
     key, tiff = page.keyframe, page.parent
+    check_size(str(path), key.imagelength, key.imagewidth, key.samplesperpixel)
+    if key.dtype is None:
+        raise ValueError("the type of its values is unknown")
     file = path if tiff.filename == path.name else path.with_name(tiff.filename)
     needed = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
     is_whole = key.compression == tifffile.COMPRESSION.NONE and not key.is_subsampled

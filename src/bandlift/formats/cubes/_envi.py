@@ -150,6 +150,8 @@ def read_header(path: Path) -> Header:
     for line in lines:
         name, equals, value = line.partition("=")
         key, value = " ".join(name.lower().replace("_", " ").split()), value.strip()
+        if not key.isprintable() and _DECISIVE.search(key):
+            raise header.fault(f"has a control character in the line {line.strip()[:40]!r}")
         if not equals or key.startswith(";"):
             if _DECISIVE.match(key):
                 raise header.fault(f"has no '=' in the line {line.strip()[:40]!r}")

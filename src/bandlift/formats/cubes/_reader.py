@@ -114,8 +114,11 @@ class CubeReader:
                 if (places := np.flatnonzero(strips == strip)).size:
                     top, bottom = int(rows[places].min()), int(rows[places].max()) + 1
                     block = layer.read(slice(top, bottom), slice(left, right))
-                    block = block[_as_slice(rows[places] - top)]
-                    values[_as_slice(places)] = block[:, across][..., deep]
+                    block = block[_as_slice(rows[places] - top)][:, across][..., deep]
+                    # MATLAB's order is turned faster in pieces that stay in the cache.
+                    step = 8 if block.strides[0] < block.strides[1] else len(columns)
+                    for at in range(0, len(columns), step):
+                        values[_as_slice(places), at : at + step] = block[:, at : at + step]
         return values
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ class Image:
     Attributes:
         values: float32 (rows, columns, channels).
         maximum: For counts, the largest that the file can hold. None for other values.
-        clipped: The pixels that were at the sensor's maximum, if that is known.
+        clipped: The pixels that were at the sensor's maximum, if any is known to be.
         std: The error that rounding on a curve or lossy compression added, shaped as `values`.
     """
 
@@ -71,11 +71,9 @@ def decoded(
     values, clipped = stored.astype(np.float32), None
     white = 2**bits - 1 if bits and maximum else maximum
     if white:
-        if values.max() > white:
-            raise InputError(
-                f"it has a count of {values.max():.0f}, past {bits} bits. Check the bit depth."
-            )
-        clipped = np.any(values == white, axis=2)
+        if (top := stored.max()) > white:
+            raise InputError(f"it has a count of {top:.0f}, past {bits} bits. Check the bit depth.")
+        clipped = np.any(stored == white, axis=2) if top == white else None
     if encoding == "linear" and not key_frame_bits:
         return Image(values, maximum, clipped)
     curve, signal = transfer_curve(encoding), values / (white or 1)

@@ -4,6 +4,7 @@ A broad band has the spectral sensitivities of a camera behind a filter and unde
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -50,6 +51,7 @@ _UNIT = re.compile(
 )
 WIDEST_NARROW_BAND = 15
 """In nm. A model sampled every 10 nm cannot tell a band this narrow from a single wavelength."""
+_SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2100
 _SCHEDULES = ("schedule.csv", "schedule.txt", "schedule.tsv", "schedule.xlsx")
 GRID = np.arange(200.0, 2501.0)
 """Fine enough for an LED, and wide enough for any lamp."""
@@ -155,11 +157,19 @@ def read_schedule(path: Path) -> list[Step]:
                 f"In {path}, frame {number:g} has one wavelength twice. Remove the extra row."
             )
         steps.append(Step(number, bands))
+    times = sorted({band.time for step in steps for band in step.bands if band.time})
+    if len(times) > 1 and not any(column.unit for column in columns if column.role == "time"):
+        is_in_days = _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1]
+        if is_in_days and np.median(np.diff(times)) < 1e-3:
+            raise InputError(
+                f"The times in {path}, from {times[0]:g}, seem to be a spreadsheet's days. Save "
+                "them like 2024-05-31 14:00:00.25 or, if they are seconds, head them 'time (s)'."
+            )
     return _from_first_time(steps)
 
 
 def _column(cell: Cell) -> _Column:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(cell))
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", str(cell)))
     name = re.sub(r"[\s_.#/,-]+", " ", words.lower()).strip()
     unit = _UNIT.search(name)
     name = name[: unit.start()] if unit else name
@@ -275,7 +285,8 @@ def _step(
         found = []
         for column, cell in cells(role):
             if (value := _number(cell, column)) is None:
-                raise refusal(f"has {cell!r} as its {role}. Write a plain number.")
+                also = ", or a date like 2024-05-31 14:00:00.25" * (role == "time")
+                raise refusal(f"has {cell!r} as its {role}. Write a plain number{also}.")
             found.append(value)
         if role in roles and not found and role not in ("shift_x", "shift_y", "width"):
             raise refusal(f"has no {role}. Fill it in.")

@@ -213,7 +213,8 @@ class FrameSource(Sequence[Cube]):
         if cube is not None and cube.flags is not None:
             flags |= cube.flags
         for image, band in zip(images, bands, strict=True):
-            flags[_uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
+            if any(band.shift):
+                flags[_uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
             if image.clipped is not None:
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
