@@ -1,5 +1,7 @@
 """Drone cameras' captures, by the radiometric models that their makers publish."""
 
+import struct
+
 import numpy as np
 import pytest
 import tifffile
@@ -9,11 +11,19 @@ from bandlift import Caveat, Flag, InputError, read_cube
 COUNTS = np.linspace(5000, 65520, 48).astype(np.uint16).reshape(6, 8)
 
 
-def write_band(path, properties, counts=COUNTS):
+def write_band(path, properties, counts=COUNTS, *, more=(), exif=None):
     attributes = " ".join(f'Camera:{name}="{value}"' for name, value in properties.items())
     packet = f"<rdf:RDF><rdf:Description {attributes}/></rdf:RDF>".encode()
     tags = [(700, "B", len(packet), packet), (50714, "H", 4, [4800] * 4)]
-    tifffile.imwrite(path, counts, extratags=tags)
+    tifffile.imwrite(path, counts, extratags=[*tags, *more, *[(34666, "I", 1, 0)] * bool(exif)])
+    if exif:  # tifffile writes no EXIF, so a directory of ratios is appended and pointed at.
+        data, count = path.read_bytes(), len(exif)
+        values = len(data) + 6 + 12 * count
+        entries = (struct.pack("<2H2I", tag, 5, 1, values + 8 * n) for n, tag in enumerate(exif))
+        ratios = np.array(list(exif.values()), "<u4").tobytes()
+        pointer = struct.pack("<2H2I", 34665, 4, 1, len(data))
+        data = data.replace(struct.pack("<2H2I", 34666, 4, 1, 0), pointer)
+        path.write_bytes(data + struct.pack("<H", count) + b"".join(entries) + bytes(4) + ratios)
 
 
 def test_wavelengths_and_black_level(tmp_path):
@@ -30,6 +40,7 @@ def test_wavelengths_and_black_level(tmp_path):
 
 def test_a_dji_flight(tmp_path):
     shared = {"SensorGain": 2, "SensorGainAdjustment": 0.5, "VignettingData": "0.1, 0"}
+    shared["RadiometricCalibration"] = "0.5, 0, 0"  # the adjustment again, and no unit
     for shot in ("0001", "0002"):
         for band, nm, microseconds in (("G", 560, 1000), ("NIR", 860, 4000)):
             own = {"CaptureUUID": shot, "BandFreq": f"{nm}(+/-16)nm", "ExposureTime": microseconds}
@@ -39,6 +50,24 @@ def test_a_dji_flight(tmp_path):
     cube = read_cube(tmp_path, variable="DJI_0002_MS")
     signal = 1.5 * (COUNTS[3, 4] - 4800.0) / (65535 - 4800)
     np.testing.assert_allclose(cube.data[3, 4], signal / 4 / np.array([1e-3, 4e-3]), rtol=1e-5)
+    assert cube.metadata["scale"] == "relative"
+
+
+def test_a_sequoia_follows_its_sensor_model_and_is_then_turned(tmp_path):
+    vignetting = {"VignettingPolynomial2DName": "0,0,1,0", "VignettingPolynomial2D": "1,-0.4"}
+    tags = {"CentralWavelength": 735, "SensorModel": "80000,5000,600", **vignetting}
+    exif = {33434: (3, 1000), 33437: (22, 10)}
+    write_band(tmp_path / "REG.TIF", tags, more=[(274, "H", 1, 3)], exif=exif)
+    light = 2.2**2 * (COUNTS - 5000.0) / (80000 * 0.003 * 100 + 600) / (1 - 0.05 * np.arange(8))
+    np.testing.assert_allclose(read_cube(tmp_path).data[..., 0], light[::-1, ::-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("model", "seconds"), [("RedEdge", 0.000274), ("Altum", 1 / 6329)])
+def test_an_old_rededge_misstates_one_exposure(tmp_path, model, seconds):
+    tags = {"CentralWavelength": 475, "RadiometricCalibration": "1e-4, 0, 0"}
+    write_band(tmp_path / "a.tif", tags, more=[(272, "s", 0, model)], exif={33434: (1, 6329)})
+    expected = 1e-4 * (COUNTS - 4800.0) / 65536 / seconds
+    np.testing.assert_allclose(read_cube(tmp_path).data[..., 0], expected, rtol=1e-5)
 
 
 def test_a_real_rededge_capture_is_radiance(data):

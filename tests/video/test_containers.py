@@ -260,12 +260,16 @@ def test_an_image_that_micro_manager_lost_leaves_the_others_their_bands(tmp_path
     assert source.dropped == [range(7, 8)]
 
 
-def write_video(path, planes, codec, layout, *, ticks=None, tags=(), options=None):
+def write_video(
+    path, planes, codec, layout, *, ticks=None, tags=(), options=None, rate=10, turn=None
+):
     """Write luma as it is given, with neutral chroma, or RGB."""
     av = pytest.importorskip("av")
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate=10, options=options)
+        stream = container.add_stream(codec, rate=rate, options=options)
         stream.height, stream.width, stream.pix_fmt = *planes.shape[1:3], layout
+        if turn:
+            stream.set_display_rotation(**turn)
         for name, value in dict(tags).items():
             setattr(stream.codec_context, name, value)
         for tick, plane in zip(ticks or range(len(planes)), planes, strict=True):
@@ -278,7 +282,7 @@ def write_video(path, planes, codec, layout, *, ticks=None, tags=(), options=Non
                     values = np.frombuffer(stored, plane.dtype).reshape(stored.height, -1)
                     neutral = 2 ** (frame.format.components[0].bits - 1)
                     values[:, : stored.width] = neutral if place else plane
-            frame.pts, frame.time_base = tick, Fraction(1, 10)
+            frame.pts, frame.time_base = tick, Fraction(1, rate)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
@@ -306,6 +310,41 @@ def test_video_is_decoded_by_its_range_and_curve(tmp_path):
     errors = (images(source) - light) / np.array([frame.std[..., 0] for frame in source])
     assert 0.9 < errors.std() < 1.4
     assert np.abs(errors).max() < 2.5
+
+
+@pytest.mark.parametrize("lost", [(), (50,), (20, 90)])
+@pytest.mark.parametrize(("name", "rate"), [("a.mkv", 240), ("a.mkv", 700), ("a.avi", 30)])
+def test_a_coarse_clock_neither_hides_drops_nor_invents_them(tmp_path, name, rate, lost):
+    ticks = [tick for tick in range(120) if tick not in lost]
+    planes = np.zeros((len(ticks), 4, 4), np.uint8)
+    path = write_video(tmp_path / name, planes, "ffv1", "gray", ticks=ticks, rate=rate)
+    source = open_frames(path, WHEEL, encoding="linear")
+    assert [frame.wavelengths[0] for frame in source] == [BANDS[tick % 3] for tick in ticks]
+    np.testing.assert_allclose(source.times, np.divide(ticks, rate), atol=1e-6)
+    assert len(source.caveats) == bool(lost)
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("is_mirrored", [False, True])
+def test_a_video_is_turned_and_mirrored(tmp_path, degrees, is_mirrored):
+    planes = np.arange(48, dtype=np.uint8).reshape(1, 6, 8)
+    turn = {"degrees": degrees, "hflip": is_mirrored}
+    path = write_video(tmp_path / "a.mov", planes, "png", "gray", turn=turn)
+    expected = np.rot90(planes[0], degrees // 90)[:, :: -1 if is_mirrored else 1]
+    found = open_frames(path, [[500]], encoding="linear")[0].data[..., 0]
+    np.testing.assert_allclose(255 * found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "codec"), [("mkv", "ffv1"), ("avi", "ffv1"), ("mov", "png"), ("y4m", "rawvideo")]
+)
+def test_a_video_that_is_cut_short_is_refused(tmp_path, suffix, codec):
+    planes = np.random.default_rng(0).integers(0, 255, (12, 32, 32), np.uint8)
+    path = write_video(tmp_path / f"a.{suffix}", planes, codec, "gray")
+    assert len(open_frames(path, WHEEL, encoding="linear")) == 12
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 5])
+    with pytest.raises(InputError, match="cut short"):
+        open_frames(path, WHEEL)
 
 
 def test_a_dropped_image_of_a_video_takes_its_band_with_it(tmp_path):

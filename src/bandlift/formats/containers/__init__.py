@@ -14,6 +14,7 @@ A reader says what a file holds, and nothing of what that means::
 | HDF5, netCDF, Zarr | Each array, as ``group/name`` | Dimensions, if named | Attributes |
 | MATLAB | Each variable, as ``struct/field`` | Unnamed, in MATLAB's order | None |
 | NPY, NPZ | ``data``, or each member | Unnamed | None |
+| Video | One | ``time``, ``y``, ``x``, ``colour`` | ``transfer``, ``key_frame_bits`` |
 
 A stack of images also lists its `Variable.pages`. A `Page` has its wavelength, time and exposure,
 can be pickled, and is read after the container has closed, by `tiff.read_page`. For single pages
@@ -82,6 +83,9 @@ FORMATS = (
     FOLDER := Format("band folder", ("",), None, "folder", is_shared=True),
 )
 SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
+_VIDEOS = (".mkv", ".mp4", ".m4v", ".mov", ".avi", ".webm", ".mpg", ".mpeg", ".mts", ".y4m")
+VIDEO = Format("video", _VIDEOS, "video.load", "envi", writes=False)
+"""It is never a cube, as ENVI's reader tells anyone who tries."""
 
 
 def format_of(path: Path) -> Format:
@@ -91,7 +95,7 @@ def format_of(path: Path) -> Format:
         marked = any((path / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
         kind = ZARR if marked or suffix in ZARR.suffixes else FOLDER
     else:
-        kind = next((kind for kind in FORMATS if suffix and suffix in kind.suffixes), ENVI)
+        kind = next((k for k in (*FORMATS, VIDEO) if suffix and suffix in k.suffixes), ENVI)
     if kind in (TIFF, FOLDER):
         from bandlift.formats.containers.micro_manager import acquisition_files
 

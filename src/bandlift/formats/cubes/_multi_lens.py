@@ -21,14 +21,15 @@ from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._xml import parse_xml
 from bandlift.formats.containers.contents import deferred
+from bandlift.formats.cubes._references import corrected
 from bandlift.formats.cubes._stored import Request, SeveralCubes, Stored, sliced_layer
 
 _OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
 _UNUSED_TAGS = {
-    "Irradiance": "the sun sensor's reading",
-    "PerspectiveDistortion": "the lenses' distortion",
-    "DewarpData": "the lenses' distortion",
+    "the sun sensor's reading": {"Irradiance", "IrradianceList"},
+    "the lenses' distortion": {"PerspectiveDistortion", "FisheyePolynomial", "DewarpData"},
 }
+_REDEDGE_SLIP = (1 / 6329, 0.000274)  # the seconds that old firmware states, and the true ones
 _CLIPPED_SHARE = 0.998  # Sensors of 10 or 12 bits are shifted to 16, and stop short of 65535.
 
 
@@ -53,14 +54,24 @@ class _Band:
         return self.number("CentralWavelength", "BandFreq")
 
     @property
-    def exposure(self) -> float:
-        """Seconds times gain, or 0 if the tags do not say."""
+    def seconds(self) -> float:
+        """The exposure time, or 0 if the tags do not say."""
         if "SensorGain" in self.tags:  # DJI counts microseconds.
-            gain = self.number("SensorGain") / (self.number("SensorGainAdjustment") or 1)
-            return 1e-6 * self.number("ExposureTime") * gain
-        return (
-            self.number("seconds") * self.number("ISOSpeed", "ISOSpeedRatings", default=100) / 100
-        )
+            return 1e-6 * self.number("ExposureTime")
+        stated, (wrong, right) = self.number("seconds"), _REDEDGE_SLIP
+        is_rededge = str(self.tags.get("Model")).startswith("RedEdge")
+        return right if is_rededge and abs(stated - wrong) < 1e-6 else stated
+
+    @property
+    def gain(self) -> float:
+        if "SensorGain" in self.tags:
+            return self.number("SensorGain") / (self.number("SensorGainAdjustment") or 1)
+        return self.number("ISOSpeed", "ISOSpeedRatings", default=100) / 100
+
+    @property
+    def is_micasense(self) -> bool:
+        """Whether it has MicaSense's calibration. DJI repeats its gain under the same name."""
+        return len(self.numbers("RadiometricCalibration")) == 3 and "SensorGain" not in self.tags
 
 
 def recognises(folder: Path) -> bool:
@@ -85,14 +96,14 @@ def load(path: Path, request: Request) -> Stored:
     if len(shape) != 2 or not bands:
         raise InputError(f"{name} in {path} has no grey bands of light. Choose another capture.")
     check_size(str(path), shape[0], shape[1], len(bands))
-    has_exposure = all(band.exposure > 0 for band in bands)
+    has_exposure = all(band.seconds * band.gain > 0 for band in bands)
 
     @cache
     def read() -> tuple[Array, Array]:
         planes, clipped = zip(*(_developed(band, has_exposure) for band in bands), strict=True)
         return np.stack(planes, axis=-1), np.any(clipped, axis=0) * np.uint8(Flag.CLIPPED)
 
-    is_absolute = has_exposure and all(_micasense(band) is not None for band in bands)
+    is_absolute = has_exposure and all(band.is_micasense for band in bands)
     others = set(path.glob("[!.]*") if request.variable is None else (b.path for b in files))
     unused = sorted(other.name for other in others - {band.path for band in bands})
     camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
@@ -114,18 +125,18 @@ def load(path: Path, request: Request) -> Stored:
 
 
 def _read_tags(path: Path) -> _Band:
-    import tifffile
+    from bandlift.formats.containers.tiff import open_tiff
 
-    with decoding(path, "a TIFF"), tifffile.TiffFile(path) as tiff:
+    with open_tiff(path) as tiff:
         page = tiff.pages.first
         tags = {name: page.tags.valueof(name) for name in ("Make", "Model") if name in page.tags}
         exif = page.tags.valueof("ExifTag", {})
         tags |= {name: exif[name] for name in ("ISOSpeed", "ISOSpeedRatings") if name in exif}
-        if "ExposureTime" in exif:
-            tags["seconds"] = exif["ExposureTime"][0] / exif["ExposureTime"][1]
+        ratios = {"seconds": exif.get("ExposureTime"), "aperture": exif.get("FNumber")}
+        tags |= {name: ratio[0] / ratio[1] for name, ratio in ratios.items() if ratio and ratio[1]}
         if black := page.tags.get("BlackLevel"):
             levels = np.ravel(black.value).astype(float)
-            is_rational = black.dtype == tifffile.DATATYPE.RATIONAL
+            is_rational = black.dtype.name == "RATIONAL"
             tags["BlackLevel"] = np.mean(levels[::2] / levels[1::2] if is_rational else levels)
         packet = page.tags.valueof("XMP", b"")
         packet = packet.encode() if isinstance(packet, str) else bytes(packet)
@@ -165,23 +176,19 @@ def _caveats(name: str, bands: list[_Band], unused: list[str], has_exposure: boo
     notes = [f"Each band of {name} has its own lens. `bandlift.align_bands` lines them up."]
     if not has_exposure:
         notes.append(f"{name} records no exposures, so its bands may be on different scales.")
-    if tags := dict.fromkeys(words for tag, words in _UNUSED_TAGS.items() if tag in bands[0].tags):
+    if tags := [words for words, names in _UNUSED_TAGS.items() if names & bands[0].tags.keys()]:
         notes.append(f"The tags of {name} that give {' and '.join(tags)} are not used.")
     if unused:
         notes.append(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
     return notes
 
 
-def _micasense(band: _Band) -> Floats | None:
-    """Return MicaSense's three coefficients: the radiance of full scale, and two for the row."""
-    found = band.numbers("RadiometricCalibration")
-    return found if len(found) == 3 else None
-
-
 def _developed(band: _Band, has_exposure: bool) -> tuple[Array, Array]:
-    """Return a band's light as float32, and where it was clipped."""
+    """Return a band's light as float32, upright, and where it was clipped."""
     from bandlift.formats._photos import read_stored
+    from bandlift.formats._photos.photo import upright
 
+    # The calibration is of the sensor as it lies, which in a Sequoia is upside down.
     stored = read_stored(band.path)
     counts = stored.samples[..., 0]
     white = stored.maximum or (np.iinfo(counts.dtype).max if counts.dtype.kind in "iu" else 1)
@@ -189,15 +196,19 @@ def _developed(band: _Band, has_exposure: bool) -> tuple[Array, Array]:
     black = float(levels.mean()) if levels.size else 0.0
     if not 0 <= black < white:
         raise InputError(f"{band.path} has a black level of {black:g}, past white. Copy it again.")
-    light = (counts - np.float32(black)) / (white - black) * _vignetting_gain(band)
-    if has_exposure:
-        light /= band.exposure
-        if (calibration := _micasense(band)) is not None:
-            scale, per_second, per_row = calibration
+    # Each maker's model gives the counts above black for one unit of light.
+    unit, exposure = white - black, band.seconds * band.gain if has_exposure else 1
+    with decoding(band.path, "a calibrated image"), np.errstate(divide="raise", invalid="raise"):
+        if has_exposure and (model := band.numbers("SensorModel")).size:  # Parrot's SEQ AN 01
+            slope, black, offset = model
+            unit, exposure = (slope * 100 * exposure + offset) / band.number("aperture") ** 2, 1
+        elif has_exposure and band.is_micasense:
+            scale, per_second, per_row = band.numbers("RadiometricCalibration")
             rows = np.arange(len(counts))[:, None]
-            gradient = 1 + (per_second / band.number("seconds") - per_row) * rows
-            light *= scale * (white - black) / (white + 1) / gradient
-    return light.astype(np.float32), counts >= _CLIPPED_SHARE * white
+            unit = (white + 1) / scale * (1 + (per_second / band.seconds - per_row) * rows)
+        light = corrected(counts, black, unit / _vignetting_gain(band), exposure)
+    clipped = counts >= _CLIPPED_SHARE * white
+    return upright(light, stored.orientation), upright(clipped, stored.orientation)
 
 
 def _vignetting_gain(band: _Band) -> Floats | float:
@@ -206,7 +217,7 @@ def _vignetting_gain(band: _Band) -> Floats | float:
     if (terms := band.numbers("VignettingPolynomial2D")).size:
         powers = band.numbers("VignettingPolynomial2DName").reshape(-1, 2)
         u, v = x / band.shape[1], y / band.shape[0]
-        return 1 / sum(k * u**i * v**j for k, (i, j) in zip(terms, powers, strict=True))
+        return 1 / ((terms * v ** powers[:, 1]) @ u ** powers[:, :1])
     centre = band.numbers("VignettingCenter")
     if not centre.size:
         centre = np.array([band.number(f"CalibratedOpticalCenter{axis}") for axis in "XY"])

@@ -18,7 +18,7 @@ from bandlift._wavelengths import describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._opening import accessing, decoding, first_bytes, note_input, only_looking
-from bandlift.formats.containers import ENVI, FOLDER, TIFF, ZARR, Format, format_of
+from bandlift.formats.containers import ENVI, FOLDER, TIFF, VIDEO, ZARR, Format, format_of
 from bandlift.formats.containers.contents import EVERYTHING, check_memory
 from bandlift.formats.containers.names import entries
 from bandlift.formats.cubes import _references
@@ -280,7 +280,7 @@ def cubes_in(folder: PathLike) -> list[Path]:
     paths = dict.fromkeys(entries(Path(folder)))
 
     def is_main(path: Path) -> bool:
-        if format_of(path) is ENVI and path.suffix.lower() != ".hdr":
+        if format_of(path) in (ENVI, VIDEO) and path.suffix.lower() != ".hdr":
             return False
         return _main_file(path) not in paths and is_cube(path)
 

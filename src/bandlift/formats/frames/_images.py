@@ -14,16 +14,17 @@ from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError
 from bandlift.formats._photos import read_stored
+from bandlift.formats._photos.colour import UNSPECIFIED
 from bandlift.formats._photos.pictures import read_tiff_by_libvips
 from bandlift.formats._pictures import read_counts
 from bandlift.formats._suffixes import BAND_IMAGES
-from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, format_of, open_container
+from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, VIDEO, format_of, open_container
 from bandlift.formats.containers.contents import Page, Variable
 from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
 from bandlift.formats.containers.tiff import first_image, read_page
-from bandlift.formats.frames._encoding import Image, decoded
+from bandlift.formats.containers.video import VideoReader
+from bandlift.formats.frames._encoding import TRANSFERS, Image, decoded
 from bandlift.formats.frames._pages import Recording
-from bandlift.formats.frames._video_file import VIDEO_FILES, VideoReader, list_video
 
 _BAND_AXES = ("channel", "wavelength", "sample")
 _JPEGS = (".jpg", ".jpeg")
@@ -35,8 +36,8 @@ def list_images(
 ) -> Recording:
     """Return the images of a stack, a video, or a folder of images or stacks."""
     kind, suffix = format_of(clip), clip.suffix.lower()
-    if clip.is_file() and suffix in VIDEO_FILES:
-        return list_video(clip)
+    if kind is VIDEO:
+        return _list_video(clip)
     if kind is NPY:
         return _list_npy(clip, has_colour_camera)
     if kind in (TIFF, MICRO_MANAGER):
@@ -137,6 +138,16 @@ def _images_of(stack: Variable) -> tuple[Array, list[str]]:
     return np.array(split, object).reshape(*pages.shape, -1), [*axes, "sample"]
 
 
+def _list_video(path: Path) -> Recording:
+    with open_container(path) as container:
+        video = container.variables["video"]
+    names = {code: name for name, codes in TRANSFERS.items() for code in codes}
+    if (transfer := video.tags["transfer"]) not in (*names, 0, UNSPECIFIED):
+        caveat(f"{path} is tagged with transfer curve {transfer}, which bandlift lacks.")
+    pages, bits = list(_images_of(video)[0]), video.tag("key_frame_bits")
+    return Recording(pages, encoding=names.get(transfer), key_frame_bits=bits)
+
+
 def _list_npy(path: Path, has_colour_camera: bool) -> Recording:
     """List (images, rows, columns), or time points with their bands on the second or last axis."""
     with open_container(path) as container:
@@ -200,7 +211,7 @@ class ImageReader:
     def stored(self, page: Page) -> tuple[Array, int | None]:
         """Return (rows, columns, samples) as stored, and for counts the most that it can hold."""
         path, suffix = page.path, page.path.suffix.lower()
-        if suffix in VIDEO_FILES:
+        if suffix in VIDEO.suffixes:
             own = path, threading.get_ident()  # A cluster's threads may share one clip.
             return self._videos.setdefault(own, VideoReader(path)).read(page.number)
         if suffix == ".npy":
@@ -244,7 +255,7 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
     encoding = encoding or recording.encoding
     is_picture = is_colour and maximum == 255 and suffix != ".npy"
     is_guessed = False
-    if encoding is None and (is_picture or suffix in VIDEO_FILES):
+    if encoding is None and (is_picture or suffix in VIDEO.suffixes):
         is_guessed = bool(is_picture or key_frame_bits)
         encoding = "srgb" if is_guessed else "linear"
         caveat(

@@ -21,6 +21,7 @@ from bandlift.formats.containers import (
     MICRO_MANAGER,
     NPY,
     TIFF,
+    VIDEO,
     format_of,
     open_container,
 )
@@ -54,7 +55,6 @@ from bandlift.formats.frames._schedule import (
     sensitivities,
 )
 from bandlift.formats.frames._source import FrameSource
-from bandlift.formats.frames._video_file import VIDEO_FILES
 from bandlift.formats.frames.series import open_series
 
 
@@ -208,7 +208,7 @@ def clip_facts(path: Path) -> dict[str, Any] | None:
         if "time" not in first.axes and len(first.shape) < 4:
             return None
         facts["axes"] = first.described()
-    elif path.suffix.lower() not in VIDEO_FILES and not (path.is_dir() and _holds_frames(path)):
+    elif path.suffix.lower() not in VIDEO.suffixes and not (path.is_dir() and _holds_frames(path)):
         return None
     with gathering(quiet=True) as notes:
         try:
