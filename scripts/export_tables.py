@@ -28,9 +28,11 @@ def stacked(spectra):
 
 def main():
     observer = colour.MSDS_CMFS["CIE 1931 2 Degree Standard Observer"]
+    wide = colour.MSDS_CMFS["CIE 1964 10 Degree Standard Observer"]
     daylight = colour.colorimetry.SDS_BASIS_FUNCTIONS_CIE_ILLUMINANT_D_SERIES
     tables = {
         "observer": table(observer.shape, observer.values.T),
+        "wide observer": table(wide.shape, wide.values.T),
         "daylight basis": stacked(daylight.values()),
         "colorchecker": stacked(colour.SDS_COLOURCHECKERS["BabelColor Average"].values()),
     }

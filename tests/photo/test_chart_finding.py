@@ -7,7 +7,7 @@ from chart_photos import CORNERS, developed, scene, sensor
 
 import bandlift
 from bandlift import InputError
-from bandlift.calibration._chart_finding import chart_at, find_chart
+from bandlift.calibration._chart_finding import chart_at, find_chart, usable_patches
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
@@ -117,6 +117,35 @@ def test_one_shadowed_patch_is_named_and_left_out():
     assert "shadow or glare: white" in profile.warnings[0]
     assert len(profile.errors) == 23
     np.testing.assert_allclose(profile.response.white, RAW.sum(axis=1), rtol=0.015)
+
+
+@pytest.mark.parametrize("share", [1.0, 0.45])
+def test_a_patch_under_a_leaf_is_named_and_left_out(share):
+    photo, (x, y) = scene(RAW), find_chart(open_photo(scene(RAW)), CHARTS).centres[8].astype(int)
+    leaf = PATCHES[3] * PATCHES[8].sum() / PATCHES[3].sum()  # as light as the patch
+    photo[y - 13 : y + 13, x - 13 : x - 13 + int(26 * share)] = leaf
+    profile = calibrate(photo)
+    (warning,) = profile.warnings
+    assert warning.endswith("covered, stained or of another colour: moderate red.")
+    assert len(profile.errors) == 23
+
+
+def test_no_patch_of_a_clear_real_chart_is_called_covered(data):
+    for name in ("colorchart.dng", "img-colorchecker.jpg", "charts/shade.jpg"):
+        photo = open_photo(data / "photos" / name)
+        assert usable_patches(photo, find_chart(photo, CHARTS))[1] == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_charts_the_better_lit_is_used_and_the_other_named(order):
+    photo = open_photo(np.hstack([scene(RAW), 0.5 * scene(sensor("D65"))][::order]))
+    patches = find_chart(photo, CHARTS)
+    np.testing.assert_allclose(patches.values, PATCHES, 1e-4)
+    (warning,) = usable_patches(photo, patches)[1]
+    assert "second chart" in warning
+    corners = np.array(warning.split()[-1].rstrip(".").split(","), float).reshape(4, 2)
+    other = chart_spectra(GRID) @ sensor("D65").T
+    np.testing.assert_allclose(chart_at(photo, CHARTS, corners).values, 0.5 * other, 1e-4)
 
 
 def test_a_chart_in_shadow_as_a_whole_is_named():

@@ -8,10 +8,13 @@ from chart_photos import CAMERA, sensor
 
 import bandlift
 from bandlift import Capture, Cube, InputError, Spots, calibrate, load_profile, recover
+from bandlift.calibration._chart_finding import chart_at, find_chart
 from bandlift.calibration._charts import possible_charts
+from bandlift.formats._photos import open_photo
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._colorimetry import xyz_matrix, xyz_to_lab
 
 BANDS = np.arange(400.0, 701, 10)
 ROWS, COLUMNS, PITCH = 6, 8, 12
@@ -63,7 +66,7 @@ def test_names_give_the_layout_in_any_order(tmp_path, form):
     names = [form.format(letter="BCDEFGHJ"[x], number=y + 2) for y, x in cells]
     spectra = [*(PAINTS[cell] for cell in cells), PAINTS[0, 0]]
     with pytest.warns(bandlift.Caveat, match="not used: GS0"):
-        (chart,) = possible_charts(
+        chart, *_ = possible_charts(
             write_table(tmp_path / "a.csv", [*names, "GS0"], spectra), None, BANDS
         )
     assert chart.shape == (ROWS, COLUMNS)
@@ -99,6 +102,87 @@ def test_the_photo_tells_the_layout_of_a_list_by_columns(tmp_path, layout):
 def test_a_bad_reference_is_named(reference, options, cause):
     with pytest.raises(InputError, match=cause):
         calibrate(photo_of(matrix("A")), chart_reference=reference, **options)
+
+
+NAMES = [f"{'ABCDEFGH'[x]}{y + 1}" for y, x in np.ndindex(ROWS, COLUMNS)]
+
+
+def colours_of(illuminant, degrees=2):
+    """Return the paints' XYZ in per cent, and their CIELAB."""
+    to_xyz = xyz_matrix(bandlift.load_illuminant(illuminant), BANDS, degrees)
+    xyz = PAINTS.reshape(-1, 31) @ to_xyz.T
+    return 100 * xyz, xyz_to_lab(xyz, to_xyz.sum(axis=1))
+
+
+def lines(layout, values):
+    return "".join(layout.format(name, *row) for name, row in zip(NAMES, values, strict=True))
+
+
+def cgats(header, fields, values):
+    table = f"BEGIN_DATA_FORMAT\nSAMPLE_ID {fields}\nEND_DATA_FORMAT\nBEGIN_DATA\n"
+    return f"IT8.7/2\n{header}\n{table}" + lines("{} {:.2f} {:.2f} {:.2f}\n", values) + "END_DATA"
+
+
+def cxf(values):
+    colour = '<ColorCIELab ColorSpecification="c"><L>{}</L><A>{}</A><B>{}</B></ColorCIELab>'
+    objects = lines('<Object Name="{}"><ColorValues>' + colour + "</ColorValues></Object>", values)
+    condition = "<Illuminant>A</Illuminant><Observer>10_Degree</Observer>"
+    return f'<CxF>{objects}<ColorSpecification Id="c">{condition}</ColorSpecification></CxF>'
+
+
+XYZ, LAB = "XYZ_X XYZ_Y XYZ_Z", "LAB_L LAB_A LAB_B"
+
+
+@pytest.mark.parametrize(
+    ("write", "illuminant", "degrees"),
+    [
+        (lambda xyz, lab: cgats("", LAB, lab), "D50", 2),
+        (lambda xyz, lab: cgats('DESCRIPTOR "A chart (D65)"', XYZ, xyz), "D65", 2),
+        (lambda xyz, lab: cgats('ILLUMINANT "D65"\nOBSERVER_ANGLE 10', LAB, lab), "D65", 10),
+        (lambda xyz, lab: "Patch,L,a,b,R,G,B\n" + lines("{},{},{},{},1,2,3\n", lab), "D50", 2),
+        (lambda xyz, lab: cxf(lab), "A", 10),
+    ],
+)
+def test_a_reference_of_colours_gives_spectra_of_those_colours(
+    tmp_path, write, illuminant, degrees
+):
+    xyz, lab = colours_of(illuminant, degrees)
+    (path := tmp_path / "a.txt").write_text(write(xyz, lab))
+    chart = possible_charts(path, None, BANDS)[0]
+    assert chart.is_colorimetric and chart.names == tuple(NAMES)
+    to_xyz = xyz_matrix(bandlift.load_illuminant(illuminant), BANDS, degrees)
+    np.testing.assert_allclose(100 * chart.reflectances @ to_xyz.T, xyz, rtol=3e-3)
+
+
+@pytest.mark.parametrize("illuminant", ["D50", "D65"])
+def test_the_white_of_xyz_tells_an_unstated_illuminant(tmp_path, illuminant):
+    xyz, _ = colours_of(illuminant)
+    xyz[0] = 95 * xyz_matrix(bandlift.load_illuminant(illuminant), BANDS).sum(axis=1)
+    (path := tmp_path / "a.cie").write_text(cgats("", XYZ, xyz))
+    white = possible_charts(path, None, BANDS)[0].reflectances[0]
+    np.testing.assert_allclose(white[4:-4], 0.95, atol=0.05)  # the other illuminant is 0.2 off
+
+
+def test_a_calibration_from_colours_says_so_and_allows_for_it(tmp_path):
+    (path := tmp_path / "a.txt").write_text(cgats("", LAB, colours_of("D50")[1]))
+    photo = photo_of(matrix("D65"))
+    calibrate(photo, chart_reference=path).save(tmp_path / "a.json")
+    with pytest.warns(bandlift.Caveat, match="holds only colours"):
+        cube = recover(photo, profile=tmp_path / "a.json", std=True)
+    assert "chart's spectra" in cube.metadata["std_allows_for"]
+    assert np.all(cube.std >= 0.06 * cube.data)
+    assert at_patches(cube.data).mean() == pytest.approx(PAINTS.mean(), rel=0.03)
+
+
+@pytest.mark.parametrize("gap", [9, 16])
+def test_a_chart_with_a_hinge_is_read(gap):
+    left, right = np.hsplit(photo_of(matrix("A")), 2)
+    photo = open_photo(np.hstack([left, np.full((len(left), gap, 3), 0.004), right]))
+    charts, corners = possible_charts(PARTIAL, None, BANDS), CORNERS.copy()
+    corners[1:3, 0] += gap
+    for patches in (find_chart(photo, charts), chart_at(photo, charts, corners)):
+        expected = PAINTS.reshape(-1, 31) @ matrix("A").T + 0.004
+        np.testing.assert_allclose(patches.values, expected, rtol=1e-4)
 
 
 def test_uneven_light_is_evened_and_the_patches_teach_the_model():
@@ -164,8 +248,7 @@ def test_other_known_spectra_give_a_profile(kind):
 
 
 def test_the_commands_take_a_reference(tmp_path, run):
-    names = [f"{'ABCDEFGH'[x]}{y + 1}" for y, x in np.ndindex(ROWS, COLUMNS)]
-    table = write_table(tmp_path / "a.csv", names, PAINTS.reshape(-1, 31))
+    table = write_table(tmp_path / "a.csv", NAMES, PAINTS.reshape(-1, 31))
     np.save(photo := tmp_path / "a.npy", photo_of(matrix("A")))
     words = (photo, "--chart-reference", table, "--illuminant", "A")
     assert "H6" in run("calibrate", *words).stdout

@@ -20,6 +20,8 @@ class Guess(StrEnum):
     """The photo went through a tone curve that nothing has undone."""
     GREYSCALE = "greyscale"
     """The photo has one channel, which stands for three equal ones."""
+    CHART_SPECTRA = "chart's spectra"
+    """The chart's reference held only colours, so its spectra are the likeliest of those."""
     STAND_IN = "stand-in camera"
     """The sensor is a placeholder, which known spectra must replace before any recovery."""
 

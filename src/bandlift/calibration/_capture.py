@@ -53,8 +53,8 @@ class Capture:
         white_reflectance: That reference's reflectance, or the white card's. By default 1.
         chart: True to find a colour chart in the photo, or its four (x, y) corners. It gives the
             absolute scale, the tone curve, and the illuminant and camera where those are unknown.
-        chart_reference: What the chart is: its measured spectra as CGATS, CxF or CSV, or a `Cube`
-            with a pixel for each patch. By default the 24-patch ColorChecker.
+        chart_reference: What the chart is: its spectra, CIELAB or XYZ as CGATS, CxF or CSV, or a
+            `Cube` with a pixel for each patch. By default the 24-patch ColorChecker.
         chart_layout: Its (rows, columns), where the patches' names do not tell.
         profile: What `calibrate` returned or saved for this camera and illuminant. The scale is
             relative to the exposure of the chart's photo, unless `white` is given too.

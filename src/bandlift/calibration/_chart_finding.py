@@ -9,13 +9,12 @@ pixel's top left corner has whole coordinates.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
@@ -24,11 +23,14 @@ from bandlift.calibration._charts import FEWEST_PATCHES, Chart, lightness
 from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
+from bandlift.registration._pose import project
 
 _OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
+_SECOND_SEARCH = 2**19  # pixels: once a chart is found, no larger copy is searched for another
+_TURNS = [np.diag(signs)[::way] for signs in product((1, -1), repeat=2) for way in (1, -1)]
 _LEAST_PITCH = 4
 _LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
-_SURE, _PLAUSIBLE = 0.92, 0.75  # likenesses; real photos of charts have over 0.93
+_SURE, _PLAUSIBLE = 0.88, 0.75  # likenesses; real photos of charts have over 0.91
 _CHANCE_DEVIATIONS = 4.0
 _MOST_UNEVEN = 0.25  # real photos of charts have under 0.05
 _MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a patch off
@@ -41,7 +43,11 @@ _LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the bri
 _WORKING_PITCH = 24
 _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
 
-_MOST_CLIPPED = 1 / 3  # of the patches
+_MOST_LEFT_OUT = 1 / 3  # of the patches
+_PLAIN_SHARE = 0.85  # of a patch's middle, which must be of one colour
+_UNUSUAL, _NOTABLE = 5.0, 0.5
+_PEDESTAL = 0.15  # of white, added before colours are compared, as dark ones are unsure
+_SATURATIONS = (0.6, 3.0)  # a picture style may dull or strengthen each colour this far
 _LEAST_WHITE_OVER_NOISE = 10
 _LEAST_DEVELOPED_WHITE = 0.03
 _SAME_PAINT = 0.03  # patches whose reflectances differ by less may well read the same
@@ -55,6 +61,7 @@ _AREA_RATIO = 2.5  # between neighbouring patches
 _NEIGHBOURS, _LEAST_IN_STEP, _SIZE_WEIGHT = 12, 4, 4.0
 _OFF_STEP = 0.18  # how far a patch may lie from its place, in steps of the lattice
 _MOST_LATTICES = 30
+_AROUND = np.mgrid[-1:2, -1:2].reshape(2, -1, 1)
 _SHEARS = np.array([[[1, a], [b, 1]] for a, b in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))])
 
 
@@ -67,34 +74,51 @@ class Patches:
         grid: Where it is, (3, 3).
         values: (patches, channels), NaN for a patch that is outside the photo or has no data.
         clipped: Whether each is clipped.
+        mottled: Whether part of each is unlike the rest, as under the edge of a leaf.
         unevenness: How much the patches vary within themselves, over how much they differ.
+        others: The corners of each further chart that the search found.
     """
 
     chart: Chart
     grid: Floats
     values: Floats
     clipped: Mask
+    mottled: Mask
     unevenness: float
+    others: tuple[Floats, ...] = ()
 
     @property
     def centres(self) -> Floats:
         """Every patch's (x, y)."""
-        return mapped(self.grid, self.chart.cells)
+        return project(self.grid, self.chart.cells)
 
     @property
     def corners(self) -> Floats:
         """The outer corners of the four corner patches, from the first patch along its row."""
-        return mapped(self.grid, _corner_cells(self.chart, 0.45))
+        return project(self.grid, _corner_cells(self.chart, 0.45))
 
     def off_centre(self, outline: Floats) -> float:
         """Return how many patches lie between the middle of an outline and the chart's."""
-        middle = mapped(np.linalg.inv(self.grid), outline).mean(axis=0)
+        middle = project(np.linalg.inv(self.grid), outline).mean(axis=0)
         return float(np.abs(middle - self.chart.cells[-1] / 2).max())
 
     @property
     def likeness(self) -> float:
         """How well the values correlate with the chart's reference: 1 at best."""
-        return float(self.chart.likeness(self.values))
+        return float(self.chart.likeness(self.values[self.chart.probes]))
+
+
+class _Placement(NamedTuple):
+    """A chart on a grid that is nearly right, with how alike and how bright the photo is there."""
+
+    chart: Chart
+    grid: Floats
+    likeness: float
+    brightness: float
+
+    @property
+    def corners(self) -> Floats:
+        return project(self.grid, _corner_cells(self.chart, 0.45))
 
 
 class _Lattice(NamedTuple):
@@ -116,22 +140,24 @@ class _Lattice(NamedTuple):
 
 
 def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
-    """Search a small copy of the photo for any of the charts, and then ever larger copies."""
-    placements: list[tuple[float, Chart, Floats]] = []
-    lattices = []
-    for picture, scale, lattice in _lattices(photo, max(max(each.shape) for each in charts) + 2):
-        lattices.append(lattice)
-        to_photo = np.array([[scale, 0, scale / 2], [0, scale, scale / 2], [0, 0, 1]])
-        placements += [
-            (likeness, chart, to_photo @ grid)
-            for likeness, chart, grid in _placements(picture, lattice, charts)
-            if likeness >= _least_likeness(chart)
-        ]
-        if any(likeness >= _SURE for likeness, _, _ in placements):
+    """Search a small copy of the photo for any of the charts, and then ever larger copies.
+
+    Of several charts, the best lit is read.
+    """
+    placements: list[_Placement] = []
+    lattices, reach = [], max(max(each.shape) for each in charts) + 2
+    for picture, scale in _copies(photo):
+        sure = [each for each in placements if each.likeness >= _SURE]
+        if sure and picture.shape[0] * picture.shape[1] > _SECOND_SEARCH:
             break
+        for lattice in _find_lattices(picture, reach):
+            lattices.append(lattice)
+            placements += _placements(picture, scale, lattice, charts)
     if placements:
-        _, chart, grid = max(placements, key=lambda placement: placement[0])
-        return _patches_on(photo, chart, grid)
+        best, *others = _distinct(placements)
+        area = _area(photo, project(best.grid, _corner_cells(best.chart, 0.5)), best.chart)
+        patches = _read(area, *_best_grid(area, [(best.chart, best.grid)]))
+        return replace(patches, others=tuple(each.corners for each in others))
     largest = max(lattices, key=lambda lattice: len(lattice.cells), default=None)
     other = ""
     if largest is not None and len(largest.cells) >= max(12, 0.6 * np.prod(largest.shape)):
@@ -141,7 +167,7 @@ def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
     raise InputError(
         f"Found no {_described(charts)} in {photo.name}. {other}"
         "If the chart is small, dim or partly hidden, give its four corners (--chart-corners). "
-        "If it is another chart, give that one's spectra (--chart-reference)."
+        "If it is another chart, give that one's reference (--chart-reference)."
     )
 
 
@@ -187,8 +213,8 @@ def _least_likeness(chart: Chart) -> float:
     return max(_PLAUSIBLE, float(np.tanh(_CHANCE_DEVIATIONS / np.sqrt(chart.measured.sum() - 3))))
 
 
-def _lattices(photo: Photo, reach: int) -> Iterator[tuple[Floats, int, _Lattice]]:
-    """Yield each lattice with the copy that it was found in, and how many times smaller that is."""
+def _copies(photo: Photo) -> list[tuple[Floats, int]]:
+    """Return copies of the photo from the smallest up, and how many times smaller each is."""
     overview = shrink(photo, int(np.ceil(np.sqrt(np.prod(photo.shape) / _OVERVIEW_VALUES))))
     picture = np.fmax(overview.pixels, 0, out=overview.pixels)
     if photo.shape[2] > 3:
@@ -199,51 +225,65 @@ def _lattices(photo: Photo, reach: int) -> Iterator[tuple[Floats, int, _Lattice]
         even = picture[: 2 * rows, : 2 * columns]
         picture = np.atleast_3d(cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA))
         levels.append((picture, 2 * levels[-1][1]))
-    for picture, scale in reversed(levels):
-        for lattice in _find_lattices(picture, reach):
-            yield picture, scale, lattice
+    return levels[::-1]
 
 
 def _placements(
-    picture: Floats, lattice: _Lattice, charts: Sequence[Chart]
-) -> Iterator[tuple[float, Chart, Floats]]:
-    """Slide each chart over a lattice, turned and mirrored, and yield the best grid of each."""
+    picture: Floats, scale: int, lattice: _Lattice, charts: Sequence[Chart]
+) -> Iterator[_Placement]:
+    """Slide each chart over a lattice, turned and mirrored, and yield where it is plausible."""
     least = _LEAST_FOUND * len(charts[0])
     if len(lattice.cells) < least:
         return
-    margin = max(max(chart.shape) for chart in charts) - 1  # dark patches may not have been found
-    shape = [side + 2 * margin for side in lattice.shape]
-    cells = np.moveaxis(np.indices(shape)[::-1], 0, -1) - margin
-    points = mapped(_fit_homography(*lattice), cells)
-    columns, rows = np.moveaxis(points.round().clip(0, np.array(picture.shape[1::-1]) - 1), -1, 0)
-    colours = picture[rows.astype(int), columns.astype(int)].reshape(-1, picture.shape[2])
-    found = np.full(cells.shape[:2], -1)
-    found[tuple(lattice.cells.T[::-1] + margin)] = np.arange(len(lattice.cells))
+    to_picture = _fit_homography(*lattice)
+    to_photo = np.array([[scale, 0, scale / 2], [0, scale, scale / 2], [0, 0, 1]])
 
-    numbers = np.arange(found.size).reshape(found.shape)
-    for chart, way, turn in product(charts, (numbers, numbers.T), range(4)):
-        turned = np.rot90(way, turn)
-        held = sliding_window_view(found.flat[turned] >= 0, chart.shape).sum(axis=(2, 3))
-        windows = sliding_window_view(turned, chart.shape)[held >= max(least, 0.5 * held.max())]
-        if len(windows):
-            windows = windows.reshape(len(windows), -1)
-            likeness = chart.likeness(colours[windows])
-            members = found.flat[windows[likeness.argmax()]]
-            grid = _fit_homography(
-                chart.cells[members >= 0], lattice.centres[members[members >= 0]]
-            )
-            yield float(likeness.max()), chart, grid
+    def colours(cells: Floats) -> Floats:
+        points = project(to_picture, cells).round().clip(0, np.array(picture.shape[1::-1]) - 1)
+        return np.asarray(picture[points[..., 1].astype(int), points[..., 0].astype(int)])
+
+    for chart, turn in product(charts, _TURNS):
+        cells, size = lattice.cells @ turn, np.array(chart.shape[::-1])
+        shifts = _shifts(cells, size, least)
+        if not len(shifts):
+            continue
+        tried = colours((shifts[:, None] + chart.cells[chart.probes]) @ turn.T)
+        likenesses = chart.likeness(tried)
+        shift, values = shifts[best := likenesses.argmax()], tried[best]
+        if likenesses[best] >= _least_likeness(chart):
+            own = np.all((cells >= shift) & (cells < shift + size), axis=1)
+            grid = to_photo @ _fit_homography(cells[own] - shift, lattice.centres[own])
+            yield _Placement(chart, grid, float(likenesses[best]), float(values.mean()))
+
+
+def _shifts(cells: Array, size: Array, least: float) -> Array:
+    """Return the first cell of each window of this size that holds enough of some cells.
+
+    A window may overhang them, as dark patches may not have been found.
+    """
+    origin = cells.min(axis=0) - size + 1
+    is_found = np.zeros(np.ptp(cells, axis=0)[::-1] + size[::-1], np.float32)
+    is_found[tuple((cells - origin).T[::-1])] = 1
+    held = cv2.boxFilter(
+        is_found, -1, size.tolist(), anchor=(0, 0), normalize=False, borderType=cv2.BORDER_CONSTANT
+    )
+    return np.asarray(np.argwhere(held >= max(least, 0.5 * held.max()))[:, ::-1] + origin)
+
+
+def _distinct(placements: Sequence[_Placement]) -> list[_Placement]:
+    """Return the best placement of each chart that is surely there, the best lit first."""
+    kept: list[_Placement] = []
+    for each in sorted(placements, key=lambda each: -each.likeness):
+        outline = each.corners.astype(np.float32)
+        overlaps = (cv2.intersectConvexConvex(outline, k.corners.astype(np.float32)) for k in kept)
+        if not kept or (each.likeness >= _SURE and not any(area > 0 for area, _ in overlaps)):
+            kept.append(each)
+    return sorted(kept, key=lambda each: -each.brightness)
 
 
 def pitch(outline: Floats, chart: Chart) -> float:
     """Return roughly how many pixels lie between patches, given the corners around them all."""
     return float(np.sqrt(cv2.contourArea(outline.astype(np.float32)) / len(chart)))
-
-
-def _patches_on(photo: Photo, chart: Chart, grid: Floats) -> Patches:
-    """Read the chart on a grid that is nearly right."""
-    area = _area(photo, mapped(grid, _corner_cells(chart, 0.5)), chart)
-    return _read(area, *_best_grid(area, [(chart, grid)]))
 
 
 def _patches_within(photo: Photo, charts: Sequence[Chart], outline: Floats) -> Patches:
@@ -263,7 +303,7 @@ def _best_grid(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> tuple[Chart,
     picture = lightness(area.pixels)
 
     def cost(chart: Chart, grid: Floats) -> float:
-        rows, columns, inside = _samples(area, chart, grid, _SEARCH_WINDOW, 6)
+        rows, columns, inside = _samples(area, chart.cells[chart.probes], grid, _SEARCH_WINDOW, 6)
         samples = picture[rows, columns] * inside[..., None]
         return _unevenness(samples) + 2 * (1 - float(chart.likeness(samples.mean(axis=1) ** 2)))
 
@@ -289,13 +329,21 @@ def _area(photo: Photo, outline: Floats, chart: Chart) -> Shrunk:
 
 
 def _read(area: Shrunk, chart: Chart, grid: Floats) -> Patches:
-    rows, columns, inside = _samples(area, chart, grid, _READ_WINDOW, 20)
+    rows, columns, inside = _samples(area, chart.cells, grid, _READ_WINDOW, 20)
     samples = np.where(inside[..., None], area.pixels[rows, columns], np.nan).astype(np.float64)
     # The middle half by brightness leaves out specks, glints and the edge of a shadow.
     order = np.argsort(samples.sum(axis=2), axis=1)[:, 100:300]
     values = np.take_along_axis(samples, order[..., None], axis=1).mean(axis=1)
     clipped = area.clipped[rows, columns].mean(axis=1) > 0.1
-    return Patches(chart, grid, values, clipped, _unevenness(lightness(samples)))
+    shades, usual = lightness(samples), lightness(values)
+    departures = np.quantile(np.abs(shades - usual[:, None]).max(axis=2), _PLAIN_SHARE, axis=1)
+    mottled = _stands_out(departures, usual.std(axis=0).max())
+    return Patches(chart, grid, values, clipped, mottled, _unevenness(shades))
+
+
+def _stands_out(departures: Floats, variety: float) -> Mask:
+    """Find departures far above the usual one, and not small beside how much the patches differ."""
+    return np.asarray(departures > max(_UNUSUAL * float(np.median(departures)), _NOTABLE * variety))
 
 
 def _unevenness(samples: Floats) -> float:
@@ -314,11 +362,11 @@ def _homography(source: Floats, target: Floats) -> Floats:
 
 
 def _samples(
-    area: Shrunk, chart: Chart, grid: Floats, window: float, count: int
+    area: Shrunk, cells: Floats, grid: Floats, window: float, count: int
 ) -> tuple[Array, Array, Mask]:
     """Return the row and column of count**2 points in each patch, and which are in the area."""
     steps = (np.indices((count, count)).reshape(2, -1).T / (count - 1) - 0.5) * window
-    points = np.floor((mapped(grid, chart.cells[:, None] + steps) - area.origin) / area.block)
+    points = np.floor((project(grid, cells[:, None] + steps) - area.origin) / area.block)
     held = points.clip(0, np.array(area.clipped.shape[::-1]) - 1).astype(int)
     return held[..., 1], held[..., 0], np.asarray((held == points).all(axis=2))
 
@@ -342,13 +390,56 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
         )
     clipped = chart.measured & (patches.clipped | _plateau(patches))
     used = chart.measured & ~clipped
-    if clipped.sum() > _MOST_CLIPPED * chart.measured.sum() or used.sum() < FEWEST_PATCHES:
+    fewest = max((1 - _MOST_LEFT_OUT) * chart.measured.sum(), FEWEST_PATCHES)
+    if used.sum() < fewest:
         raise InputError(
             f"{where} is clipped ({chart.listed(clipped)}), so its true levels are unknown. "
             "Photograph it with a shorter exposure."
         )
-    warning = f"Left out of the chart's fit as clipped: {chart.listed(clipped)}."
-    return used, [warning] if clipped.any() else []
+    covered = used & (patches.mottled | _of_another_colour(patches, used))
+    if (used & ~covered).sum() < fewest:
+        raise InputError(
+            f"{where} is covered, or unlike its reference, at {chart.listed(covered)}. Keep it "
+            "clear. If it is another chart, give that one's reference (--chart-reference)."
+        )
+    causes = {"clipped": clipped, "covered, stained or of another colour": covered}
+    warnings = [
+        f"Left out of the chart's fit as {cause}: {chart.listed(which)}."
+        for cause, which in causes.items()
+        if which.any()
+    ]
+    warnings += [
+        f"There is a second chart in {photo.name}, around {_as_option(other.mean(axis=0))}. The "
+        f"better lit one, around {_as_option(patches.corners.mean(axis=0))}, is used. If the "
+        f"subject is in the other's light, give --chart-corners {_as_option(other)}."
+        for other in patches.others
+    ]
+    return used & ~covered, warnings
+
+
+def _of_another_colour(patches: Patches, used: Mask) -> Mask:
+    """Find patches whose hue is not their reference's, by a robust regression over them all.
+
+    It needs no camera, and ignores lightness, which only a fit of the light can judge.
+    """
+    values = patches.values[used]
+    reference = patches.chart.in_bands_like(patches.values[patches.chart.probes])[used]
+    gains = 1 / np.median(values / reference.clip(1e-3), axis=0).clip(1e-20)
+    roots = lightness(np.array([gains * values, reference]).clip(0) + _PEDESTAL)
+    seen, expected = roots / roots.mean(axis=2, keepdims=True) - 1
+    terms, weights = np.column_stack([expected, np.ones(len(seen))]), np.ones((len(seen), 1))
+    for _ in range(10):
+        fitted = terms @ np.linalg.lstsq(weights * terms, weights * seen, rcond=1e-6)[0]
+        saturation = np.sum(seen * fitted, axis=1) / (np.sum(fitted**2, axis=1) + 1e-12)
+        misses = np.linalg.norm(seen - saturation.clip(*_SATURATIONS)[:, None] * fitted, axis=1)
+        weights = 1 / (1 + (misses[:, None] / (3 * np.median(misses) + 1e-6)) ** 2)
+    differs = np.zeros_like(used)
+    differs[used] = _stands_out(misses, np.sqrt(np.sum(seen**2) / len(seen)) + 1e-3)
+    return differs
+
+
+def _as_option(points: ArrayLike) -> str:
+    return ",".join(f"{number:.0f}" for number in np.ravel(points))
 
 
 def shadow_warnings(calibrated: Photo, corners: Corners, *, was_found: bool) -> list[str]:
@@ -362,10 +453,9 @@ def shadow_warnings(calibrated: Photo, corners: Corners, *, was_found: bool) -> 
         "is in shadow or lit from behind."
     )
     if share > _MOST and was_found:
-        place = ",".join(f"{number:.0f}" for number in np.ravel(corners))
         raise InputError(
             f"{cause} Put it in the subject's light. If it is there already, confirm that by "
-            f"giving its corners (--chart-corners {place})."
+            f"giving its corners (--chart-corners {_as_option(corners)})."
         )
     warning = f"{cause} Only what shares its light has its true reflectance."
     return [warning] if share > _MUCH else []
@@ -411,12 +501,6 @@ def _fit_homography(cells: Array, points: Floats) -> Floats:
             return np.asarray(homography, float)
     affine = np.linalg.lstsq(np.column_stack([cells, np.ones(len(cells))]), points)[0]
     return np.vstack([affine.T, (0, 0, 1)])
-
-
-def mapped(homography: Floats, points: Array) -> Floats:
-    """Return points (..., 2) through a homography."""
-    flat = np.ascontiguousarray(points, float).reshape(1, -1, 2)
-    return np.asarray(cv2.perspectiveTransform(flat, homography), float).reshape(points.shape)
 
 
 def _plain_regions(is_plain: Mask) -> tuple[Floats, Floats]:
@@ -467,20 +551,21 @@ def _grown(
         np.abs(centres - centres[seed]).max(axis=1) < 1.5 * reach * np.abs(basis).sum(axis=0).max()
     )
     homography = np.vstack([np.column_stack([basis.T, centres[seed]]), (0, 0, 1)])
-    members = {(0, 0): seed}
+    held = np.full((2 * reach + 3,) * 2, -1)  # each cell's region, with the seed's in the middle
+    held[reach + 1, reach + 1] = seed
     for _ in range(reach):
-        places = mapped(np.linalg.pinv(homography), centres[nearby])
-        fits = np.linalg.norm(places - places.round(), axis=1) < _OFF_STEP
-        regions, cells = nearby[fits], places[fits].round().astype(int)
-        held_cells, held = np.array(list(members)), np.array(list(members.values()))
-        adjacent = np.abs(cells[:, None] - held_cells).max(axis=2) == 1
-        joins = (adjacent & _alike(areas[regions, None], areas[held])).any(axis=1)
-        joining = dict(zip(map(tuple, cells[joins].tolist()), regions[joins], strict=True))
-        if joining.keys() <= members.keys():
+        places = project(np.linalg.pinv(homography), centres[nearby])
+        cells = places.round().clip(-reach, reach).astype(int)
+        fits = np.linalg.norm(places - cells, axis=1) < _OFF_STEP
+        regions, (x, y) = nearby[fits], cells[fits].T + reach + 1
+        around = held[x + _AROUND[0], y + _AROUND[1]]
+        joins = ((around >= 0) & _alike(areas[regions], areas[around])).any(axis=0)
+        joins &= held[x, y] < 0
+        if not joins.any():
             break
-        members = joining | members
-        homography = _fit_homography(np.array(list(members)), centres[list(members.values())])
-    return np.array(list(members.values())), np.array(list(members))
+        held[x[joins], y[joins]] = regions[joins]
+        homography = _fit_homography(np.argwhere(held >= 0) - reach - 1, centres[held[held >= 0]])
+    return held[held >= 0], np.argwhere(held >= 0)
 
 
 def _squared_up(cells: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,20 +11,39 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._caveats import caveat
 from bandlift._wavelengths import describe_grid, interpolation_matrix
+from bandlift.calibration._assumptions import Guess, assume
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
+from bandlift.formats._instruments.charts import ChartColours, read_colours
 from bandlift.formats._spectra import is_table, read_spectra
 from bandlift.formats.cubes import read_cube
+from bandlift.models._base import Conditions
+from bandlift.models._storage import load_model
+from bandlift.sensors._colorimetry import lab_to_xyz, xyz_matrix
+from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._sensor import Sensor
 from bandlift.sensors._standards import standard_table
 
 FEWEST_PATCHES = 8
 """Fewer patches cannot tell the light, the flare and the sensor apart."""
 
+COLOURS_ONLY = assume(
+    Guess.CHART_SPECTRA,
+    "The chart's reference holds only colours, so its spectra are guesses. It sets the white, the "
+    "scale and the tone, but says little of the illuminant or the camera, so the error bars are "
+    "wider. Of the errors reported on its patches, only CIEDE2000 rests on a measurement. Name "
+    "the illuminant and the camera if you can, or measure the chart's spectra.",
+    error=0.06,
+)
+"""What a colorimetric chart assumes. `benchmarks/chart_references.py` measures the error."""
+
 _BAND_WIDTHS = (20.0, 60.0)  # in nm: a camera's colour channel, and a monochrome sensor
-_BAND_COUNT, _MOST_LISTED = 18, 8
+_BAND_COUNT, _MOST_LISTED, _PROBES = 18, 8, 96
 
 _MOST_PATCHES = 2500
 _MOST_ELONGATED = 5
+_FOLDING_SHAPE = (6, 8)  # a SpyderCheckr's, whose case has a hinge between its halves
+_HINGES = (0.5, 0.8, 1.1, 1.4, 1.7)
 _BRIGHTEST = 1.5  # a patch's mean reflectance; brighteners lift only a few bands above 1
 _PLACE = re.compile(r"([A-Z]{1,2})\W?(\d+)|(\d+)\W?([A-Z]{1,2})")
 
@@ -42,6 +61,7 @@ class Chart:
         source: What messages call the user's reference, or None for the ColorChecker.
         is_colorimetric: Whether the reference held only colours. The reflectances are then the
             model's likeliest with those colours, so they can teach the model nothing.
+        hinge: The extra space between its left and right halves, in patches.
     """
 
     rows: int
@@ -51,6 +71,7 @@ class Chart:
     reflectances: Floats
     source: str | None = None
     is_colorimetric: bool = False
+    hinge: float = 0.0
 
     def __len__(self) -> int:
         return self.rows * self.columns
@@ -68,20 +89,29 @@ class Chart:
     @cached_property
     def cells(self) -> Floats:
         """Each patch's (column, row), (patches, 2)."""
-        return np.indices((self.rows, self.columns), float)[::-1].reshape(2, -1).T
+        rows, columns = np.indices(self.shape).reshape(2, -1)
+        return np.column_stack([columns + self.hinge * (2 * columns >= self.columns), rows])
+
+    @cached_property
+    def probes(self) -> Array:
+        """Enough of the measured patches to judge a placement by, however many there are."""
+        return np.random.default_rng(0).permutation(np.flatnonzero(self.measured))[:_PROBES]
 
     def spectra(self, wavelengths: Floats) -> Floats:
         """Return the reflectances on these bands, held flat beyond those measured."""
         return self.reflectances @ interpolation_matrix(self.wavelengths, wavelengths).T
 
     def likeness(self, values: Floats) -> Floats:
-        """Return how like this chart some readings (..., patches, channels) are: 1 at best.
+        """Return how like this chart some readings (..., `probes`, channels) are: 1 at best.
 
         Each channel is correlated with the band of the reference that suits it best, so neither
         the camera, the exposure nor the white balance need be known.
         """
-        seen = _standardised(lightness(values[..., self.measured, :]))
-        return np.asarray((seen.mT @ self._band_patterns).max(axis=-1).mean(axis=-1))
+        return np.asarray(self._correlations(values).max(axis=-1).mean(axis=-1))
+
+    def in_bands_like(self, values: Floats) -> Floats:
+        """Return every patch's reflectance in the bands that `likeness` matches to the channels."""
+        return np.asarray(self._bands[:, self._correlations(values).argmax(axis=-1)])
 
     def lightest(self, among: Mask) -> int:
         """Return which of some patches comes nearest to a perfect white."""
@@ -91,13 +121,19 @@ class Chart:
         """Return the names of some patches, for a message."""
         return some_of([self.names[index] for index in np.flatnonzero(patches)], _MOST_LISTED)
 
+    def _correlations(self, values: Floats) -> Floats:
+        return np.asarray(_standardised(lightness(values)).mT @ self._band_patterns)
+
     @cached_property
     def _band_patterns(self) -> Floats:
+        return _standardised(lightness(self._bands[self.probes]))
+
+    @cached_property
+    def _bands(self) -> Floats:
         centres = np.linspace(self.wavelengths[0], self.wavelengths[-1], _BAND_COUNT)[:, None]
         distances = np.vstack([(self.wavelengths - centres) / width for width in _BAND_WIDTHS])
         bands = np.exp(-0.5 * distances**2) + 1e-12
-        means = self.reflectances[self.measured] @ bands.T / bands.sum(axis=1)
-        return _standardised(lightness(means))
+        return np.asarray(self.reflectances @ bands.T / bands.sum(axis=1))
 
 
 COLORCHECKER = Chart(
@@ -137,7 +173,7 @@ def possible_charts(
 
     Args:
         source: A table, a CGATS or CxF file, a folder of instrument files, or a cube with a pixel
-            for each patch. None is the ColorChecker.
+            for each patch. A file may hold only CIELAB or XYZ. None is the ColorChecker.
         layout: The (rows, columns) that the user gave, if any.
         wavelengths: The model's bands, which the reference must mostly cover.
     """
@@ -161,7 +197,7 @@ def possible_charts(
     # Index -1 is a place that the reference leaves out.
     spectra = np.vstack([reference.data.reshape(count, -1), np.full(len(measured), np.nan)])
     names = [*reference.metadata["labels"], "an unlisted patch"]
-    return [
+    charts = [
         Chart(
             rows=order.shape[0],
             columns=order.shape[1],
@@ -169,24 +205,25 @@ def possible_charts(
             wavelengths=measured,
             reflectances=spectra[order.ravel()].astype(np.float64),
             source=name,
+            is_colorimetric=reference.metadata["is_colorimetric"],
         )
         for order in _arrangements(reference, layout)
     ]
+    folding = [chart for chart in charts if chart.shape == _FOLDING_SHAPE][:1]
+    return charts + [replace(chart, hinge=hinge) for chart in folding for hinge in _HINGES]
 
 
 def _load(source: PathLike | Cube) -> Cube:
-    """Return a pixel for each patch, with ``source`` and ``labels`` as metadata."""
+    """Return a pixel for each patch, with ``source``, ``labels`` and ``is_colorimetric``."""
+    colours = None
     if isinstance(source, Cube):
         cube, name = source, source.metadata.get("source", "the given reference")
+    elif is_table(path := Path(source)):
+        name, colours = path.name, read_colours(path)
+        cube = read_spectra(path) if colours is None else _likeliest_spectra(colours, name)
     else:
-        cube = (read_spectra if is_table(source) or Path(source).is_dir() else read_cube)(source)
-        name = Path(source).name
-    rows, columns, _ = cube.shape
-    if rows * columns > _MOST_PATCHES:
-        raise InputError(
-            f"{name} has {rows * columns} spectra, but a chart may have {_MOST_PATCHES} patches. "
-            "Give one spectrum for each patch."
-        )
+        cube, name = (read_spectra if path.is_dir() else read_cube)(path), path.name
+    _check_count(cube.shape[0] * cube.shape[1], name)
     data = np.asarray(cube.data)
     bands = np.isfinite(data).any(axis=(0, 1))
     spectra = data[..., bands][np.isfinite(data[..., bands]).all(axis=2)]
@@ -200,8 +237,37 @@ def _load(source: PathLike | Cube) -> Cube:
             f"{name} is not reflectance from 0 to 1: it is radiance, per cent or counts, and "
             f"reaches {spectra.max():.3g}. Divide the chart's spectra by a white's."
         )
-    metadata = {"source": name, "labels": _labels(cube)}
+    metadata = {"source": name, "labels": _labels(cube), "is_colorimetric": colours is not None}
     return Cube(data[..., bands], cube.wavelengths[bands], metadata=metadata)
+
+
+def _check_count(count: int, name: str) -> None:
+    if count > _MOST_PATCHES:
+        raise InputError(
+            f"{name} has {count} samples, but a chart may have {_MOST_PATCHES} patches. "
+            "Give one spectrum for each patch."
+        )
+
+
+def _likeliest_spectra(colours: ChartColours, name: str) -> Cube:
+    """Return the bundled model's spectra with these colours. A user's may know no pigments."""
+    _check_count(len(colours.values), name)
+    model, is_given = load_model(None), np.isfinite(colours.values).all(axis=1)
+    values, grid = colours.values[is_given], model.wavelengths
+    lights = [colours.illuminant] if colours.illuminant else ["D50", "D65"]
+    matrices = [xyz_matrix(standard_illuminant(each), grid, colours.observer) for each in lights]
+    if colours.is_lab:
+        to_xyz, relative = matrices[0], lab_to_xyz(values, np.ones(3))
+    else:
+        # XYZ keeps the colour of its illuminant, which the lightest patch therefore shows.
+        white = values[values.min(axis=1).argmax()] if len(values) else np.ones(3)
+        to_xyz = min(matrices, key=lambda matrix: np.ptp(white / matrix.sum(axis=1)))
+        relative = values / to_xyz.sum(axis=1) / (100 if white[1] > _BRIGHTEST else 1)
+    conditions = Conditions(Sensor(to_xyz, grid).balanced(), denoise=False)
+    spectra = np.full((len(colours.values), 1, len(grid)), np.nan)
+    spectra[is_given, 0] = model.recover_colours(relative.clip(0), conditions)[0]
+    metadata = {"fields": colours.fields, "labels": colours.fields.get("SAMPLE_NAME")}
+    return Cube(spectra, grid, metadata=metadata)
 
 
 def _labels(cube: Cube) -> list[str]:
@@ -259,7 +325,7 @@ def _named_order(labels: Sequence[str]) -> Array | None:
     letters_used = np.unique([count for _, count in places.values()])
     series = np.split(letters_used, np.flatnonzero(np.diff(letters_used) > 2) + 1)[0]
     places = {index: place for index, place in places.items() if place[1] in series}
-    if 2 * len(places) <= len(labels):
+    if 3 * len(places) <= len(labels):  # a Passport's file names only one of its two pages so
         return None
     rows, columns = np.array(list(places.values())).T
     rows, columns = rows - rows.min(), np.searchsorted(series, columns)

@@ -100,6 +100,7 @@ class Profile:
         uncalibrated_errors: The patches' errors with only the lightest as a white reference.
         further: The profiles of further captures, if it was made from several. Its `errors` are
             then those of all the captures together.
+        is_colorimetric: Whether the chart's reference held only colours.
     """
 
     source: str
@@ -118,6 +119,7 @@ class Profile:
     misfits: Floats | None = None
     uncalibrated_errors: tuple[PatchError, ...] = ()
     further: tuple["Profile", ...] = ()
+    is_colorimetric: bool = False
 
     @property
     def camera_name(self) -> str:

@@ -85,6 +85,7 @@ def _unpack(document: dict[str, Any]) -> Profile:
         warnings=tuple(map(str, document["warnings"])),
         reference=str(document["reference"]) if document.get("reference") else None,
         known=known,
+        is_colorimetric=bool(document.get("is_colorimetric")),
         misfits=None if known is None else _numbers(document["misfits"], known.readings.shape),
         uncalibrated_errors=_errors(document.get("uncalibrated_errors", ())),
         further=tuple(map(_unpack, document.get("further", ()))),

@@ -5,6 +5,8 @@ from typing import Unpack
 
 from numpy.typing import ArrayLike
 
+from bandlift._caveats import caveat
+from bandlift.calibration._charts import COLOURS_ONLY
 from bandlift.calibration._capture import Capture
 from bandlift.calibration._chart.validation import scored, stacked_known
 from bandlift.calibration._profile import Profile
@@ -76,4 +78,6 @@ def _profile(capture: Capture, options: Options) -> Profile:
     options = replace(options, setup=replace(setup, chart=setup.chart or True))
     profile = measure(options.setup_of(Capture(capture.photo)), options.model).profile
     assert profile is not None
+    for item in COLOURS_ONLY.items if profile.is_colorimetric else ():
+        caveat(str(item.doubt))
     return profile

@@ -92,7 +92,7 @@ def recover(
         white: (x, y, width, height) of a neutral reference, or a photo of one.
         white_reflectance: That reference's reflectance.
         chart: True to find a colour chart in the photo, or its four (x, y) corners.
-        chart_reference: The measured spectra of its patches, unless it is a ColorChecker.
+        chart_reference: The spectra or colours of its patches, unless it is a ColorChecker.
         chart_layout: Its (rows, columns).
         profile: What `calibrate` gave for this camera and illuminant.
         white_card: A photo of a plain card, to even out the light.

@@ -22,8 +22,10 @@ _BRADFORD = np.array(
 
 
 @cache
-def observer() -> Camera:
-    """Return the CIE 1931 2-degree observer, as a camera."""
+def observer(degrees: int = 2) -> Camera:
+    """Return the CIE 1931 2-degree observer, or the 10-degree one of 1964, as a camera."""
+    if degrees == 10:
+        return Camera(*standard_table("wide observer"), "the CIE 1964 observer", "XYZ")
     return Camera(*standard_table("observer"), "the CIE 1931 observer", "XYZ")
 
 
@@ -35,9 +37,9 @@ def visible_share(wavelengths: Floats) -> float:
     return float(np.min(eye.curves[:, inside].sum(axis=1) / eye.curves.sum(axis=1)))
 
 
-def xyz_matrix(illuminant: Illuminant, wavelengths: Floats) -> Floats:
+def xyz_matrix(illuminant: Illuminant, wavelengths: Floats, degrees: int = 2) -> Floats:
     """Return the (3, bands) matrix from reflectance to XYZ. A perfect white has Y = 1."""
-    responses = band_responses(observer(), illuminant, wavelengths)
+    responses = band_responses(observer(degrees), illuminant, wavelengths)
     return np.asarray(responses / responses[1].sum())
 
 
@@ -71,6 +73,13 @@ def xyz_to_lab(xyz: Floats, white: Floats = D65_WHITE) -> Floats:
     root = np.where(ratio > (6 / 29) ** 3, np.cbrt(ratio), ratio * (29 / 6) ** 2 / 3 + 4 / 29)
     x, y, z = np.moveaxis(root, -1, 0)
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], axis=-1)
+
+
+def lab_to_xyz(lab: Floats, white: Floats = D65_WHITE) -> Floats:
+    """Undo `xyz_to_lab`."""
+    lightness, a, b = np.moveaxis(lab, -1, 0)
+    root = (lightness[..., None] + 16) / 116 + np.stack([a / 500, 0 * a, -b / 200], axis=-1)
+    return np.asarray(white * np.where(root > 6 / 29, root**3, 3 * (6 / 29) ** 2 * (root - 4 / 29)))
 
 
 def spectra_to_lab(spectra: Floats, wavelengths: Floats, illuminant: Illuminant) -> Floats:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.calibration._chart_finding import Patches, mapped, pitch
+from bandlift.calibration._chart_finding import Patches, pitch
 from bandlift.calibration._charts import Chart
 from bandlift.calibration._white import Lighting
+from bandlift.registration._pose import project
 
 _MOST_CELLS = 384
 _FADE = 0.5  # beyond the chart the light is unknown, so the gain dies out over this share of it
@@ -26,7 +27,7 @@ def chart_lighting(patches: Patches, amounts: Floats, shape: tuple[int, int, int
     side = int(max(pitch(patches.corners, chart) / 2, max(shape[:2]) / _MOST_CELLS, 1))
     counts = -(-np.array(shape[:2]) // side)
     points = (np.moveaxis(np.indices(counts)[::-1], 0, -1) + 0.5) * side
-    cells = mapped(np.linalg.inv(patches.grid), points)
+    cells = project(np.linalg.inv(patches.grid), points)
     nearest = cells.clip(-1, chart.cells[-1] + 1)
     beyond = np.linalg.norm(cells - nearest, axis=-1) / (_FADE * max(chart.shape))
     logs = light_terms(chart, nearest) @ amounts * np.exp(-(beyond**2))

@@ -143,6 +143,7 @@ def _profile(
         response=fit.response,
         brightness=mean_value(photo),
         reference=chart.source,
+        is_colorimetric=chart.is_colorimetric,
         known=known.only(used),
         misfits=left_out_misfits(fitter, readings, used, model.wavelengths),
         uncalibrated_errors=_uncalibrated(uncalibrated, photo, setup, fit.illuminant, model),

@@ -58,7 +58,8 @@ def best_fitter(
             families.append(candidates.unknown_camera(chart, prior, name, choices, gains=is_raw))
     fitters: list[Fitter] = [partial(fit_chart, readings, family) for family in families]
     fits = [(fitter, fitter(used)) for fitter in fitters]
-    if setup.camera is None and (photo.space != "srgb" or photo.is_grey):
+    may_be_free = not (chart.is_colorimetric and fits)
+    if setup.camera is None and (photo.space != "srgb" or photo.is_grey) and may_be_free:
         # Only the product with the illuminant is measured, so the likeliest one so far serves.
         illuminant = _likeliest(fits)[1].illuminant if fits else illuminant or _FLAT
         free = partial(_free_fit, readings, illuminant, wavelengths, name)

@@ -9,7 +9,7 @@ from bandlift._caveats import caveat
 from bandlift.calibration._assumptions import Guess, assume
 from bandlift.calibration._chart.reach import ChartSpectra, share_elsewhere
 from bandlift.calibration._chart.validation import noisy_sensor, scored, stacked_known
-from bandlift.calibration._charts import FEWEST_PATCHES
+from bandlift.calibration._charts import COLOURS_ONLY, FEWEST_PATCHES
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._profile import Profile
 from bandlift.models._base import Model
@@ -28,6 +28,8 @@ def with_profile(measurement: Measurement, profile: Profile) -> Measurement:
         notes=measurement.notes | {"chart": profile.record()},
         remarks=(profile.describe_errors(),),
     )
+    if profile.is_colorimetric:
+        measurement = replace(measurement, assumptions=measurement.assumptions | COLOURS_ONLY)
     # Three channels amplify a misfit little, so their colours stay the photo's own.
     return _with_misfit_as_noise(measurement) if measurement.sensor.channels > 3 else measurement
 
@@ -84,7 +86,7 @@ def with_stacked_readings(stack: Measurement) -> Measurement:
 
 def _known(first: Measurement, profiles: Sequence[Profile]) -> tuple[ChartSpectra, ...]:
     known = stacked_known(profiles)
-    if known is None:
+    if known is None or profiles[0].is_colorimetric:
         return ()
     share, is_here = (
         share_elsewhere(known.readings.shape[1]),
