@@ -6,9 +6,9 @@ from typing import Unpack
 from numpy.typing import ArrayLike
 
 from bandlift._caveats import caveat
-from bandlift.calibration._charts import COLOURS_ONLY
 from bandlift.calibration._capture import Capture
 from bandlift.calibration._chart.validation import scored, stacked_known
+from bandlift.calibration._charts import COLOURS_ONLY
 from bandlift.calibration._profile import Profile
 from bandlift.errors import InputError
 from bandlift.photo._options import (
