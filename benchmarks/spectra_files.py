@@ -1,11 +1,14 @@
-"""Training on a folder of one-spectrum files: the time for 1,000 and for 10,000.
+"""Reading and writing spectra, in CPU time beside the library's own call, which is told the layout.
 
-Run: python benchmarks/spectra_files.py. NumPy's loadtxt, told the layout, is the peer.
+Run: python benchmarks/spectra_files.py [folders] [tables]
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
+import openpyxl
+import scipy.io
 from _measure import run_parts, timed
 
 import bandlift
@@ -13,33 +16,71 @@ import bandlift
 GRID = np.arange(400, 701, 10)
 
 
-def write_files(folder: Path, count: int) -> None:
-    folder.mkdir()
-    random = np.random.default_rng(0)
-    for number in range(count):
-        edge, low, high = random.uniform((420, 2, 20), (680, 20, 90))
-        values = low + (high - low) / (1 + np.exp((edge - GRID) / 20))
-        rows = "".join(f"{nm},{value:.3f}\n" for nm, value in zip(GRID, values, strict=True))
-        (folder / f"sample_{number}.csv").write_text("nm,reflectance\n" + rows)
+def made_up(count: int, grid: np.ndarray) -> np.ndarray:
+    """Return the wavelengths and `count` spectra in per cent, as columns."""
+    edge, low, high = np.random.default_rng(0).uniform((420, 2, 20), (680, 20, 90), (count, 3)).T
+    return np.column_stack([grid, low + (high - low) / (1 + np.exp((edge - grid[:, None]) / 20))])
 
 
-def load_plainly(folder: Path) -> None:
-    for path in folder.iterdir():
-        np.loadtxt(path, delimiter=",", skiprows=1)
+def compare(label: str, ours, peer, repeats: int = 1) -> None:
+    own, other = (
+        min(timed(lambda job=job: [job() for _ in range(repeats)]).cpu for _ in range(3)) / repeats
+        for job in (ours, peer)
+    )
+    print(f"{label}: {1e3 * own:,.2f} ms, {own / other:.1f} times the peer's {1e3 * other:,.2f}")
 
 
 def folders(scratch: Path) -> None:
-    write_files(scratch / "warm", 50)
-    bandlift.train(scratch / "warm")
-    for count in (1000, 10_000):
-        write_files(folder := scratch / str(count), count)
-        training = timed(lambda folder=folder: bandlift.train(folder))
-        peer = timed(lambda folder=folder: load_plainly(folder))
-        print(
-            f"{count:,} files: train {training.wall:.1f} s ({training.cpu:.1f} s of CPU); "
-            f"loadtxt {peer.cpu:.2f} s of CPU"
+    for count, grid in ((1000, GRID), (200, np.linspace(350, 1000, 2048))):
+        (folder := scratch / str(count)).mkdir()
+        table = made_up(count, grid)
+        for number in range(1, count + 1):
+            columns = table[:, [0, number]]
+            np.savetxt(folder / f"{number}.csv", columns, "%.4f", ",", header="nm,R", comments="")
+        compare(
+            f"{count:,} files of {len(grid):,} rows, beside loadtxt",
+            lambda folder=folder: bandlift.read_spectra(folder),
+            lambda folder=folder: [
+                np.loadtxt(p, delimiter=",", skiprows=1) for p in folder.iterdir()
+            ],
         )
 
 
+def tables(scratch: Path) -> None:
+    compare_forms(scratch, made_up(24, GRID).round(4), repeats=20)
+    compare_forms(scratch, made_up(1000, np.arange(380, 781, 2)).round(4), repeats=1)
+
+
+def compare_forms(scratch: Path, table: np.ndarray, repeats: int) -> None:
+    csv, rows, xlsx = scratch / "a.csv", scratch / "rows.csv", scratch / "a.xlsx"
+    document, mat, output = scratch / "a.json", scratch / "a.mat", scratch / "out.csv"
+    np.savetxt(csv, table, "%.4f", ",")
+    np.savetxt(rows, table.T, "%.4f", ",")
+    variables = {"wavelength": table[:, 0].tolist(), "data": table[:, 1:].tolist()}
+    document.write_text(json.dumps(variables))
+    scipy.io.savemat(mat, variables)
+    book = openpyxl.Workbook()
+    for row in table.tolist():
+        book.active.append(row)
+    book.save(xlsx)
+    peers = {
+        csv: lambda: np.loadtxt(csv, delimiter=","),
+        rows: lambda: np.loadtxt(rows, delimiter=","),
+        document: lambda: np.array(json.loads(document.read_text())["data"]),
+        mat: lambda: scipy.io.loadmat(mat),
+        xlsx: lambda: list(openpyxl.load_workbook(xlsx, read_only=True).active.values),
+    }
+    size = f"{table.shape[1] - 1:,} spectra"
+    for path, peer in peers.items():
+        compare(f"{size}, {path.name}", lambda p=path: bandlift.read_spectra(p), peer, repeats)
+    spectra = bandlift.read_spectra(csv)
+    compare(
+        f"{size}, written",
+        lambda: bandlift.write_spectra(spectra, output, overwrite=True),
+        lambda: np.savetxt(output, table, "%.7g", ","),
+        repeats,
+    )
+
+
 if __name__ == "__main__":
-    run_parts(folders)
+    run_parts(folders, tables)

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -130,15 +130,15 @@ def is_mostly_text(text: str) -> bool:
 def text_sheet(text: str, path: Path) -> Sheet:
     """Split text into cells. Every text table is read here."""
     lines = text.translate(_TYPOGRAPHY).split("\n")
-    with decoding(path, "a table"):
-        separator = _separator(lines)
-        rows = _split(lines, separator)
+    separator = _separator(lines)
+    cells, widths = _split(lines, separator)
+    spelling = "\0".join(cells)
+    decimal = _decimal_mark(cells, widths, path, separator) if "," in spelling else "."
     # To Python, 1_000 is a number. The cells that it rejects get a closer look later.
-    spelling = "\0".join(chain.from_iterable(rows)).replace("_", "?")
-    decimal = _decimal_mark(rows, path, separator) if "," in spelling else "."
-    if decimal == ",":
-        spelling = spelling.replace(".", "?").replace(",", ".")
-    return make_sheet(rows, path, decimal, _plain_numbers(spelling.split("\0")))
+    plain = spelling.replace("_", "?")
+    plain = plain.replace(".", "?").replace(",", ".") if decimal == "," else plain
+    known = _plain_numbers(cells if plain == spelling else plain.split("\0"))
+    return _sheet(cells, widths, path, decimal, known)
 
 
 def _separator(lines: list[str]) -> str:
@@ -149,11 +149,11 @@ def _separator(lines: list[str]) -> str:
     marks = [mark for mark in ",\t;|" if mark in text] or [","]
 
     def fits_header(mark: str) -> bool:
-        widths = {len(row) for row in _split(sample, mark) if any(row)}
+        widths = set(_split([line for line in sample if line.strip(mark + " ")], mark)[1])
         return len(widths) == 1 and widths != {1} and bool(re.search(r"[^\W\d_eE]", sample[0]))
 
     def merit(mark: str) -> float:
-        cells = chain.from_iterable(_split(sample, mark))
+        cells, _ = _split(sample, mark)
         digits = sum(sum(map(str.isdigit, c)) for c in cells if isinstance(to_cell(c), float))
         # Spaces also split titles and names, so they must win clearly.
         return digits * (0.7 if mark == " " else 1) + (mark in sample[0]) / 2
@@ -163,27 +163,30 @@ def _separator(lines: list[str]) -> str:
     return max(marks, key=merit) if len(marks) > 1 else marks[0]
 
 
-def _split(lines: list[str], separator: str) -> list[list[str]]:
+def _split(lines: list[str], separator: str) -> tuple[list[str], Array]:
+    """Return all the cells in turn, and how many each row has."""
     if separator == " ":
-        return [
-            [word.strip('"') for word in _WORD.findall(line)]
-            if _MAY_JOIN_WORDS.search(line)
-            else line.split()
-            for line in lines
-        ]
-    if '"' not in "".join(lines):
-        return [line.split(separator) for line in lines]
-    ended = (line.rstrip(" ") + "\n" for line in lines)
-    try:
-        return list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error:  # a stray quote, which must not swallow the rows after it
-        return [[_QUOTED.sub(r"\1", cell) for cell in line.split(separator)] for line in lines]
+        rows = [_words(line) if _MAY_JOIN_WORDS.search(line) else line.split() for line in lines]
+    elif '"' not in (text := separator.join(lines)):
+        return text.split(separator), 1 + np.fromiter(map(str.count, lines, repeat(separator)), int)
+    else:
+        ended = (line.rstrip(" ") + "\n" for line in lines)
+        try:
+            rows = list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error:  # a stray quote, which must not swallow the rows after it
+            rows = [[_QUOTED.sub(r"\1", cell) for cell in line.split(separator)] for line in lines]
+    return list(chain.from_iterable(rows)), np.fromiter(map(len, rows), int)
 
 
-def _decimal_mark(rows: list[list[str]], path: Path, separator: str) -> str:
-    """Return the mark that settles cells such as 1,234, judged from those that are clear."""
-    doubtful, fewest = None, min(2, max(map(len, rows), default=0))
-    for line, row in enumerate(rows, 1):
+def _words(line: str) -> list[str]:
+    return [word.strip('"') for word in _WORD.findall(line)]
+
+
+def _decimal_mark(cells: Sequence[object], widths: Array, path: Path | str, separator: str) -> str:
+    """Return the mark that settles text such as 1,234, judged from the cells that are clear."""
+    doubtful, fewest, remaining = None, min(2, widths.max(initial=0)), iter(cells)
+    for line, width in enumerate(widths, 1):
+        row = [cell for cell in islice(remaining, width) if isinstance(cell, str)]
         numbers = [c for c in (c.strip(" %") for c in row) if _NUMBER.fullmatch(c)]
         if 2 * len(numbers) < sum(map(bool, row)) or len(numbers) < fewest:
             continue  # a title's version number or date is no evidence
@@ -212,35 +215,34 @@ def _plain_numbers(cells: list[str]) -> Floats:
     return np.fromiter(numbers, float, len(cells))
 
 
-def make_sheet(
-    rows: Sequence[Sequence[object]],
-    name: Path | str,
-    decimal: str = ".",
-    known: Floats | None = None,
+def make_sheet(rows: Sequence[Sequence[object]], name: Path | str) -> Sheet:
+    """Return rows of any lengths, whose cells are numbers, text or None, as a sheet."""
+    cells, widths = list(chain.from_iterable(rows)), np.fromiter(map(len, rows), int)
+    known = np.array([cell if type(cell) is float else np.nan for cell in cells])
+    return _sheet(cells, widths, name, _decimal_mark(cells, widths, name, ""), known)
+
+
+def _sheet(
+    cells: Sequence[object], widths: Array, name: Path | str, decimal: str, known: Floats
 ) -> Sheet:
-    """Return rows of any lengths as a sheet. `known` has each cell's number, if it is plain."""
-    widths = np.fromiter(map(len, rows), int, len(rows))
-    shape = len(rows), int(widths.max(initial=1))
+    """Lay out cells in rows. Only those that `known` has no number for are read one by one."""
+    shape = len(widths), int(widths.max(initial=1))
     check_table_size(name, 8 * math.prod(shape))
-    is_unread = np.ascontiguousarray((np.arange(shape[1])[:, None] < widths).T)
+    places = np.flatnonzero((np.arange(shape[1])[:, None] < widths).T)
     sheet = Sheet(np.full(shape, np.nan), np.full(shape, "", object), *np.zeros((2, *shape), bool))
-    if known is not None:
-        sheet.numbers[is_unread] = np.where(np.isfinite(known), known, np.nan)
-    for line, column in np.argwhere(is_unread & np.isnan(sheet.numbers)).tolist():
-        if (stored := rows[line][column]) == "":
-            continue
-        if isinstance(cell := to_cell(stored, decimal), float):
-            sheet.numbers[line, column] = cell
-            sheet.is_share[line, column] = isinstance(stored, str) and "%" in stored
+    numbers, words, is_word, is_share = (layer.ravel() for layer in sheet)
+    numbers[places] = known
+    for index in np.flatnonzero(~np.isfinite(known)).tolist():
+        cell, place = to_cell(cells[index], decimal), places[index]
+        if isinstance(cell, float):
+            numbers[place], is_share[place] = cell, "%" in str(cells[index])
         else:
-            sheet.words[line, column], sheet.is_word[line, column] = cell, is_text(cell)
+            numbers[place], words[place], is_word[place] = np.nan, cell, is_text(cell)
     return sheet
 
 
 def to_cell(value: object, decimal: str = ".") -> Cell:
     """Return the number that a value is or spells, or else its text. ``12%`` is 0.12."""
-    if type(value) is float and math.isfinite(value):
-        return value
     text = "" if value is None else str(value).translate(_TYPOGRAPHY).strip()
     digits = text.removeprefix("'").removesuffix("%").strip()
     if not _NUMBER.fullmatch(digits):
@@ -270,9 +272,8 @@ def workbook_sheets(path: Path) -> dict[str, Sheet]:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers claim the wrong size
             rows = [[_shown(cell) for cell in row] for row in sheet.rows]
-            typed = [[c.translate(_TYPOGRAPHY) for c in r if isinstance(c, str)] for r in rows]
             if any(any(row) for row in rows) and sheet.sheet_state == "visible":
-                sheets[sheet.title] = make_sheet(rows, path, _decimal_mark(typed, path, ""))
+                sheets[sheet.title] = make_sheet(rows, path)
     return sheets
 
 

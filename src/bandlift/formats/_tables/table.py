@@ -196,6 +196,7 @@ class _Axis(NamedTuple):
         heading: The text just above them.
         named: Whether the heading says that they are wavelengths.
         in_nm: Whether the sheet gives them in nm. Values of 0-1 can pass for µm, but not for nm.
+        even: Whether they are spaced about equally.
         merit: Greatest for the likeliest of a sheet's axes. It starts with whether it is sure.
     """
 
@@ -207,6 +208,7 @@ class _Axis(NamedTuple):
     heading: str
     named: bool
     in_nm: bool
+    even: bool
     merit: tuple[int, ...]
 
     def is_twin(self, other: "_Axis") -> bool:
@@ -237,7 +239,7 @@ def find_table(sheet: Sheet, name: str, wavelengths: Floats | None = None) -> Ta
         name: What messages call it.
         wavelengths: For a sheet that holds values alone.
     """
-    worded = np.unique(np.nonzero(sheet.is_word[:, :9])[0])
+    worded = np.flatnonzero(sheet.is_word[:, :9] @ np.ones(min(9, sheet.numbers.shape[1]), "f4"))
     caption = "\n".join(" ".join(filter(None, row)) for row in sheet.words[worded, :9].tolist())
     _align(sheet)
     axes = _axes(sheet)
@@ -292,7 +294,7 @@ def _axes(sheet: Sheet) -> list[_Axis]:
     """Return the columns and rows that could be the wavelengths, the likeliest first."""
     axes = list(_column_axes(sheet, turned=False))
     is_tall = len(sheet.numbers) >= sheet.numbers.shape[1]
-    if not (is_tall and any(axis.merit[0] and is_even(axis.wavelengths) for axis in axes)):
+    if not (is_tall and any(axis.merit[0] and axis.even for axis in axes)):
         axes += _column_axes(Sheet._make(layer.T for layer in sheet), turned=True)
     return sorted(axes, key=lambda axis: axis.merit, reverse=True)
 
@@ -303,7 +305,7 @@ def _column_axes(sheet: Sheet, turned: bool) -> Iterator[_Axis]:
     numbers = ~np.isnan(sheet.numbers) @ each
     is_lone = numbers + sheet.is_word @ each == 1
     searched = sheet.numbers[:, :_SEARCHED_COLUMNS].T
-    is_likely = (sheet.is_word.T[: len(searched)] | (searched >= 380)).sum(axis=1) > 0
+    is_likely = sheet.is_word.T[: len(searched)].sum(axis=1) + (searched >= 100).sum(axis=1) // 2
     is_leading, has_found = True, False
     for column in range(len(searched)):
         if not (is_leading or is_likely[column]):
@@ -332,7 +334,7 @@ def _column_axes(sheet: Sheet, turned: bool) -> Iterator[_Axis]:
             is_sure = named and (even or (is_orderly and len(grid) > 8))
             of_samples = not turned and bool(_OF_SAMPLES.search(heading))
             merit = is_sure, in_nm, is_orderly, named, not of_samples, even, ordered, len(grid)
-            yield _Axis(sheet, turned, column, lines, grid, heading, named, in_nm, merit)
+            yield _Axis(sheet, turned, column, lines, grid, heading, named, in_nm, even, merit)
 
 
 def _wavelength_cells(
