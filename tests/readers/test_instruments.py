@@ -82,6 +82,8 @@ def test_compressed_jcamp(tmp_path):
     text = forms.jcamp_block("leaf", "REFLECTANCE %", GRID[:8], data)
     expected = np.array([10, 12, 14, 16, 16, 15, 14, -2]) / 100
     np.testing.assert_allclose(read_spectra(saved(tmp_path, text)).data, [[expected]], rtol=1e-6)
+    closed = text.replace("A4b\n", "A4j6\n540@\n")  # Some programs end with a check of zero.
+    np.testing.assert_allclose(read_spectra(saved(tmp_path, closed)).data, [[expected]], rtol=1e-6)
     with pytest.raises(InputError, match="more than 8 points"):
         read_spectra(saved(tmp_path, text.replace("KU", "Ks99999999999")))
 

@@ -244,8 +244,10 @@ def _ordinates(body: str, most: float) -> list[float]:
     step = None  # The last difference, or None after a value that was given whole.
     for line in body.splitlines():
         tokens = (_COMPRESSED if is_compressed else _PLAIN).findall(line)[1:]
-        if tokens and step is not None:
-            values.pop()  # After a difference, the next line starts with the same value again.
+        if step is not None:  # After a difference, the next line starts with the same value again.
+            if len(tokens) < 2:
+                continue
+            values.pop()
         for token in tokens:
             kind, start = _LETTERS.get(token[0], ("value", token[0]))
             number = float((start + token[1:]).replace("?", "nan"))

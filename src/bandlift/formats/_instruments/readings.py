@@ -68,7 +68,7 @@ _ROLES = {
 }
 _AROUND_ROLE = re.compile(r"[(\[].*|\b(spectrum|data)\b/?|(?<=\w )counts|[\W\d_]+$", re.I)
 _SETTING = re.compile(r"\b(id|no|nr|number|index|scan|time|exposure|gain|temp\w*)\b|^sample$", re.I)
-_BASELINE = re.compile(r"baseline\W*(10)?0 ?%|\b(10)?0 ?%.*baseline", re.IGNORECASE)
+_BASELINE = re.compile(r"baseline\W*(10)?0 ?%|\b(10)?0 ?%.{0,30}baseline", re.IGNORECASE)
 _IDEAL_LEVELS = (0, 1, 100)
 _MOST_STEPS = 5  # The columns that a spectrometer writes for one measurement.
 

@@ -118,7 +118,8 @@ def read_text(path: Path) -> str:
     text = file_text(path).rstrip("\x1a")
     if not is_mostly_text(text):
         raise NotSpectra(f"{path} is not a table of text. Export it as CSV, XLSX, MAT or JSON.")
-    return re.sub("\0\0*", " ", text).replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub("\0\0*", " ", text).replace("\xa0", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def is_mostly_text(text: str) -> bool:
@@ -133,7 +134,8 @@ def text_sheet(text: str, path: Path) -> Sheet:
     separator = _separator(lines)
     cells, widths = _split(lines, separator)
     spelling = "\0".join(cells)
-    decimal = _decimal_mark(cells, widths, path, separator) if "," in spelling else "."
+    may_differ = "," in spelling or separator == ";"
+    decimal = _decimal_mark(cells, widths, path, separator) if may_differ else "."
     # To Python, 1_000 is a number. The cells that it rejects get a closer look later.
     plain = spelling.replace("_", "?")
     plain = plain.replace(".", "?").replace(",", ".") if decimal == "," else plain
@@ -184,6 +186,7 @@ def _words(line: str) -> list[str]:
 
 def _decimal_mark(cells: Sequence[object], widths: Array, path: Path | str, separator: str) -> str:
     """Return the mark that settles text such as 1,234, judged from the cells that are clear."""
+    usual = "," if separator == ";" else "."
     doubtful, fewest, remaining = None, min(2, widths.max(initial=0)), iter(cells)
     for line, width in enumerate(widths, 1):
         row = [cell for cell in islice(remaining, width) if isinstance(cell, str)]
@@ -192,15 +195,15 @@ def _decimal_mark(cells: Sequence[object], widths: Array, path: Path | str, sepa
             continue  # a title's version number or date is no evidence
         for cell in numbers:
             if _EITHER_WAY.fullmatch(cell):
-                doubtful = doubtful or ((line, cell) if "," in cell else None)
+                doubtful = doubtful or ((line, cell) if usual not in cell else None)
             elif (marks := re.findall("[.,]", cell)) and marks.count(marks[-1]) == 1:
                 return str(marks[-1])
-    if doubtful and separator != ";":
+    if doubtful:
         raise InputError(
-            f"In line {doubtful[0]} of {path}, the comma of {doubtful[1]} may mark decimals or "
+            f"In line {doubtful[0]} of {path}, the mark in {doubtful[1]} may be for decimals or "
             "thousands. Save the table with decimal points and no thousands separator."
         )
-    return "," if doubtful else "."
+    return usual
 
 
 def _plain_numbers(cells: list[str]) -> Floats:

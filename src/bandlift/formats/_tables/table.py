@@ -95,23 +95,18 @@ class Table:
 
     def without_summaries(self) -> "Table":
         """Leave out a final total, error bars, and the wavelengths given again in any unit."""
-        if (count := len(self.labels)) == 1:
-            return self
-        peaks = np.fmax.reduce(self.values, axis=1)
+        peaks, count = np.fmax.reduce(self.values, axis=1), len(self.labels)
         names = [re.sub(r"[\W_]|mean|average", "", _SPREAD.sub("", n).lower()) for n in self.labels]
-
-        def is_spread(index: int) -> bool:
-            # "Std" may also be a standard's own spectrum, so it must be small beside its subject.
-            subjects = peaks[[names[index] in ("", name) for name in names]]
-            return bool(peaks[index] < np.fmax.reduce(subjects) / 2)
+        # "Std" may also be a standard's own spectrum, so it must be small beside its subject.
+        subjects = {names[i]: peaks[i] for i in np.argsort(peaks)} | {"": np.fmax.reduce(peaks)}
+        is_copy = (self.values == self.wavelengths).all(axis=1)
 
         def is_spectrum(index: int) -> bool:
             label = self.labels[index]
             is_total = 1 < index == count - 1 and label.lower().strip(" :") in _TOTALS
-            is_axis = _OTHER_AXIS.search(label) or is_copy[index]
-            return not (is_total or is_axis or (_SPREAD.search(label) and is_spread(index)))
+            is_spread = _SPREAD.search(label) and peaks[index] < subjects[names[index]] / 2
+            return not (is_total or is_spread or is_copy[index] or _OTHER_AXIS.search(label))
 
-        is_copy = (self.values == self.wavelengths).all(axis=1)
         return self.only(list(filter(is_spectrum, range(count))) or range(count))
 
     def complete_values(self, name: str) -> Floats:
@@ -221,6 +216,10 @@ class _Axis(NamedTuple):
         ends = np.array([[a.wavelengths.min(), a.wavelengths.max()] for a in (self, other)])
         alike = np.abs(ends[0] - ends[1]).max() < 0.3 * np.ptp(self.wavelengths)
         return bool(alike) and abs(other.column - self.column) > 1
+
+    def header(self) -> list[list[Cell]]:
+        """Return the rows above the wavelengths, but for blank ones."""
+        return [row for row in self.sheet.cells(slice(self.lines[0])) if set(row) != {""}]
 
     def refusal(self, line: int, column: int, name: str, fault: str) -> InputError:
         """Return the error for a cell, by its place in the sheet as it was saved."""
@@ -431,12 +430,18 @@ def _labels(axis: _Axis, header: list[list[Cell]], columns: list[int], name: str
     distinct = [row for row in whole if len(set(row)) == len(row)]
     names = [row for row in distinct if all(isinstance(cell, str) for cell in row)]
     chosen = (names or distinct or whole)[0 if axis.turned else -1]
+    if above[-2:] == names[-2:] and _has_units_row(axis, header):
+        chosen = names[-2:][0]
     labels, group = [_label(cell) for cell in chosen], ""
     if not distinct and (position := above.index(chosen)):
         for index, cell in enumerate(above[position - 1]):
             group = _label(cell) or group
             labels[index] = f"{group} {labels[index]}".strip()
     return labels
+
+
+def _has_units_row(axis: _Axis, header: list[list[Cell]]) -> bool:
+    return len(header) > 1 and not axis.turned and names_wavelength(_label(header[-2][axis.column]))
 
 
 def _label(cell: Cell) -> str:
@@ -449,8 +454,7 @@ def _headings(axis: _Axis, header: list[list[Cell]], columns: list[int]) -> list
     A spectrum in a row may have its quantity in any of the cells before it.
     """
     above = [row for row in header if any(is_text(row[column]) for column in columns)]
-    has_units_row = len(above) > 1 and names_wavelength(_label(above[-2][axis.column]))
-    above = above if axis.turned else above[-2 if has_units_row else -1 :]
+    above = above if axis.turned else above[-2 if _has_units_row(axis, above) else -1 :]
     words = [" ".join(_label(row[column]) for row in above).strip() for column in columns]
     had_signs = axis.sheet.is_share.T[columns].sum(axis=1) > len(axis.lines) / 2
     return [text + " [fraction]" * bool(had) for text, had in zip(words, had_signs, strict=True)]
@@ -460,7 +464,7 @@ def _table(axis: _Axis, name: str) -> Table:
     if not (columns := _value_columns(axis)):
         raise InputError(f"{name} has wavelengths but no values. Put each spectrum beside them.")
     values, others = _values(axis, columns, name)
-    header: list[list[Cell]] = axis.sheet.cells(slice(axis.lines[0]))
+    header = axis.header()
     headings = _headings(axis, header, columns)
     if len(columns) <= 2 and (table := _long_table(axis, columns, values, headings, name)):
         return table
@@ -508,7 +512,7 @@ def _paired_table(axes: list[_Axis], name: str) -> Table:
                 f"{name} has {len(axes)} tables side by side, each with its own wavelengths, so "
                 "it is ambiguous. Save the one you mean as a file of its own."
             )
-        header = axis.sheet.cells(slice(axis.lines[0]))[-2:]
+        header = axis.header()[-2:]
         words = (_label(row[column]) for row in header for column in (axis.column, *columns))
         label = " ".join(
             word
