@@ -93,6 +93,17 @@ def test_one_slice_of_a_focal_stack_is_chosen(tmp_path, run):
     assert_is_the_clip(open_frames(path, WHEEL, select={"z": 1}))
 
 
+def test_a_wavelength_that_all_images_share_leaves_the_schedule_alone(tmp_path):
+    images, metadata = COUNTS.reshape(15, 6, 8), {"axes": "TYX", "Channel": {"Name": "532 nm"}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", images, metadata=metadata)
+    tifffile.imwrite(tmp_path / "b.tif", images, description="laser at 532 nm", metadata=None)
+    np.save(tmp_path / "c.npy", images)
+    for path in tmp_path.iterdir():
+        assert_is_the_clip(open_frames(path, WHEEL))
+        with pytest.raises(InputError, match=r"has no (z 1|further axes)"):
+            open_frames(path, WHEEL, select={"z": 1})
+
+
 def test_one_series_of_an_ome_tiff_is_chosen(tmp_path):
     with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
         for values in (COUNTS // 2, COUNTS):

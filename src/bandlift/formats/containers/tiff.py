@@ -124,7 +124,7 @@ def _check_whole(tiff: Any, path: Path, ome: Element | None) -> None:
                 f"{path} holds {unlisted:,} images more than its OME metadata describe. "
                 "Correct its SizeC, SizeZ and SizeT, or export it again."
             )
-    elif kind != "imagej":
+    elif kind != "imagej" and tiff.series[0].axes != "YXS":  # A photo may end in a stray pointer.
         tiff.filehandle.seek(tiff.pages.next_page_offset)
         if tiff.is_imagej or any(tiff.filehandle.read(tiff.tiff.offsetsize)):
             raise InputError(f"{path} holds fewer images than its header says. Copy it again.")
@@ -327,7 +327,7 @@ def _channel_wavelengths(channels: list[Element]) -> list[float | None]:
     distinct = (
         own for own in (emission, excitation, named) if len(set(own) - {None, 0}) == len(own)
     )
-    return next(distinct, emission)
+    return next(distinct, [None] * len(channels))
 
 
 def _modulo_wavelengths(image: Element, ome: Element) -> list[float]:

@@ -14,28 +14,10 @@ from bandlift._aliases import Array, Floats
 from bandlift._limits import check_size
 from bandlift.errors import InputError
 from bandlift.formats._output import holds_only
-from bandlift.formats.containers.contents import (
-    deferred,
-)
-from bandlift.formats.containers.names import (
-    counters,
-    images_in,
-    pattern,
-    wavelengths_in,
-)
-from bandlift.formats.cubes._record import (
-    parse_record,
-    record_text,
-    with_scalings,
-)
-from bandlift.formats.cubes._stored import (
-    Layer,
-    NotACube,
-    Request,
-    Scaling,
-    Stored,
-    sliced_layer,
-)
+from bandlift.formats.containers.contents import deferred
+from bandlift.formats.containers.names import counters, images_in, pattern, wavelengths_in
+from bandlift.formats.cubes._record import parse_record, record_text, with_scalings
+from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, sliced_layer
 
 _RECORD_FILE = "bandlift.json"
 _CAVE_BANDS = range(1, 32)

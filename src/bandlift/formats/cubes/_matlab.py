@@ -10,26 +10,12 @@ import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError, require
-from bandlift.formats._opening import (
-    file_text,
-)
-from bandlift.formats.containers import (
-    MATLAB,
-)
+from bandlift.formats._opening import file_text
+from bandlift.formats.containers import MATLAB
 from bandlift.formats.containers.arrays import MATLAB_TYPES
-from bandlift.formats.containers.contents import (
-    EVERYTHING,
-    Variable,
-)
-from bandlift.formats.cubes._record import (
-    RECORD,
-    record_text,
-)
-from bandlift.formats.cubes._stored import (
-    Request,
-    Scaling,
-    Stored,
-)
+from bandlift.formats.containers.contents import EVERYTHING, Variable
+from bandlift.formats.cubes._record import RECORD, record_text
+from bandlift.formats.cubes._stored import Request, Scaling, Stored
 from bandlift.formats.cubes._variables import choose_cube, stored_from
 
 LARGEST_VERSION_5 = 256 * 2**20
@@ -43,9 +29,7 @@ def load(path: Path, request: Request) -> Stored:
     """Open a file of either version. Fields of a struct are named ``outer/inner``."""
     container = MATLAB.open(path, request.resources)
     arrays = container.variables
-    name, listed = choose_cube(
-        path, container, request.variable or (RECORD in arrays and "data"), request
-    )
+    name, listed = choose_cube(path, container, request, is_ours=RECORD in arrays)
     first, middle, last = arrays[name].shape
     bands = math.prod(arrays[listed].shape) if listed else request.bands
     # A script that writes plain HDF5 may or may not reverse the axes as MATLAB does.

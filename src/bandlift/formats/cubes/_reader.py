@@ -339,6 +339,8 @@ def _load(path: Path, request: Request) -> Stored:
     with reading(str(path)):
         kind = format_to_read(path)
         kind = ENVI if kind is TIFF and has_header(path) else kind
+        if kind.reader is None and any(request.select.values()):
+            raise InputError(f"{path} has no further axes to choose along. Leave out --select.")
         stored: Stored = cube_module(kind).load(path, request)
     for file in (path, *stored.files):
         note_input(file)

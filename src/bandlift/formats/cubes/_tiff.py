@@ -30,7 +30,7 @@ from bandlift.formats.cubes._record import (
     with_scalings,
 )
 from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, sliced_layer
-from bandlift.formats.cubes._variables import WAVELENGTH_NAMES, as_cube
+from bandlift.formats.cubes._variables import cube_axes, stated_wavelengths
 
 _METADATA, _NO_DATA = 42112, 42113
 _GEOTIFF = {
@@ -98,36 +98,29 @@ class GdalTags:
 def load(path: Path, request: Request) -> Stored:
     """Open one image of a file, with the wavelengths that any of its writers recorded."""
     container = TIFF.open(path, request.resources)
-    variables, described = container.variables, container.tags
+    variables = container.variables
     first = next(iter(variables.values())).tags["page"]
     record = parse_record(unescaped(GdalTags.of(first, 1).first(RECORD)), path)
     own = {name: variables.pop(name) for name in ("std", "flags") if record and name in variables}
     main = first_image(container, request.select, path)
-    page, kind = main.tags["page"], main.tags["kind"]
-    if (
-        page.photometric == tifffile.PHOTOMETRIC.PALETTE and kind != "imagej"
-    ):  # which only displays it
-        raise NotACube(
-            f"{path} is not a cube: it has a palette. Export a grey plane for each band."
-        )
-    listed = next((described[key] for key in WAVELENGTH_NAMES if key in described), None)
-    wavelengths = np.array(listed, dtype=float) if isinstance(listed, list) else None
-    unit, widths = str(described.get("wavelength_units", "")), None
-    pages = main.present
-    if pages and all(page.wavelength for page in pages):
-        wavelengths, unit = np.array([page.wavelength for page in pages]), "nm"
-    layer = _layer(path, main, request, request.bands if wavelengths is None else len(wavelengths))
+    page, kind, pages = main.tags["page"], main.tags["kind"], main.present
+    # ImageJ's palette is only how it shows a band.
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and kind != "imagej":
+        raise NotACube(f"{path} is not a cube: it has a palette. Export each band in grey.")
+    (wavelengths, unit), widths = stated_wavelengths(path, container, main), None
+    layer = _layer(path, main, request, wavelengths)
     layer, mask_files = _masked(path, container, _without_alpha(layer, page), request)
     layers = {"data": layer} | {name: _layer(path, own[name], request) for name in own}
     layers = with_scalings(layers, record) if kind == "ome" else layers
     layers["data"] = restored(layers["data"], record.get("dtype"))
     tags = GdalTags.of(page, layer.shape[2])
-    if wavelengths is None or (pages[0].name and len(wavelengths) != tags.bands):
+    if wavelengths is None:
         wavelengths, widths, unit = tags.grid()
     names = [page.name for page in pages] if all(page.name for page in pages) else None
     names, good = tags.texts("description") or names, tags.texts("good_band")
     if lost := " and ".join(name for name in record.get("layers", ()) if name not in layers):
         caveat(f"{path.name} lost its {lost} when another program saved it. The original has them.")
+    has_grid = wavelengths is not None or named_wavelengths(names) is not None
     titles = [main.tag("description"), *map(tags.first, ("unittype", "units", "z_plot_titles"))]
     return Stored(
         layers,
@@ -139,25 +132,20 @@ def load(path: Path, request: Request) -> Stored:
         is_good=None if good is None else np.array(good) != "false",
         is_ours=bool(record),
         files=[*dict.fromkeys(page.path for page in pages), *mask_files],
-        is_evident=wavelengths is not None
-        or named_wavelengths(names) is not None
-        or tags.bands > 4,
+        is_evident=has_grid or tags.bands > 4,
         titles="\n".join(map(str, [*titles, *([] if kind == "ome" else [page.description])])),
     )
 
 
-def _layer(path: Path, variable: Variable, request: Request, count: int | None = None) -> Layer:
+def _layer(path: Path, variable: Variable, request: Request, grid: Floats | None = None) -> Layer:
     if variable.pages is not None and not all(variable.pages.flat):
         raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
     usual, shape = 0, variable.shape
-    if variable.axes == (
-        "",
-        "y",
-        "x",
-    ):  # tifffile splits any array along its first axis, even rows.
+    # tifffile splits any array into pages along its first axis, even rows.
+    if variable.axes == ("", "y", "x"):
         usual = 2 * (variable.tags["kind"] == "shaped" and shape[2] <= shape[0])
         variable = replace(variable, axes=())
-    layer = sliced_layer(variable, as_cube(path, variable, request, count, usual))
+    layer = sliced_layer(variable, cube_axes(path, variable, request, grid, usual))
     return replace(layer, scaling=GdalTags.of(variable.tags["page"], layer.shape[2]).scaling())
 
 

@@ -57,32 +57,27 @@ def load(path: Path, request: Request) -> Stored:
 def stored_from(
     path: Path, container: Container, request: Request, usual: int | None = 2
 ) -> Stored:
-    """Return a container's cube. `usual` is where such files keep the bands, for `as_cube`."""
+    """Return a container's cube. `usual` is where such files keep the bands, for `cube_axes`."""
     arrays, tags = container.variables, container.tags
-    record = parse_record(
-        arrays[RECORD][...].item() if RECORD in arrays else tags.get(RECORD), path
-    )
-    name, listed = choose_cube(path, container, request.variable or (record and "data"), request)
+    text = arrays[RECORD][...].item() if RECORD in arrays else tags.get(RECORD)
+    record = parse_record(text, path)
+    name, listed = choose_cube(path, container, request, is_ours=bool(record))
     main = arrays[name].selected(request.select, path)
-    wavelengths, unit = _wavelengths(arrays[listed] if listed else None, main, container, path)
-    count = request.bands if wavelengths is None else len(wavelengths)
+    wavelengths, unit = stated_wavelengths(path, container, main, arrays.get(listed))
+    if record:
+        request = replace(request, band_axis=2)
     spectral = arrays[listed].axes if listed else ()
-    order = as_cube(
-        path, main, request, None if record else count, 2 if record else usual, spectral
-    )
+    order = cube_axes(path, main, request, wavelengths, usual, spectral)
     titles = [name.rpartition("/")[2], *map(main.tag, ("standard_name", "long_name", "units"))]
-    words = product(titles, _QUANTITIES.items())
-    quantity = next(
-        (q for title, (q, signs) in words if re.search(signs, str(title).lower())), None
-    )
+    signs = product(map(str, titles), _QUANTITIES.items())
+    quantity = next((q for title, (q, sign) in signs if re.search(sign, title.lower())), None)
     layers = {"data": _decoded(sliced_layer(main, order), main, quantity, path)}
-    for key, own in (("std", order), ("flags", order[:2])):
-        if key != name and key in arrays:
-            other = arrays[key].selected(request.select, path)
-            axes = _alike(other, main, own)
-            if axes is not None:
-                layer = sliced_layer(other, axes)
-                layers[key] = layer if key == "flags" else _decoded(layer, other, quantity, path)
+    for key in sorted({"std", "flags"} & arrays.keys() - {name}, reverse=True):
+        shared = {axis: at for axis, at in request.select.items() if axis in arrays[key].axes}
+        other = arrays[key].selected(shared, path)
+        if axes := _alike(other, main, order[:2] if key == "flags" else order):
+            layer = sliced_layer(other, axes)
+            layers[key] = layer if key == "flags" else _decoded(layer, other, quantity, path)
     if usual is not None:  # Zarr and netCDF state the scales themselves, and their tools edit them.
         scalings = record.get("layers", {})
         layers = with_scalings(layers, {"layers": scalings | {"data": scalings.get(name)}})
@@ -107,7 +102,9 @@ def stored_from(
     )
 
 
-def choose_cube(path: Path, container: Container, chosen: Any, request: Request) -> tuple[str, str]:
+def choose_cube(
+    path: Path, container: Container, request: Request, *, is_ours: bool
+) -> tuple[str, str]:
     """Return the names of the cube and of its list of wavelengths, which may be empty."""
     arrays = {name: v for name, v in container.variables.items() if v.dtype.kind in "fiuc"}
     cubes = {
@@ -123,7 +120,7 @@ def choose_cube(path: Path, container: Container, chosen: Any, request: Request)
         count = math.prod(arrays[cubes[name]].shape) if cubes[name] else request.bands
         return count in arrays[name].shape
 
-    if chosen in list(cubes):
+    if (chosen := request.variable or "data" * is_ours) in cubes:
         return chosen, cubes[chosen]
     if request.variable is not None:
         raise InputError(
@@ -150,28 +147,21 @@ def _best_list(cube: str, arrays: Mapping[str, Variable]) -> str:
     """Return a list that fits a cube, shares an axis with it, is best named and lies nearest."""
     shape, axes, ranked = arrays[cube].shape, set(arrays[cube].axes) - {""}, []
     for name, array in arrays.items():
-        leaf, size = (
-            re.sub("[_ ]?(nm|um)$", "", name.lower().rpartition("/")[2]),
-            math.prod(array.shape),
-        )
+        leaf = re.sub("[_ ]?(nm|um)$", "", name.lower().rpartition("/")[2])
+        size = math.prod(array.shape)
         if size in shape and leaf not in WAVELENGTH_NAMES and _LONGER_NAME.fullmatch(leaf):
-            leaf = "lambdas"
+            leaf = "lambdas"  # which ranks it after the exact names, and before mere bands
+        is_list = size == max(array.shape, default=0) <= MAX_BANDS
         is_count = leaf == "bands" and size == 1 and 1 not in shape
-        if (
-            leaf in WAVELENGTH_NAMES
-            and size == max(array.shape, default=0) <= MAX_BANDS
-            and not is_count
-        ):
-            is_apart, near = (
-                axes.isdisjoint(array.axes),
-                len({*cube.split("/")} & {*name.split("/")}),
-            )
-            ranked.append((size not in shape, is_apart, WAVELENGTH_NAMES.index(leaf), -near, name))
+        if leaf in WAVELENGTH_NAMES and is_list and not is_count:
+            is_apart, rank = axes.isdisjoint(array.axes), WAVELENGTH_NAMES.index(leaf)
+            shared_groups = len({*cube.split("/")} & {*name.split("/")})
+            ranked.append((size not in shape, is_apart, rank, -shared_groups, name))
     return min(ranked)[-1] if ranked else ""
 
 
-def _wavelengths(
-    listed: Variable | None, main: Variable, container: Container, path: Path
+def stated_wavelengths(
+    path: Path, container: Container, main: Variable, listed: Variable | None = None
 ) -> tuple[Floats | None, str]:
     """Return the wavelengths and their unit: from a list, from a tag, or from the cube's pages."""
     owners = [main, *container.variables.values(), replace(main, tags=container.tags)]
@@ -179,8 +169,10 @@ def _wavelengths(
     unit = str(next(filter(None, stated), ""))
     if listed is None:
         tags = (tag for owner in owners if isinstance(tag := owner.tag(*WAVELENGTH_NAMES), list))
-        found = next(tags, [page.wavelength for page in main.present])
-        return (np.array(found, float) if any(found) else None), unit
+        if found := next(tags, None):
+            return np.array(found, float), unit
+        named = [page.wavelength for page in main.present]
+        return (np.array(named), "nm") if named and all(named) else (None, unit)
     row = deferred((1, 1, math.prod(listed.shape)), listed.dtype, lambda: listed[...])
     layer = _decoded(sliced_layer(row), listed, None, path).physical()
     values = layer.read(EVERYTHING, EVERYTHING).ravel()
@@ -189,18 +181,18 @@ def _wavelengths(
     return np.array([float(np.format_float_scientific(value)) for value in values]), unit
 
 
-def as_cube(
+def cube_axes(
     path: Path,
     variable: Variable,
     request: Request,
-    count: int | None,
+    wavelengths: Floats | None,
     usual: int | None,
     spectral: Collection[str] = (),
 ) -> list[int]:
     """Return the axes that are a variable's rows, its columns and, unless it has one, its bands.
 
-    Names decide, or else lengths do. `count` is the number of bands, if known, and `usual` is the
-    axis that has them when in doubt, if the format has such a habit. `spectral` adds names.
+    Names decide, or else lengths do. `usual` is the axis that has the bands when in doubt, if the
+    format has such a habit. `spectral` has more names for that axis.
     """
     shape, names = variable.shape, variable.axes
     spectral = {*WAVELENGTH_NAMES, *filter(None, spectral)}
@@ -217,6 +209,7 @@ def as_cube(
     if len(axes) < 3 or (len(bands) != 1 and {"y", "x"} <= set(names)):
         bands = [axis for axis in axes if len(axes) == 3 and names[axis] not in ("y", "x")]
     elif len(bands) != 1:
+        count = request.bands if wavelengths is None else len(wavelengths)
         bands = [axes[_band_axis(path, [shape[axis] for axis in axes], request, count, usual)]]
     plane = [axis for axis in axes if axis not in bands]
     return sorted(plane, key=lambda axis: bool(_COLUMN_AXIS.fullmatch(names[axis]))) + bands
@@ -228,7 +221,6 @@ def _band_axis(
     if request.band_axis is not None:
         return request.band_axis
     fitting = [axis for axis in range(3) if shape[axis] == count]
-    likely = 2 if usual is None else usual
     if len(fitting) == 1:
         return fitting[0]
     if 0 in fitting and count != 1:
@@ -239,7 +231,7 @@ def _band_axis(
         if usual not in fitting:
             raise InputError(doubt)
         caveat(f"{doubt} Axis {usual} was taken.")
-    return likely
+    return 2 if usual is None else usual
 
 
 def _alike(other: Variable, main: Variable, order: list[int]) -> list[int] | None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,25 +25,52 @@ from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
 from bandlift.formats.containers.tiff import first_image, read_page
 from bandlift.formats.containers.video import VideoReader
 from bandlift.formats.frames._encoding import TRANSFERS, Image, decoded
-from bandlift.formats.frames._pages import Recording
 
 _BAND_AXES = ("channel", "wavelength", "sample")
 _JPEGS = (".jpg", ".jpeg")
 _LEAST_COLOUR = 0.02  # of the brightest value: channels that differ by less are one grey image
 
 
+@dataclass(frozen=True)
+class Recording:
+    """Every image of a clip, in the order of capture.
+
+    Attributes:
+        pages: None holds the place of an image that was not taken, or was lost.
+        channels: How many images a time point has, if the files have a channel axis.
+        bits: The sensor's depth, if recorded.
+        encoding: The name of the transfer curve, if recorded.
+        key_frame_bits: After lossy compression, the bits per pixel of an image coded on its own.
+        sidecars: Files that describe the images.
+    """
+
+    pages: list[Page | None]
+    channels: int | None = None
+    bits: int | None = None
+    encoding: str | None = None
+    key_frame_bits: float | None = None
+    sidecars: tuple[Path, ...] = ()
+
+    @property
+    def present(self) -> list[Page]:
+        """The images that exist."""
+        return [page for page in self.pages if page]
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that hold them, in order."""
+        return list(dict.fromkeys(page.path for page in self.present))
+
+
 def list_images(
     clip: Path, excluded: Collection[Path], select: Mapping[str, int], *, has_colour_camera: bool
 ) -> Recording:
     """Return the images of a stack, a video, or a folder of images or stacks."""
-    kind, suffix = format_of(clip), clip.suffix.lower()
-    if kind is VIDEO:
-        return _list_video(clip)
+    if (kind := format_of(clip)) in (TIFF, MICRO_MANAGER, VIDEO):
+        return _list_stack(clip, select)
     if kind is NPY:
         return _list_npy(clip, has_colour_camera)
-    if kind in (TIFF, MICRO_MANAGER):
-        return _list_stack(clip, select)
-    if clip.is_file() and suffix not in BAND_IMAGES:
+    if clip.is_file() and clip.suffix.lower() not in BAND_IMAGES:
         raise InputError(
             f"{clip} is not a clip. Name a folder of frames, a TIFF or NPY stack, or a video."
         )
@@ -51,12 +79,8 @@ def list_images(
             f"The clip {clip} is empty: it has no frame 0. Name a folder of cubes or of images, "
             "a TIFF or NPY stack, or a video."
         )
-    parts = (
-        _list_stack(file, select)
-        if file.suffix.lower() in TIFF.suffixes
-        else Recording([Page(file)])
-        for file in files
-    )
+    is_tiff = files[0].suffix.lower() in TIFF.suffixes
+    parts = (_list_stack(file, select) if is_tiff else Recording([Page(file)]) for file in files)
     first = next(parts)
     if len(files) == 1 or len(first.files) > 1:  # One file of an OME-TIFF set lists them all.
         return first
@@ -98,15 +122,15 @@ def without_strays(paths: list[Path]) -> list[Path]:
 
 
 def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
-    """List a TIFF or an acquisition by time point, and within that by band."""
+    """List a TIFF, an acquisition or a video by time point, and within that by band."""
     with open_container(path) as container:
-        variables = list(container.variables.values())
-        first, kind = variables[0], variables[0].tags.get("kind")
+        first, *_ = variables = container.variables.values()
+        kind = first.tags.get("kind")
         if kind not in (None, "ome", "imagej") and len(_images_of(first)[1]) < 2:
             # Plain pages run on from one series to the next.
-            own = (_images_of(v)[0].flat for v in variables if not v.tags["page"].is_reduced)
-            plain = sorted((page for part in own for page in part), key=lambda page: page.number)
-            return Recording([*plain])
+            parts = (v.selected(select, path) for v in variables if not v.tags["page"].is_reduced)
+            plain = (page for part in parts for page in _images_of(part)[0].flat)
+            return Recording(_if_telling(sorted(plain, key=lambda page: page.number)))
         stack = first_image(container, select, path) if kind else first.selected(select, path)
     pages, axes = _images_of(stack)
     others = [axis for axis in axes if axis not in ("time", "", *_BAND_AXES)]
@@ -123,8 +147,25 @@ def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
         pages = pages.T
     if len(axes) == 2 and others and not set(axes) & set(_BAND_AXES):
         caveat(f"The {others[0]} axis of {path} is taken as its bands, because it has no channels.")
-    channels = pages.shape[1] if len(axes) == 2 else None
-    return Recording(list(pages.flat), channels, stack.tag("bits"), sidecars=container.sidecars)
+    names = {code: name for name, codes in TRANSFERS.items() for code in codes}
+    if (transfer := stack.tag("transfer")) not in (*names, None, 0, UNSPECIFIED):
+        caveat(f"{path} is tagged with transfer curve {transfer}, which bandlift lacks.")
+    return Recording(
+        _if_telling(list(pages.flat)),
+        channels=pages.shape[1] if len(axes) == 2 else None,
+        bits=stack.tag("bits"),
+        encoding=names.get(transfer),
+        key_frame_bits=stack.tag("key_frame_bits"),
+        sidecars=container.sidecars,
+    )
+
+
+def _if_telling(pages: list[Any]) -> list[Page | None]:
+    """Keep wavelengths only if they tell images apart. One for all is a laser's, or a default."""
+    recorded = {page.wavelength for page in pages if page}
+    if recorded == {None} or (len(recorded) > 1 and all(recorded)):
+        return pages
+    return [page and replace(page, wavelength=None) for page in pages]
 
 
 def _images_of(stack: Variable) -> tuple[Array, list[str]]:
@@ -136,16 +177,6 @@ def _images_of(stack: Variable) -> tuple[Array, list[str]]:
     samples = range(stack.shape[stack.axes.index("sample")])
     split = [page and replace(page, sample=n) for page in pages.flat for n in samples]
     return np.array(split, object).reshape(*pages.shape, -1), [*axes, "sample"]
-
-
-def _list_video(path: Path) -> Recording:
-    with open_container(path) as container:
-        video = container.variables["video"]
-    names = {code: name for name, codes in TRANSFERS.items() for code in codes}
-    if (transfer := video.tags["transfer"]) not in (*names, 0, UNSPECIFIED):
-        caveat(f"{path} is tagged with transfer curve {transfer}, which bandlift lacks.")
-    pages, bits = list(_images_of(video)[0]), video.tag("key_frame_bits")
-    return Recording(pages, encoding=names.get(transfer), key_frame_bits=bits)
 
 
 def _list_npy(path: Path, has_colour_camera: bool) -> Recording:
@@ -216,9 +247,8 @@ class ImageReader:
             return self._videos.setdefault(own, VideoReader(path)).read(page.number)
         if suffix == ".npy":
             with open_container(path) as container:
-                values = np.atleast_3d(
-                    container.variables["data"][page.number : page.number + 1][0]
-                )
+                (image,) = container.variables["data"][page.number : page.number + 1]
+            values = np.atleast_3d(image)
             if page.sample is not None and values.shape[0] <= values.shape[2]:
                 values = np.moveaxis(values, 0, 2)
         elif suffix in TIFF.suffixes:

@@ -15,8 +15,7 @@ from bandlift.errors import InputError
 from bandlift.formats.containers.contents import Page
 from bandlift.formats.containers.names import counters, wavelengths_in
 from bandlift.formats.cubes import open_cube
-from bandlift.formats.frames._images import check_one_series
-from bandlift.formats.frames._pages import Recording
+from bandlift.formats.frames._images import Recording, check_one_series
 from bandlift.formats.frames._schedule import Band, Step
 
 
@@ -61,11 +60,20 @@ def match_cubes(cubes: list[Path], steps: list[Step], first_step: int) -> list[S
         if expected is not None:
             _check_bands(index, path, found, expected)
         step = step or Step(number, tuple(map(Band, found)))
-        frames.append(StoredFrame(with_cube_times(step, metadata), cube=path))
+        frames.append(StoredFrame(_with_cube_times(step, metadata), cube=path))
     return frames
 
 
-def with_cube_times(step: Step, metadata: Mapping[str, Any]) -> Step:
+def match_series(
+    path: Path, grid: list[float], metadata: list[dict[str, Any]]
+) -> list[StoredFrame]:
+    """Return the frames of a time series that bandlift wrote, given each one's metadata."""
+    bands = tuple(map(Band, grid))
+    steps = (_with_cube_times(Step(place, bands), own) for place, own in enumerate(metadata))
+    return [StoredFrame(step, path, place=place) for place, step in enumerate(steps)]
+
+
+def _with_cube_times(step: Step, metadata: Mapping[str, Any]) -> Step:
     """Return a step with the times that its cube records, unless the schedule gave its own."""
     times = metadata.get("band_times", [metadata.get("time")] * len(step.bands))
     is_usable = isinstance(times, list) and all(isinstance(time, int | float) for time in times)

@@ -25,12 +25,7 @@ from bandlift.formats.containers import (
     format_of,
     open_container,
 )
-from bandlift.formats.containers.names import (
-    SHORTEST_NM,
-    entries,
-    pattern,
-    wavelengths_in,
-)
+from bandlift.formats.containers.names import SHORTEST_NM, entries, pattern, wavelengths_in
 from bandlift.formats.cubes import cubes_in, is_cube
 from bandlift.formats.cubes._reader import format_to_read
 from bandlift.formats.cubes._references import white_target
@@ -39,6 +34,7 @@ from bandlift.formats.frames._captured import captured_options
 from bandlift.formats.frames._encoding import transfer_curve
 from bandlift.formats.frames._images import (
     Decoding,
+    Recording,
     choose_decoding,
     image_series,
     list_images,
@@ -46,7 +42,6 @@ from bandlift.formats.frames._images import (
     without_strays,
 )
 from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._pages import Recording
 from bandlift.formats.frames._schedule import (
     Band,
     Step,
@@ -136,11 +131,7 @@ def open_frames(
         bits, is_colour = bits or captured.get("bits"), bool(sensor and len(sensor.curves) > 1)
         decoding, recording = Decoding(bits, encoding or "linear"), Recording([])
         if series:
-            every = tuple(map(Band, series.wavelengths))
-            timed = (
-                matching.with_cube_times(Step(n, every), m) for n, m in enumerate(series.metadata)
-            )
-            frames = [StoredFrame(step, clip, place=place) for place, step in enumerate(timed)]
+            frames = matching.match_series(clip, series.wavelengths, series.metadata)
         elif not is_broad and (cubes := _cubes(clip, steps, excluded)):
             frames = matching.match_cubes(cubes, steps, first_step)
         elif steps and steps[0].bands[0].file:
@@ -151,6 +142,10 @@ def open_frames(
             recording = list_images(clip, excluded, select or {}, has_colour_camera=is_colour)
             decoding = choose_decoding(recording, encoding, bits)
             frames, decoding = _in_order(clip, recording, decoding, steps, first_step, bool(cycle))
+        if any((select or {}).values()) and (
+            frames[0].cube or not frames[0].path.match("*.[tT][iI][fF]*")
+        ):
+            raise InputError(f"{clip} has no further axes to choose along. Leave out --select.")
         if decoding.is_colour and is_broad and not is_colour:
             raise InputError(
                 f"{clip} is in colour. Give the camera's spectral sensitivities as camera "
@@ -220,14 +215,16 @@ def clip_facts(path: Path) -> dict[str, Any] | None:
             facts["wavelengths"] = clip.wavelengths.tolist()
         except InputError as error:
             if not (facts or isinstance(error, _NoSchedule)):
+                if path.is_dir():  # a collection of cubes, perhaps
+                    return None
                 raise
             notes.append(str(error))
     return facts | {"notes": notes}
 
 
 def _holds_frames(folder: Path) -> bool:
-    images = image_series(folder)
-    return bool(find_schedule(folder) or matching.steps_from_names(images)) or is_clip(folder)
+    is_named = matching.steps_from_names(image_series(folder)) and not is_cube(folder)
+    return bool(find_schedule(folder) or is_named) or is_clip(folder)
 
 
 class _NoSchedule(InputError):
@@ -248,14 +245,12 @@ def _cubes(clip: Path, steps: list[Step], excluded: set[Path]) -> list[Path]:
         return []
     cubes = without_strays([path for path in cubes_in(clip) if path.resolve() not in excluded])
     sound = {cube.stem: cube for cube in cubes}
-    suffixes, patterns = {cube.suffix.lower() for cube in cubes}, set(map(pattern, sound))
+    suffixes, series = {cube.suffix.lower() for cube in cubes}, set(map(pattern, sound))
     suffixes.update(ENVI.suffixes if ".hdr" in suffixes else ())
-    alike = (
-        p for p in entries(clip) if p.suffix.lower() in suffixes and pattern(p.stem) in patterns
-    )
-    found = {p.stem: p for p in alike if p.resolve() not in excluded} | sound
-    kept = {*found.values(), *cubes}
-    return [path for path in entries(clip) if path in kept]
+    paths = [path for path in entries(clip) if path.resolve() not in excluded]
+    alike = {p.stem: p for p in paths if p.suffix.lower() in suffixes and pattern(p.stem) in series}
+    kept = {*(alike | sound).values(), *cubes}
+    return [path for path in paths if path in kept]
 
 
 def _in_order(
@@ -268,9 +263,8 @@ def _in_order(
 ) -> tuple[list[StoredFrame], Decoding]:
     """Return the frames of images that follow a schedule, their names or their metadata."""
     is_cycle = is_typed and len({step.bands for step in steps}) == len(steps)
-    has_own_bands = (steps and steps[0].bands[0].passband) or any(
-        p.wavelength for p in recording.present
-    )
+    is_broad = steps and steps[0].bands[0].passband
+    has_own_bands = is_broad or any(page.wavelength for page in recording.present)
     steps = steps or matching.steps_from_names([] if recording.channels else recording.files) or []
     if recording.channels and (absent := recording.pages.count(None)):
         caveat(f"{clip.name} lacks {absent:,} of its images. Their bands count as not measured.")

@@ -21,12 +21,7 @@ from bandlift.errors import InputError
 from bandlift.formats._illuminants import load_illuminant, read_filter
 from bandlift.formats._opening import looks_like_file
 from bandlift.formats._tables.cells import Cell, is_text, read_rows, to_cell
-from bandlift.formats.containers.names import (
-    NANOMETRES,
-    SECONDS,
-    SHORTEST_NM,
-    entries,
-)
+from bandlift.formats.containers.names import NANOMETRES, SECONDS, SHORTEST_NM, entries
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant, is_standard_name
 
