@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint docs release-check
+.PHONY: demo test test-all test-jitter lint docs release-check
 
 demo: .venv/installed
 	$(BIN)/bandlift demo --overwrite $(if $(PHOTO),--photo "$$PHOTO")
@@ -11,6 +11,11 @@ test: .venv/installed-dev
 
 test-all: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
+
+test-jitter: .venv/installed-dev
+	for seed in $(or $(SEEDS),1 2 3 4 5); do \
+		OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m "not slow" --jitter $$seed || exit; \
+	done
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
+from jitter import Jitter
 
 from bandlift.cli import main
 
@@ -23,6 +24,15 @@ SLOW = (
     "test_a_reader_can_follow[filter-wheel]",
     "test_a_reader_can_follow[own-spectra]",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--jitter", type=int, metavar="SEED", help="move scenes and photos by 1e-6")
+
+
+def pytest_configure(config):
+    if (seed := config.getoption("jitter")) is not None:
+        config.pluginmanager.register(Jitter(seed))
 
 
 def pytest_collection_modifyitems(items):

@@ -42,8 +42,7 @@ def test_units_do_not_matter(moving, scale):
     _, frames, cubes = moving
     scaled = restored([Cube(frame.data * scale, frame.wavelengths) for frame in frames])
     back = [Cube(cube.data / scale, GRID) for cube in scaled]
-    # Rounding may move a cluster of colours in the odd frame.
-    assert np.median(errors(back, [cube.data for cube in cubes])) < 0.05
+    assert errors(back, [cube.data for cube in cubes]).max() < 0.01
     assert scaled[4].std.mean() / scale == pytest.approx(cubes[4].std.mean(), rel=0.01)
 
 
@@ -51,7 +50,14 @@ def test_integer_counts_give_the_result_of_their_floats(moving):
     counts = [Cube((f.data * 4095).clip(0).astype(np.uint16), f.wavelengths) for f in moving[1]]
     floats = [Cube(frame.data / 4095, frame.wavelengths) for frame in counts]
     expected = [cube.data / 4095 for cube in restore(counts)]
-    assert errors(restore(floats), expected).max() < 0.05
+    assert errors(restore(floats), expected).max() < 0.01
+
+
+def test_the_last_bits_of_the_frames_do_not_matter(moving):
+    _, frames, cubes = moving
+    rng = np.random.default_rng(1)
+    moved = [Cube(f.data * (1 + 1e-6 * rng.uniform(-1, 1, f.shape)), f.wavelengths) for f in frames]
+    assert errors(restore(moved), [cube.data for cube in cubes]).max() < 0.01
 
 
 @pytest.mark.parametrize(
