@@ -199,6 +199,15 @@ def test_envi_library(tmp_path):
         assert spectra.metadata["labels"] == ["oak", "ash"]
 
 
+def test_envi_library_of_absorbance(tmp_path):
+    header = {"wavelength": GRID, "z plot titles": ["Wavelength", "Absorbance"]}
+    envi.SpectralLibrary(OD[None], header).save(str(tmp_path / "dye"))
+    with pytest.raises(InputError, match="--unit absorbance"):
+        read_spectra(tmp_path / "dye.sli")
+    dye = read_spectra(tmp_path / "dye.sli", unit="absorbance")
+    np.testing.assert_allclose(dye.data, [[LEAF]], rtol=1e-6)
+
+
 def test_cgats_keeps_names_places_and_blank_patches(tmp_path):
     text = forms.cgats(GRID, LEAF).replace("\nEND_DATA\n", "\n1E3 blank\nEND_DATA\n")
     chart = read_spectra(saved(tmp_path, text))

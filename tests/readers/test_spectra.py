@@ -123,7 +123,7 @@ MIXED = {
 @pytest.mark.parametrize("form", MIXED)
 def test_absorbance_beside_other_spectra(tmp_path, run, form):
     path, output = saved(tmp_path, MIXED[form]), tmp_path / "linear.csv"
-    with pytest.warns(Caveat, match=r"left out: .*--unit absorbance"):
+    with pytest.warns(Caveat, match=r"another quantity: .*--unit absorbance"):
         np.testing.assert_allclose(read_spectra(path).data, [[LEAF]], rtol=1e-6)
     run("convert", path, "-o", output, "--unit", "absorbance")
     np.testing.assert_allclose(read_spectra(output).data, [[LEAF / 2]], rtol=1e-6)
@@ -135,6 +135,15 @@ def test_what_only_looks_like_absorbance(tmp_path):
     path = saved(tmp_path, table("nm,A", LEAF))
     np.testing.assert_allclose(load_illuminant(path).power, LEAF)
     np.testing.assert_allclose(read_spectra(path, unit="fraction").data, [[LEAF]], rtol=1e-6)
+    rows_named = read_spectra(
+        saved(tmp_path, across(("nm", GRID), ("A", LEAF), ("OD green", LEAF)))
+    )
+    assert rows_named.metadata["labels"] == ["A", "OD green"]
+    chosen = read_spectra(saved(tmp_path, table("nm,abs", LEAF)), unit="fraction", columns=1)
+    np.testing.assert_allclose(chosen.data, [[LEAF]], rtol=1e-6)
+    with pytest.warns(Caveat, match="not read as absorbance"):
+        linear = read_spectra(saved(tmp_path, table("nm,Reflectance", LEAF)), unit="absorbance")
+    np.testing.assert_allclose(linear.data, [[LEAF]], rtol=1e-6)
     with pytest.raises(InputError, match="derived quantity"):
         read_spectra(saved(tmp_path, table("nm,K/S", LEAF)), unit="absorbance")
 

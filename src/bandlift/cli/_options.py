@@ -104,3 +104,21 @@ def add_options(command: Command, options: Sequence[Callable[[Any], Any]]) -> Co
 def output_option(description: str, *, required: bool = True) -> Callable[[Command], Command]:
     """Return the ``-o`` option."""
     return click.option("-o", "--output", type=PATH, required=required, help=description)
+
+
+def spectra_options(command: Command) -> Command:
+    """Add ``--unit`` and ``--columns``, which arrive as the keywords of `read_spectra`."""
+    options = (
+        click.option(
+            "--unit",
+            type=click.Choice(["fraction", "percent", "absorbance", "radiance", "photons"]),
+            help="For spectra that declare none, or the wrong one. Absorbance A becomes 10 ** -A.",
+        ),
+        click.option(
+            "--columns",
+            metavar="LIST",
+            callback=lambda context, option, text: text and text.split(","),
+            help="Which of a table's spectra to read, by name or number: leaf,bark or 1,4-9.",
+        ),
+    )
+    return add_options(command, options)

@@ -12,9 +12,9 @@ from bandlift.cli._options import (
     RECTANGLE_OR_FILE,
     output_option,
     overwrite_option,
+    spectra_options,
     wavelengths_option,
 )
-from bandlift.cli._spectra_options import spectra_options
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 

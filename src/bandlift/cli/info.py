@@ -7,8 +7,13 @@ from typing import Any
 
 import click
 
-from bandlift.cli._options import PATH, json_option, overwrite_option, wavelengths_option
-from bandlift.cli._spectra_options import spectra_options
+from bandlift.cli._options import (
+    PATH,
+    json_option,
+    overwrite_option,
+    spectra_options,
+    wavelengths_option,
+)
 from bandlift.cli._terminal import print_json, print_table
 
 _WIDEST = 100

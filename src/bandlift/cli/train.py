@@ -5,8 +5,14 @@ from pathlib import Path
 
 import click
 
-from bandlift.cli._options import PATH, WAVELENGTHS, output_option, overwrite_option, seed_option
-from bandlift.cli._spectra_options import spectra_options
+from bandlift.cli._options import (
+    PATH,
+    WAVELENGTHS,
+    output_option,
+    overwrite_option,
+    seed_option,
+    spectra_options,
+)
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import some_of
 from bandlift.models._methods import METHODS, method_settings

@@ -1,12 +1,12 @@
 """Cameras by name or from a table of spectral sensitivities.
 
-A name matches one listed body, and never its sibling. Every accepted spelling is generated from the
-list, and a name must equal one of them once case, spaces and the words of a product line are
-dropped. Nothing is matched by resemblance.
+A name matches one listed body, and never its sibling. It must equal a listed one once case, spaces,
+the words of a product line and the spelling of a generation are set aside. Nothing is matched by
+resemblance.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -45,8 +45,9 @@ _ALSO_SOLD_AS = {
     "Hasselblad L2D-20c": ("Mavic 3",),
     "Panasonic DC-GX9": ("GX7 Mark III",),
 }
-_NUMERALS = {"2": "ii", "3": "iii", "4": "iv"}
-_GENERATION = re.compile(r"(.+?)(?:(?:mark)?(iii|ii|iv)|m([234]))")
+_NUMERALS = {"ii": "2", "iii": "3", "iv": "4"}
+# Mark II, mk2, II and m2 are one generation. "5D2" is clear, but "R52" could be another body.
+_GENERATION = re.compile(r"(?<=.)(?:mark|mk|m)?(iii|ii|iv|(?<=[a-z])[234])$")
 _COLOUR_WORDS = {
     "R": {"r", "red", "rot", "rouge", "rojo", "rosso", "rood"},
     "G": {"g", "gr", "gb", "green", "grün", "gruen", "vert", "verde", "groen"},
@@ -118,7 +119,7 @@ def measured_cameras() -> dict[str, Floats]:
 def listed_name(text: str) -> str | None:
     """Return the listed name of the body that text names, or None."""
     makers, model = _parts(text)
-    name = _spellings().get(model)
+    name = _spellings().get(_canonical(model))
     return name if name and makers <= {name.split()[0]} else None
 
 
@@ -133,7 +134,9 @@ def _similar_names(text: str, count: int = 4) -> list[str]:
 def names_containing(text: str) -> list[str]:
     """Return the listed names that a search for part of a name should show."""
     makers, model = _parts(text)
-    found = {name for spelling, name in _spellings().items() if model in spelling}
+    found = {name for spelling, name in _spellings().items() if model in spelling} | {
+        listed_name(text)
+    }
     return [name for name in measured_cameras() if name in found and makers <= {name.split()[0]}]
 
 
@@ -152,21 +155,12 @@ def _spellings() -> dict[str, str]:
         spelling: name
         for name in measured_cameras()
         for alias in (name, *_ALSO_SOLD_AS.get(name, ()))
-        for spelling in _generations(_parts(alias)[1])
+        for spelling in (_parts(alias)[1], _canonical(_parts(alias)[1]))
     }
 
 
-def _generations(model: str) -> Iterator[str]:
-    """Yield a model with its generation spelt in each usual way: Mark II, mk2, II, m2."""
-    match = _GENERATION.fullmatch(model)
-    if not match:
-        yield model
-        return
-    digit = match[3] or next(digit for digit, roman in _NUMERALS.items() if roman == match[2])
-    for word in ("mark", "mk", "m", ""):
-        yield match[1] + word + _NUMERALS[digit]
-        if word or match[1][-1].isalpha():  # "5D2" is clear, but "R52" could be another body
-            yield match[1] + word + digit
+def _canonical(model: str) -> str:
+    return _GENERATION.sub(lambda match: "m" + _NUMERALS.get(match[1], match[1]), model)
 
 
 def _read_camera(path: Path, name: str | None = None) -> Camera:

@@ -65,7 +65,7 @@ def _one_spectrum(path: Path, what: str, unit: str | None) -> "Readings":
 
 
 def _read_illuminant(path: Path) -> Illuminant:
-    from bandlift.formats._instruments import scales
+    from bandlift.formats._spectra import VISIBLE, as_one_set, within
 
     readings = _one_spectrum(path, "an illuminant", "radiance")
     if readings.measure and not readings.is_light:
@@ -73,9 +73,9 @@ def _read_illuminant(path: Path) -> Illuminant:
         if readings.white:
             raise InputError(f"{doubt} If that is wrong, `bandlift convert --unit radiance` it.")
         caveat(f"{doubt} Check that it is the right file.")
-    table = scales.as_one_set([readings], None if readings.is_light else "radiance").table
+    table = as_one_set([readings], None if readings.is_light else "radiance").table
     power = table.complete_values(str(path))[0]
-    visible = power[scales.within(table.wavelengths, scales.VISIBLE)]  # The ends may be noise.
+    visible = power[within(table.wavelengths, VISIBLE)]  # The ends may be noise.
     if power.max() <= 0 or visible.min() < -0.2 * abs(visible.max()):
         raise InputError(
             f"{path} has no power, or power far below zero. Give linear values, not logarithms."

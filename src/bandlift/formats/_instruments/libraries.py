@@ -1,10 +1,11 @@
-"""Published spectra: ECOSTRESS, USGS, ENVI's, SFU's and NUS's libraries, JCAMP-DX, and lamps.
+"""Published spectra: ECOSTRESS, USGS, ENVI's and SFU's libraries, JCAMP-DX, and lamps.
 
 Source for JCAMP-DX: McDonald and Wilks, "JCAMP-DX: a standard form for exchange of infrared spectra
 in computer readable form", Applied Spectroscopy 42 (1988).
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -12,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift._limits import MAX_BANDS
 from bandlift.errors import InputError
 from bandlift.formats._instruments.readings import (
     Readings,
@@ -26,14 +26,11 @@ from bandlift.formats._instruments.readings import (
 )
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._tables.cells import NotSpectra, check_table_size, read_text, text_sheet
-from bandlift.formats._tables.table import oriented
-from bandlift.formats._tables.variables import matlab_shapes, matlab_variables
 from bandlift.formats._xml import parse_xml
 from bandlift.formats.cubes import open_cube
 from bandlift.formats.cubes._envi import find_pair
 
 SFU_HEADER = r"^#!.*\bn=(\d+) +o=([\d.]+) +s=([\d.]+)"  # The count, the origin and the step.
-_NUS_GRID = np.arange(400.0, 701.0, 10.0)
 _USGS_AXIS = re.compile(r"\b(wavelengths?|wavenumbers?|bandpass|resolution|errorbars)\b", re.I)
 _LAMP_BAND = re.compile(r"(?:Spectral Data )?(\d{3,4}) ?\[?nm\]? ?(\(.*\)|\[.*\])?")
 # In JCAMP-DX, a letter stands for a number's sign and first digit, and says how it is meant.
@@ -73,8 +70,7 @@ def read_usgs(source: Source) -> Readings:
     title, values = _record(source.text)
     if _USGS_AXIS.search(" ".join(re.split(r"[\s_]+", title)[:2])):
         raise NotSpectra(f"{source.path} describes the library's bands. Name one of its spectra.")
-    grid = _usgs_wavelengths(source.path, len(values))
-    grid = source.wavelengths if grid is None else grid
+    grid = next(_usgs_wavelengths(source.path, len(values)), source.wavelengths)
     if grid is None or len(grid) != len(values):
         raise InputError(
             f"{source.path} has {len(values)} values, and there is not exactly one list of as many "
@@ -89,13 +85,12 @@ def _record(text: str) -> tuple[str, Floats]:
     return " ".join(first.partition(":")[2].split()), np.array(body.split(), float)
 
 
-def _usgs_wavelengths(path: Path, count: int) -> Floats | None:
+def _usgs_wavelengths(path: Path, count: int) -> Iterator[Floats]:
     for folder in list(path.absolute().parents)[:2]:
         texts = map(read_text, _named_wavelengths(folder, folder.stat().st_mtime_ns))
         grids = {tuple(_record(text)[1]) for text in texts if text.strip().count("\n") == count}
         if len(grids) == 1:
-            return np.multiply(1e3, grids.pop(), dtype=float)
-    return None
+            yield 1e3 * np.array(grids.pop())
 
 
 @lru_cache(maxsize=8)
@@ -122,22 +117,6 @@ def read_sfu(source: Source) -> Readings:
     return Readings(instrument_table(source, grid, values))
 
 
-def is_nus(source: Source) -> bool:
-    """Whether a MATLAB file holds just a table of radiances and the illuminant of their scene."""
-    shapes = matlab_shapes(source.path) if source.start.startswith(b"MATLAB") else {}
-    sizes = {name: prod(shape) for name, shape in shapes.items() if prod(shape) > 1}
-    is_scene = set(sizes) == {"tensor", "illumination"} and len(shapes["tensor"]) == 2
-    return is_scene and sizes["illumination"] == len(_NUS_GRID)
-
-
-def read_nus(source: Source) -> Readings:
-    """Read radiances of Nguyen, Prasad and Brown (ECCV 2014), divided by their illuminant."""
-    variables = matlab_variables(source.path)
-    radiance = oriented(np.atleast_2d(variables["tensor"]), len(_NUS_GRID), str(source.path))
-    values = ratio(radiance, variables["illumination"].ravel().clip(0))
-    return Readings(instrument_table(source, _NUS_GRID, values), "reflectance", is_relative=True)
-
-
 def envi_header_beside(path: Path) -> bytes:
     """Return the start of the ENVI header that goes with a file, if one does."""
     is_table = path.suffix.lower() in (".csv", ".txt")
@@ -154,7 +133,7 @@ def read_envi(source: Source) -> Readings:
     """Read an SLI file through its header, which may give a scale factor and a quantity."""
     header, _ = find_pair(source.path)
     check_table_size(source.path, 8 * prod(header.shape))
-    with open_cube(source.path, source.wavelengths) as library:
+    with open_cube(source.path, source.wavelengths, unit="fraction") as library:  # As stored.
         cube = library.window(slice(None))
     values, names = cube.data[:, 0], header.words("spectra names")
     good = ~np.isin(cube.wavelengths, cube.metadata.get("bad_bands", []))
@@ -174,10 +153,8 @@ def read_jcamp(source: Source) -> Readings:
     if not blocks:
         raise ValueError("it has no XYDATA or XYPOINTS")
     units = {block.get("YUNITS", "") for block in blocks}
-    counts = [_number(block, "NPOINTS", 0) for block in blocks]
-    if max(counts) > MAX_BANDS:
-        raise InputError(f"{source.path} has more than {MAX_BANDS:,} points, the limit. Bin them.")
-    check_table_size(source.path, 64 * int(sum(map(abs, counts))))
+    points = sum(abs(_number(block, "NPOINTS", 0)) for block in blocks)
+    check_table_size(source.path, 64 * int(points))  # A few letters can stand for millions.
     grids, spectra = zip(*map(_points, blocks), strict=True)
     if len(units) > 1 or any(not np.array_equal(grid, grids[0]) for grid in grids):
         raise InputError(

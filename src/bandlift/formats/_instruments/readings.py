@@ -31,14 +31,14 @@ OWN_UNITS = re.compile(
 _ABSORBANCE = r"absorban[cz]|optical density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]"
 # Tried in this order. "Abs" also shortens "absolute", so it comes last.
 _HEADINGS: tuple[tuple[Measure, str], ...] = (
-    ("derived", r"kubelka|\bK/S\b|\bF\(R\)|absorptance|epsilon|derivative|\(base 10\)"),
+    ("derived", r"kubelka|\bK/S\b|\bF\(R\)|absorptance|log\w* epsilon|(st|nd) deriv|\(base 10\)"),
     ("absorbance", _ABSORBANCE),
     ("reflectance", r"reflect(?!or)|reflex|remission|% ?R\b|\bR ?[(\[]?%"),
     ("transmittance", r"transmi[st]|% ?T\b|\bT ?[(\[]?%"),
     ("photons", r"[uµμ]mol\b|mol[ /·*]*[ms]\b|photons?\b|quant(a|um(?! eff))\b|\bp?pfd\b"),
     ("counts", r"\bcounts\b|(?-i:\bDN\b)"),
     ("power", r"radiance|\b(ir)?rad\.|\birr\.|\bpower\b|(?-i:\b[mµμu]?W(att)? ?(/|c?m\W?\W?2))"),
-    ("absorbance", r"(?-i:\b([Aa]bs|O\.?D|mAU)\b)|\bextin[ck]tion"),
+    ("absorbance", r"(?-i:\b([Aa]bs|O\.?D(?! [a-z]{3})|mAU)\b)|\bextin[ck]tion"),
 )
 # Titles and settings mention lamps and lasers too, so they must be more specific than a heading.
 _TITLES: tuple[tuple[Measure, str], ...] = (
@@ -48,9 +48,7 @@ _TITLES: tuple[tuple[Measure, str], ...] = (
     ("power", r"radiance|(spectral|relative) power|\bcounts\b|\bW ?/"),
 )
 # PerkinElmer's unit is a bare A, after that of the wavelengths.
-_ABSORBANCE_TITLE = re.compile(
-    rf"{_ABSORBANCE}|\b(nm\W*|mode\W+|units?\W+)(?-i:A|Abs|ABS)\W*$", re.I | re.M
-)
+_ABSORBANCE_TITLE = rf"(?im){_ABSORBANCE}|(\b(nm|mode|units?)[^\w\n]+|#GR\nnm\n)(?-i:A|Abs|ABS)$"
 # A number before the sign makes it part of a name, as in "18% grey".
 _PER_CENT = re.compile(r"(?<!\d)(?<!\d )(%|per ?cent)|\bpct\b", re.IGNORECASE)
 _PER_CENT_TITLE = re.compile(
@@ -235,25 +233,31 @@ def as_declared(readings: Readings, source: Source) -> Readings:
 
     Absorbance is read only on request, and then in place of any other columns.
     """
-    table, every = readings.table, range(len(readings.table.labels))
+    table, is_converted = readings.table, source.unit == "absorbance"
     measures = [readings.measure or measure_in(heading) for heading in table.headings]
-    absorbing = [i for i in every if measures[i] == "absorbance" == source.unit]
-    wanted = _chosen(table, source) or absorbing or readings.usual or every
-    kept = [i for i in wanted if measures[i] == "absorbance" == source.unit]
-    kept = kept or [i for i in wanted if measures[i] not in ("absorbance", "derived")]
-    if not kept:
-        raise _logarithmic(source, measures[wanted[0]], "holds")
-    if others := [table.labels[index] or str(index + 1) for index in sorted({*wanted} - {*kept})]:
-        readings = readings.doubting(
-            f"has spectra of another quantity, which are left out: {some_of(others)}. Absorbance "
-            "is read alone, with --unit absorbance"
+    absorbing = [
+        i for i, measure in enumerate(measures) if is_converted and measure == "absorbance"
+    ]
+    wanted = _chosen(table, source) or absorbing or readings.usual or range(len(measures))
+    # A sample may only be named like absorbance. To choose it and give its unit says so.
+    is_linear = source.columns is not None and source.unit in ("fraction", "percent")
+    kept = [index for index in wanted if absorbing and measures[index] == "absorbance"]
+    kept = kept or [i for i in wanted if is_linear or measures[i] not in ("absorbance", "derived")]
+    if not kept and measures[wanted[0]] == "derived":
+        raise InputError(
+            f"{source.path} holds a derived quantity, such as K/S. Export reflectance instead."
         )
+    others = [table.labels[index] or index + 1 for index in sorted({*wanted} - {*kept})]
     table, found = table.only(kept), {measures[index] for index in kept}
-    measure = min(found) if len(found) == 1 or found <= {"reflectance", "transmittance"} else ""
+    measure = min(found) if len(found) == 1 or found == {"reflectance", "transmittance"} else ""
     # A title may speak of other things, so a heading or the user's word outranks it.
     is_bare = not (measure or others or source.unit or any(map(white_in, table.headings)))
-    if is_bare and _ABSORBANCE_TITLE.search(table.caption):
-        raise _logarithmic(source, "absorbance", "is titled or headed as")
+    if not kept or (is_bare and re.search(_ABSORBANCE_TITLE, table.caption)):
+        raise Unclear(
+            f"{source.path} declares absorbance, which is logarithmic. To read it as 10 ** -A, "
+            "give --unit absorbance to `bandlift convert` or `train`, or unit= to read_spectra. "
+            "If it is not absorbance, give its own --unit, with its --columns."
+        )
     readings = replace(
         readings,
         table=replace(table, labels=[OWN_UNITS.sub("", label) for label in table.labels]),
@@ -261,29 +265,15 @@ def as_declared(readings: Readings, source: Source) -> Readings:
         is_relative=readings.is_relative or all(map(_RELATIVE.search, table.headings)),
         fields={name: [items[index] for index in kept] for name, items in readings.fields.items()},
     )
-    if measure == "absorbance" or readings.is_light:
-        white = None
-    else:
-        white = readings.white or _white(table, source)
-    if source.unit == "absorbance" and not (white or readings.is_light):
-        values = 10 ** -table.values.clip(-30)  # An instrument's floor must not overflow.
-        table = replace(readings.table, values=values)
+    doubt = f"also has another quantity: {some_of(others)}. Read absorbance with --unit absorbance"
+    readings = readings.doubting(doubt, others)
+    is_scaled = measure != "absorbance" and not readings.is_light
+    white = (readings.white or _white(table, source)) if is_scaled else None
+    if is_converted and (measure == "absorbance" or not (measure or white)):
+        table = replace(readings.table, values=10 ** -table.values.clip(-30))  # No overflow.
         return replace(readings, table=table, measure="absorbance", white=1.0)
-    return replace(readings, white=white)
-
-
-def _logarithmic(source: Source, measure: Measure, evidence: str) -> InputError:
-    if measure == "derived":
-        return InputError(
-            f"{source.path} holds a derived quantity, such as K/S, absorptance or a molar "
-            "absorptivity. Export the reflectance or the transmittance."
-        )
-    return Unclear(
-        f"{source.path} {evidence} absorbance, which is logarithmic. To read it as 10 ** -A, give "
-        "--unit absorbance to `bandlift convert` or `train`, or unit= to read_spectra."
-        + " If it is not absorbance, give its own unit so."
-        * (evidence != "holds")
-    )
+    doubt = "declares another quantity, so it is not read as absorbance"
+    return replace(readings, white=white).doubting(doubt, is_converted)
 
 
 def _chosen(table: Table, source: Source) -> list[int]:

@@ -16,7 +16,6 @@ from numpy.lib import format as npy_format
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError, require
-from bandlift.formats import _libraries as hdf5
 from bandlift.formats._opening import first_bytes
 from bandlift.formats.containers.contents import (
     Container,
@@ -30,6 +29,7 @@ MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "uint8"} | 
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
 _MATRIX, _COMPRESSED, _NUMBER_TYPES = 14, 15, {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
 # What netCDF leaves in values that were never written. Bytes have no such mark.
 _UNWRITTEN = {
@@ -89,10 +89,10 @@ def open_matlab(path: Path, resources: ExitStack) -> Container:
 
     Some Python scripts write plain HDF5 under this suffix. Its tag ``_is_plain`` is then true.
     """
-    if hdf5.is_hdf5(path):
-        root = resources.enter_context(hdf5.open_hdf5(path))
-        datasets = hdf5.hdf5_datasets(root)
-        is_plain = not (root.userblock_size or any(map(hdf5.matlab_class, datasets.values())))
+    if _is_hdf5(path):
+        root = resources.enter_context(_hdf5_root(path))
+        datasets = _datasets(root)
+        is_plain = not (root.userblock_size or any(map(_matlab_class, datasets.values())))
         return Container({k: _version_73(v) for k, v in datasets.items()}, {"_is_plain": is_plain})
     from scipy.io import loadmat, whosmat
 
@@ -143,21 +143,21 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Variable]]:
 
 
 def _version_73(dataset: Any) -> Variable:
-    kind = hdf5.matlab_class(dataset)
+    kind = _matlab_class(dataset)
     if kind not in ("char", "cell"):
         return _sliced(dataset).reversed()
     count = dataset.size if kind == "cell" else dataset.shape[-1]
-    return deferred((count,), "O", lambda: hdf5.matlab_values(dataset).astype(object))
+    return deferred((count,), "O", lambda: _matlab_values(dataset).astype(object))
 
 
 def open_hdf5(path: Path, resources: ExitStack) -> Container:
     """Open HDF5, or netCDF of version 3 or 4. netCDF's default fill values become tags."""
     if first_bytes(path).startswith((b"CDF\x01", b"CDF\x02")):
         return _netcdf_3(path, resources)
-    if not hdf5.is_hdf5(path):
+    if not _is_hdf5(path):
         raise InputError(f"{path} is not HDF5, or netCDF 3 or 4. Convert it, as with GDAL.")
-    root = resources.enter_context(hdf5.open_hdf5(path))
-    datasets = hdf5.hdf5_datasets(root)
+    root = resources.enter_context(_hdf5_root(path))
+    datasets = _datasets(root)
     tags = {dataset: _attributes(dataset) for dataset in datasets.values()}
     axes = {dataset: [axis.label for axis in dataset.dims] for dataset in tags}
     for name, scale in datasets.items():
@@ -172,6 +172,40 @@ def open_hdf5(path: Path, resources: ExitStack) -> Container:
         if not str(tags[dataset].get("NAME")).startswith(_BARE_AXIS)
     }
     return Container(variables, _attributes(root))
+
+
+def _is_hdf5(path: Path) -> bool:
+    """Whether a file is HDF5. MATLAB 7.3 is, after 512 bytes of its own."""
+    start = first_bytes(path, 520)
+    return _HDF5_SIGNATURE in (start[:8], start[512:])
+
+
+def _hdf5_root(path: Path) -> Any:
+    """Return an `h5py.File` for reading."""
+    return require("h5py", extra="hdf5", purpose=f"Reading {path}").File(path, "r", locking=False)
+
+
+def _datasets(root: Any) -> dict[str, Any]:
+    """Return every dataset by its path, except MATLAB's own, whose names start with ``#``."""
+    names: list[str] = []
+    root.visit(names.append)
+    items = {name: root[name] for name in names if not name.startswith("#")}
+    return {name: item for name, item in items.items() if getattr(item, "shape", None) is not None}
+
+
+def _matlab_class(dataset: Any) -> str:
+    """Return a dataset's type in MATLAB, such as ``char``, or ``""`` if MATLAB did not write it."""
+    return np.bytes_(dataset.attrs.get("MATLAB_class", "")).decode()
+
+
+def _matlab_values(dataset: Any) -> Array:
+    """Load a MATLAB 7.3 variable, with its text decoded and without its axes of length one."""
+    values = np.asarray(dataset).T
+    if _matlab_class(dataset) == "char":
+        return np.array(["".join(map(chr, row)).strip() for row in np.atleast_2d(values)]).squeeze()
+    if _matlab_class(dataset) == "cell":
+        return np.array([str(_matlab_values(dataset.file[item])) for item in values.ravel()])
+    return values.squeeze()
 
 
 def _attributes(item: Any) -> dict[str, Any]:

@@ -22,8 +22,8 @@ import tifffile
 from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
-from bandlift.errors import InputError
-from bandlift.formats._libraries import require_codecs
+from bandlift.errors import InputError, require
+from bandlift.formats._libraries import needs_codecs
 from bandlift.formats._opening import decoding
 from bandlift.formats.containers.contents import (
     Container,
@@ -232,7 +232,8 @@ def read_page(page: Page) -> Array:
                 tiff.filehandle.seek(page.offset)
                 stored = tifffile.TiffPage(tiff, page.number)
             check_size(str(page), stored.imagelength, stored.imagewidth, stored.samplesperpixel)
-            require_codecs(stored, page.path)
+            if needs_codecs(stored):
+                require("imagecodecs", extra="tiff", purpose=f"Reading {page.path}")
             values = stored.asarray(squeeze=False)[:, 0]
     return np.moveaxis(values, 0, -1).reshape(*values.shape[1:3], -1)
 
