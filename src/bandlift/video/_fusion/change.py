@@ -14,12 +14,11 @@ import numpy as np
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, kernel
 from bandlift.video._fusion.gaussian import STRIP
-from bandlift.video._fusion.samples import Samples
+from bandlift.video._fusion.samples import STILL, Samples
 from bandlift.video._motion.scaling import ScaledFrame
 
 _CELL = 8
 _WELL_ALIGNED = 0.5  # a forward-backward error, in squared pixels
-_EXACT = 1e-6  # the same for a rigid motion, which only rounding keeps from zero
 _SIGNIFICANT = 9.0  # a cell's squared mean difference must be this many variances
 
 # The covariance of a change. Chosen by hand on simulated pulses and glows.
@@ -112,7 +111,7 @@ def follow_change(
         errors = samples.fb_error[
             [source, samples.sources[0, band] if frame is None else source], ::2
         ]
-        is_good = errors.max(axis=0) <= (_WELL_ALIGNED if number < nearby else _EXACT)
+        is_good = errors.max(axis=0) <= (_WELL_ALIGNED if number < nearby else STILL)
         gaps = samples.values[slot, ::2, band] - np.float32(gain) * other[::2]
         _cell_means(
             gaps, is_good, np.float32(2 * samples.noise[slot, band].sum()), differences[number]
@@ -183,7 +182,7 @@ def _is_too_fast(samples: Samples, differences: Floats, bands: Array, times: Flo
         share = times[first] / (times[first] - times[first + 1])
         off = (1 - share) * differences[first] + share * differences[first + 1]
         errors = samples.fb_error[samples.sources[:, bands[first]], ::_CELL, ::_CELL]
-        if np.mean((np.abs(off) > _TOO_FAST) & (errors.max(axis=0) <= _EXACT)) > _NOTICEABLE:
+        if np.mean((np.abs(off) > _TOO_FAST) & (errors.max(axis=0) <= STILL)) > _NOTICEABLE:
             return True
     return False
 

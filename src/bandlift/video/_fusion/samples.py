@@ -14,6 +14,9 @@ from bandlift.video._motion.scaling import ScaledFrame
 
 _LOST = 1e6  # the forward-backward error of a pixel that left the frame
 _STRIP = 40
+_MOVED = 1e-4  # added to that error for a step of a pixel or more, as even a perfect one is motion
+STILL = 1e-6
+"""A pixel with no larger forward-backward error has moved by under a tenth of a pixel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +157,7 @@ def _advance(
             i, j = np.uint32(v), np.uint32(u)
             dx, dy = outward[i, j, 0] - u, outward[i, j, 1] - v
             x, y = x + dx, y + dy
+            errors[row, column] += np.float32(_MOVED) * min(dx * dx + dy * dy, np.float32(1))
             xs[row, column], ys[row, column] = x, y
             v, u = np.rint(min(max(y, zero), last_row)), np.rint(min(max(x, zero), last_column))
             i, j = np.uint32(v), np.uint32(u)
