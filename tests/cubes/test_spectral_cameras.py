@@ -221,6 +221,9 @@ def test_unnamed_axes_of_one_length_are_not_guessed_in_silence(tmp_path):
     np.testing.assert_array_equal(
         read_cube(tmp_path / "a.h5", band_axis=0).data, REFLECTANCE[:, :7]
     )
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["scan"].attrs["Interleave"] = "BSQ"
+    np.testing.assert_array_equal(read_cube(tmp_path / "a.h5").data, REFLECTANCE[:, :7])
     np.save(tmp_path / "a.npy", planes)
     with pytest.warns(Caveat, match="Axis 2 was taken"):
         np.testing.assert_array_equal(read_cube(tmp_path / "a.npy", GRID).data, planes)

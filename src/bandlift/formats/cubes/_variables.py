@@ -64,8 +64,10 @@ def stored_from(
     name, listed = choose_cube(path, container, request, is_ours=bool(record))
     main = arrays[name].selected(request.select, path)
     wavelengths, unit = stated_wavelengths(path, container, main, arrays.get(listed))
-    if record:
-        request = replace(request, band_axis=2)
+    interleave = main.tag("interleave") or replace(main, tags=tags).tag("interleave")
+    if record or request.band_axis is None:
+        stated = {"bsq": 0, "bil": 1, "bip": 2}.get(str(interleave).lower())
+        request = replace(request, band_axis=2 if record else stated)
     spectral = arrays[listed].axes if listed else ()
     order = cube_axes(path, main, request, wavelengths, usual, spectral)
     titles = [name.rpartition("/")[2], *map(main.tag, ("standard_name", "long_name", "units"))]
@@ -218,9 +220,10 @@ def cube_axes(
 def _band_axis(
     path: Path, shape: list[int], request: Request, count: int | None, usual: int | None
 ) -> int:
-    if request.band_axis is not None:
-        return request.band_axis
     fitting = [axis for axis in range(3) if shape[axis] == count]
+    # An attribute copied from an ENVI header may be out of date, and then does not fit.
+    if request.band_axis is not None and (request.band_axis in fitting or not fitting):
+        return request.band_axis
     if len(fitting) == 1:
         return fitting[0]
     if 0 in fitting and count != 1:
