@@ -101,7 +101,7 @@ def test_places_advance_and_are_lost_at_the_border():
         x, y, missed, grid + np.float32([2.25, 0]), grid - np.float32([2.25, 0.5]), 0, 8, 0
     )
     np.testing.assert_allclose(x, grid[..., 0] + 2.25)
-    np.testing.assert_allclose(missed[:, :6], 0.25)
+    np.testing.assert_allclose(missed[:, :6], 0.25 + samples._MOVED)
     assert missed[:, 6:].min() > 1e5
 
 
