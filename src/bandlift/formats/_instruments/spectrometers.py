@@ -100,7 +100,7 @@ def read_proc_spec(source: Source) -> Readings:
         (member,) = (item for item in archive.infolist() if item.filename.startswith("ps_"))
         check_table_size(source.path, 64 * member.file_size)  # as a tree in memory
         # SpectraSuite writes bytes that XML forbids, though never among the numbers.
-        document = re.sub(rb"[^\t\n -~]", b"", archive.read(member))
+        document = archive.read(member).translate(None, bytes([*range(32), *range(127, 256)]))
     root = parse_xml(document.replace(b"<double>", b"").replace(b"</double>", b" "))
 
     def numbers(place: str) -> Floats:
