@@ -163,6 +163,12 @@ def test_the_white_of_xyz_tells_an_unstated_illuminant(tmp_path, illuminant):
     np.testing.assert_allclose(white[4:-4], 0.95, atol=0.05)  # the other illuminant is 0.2 off
 
 
+def test_cielab_in_bytes_is_refused(tmp_path):
+    (path := tmp_path / "a.txt").write_text(cgats("", LAB, colours_of("D50")[1] + 128))
+    with pytest.raises(InputError, match="colours that no surface has"):
+        possible_charts(path, None, BANDS)
+
+
 def test_a_calibration_from_colours_says_so_and_allows_for_it(tmp_path):
     (path := tmp_path / "a.txt").write_text(cgats("", LAB, colours_of("D50")[1]))
     photo = photo_of(matrix("D65"))

@@ -229,7 +229,7 @@ def _load(source: PathLike | Cube) -> Cube:
     spectra = data[..., bands][np.isfinite(data[..., bands]).all(axis=2)]
     if len(spectra) < FEWEST_PATCHES or bands.sum() < 2:
         raise InputError(
-            f"{name} has {len(spectra) * int(bands.any())} whole spectra, but a chart needs "
+            f"{name} has {len(spectra) * int(bands.any())} whole samples, but a chart needs "
             f"{FEWEST_PATCHES} patches. Give fewer readings as spots (--spots)."
         )
     if cube.metadata.get("quantity") == "radiance" or spectra.mean(axis=1).max() > _BRIGHTEST:
@@ -263,6 +263,11 @@ def _likeliest_spectra(colours: ChartColours, name: str) -> Cube:
         white = values[values.min(axis=1).argmax()] if len(values) else np.ones(3)
         to_xyz = min(matrices, key=lambda matrix: np.ptp(white / matrix.sum(axis=1)))
         relative = values / to_xyz.sum(axis=1) / (100 if white[1] > _BRIGHTEST else 1)
+    if len(values) and not (0 < relative.max() <= _BRIGHTEST and relative.min() > -0.05):
+        raise InputError(
+            f"{name} has colours that no surface has. Give L* from 0 to 100 with a* and b* about "
+            "zero, or XYZ with a perfect white's Y at 100."
+        )
     conditions = Conditions(Sensor(to_xyz, grid).balanced(), denoise=False)
     spectra = np.full((len(colours.values), 1, len(grid)), np.nan)
     spectra[is_given, 0] = model.recover_colours(relative.clip(0), conditions)[0]
