@@ -382,6 +382,8 @@ def test_float_files(tmp_path):
     OpenEXR.File({}, {"RGB": bright}).write(str(tmp_path / "d.exr"))
     covered = np.dstack([bright, np.ones((9, 14), np.float32)]) / 2
     OpenEXR.File({}, {"RGBA": covered}).write(str(tmp_path / "e.exr"))
+    unused_alpha = np.dstack([bright, np.zeros((9, 14), np.float32)])
+    OpenEXR.File({}, {"RGBA": unused_alpha}).write(str(tmp_path / "f.exr"))
     for path in tmp_path.iterdir():
         assert_reads(path, bright, has_camera=True)
 

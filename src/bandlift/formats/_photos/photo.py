@@ -332,7 +332,8 @@ class Strips:
         if self.alpha is not None and self.opaque:
             cover = self.alpha[rows][..., None].astype(np.float32) / self.opaque
             stored = stored / np.where(cover > 0, cover, 1)
-        if limits is not None and stored.dtype in (np.uint8, np.uint16):
+        fits_table = stored.dtype in (np.uint8, np.uint16)
+        if limits is not None and fits_table and self.samples.size > 256**stored.itemsize:
             pixels, flags = np.empty(stored.shape, np.float32), np.empty(stored.shape[:2], np.uint8)
             _look_up(read_only(stored), self._tables, np.ceil(limits).astype(int), pixels, flags)
         else:

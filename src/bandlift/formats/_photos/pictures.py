@@ -240,7 +240,9 @@ def read_exr(path: Path) -> Stored:
         )
     layer = layers[0] if layers else ""
     colours = [layer + channel for channel in "RGB"] if layers else natsorted(set(names) - {"A"})
-    alpha, planes = [name for name in names if name == f"{layer}A"], read_exr_planes(path)
+    planes = read_exr_planes(path)
+    # Some writers leave an alpha that they do not use at zero.
+    alpha = [name for name in names if name == f"{layer}A" and planes[name].any()]
     space = None
     if layers and "chromaticities" in header:
         matrix = colour.matrix_from_chromaticities(header["chromaticities"])

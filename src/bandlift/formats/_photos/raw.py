@@ -10,7 +10,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -410,18 +410,22 @@ def _demosaiced(mosaic: Floats, is_clipped: Mask, pattern: Array) -> tuple[Float
     pixels = np.empty((rows, columns, pattern.max() + 1), np.float32)
     # A block has a row more at each end, and may start on any row of the pattern.
     colours = np.tile(pattern, (_BLOCK_ROWS // period + 4, columns // pattern.shape[1] + 1))
-    sites = [(colours == channel).astype(np.float32) for channel in range(pixels.shape[2])]
 
     def blurred(values: Floats) -> Array:
         return cv2.sepFilter2D(values, -1, tent, tent, borderType=cv2.BORDER_CONSTANT)
 
+    @cache
+    def layout(first: int, count: int) -> list[tuple[Array, Array]]:
+        """Return each channel's sites in some rows, and elsewhere what makes their sum a mean."""
+        sites = (colours[first : first + count, :columns] == n for n in range(pixels.shape[2]))
+        return [(own.astype("f4"), ~own / blurred(own.astype("f4"))) for own in sites]
+
     def interpolate(start: int, stop: int) -> None:
         top = max(start - 1, 0)
         block, inner = mosaic[top : stop + 1], slice(start - top, stop - top)
-        for channel, tiles in enumerate(sites):
-            own = tiles[top % period :][: len(block), :columns]
-            mean = blurred(block * own) / blurred(own)
-            pixels[start:stop, :, channel] = np.where(own > 0, block, mean)[inner]
+        for channel, (sites, weights) in enumerate(layout(top % period, len(block))):
+            own = block * sites
+            pixels[start:stop, :, channel] = (own + blurred(own) * weights)[inner]
 
     in_parallel(interpolate, rows, _BLOCK_ROWS)
     return pixels, cv2.dilate(is_clipped.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
@@ -533,8 +537,8 @@ def _map_table(image: Floats, parameters: bytes, scale: float) -> None:
 def _map_polynomial(image: Floats, parameters: bytes) -> None:
     area, rest = _area(image, parameters)
     terms = np.frombuffer(rest, ">f8", int.from_bytes(rest[:4]) + 1, 4).astype(np.float32)
-    for row in image[area]:
-        row[:] = polyval(row, terms)
+    for rows in np.array_split(image[area], 1 + len(image) // _BLOCK_ROWS):
+        rows[:] = polyval(np.ascontiguousarray(rows), terms)
 
 
 def _per_line(image: Floats, parameters: bytes, axis: int, operation: np.ufunc) -> None:

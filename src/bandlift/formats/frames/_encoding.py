@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
+from bandlift._strips import row_spans
 from bandlift.errors import InputError
 from bandlift.formats._photos.colour import Curve, from_code_points, power_curve
 
@@ -73,19 +75,31 @@ def decoded(
     if white:
         if (top := stored.max()) > white:
             raise InputError(f"it has a count of {top:.0f}, past {bits} bits. Check the bit depth.")
-        clipped = np.any(stored == white, axis=2) if top == white else None
+        clipped = (
+            reduce(np.logical_or, np.moveaxis(stored == white, 2, 0)) if top == white else None
+        )
     if encoding == "linear" and not key_frame_bits:
         return Image(values, maximum, clipped)
-    curve, signal = transfer_curve(encoding), values / (white or 1)
+    curve, signal = transfer_curve(encoding), np.divide(values, white or 1, out=values)
     if not white:
         return Image(curve(signal).astype(np.float32))
-    error: Floats | float = 1 / (white * math.sqrt(12))
+    error = np.full((*signal.shape[:2], 1), 1 / (white * math.sqrt(12)), np.float32)
     if key_frame_bits:
-        error = np.hypot(error, compression_error(signal, key_frame_bits))
-    # Every curve is flat below black, so the slope is taken no lower than one error above it.
-    middle = np.maximum(signal, error)
-    std = (curve(middle + error) - curve(middle - error)) / 2
-    return Image(curve(signal).astype(np.float32), None, clipped, std.astype(np.float32))
+        error = np.sqrt(error**2 + compression_error(signal, key_frame_bits)[..., :1] ** 2)
+    std = np.empty_like(signal)
+    for rows in row_spans(len(signal), signal[0].size, values=2**15):  # which stay in the cache
+        step = error[rows].repeat(signal.shape[2], axis=2)
+        # Every curve is flat below black, so the slope is taken no lower than one error above it.
+        middle = np.maximum(signal[rows], step)
+        std[rows] = (curve(middle + step) - curve(middle - step)) / 2
+        signal[rows] = curve(signal[rows])
+    return Image(signal, None, clipped, std)
+
+
+def channel_mean(values: Floats) -> Floats:
+    """Return (rows, columns, 1). NumPy's own mean is much slower along so short an axis."""
+    planes = np.moveaxis(values[..., None], 2, 0)
+    return np.asarray(reduce(np.add, planes) / len(planes))
 
 
 def compression_error(
@@ -99,7 +113,7 @@ def compression_error(
     import cv2
 
     gain, nearby, overall, rate = law
-    grey = signal.mean(axis=2, dtype=np.float32)
+    grey = channel_mean(signal)[..., 0].astype(np.float32, copy=False)
     fine = np.square(grey - cv2.blur(grey, (3, 3)))
     detail = np.sqrt(np.maximum(cv2.blur(fine, (9, 9)), 0)) + 1 / 1024
     error = gain * detail**nearby * float(detail.mean()) ** overall / key_frame_bits**rate

@@ -24,7 +24,7 @@ from bandlift.formats.containers.contents import Page, Variable
 from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
 from bandlift.formats.containers.tiff import first_image, read_page
 from bandlift.formats.containers.video import VideoReader
-from bandlift.formats.frames._encoding import TRANSFERS, Image, decoded
+from bandlift.formats.frames._encoding import TRANSFERS, Image, channel_mean, decoded
 
 _BAND_AXES = ("channel", "wavelength", "sample")
 _JPEGS = (".jpg", ".jpeg")
@@ -236,8 +236,8 @@ class ImageReader:
         )
         if self.keeps_colour or stored.shape[2] == 1:
             return image
-        std = None if image.std is None else image.std.mean(axis=2, keepdims=True)
-        return replace(image, values=image.values.mean(axis=2, keepdims=True), std=std)
+        std = None if image.std is None else channel_mean(image.std)
+        return replace(image, values=channel_mean(image.values), std=std)
 
     def stored(self, page: Page) -> tuple[Array, int | None]:
         """Return (rows, columns, samples) as stored, and for counts the most that it can hold."""
@@ -304,7 +304,7 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
 def _has_colour(values: Array) -> bool:
     if values.shape[2] < 3:
         return False
-    colours = values[..., :3].astype(np.float32)
+    colours = values[:: 1 + len(values) // 256, :, :3].astype(np.float32)
     return bool(np.nanquantile(np.ptp(colours, axis=2), 0.99) > _LEAST_COLOUR * np.nanmax(colours))
 
 
