@@ -404,7 +404,7 @@ def _header(path: Path, kind: str, fail_on: str = "error", **options: int) -> An
     load = getattr(pyvips.Image, f"{kind}load_source")
     image = load(source, access="sequential", fail_on=fail_on, **options)
     check_size(str(path), image.height, image.width, image.bands)
-    if kind in ("png", "jpeg"):  # Neither packs pixels tighter than one bit each, deflated.
+    if kind in ("png", "jpeg", "gif"):  # None packs pixels tighter than one bit each, deflated.
         check_length(path, image.height * image.width // (8 * _DEFLATE_LIMIT))
     return image
 
