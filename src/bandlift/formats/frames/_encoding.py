@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
-from bandlift._strips import row_spans
+from bandlift._compiled import kernel
 from bandlift.errors import InputError
 from bandlift.formats._photos.colour import Curve, from_code_points, power_curve
 
@@ -27,6 +27,7 @@ GUESSED_CURVE_ERROR = 0.2
 
 LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
 """The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
+_CURVE_STEPS = 2**14  # from black to white, which leaves errors below float32's
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def decoded(
     key_frame_bits: float | None = None,
 ) -> Image:
     """Return stored (rows, columns, channels) as linear values. Linear counts stay counts."""
-    values, clipped = stored.astype(np.float32), None
+    values, clipped = stored.astype(np.float32, order="C"), None
     white = 2**bits - 1 if bits and maximum else maximum
     if white:
         if (top := stored.max()) > white:
@@ -87,13 +88,31 @@ def decoded(
     if key_frame_bits:
         error = np.sqrt(error**2 + compression_error(signal, key_frame_bits)[..., :1] ** 2)
     std = np.empty_like(signal)
-    for rows in row_spans(len(signal), signal[0].size, values=2**15):  # which stay in the cache
-        step = error[rows].repeat(signal.shape[2], axis=2)
-        # Every curve is flat below black, so the slope is taken no lower than one error above it.
-        middle = np.maximum(signal[rows], step)
-        std[rows] = (curve(middle + step) - curve(middle - step)) / 2
-        signal[rows] = curve(signal[rows])
+    _linearise(signal, error, _curve_table(encoding), std)
     return Image(signal, None, clipped, std)
+
+
+@cache
+def _curve_table(encoding: str) -> Floats:
+    """Return a curve from -1 to 2, since video's colours overshoot. Powers are slow to compute."""
+    return transfer_curve(encoding)(np.linspace(-1, 2, 3 * _CURVE_STEPS + 1))
+
+
+@kernel
+def _linearise(signal: Floats, error: Floats, table: Floats, std: Floats) -> None:
+    """Apply a curve in place, and give what it makes of each pixel's error."""
+
+    def curve(value: float) -> float:
+        place = min(max((value + 1.0) * _CURVE_STEPS, 0.0), len(table) - 2.0)
+        below = int(place)
+        return float(table[below] + (table[below + 1] - table[below]) * (place - below))
+
+    for row, column, channel in np.ndindex(signal.shape):
+        value, step = float(signal[row, column, channel]), float(error[row, column, 0])
+        # Every curve is flat below black, so the slope is taken no lower than one error above it.
+        middle = max(value, step)
+        std[row, column, channel] = (curve(middle + step) - curve(middle - step)) / 2
+        signal[row, column, channel] = curve(value)
 
 
 def channel_mean(values: Floats) -> Floats:
