@@ -12,6 +12,7 @@ import tifffile
 from video.rigs import texture
 
 from bandlift import Caveat, Flag, InputError, open_frames, read_cube
+from bandlift.formats.containers import open_container
 from bandlift.video.restoration import plan_restoration
 
 BANDS = [600, 450, 500]
@@ -323,7 +324,7 @@ def test_video_is_decoded_by_its_range_and_curve(tmp_path):
     assert np.abs(errors).max() < 2.5
 
 
-@pytest.mark.parametrize("lost", [(), (50,), (20, 90)])
+@pytest.mark.parametrize("lost", [(), (50,), (20, 90), (29, 60, 90)])
 @pytest.mark.parametrize(("name", "rate"), [("a.mkv", 240), ("a.mkv", 700), ("a.avi", 30)])
 def test_a_coarse_clock_neither_hides_drops_nor_invents_them(tmp_path, name, rate, lost):
     ticks = [tick for tick in range(120) if tick not in lost]
@@ -344,6 +345,8 @@ def test_a_video_is_turned_and_mirrored(tmp_path, degrees, is_mirrored):
     expected = np.rot90(planes[0], degrees // 90)[:, :: -1 if is_mirrored else 1]
     found = open_frames(path, [[500]], encoding="linear")[0].data[..., 0]
     np.testing.assert_allclose(255 * found, expected, atol=1e-4)
+    with open_container(path) as container:
+        np.testing.assert_array_equal(container.variables["video"][:, 1:][0, ..., 0], expected[1:])
 
 
 @pytest.mark.parametrize(

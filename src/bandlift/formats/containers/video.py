@@ -79,15 +79,18 @@ def _cut_short(path: Path) -> InputError:
 
 
 def _stated_length(path: Path) -> int:
-    """Return where the images of an AVI, Matroska, MP4 or MOV end, by its outermost parts."""
+    """Return where the images of an AVI, Matroska, MP4 or MOV end, by its outermost parts.
+
+    A live recording sets every bit of a size that it does not know yet, which counts as 0 here.
+    """
     start = end = 0
     with path.open("rb") as file:
         while len(head := file.read(16)) == 16:
             if head.startswith(b"RIFF"):
-                size = 8 + int.from_bytes(head[4:8], "little")
+                size = 8 + int.from_bytes(head[4:8], "little") % (2**32 - 1)
             elif head.startswith((_MATROSKA_HEADER, _MATROSKA_SEGMENT)):
                 width = 9 - head[4].bit_length()
-                unknown = 2 ** (7 * width) - 1  # as a live recording leaves it
+                unknown = 2 ** (7 * width) - 1
                 size = 4 + width + (int.from_bytes(head[4 : 4 + width]) & unknown) % unknown
             else:
                 size = int.from_bytes(head[8:] if head[:4] == (1).to_bytes(4) else head[:4])
@@ -147,7 +150,6 @@ def _on_exact_beats(ticks: Floats, stated_period: float) -> tuple[Floats, float]
     """
     count, elapsed = np.arange(len(ticks), dtype=float), ticks - ticks[0]
     usual, mean = float(np.median(np.diff(ticks))), float(np.polyfit(count, elapsed, 1)[0])
-    skipped_ticks = elapsed[-1] - count[-1]
     candidates = [(count, stated_period)]
     if stated_period > 1 and abs(stated_period - usual) < 1:
         # Rounding leaves a part of each period empty, and that part separates the beats.
@@ -155,11 +157,11 @@ def _on_exact_beats(ticks: Floats, stated_period: float) -> tuple[Floats, float]
         spaces = np.diff(phases, append=phases[0] + 1)
         beats = np.floor(elapsed / stated_period - (phases + spaces / 2)[spaces.argmax()])
         candidates.append((beats - beats[0], stated_period))
-    # Where each image is a tick, as in AVI, one or two drops would also lie near a straight line.
-    if skipped_ticks not in (1, 2):
+    # Any times fit a period of one tick, as in AVI, so that is believed only if few are skipped.
+    is_tick_each = 0 <= elapsed[-1] - count[-1] <= max(2, len(count) / 10)
+    if not is_tick_each:
         candidates.append((count, mean))
-    # Any times fit a period of one tick, so that is believed only if few are skipped.
-    if usual > 1 or skipped_ticks <= max(2, len(count) / 10):
+    if usual > 1 or is_tick_each:
         candidates.append((np.rint(elapsed / max(usual, 1)), max(usual, 1)))
     for beats, period in candidates:
         # A fitted period is itself a little off.
