@@ -32,8 +32,8 @@ def doomed(client, tmp_path):
     mark = str(tmp_path / "killed")
 
     def arm():
+        from bandlift.formats.cubes import _arrays as zarr_store
         from bandlift.formats.cubes import _envi as envi
-        from bandlift.formats.cubes import _zarr as zarr_store
 
         def dying(write):
             def wrapped(*arguments):

@@ -11,7 +11,7 @@ import scipy.io
 import tifffile
 import zarr
 
-from bandlift import Caveat, InputError
+from bandlift import Caveat, InputError, read_cube
 from bandlift.formats.containers import open_container
 from bandlift.formats.containers.names import wavelengths_in
 from bandlift.formats.containers.tiff import read_page
@@ -111,3 +111,28 @@ def test_damage_that_tifffile_logs_becomes_a_caveat(tmp_path, caplog):
     assert not caplog.records
     tifffile.imread(path)
     assert caplog.records
+
+
+def test_a_selection_applies_to_the_axes_that_a_reference_has(tmp_path):
+    levels = np.array([100, 200], "u2").reshape(2, 1, 1, 1) + np.zeros((3, 4, 5), "u2")
+    channels = {"Channel": {"EmissionWavelength": [450, 550, 650]}}
+    for name, values in (("scan", levels + 50), ("dark", levels), ("white", levels[1] + 100)):
+        metadata = channels | {"axes": "ZCYX"[-values.ndim :]}
+        path = tmp_path / f"{name}.ome.tif"
+        tifffile.imwrite(path, values, photometric="minisblack", metadata=metadata)
+    references = {name: tmp_path / f"{name}.ome.tif" for name in ("dark", "white")}
+    cube = read_cube(tmp_path / "scan.ome.tif", select={"z": 1}, **references)
+    np.testing.assert_allclose(cube.data, 0.5)
+
+
+@pytest.mark.parametrize(("step", "is_ftir"), [(15.42774, True), (1.92847, True), (2, False)])
+def test_bands_on_the_grid_of_an_interferometer_are_wavenumbers(tmp_path, recwarn, step, is_ftir):
+    listed = (step * np.arange(129, 138)).round(5)
+    np.zeros((2, 2, 9), "<f4").tofile(tmp_path / "a.dat")
+    (tmp_path / "a.hdr").write_text(
+        "ENVI\nsamples = 2\nlines = 2\nbands = 9\ndata type = 4\ninterleave = bip\n"
+        f"wavelength = {{{', '.join(map(str, listed))}}}\n"
+    )
+    cube = read_cube(tmp_path / "a.hdr")
+    np.testing.assert_allclose(cube.wavelengths, 1e7 / listed[::-1] if is_ftir else listed)
+    assert len(recwarn) == len(cube.metadata.get("caveats", [])) == is_ftir

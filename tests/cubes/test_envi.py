@@ -297,7 +297,7 @@ def test_companions_of_another_cube_are_never_loaded(tmp_path, cube):
     )
     for suffix in (".hdr", ".img"):
         shutil.copy(tmp_path / f"b{suffix}", tmp_path / f"a{suffix}")
-    with pytest.raises(InputError, match=r"a\.std\.hdr belongs to another cube"):
+    with pytest.raises(InputError, match=r"a\.std\.hdr .* belongs to another cube"):
         read_cube(tmp_path / "a.hdr")
     spectral.envi.save_image(str(tmp_path / "a.hdr"), cube.data, force=True)
     foreign = read_cube(tmp_path / "a.hdr", cube.wavelengths)

@@ -78,7 +78,7 @@ def test_independent_readers_open_ours(tmp_path, cube):
 
 
 def test_a_large_matlab_file_is_version_73(tmp_path, cube, monkeypatch):
-    monkeypatch.setattr("bandlift.formats.cubes._matlab.LARGEST_VERSION_5", 100)
+    monkeypatch.setattr("bandlift.formats.cubes._arrays.LARGEST_VERSION_5", 100)
     write_cube(cube, tmp_path / "a.mat")
     assert h5py.is_hdf5(tmp_path / "a.mat")
 
@@ -146,7 +146,7 @@ def test_kaist_and_emissive_exr(tmp_path):
     light = {"S0.950,5nm": PLANES[0], "S0.1000nm": PLANES[1], "S1.1000nm": PLANES[2]}
     cube = assert_reads(save(**light), VALUES[..., :2], [950.5, 1000])
     assert cube.metadata == {"quantity": "radiance"}
-    with pytest.raises(InputError, match="layers S0, T"):
+    with pytest.raises(InputError, match=r"layers: 'S0' .*, 'T'"):
         read_cube(save(**light, **{"T.500nm": PLANES[3]}))
     assert_reads(tmp_path / "a.exr", VALUES[..., 3:4], [500], variable="T")
 

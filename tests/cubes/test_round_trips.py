@@ -144,7 +144,7 @@ def test_metadata_must_be_plain(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_newer_format_is_refused(tmp_path, cube, suffix, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("bandlift.formats.cubes._record.FORMAT_VERSION", 2)
+        patch.setattr("bandlift.formats.cubes._stored.FORMAT_VERSION", 2)
         write_cube(cube, tmp_path / f"a{suffix}")
     with pytest.raises(InputError, match="Upgrade bandlift"):
         read_cube(tmp_path / f"a{suffix}")

@@ -86,7 +86,7 @@ def test_a_grey_reference(capture, tmp_path, run):
 def test_one_of_several_scans_is_chosen_with_its_own_references(capture):
     save_counts(capture / "bark", DARK + WHITE * REFLECTANCE)
     save_counts(capture / "WHITEREF_bark", DARK + 2 * WHITE)
-    with pytest.raises(InputError, match="scans bark, leaf"):
+    with pytest.raises(InputError, match=r"scans: 'bark' .*, 'leaf'"):
         read_cube(capture)
     np.testing.assert_allclose(read_cube(capture, variable="bark").data, REFLECTANCE / 2, atol=1e-3)
 

@@ -45,7 +45,7 @@ def test_a_dji_flight(tmp_path):
         for band, nm, microseconds in (("G", 560, 1000), ("NIR", 860, 4000)):
             own = {"CaptureUUID": shot, "BandFreq": f"{nm}(+/-16)nm", "ExposureTime": microseconds}
             write_band(tmp_path / f"DJI_{shot}_MS_{band}.TIF", shared | own)
-    with pytest.raises(InputError, match="2 captures, named like DJI_0001_MS"):
+    with pytest.raises(InputError, match="2 captures: 'DJI_0001_MS'"):
         read_cube(tmp_path)
     cube = read_cube(tmp_path, variable="DJI_0002_MS")
     signal = 1.5 * (COUNTS[3, 4] - 4800.0) / (65535 - 4800)

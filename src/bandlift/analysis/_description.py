@@ -14,7 +14,6 @@ from bandlift.errors import InputError
 from bandlift.formats._opening import first_bytes
 from bandlift.formats.containers import HDF5, SUFFIXES
 from bandlift.formats.containers.contents import EVERYTHING
-from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
 from bandlift.formats.cubes._reader import (
     as_fraction,
     format_to_read,
@@ -22,7 +21,13 @@ from bandlift.formats.cubes._reader import (
     load_stored,
     reading,
 )
-from bandlift.formats.cubes._stored import Layer, Request, SeveralCubes
+from bandlift.formats.cubes._stored import (
+    Layer,
+    NoWavelengths,
+    Request,
+    SeveralCubes,
+    resolve_bands,
+)
 from bandlift.models._storage import is_model, load_model
 
 _STRIPS_SAMPLED = 8
@@ -90,14 +95,14 @@ def _cube(path: Path, wavelengths: ArrayLike | None, variable: str | None) -> di
     rows, columns, bands = stored.data.shape
     grid, metadata, notes = None, stored.metadata, []
     try:
-        found = resolve_bands(stored, wavelengths, str(path))
+        found = resolve_bands(stored, wavelengths)
         grid, metadata, bands = found.wavelengths.tolist(), found.metadata, len(found.order)
         if stored.is_guess and wavelengths is None:
             notes.append("The wavelengths are inferred from the names of its files or variables.")
     except NoWavelengths as error:
         notes.append(str(error))
     try:
-        as_fraction(stored, None, path)
+        as_fraction(stored, None)
     except InputError as error:
         notes.append(str(error))
     return {

@@ -27,7 +27,7 @@ from bandlift.formats._output import (
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.containers import ZARR
 from bandlift.formats.cubes import check_companions, cube_files
-from bandlift.formats.cubes._zarr import is_only_a_cube
+from bandlift.formats.cubes._arrays import is_only_a_cube
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 

@@ -255,7 +255,7 @@ def _opened(source: Source, wavelengths: ArrayLike | None) -> Iterator[Any]:
     if not isinstance(source, str | OsPath):
         raise InputError("score takes cubes or paths. Wrap an array: Cube(data, wavelengths).")
     from bandlift.formats.cubes import open_cube
-    from bandlift.formats.cubes._bands import NoWavelengths
+    from bandlift.formats.cubes._stored import NoWavelengths
 
     try:
         reader = open_cube(source)

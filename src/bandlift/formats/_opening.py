@@ -48,6 +48,15 @@ def first_bytes(path: Path, count: int = 32) -> bytes:
     return start
 
 
+def check_format_version(path: Path, found: int, known: int) -> None:
+    """Refuse a file that bandlift wrote in a later version of its format."""
+    if found > known:
+        raise InputError(
+            f"{path} was written by a newer bandlift, in format {found}, and this one reads up to "
+            f"{known}. Upgrade bandlift."
+        )
+
+
 def file_text(path: Path) -> str:
     """Return a file as text. Every text file that another program wrote is decoded here."""
     from charset_normalizer import from_bytes

@@ -67,19 +67,18 @@ class Format:
         return container
 
 
+_ENVI_SUFFIXES = (".hdr", ".img", ".dat", ".raw", ".bip")
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4")
 FORMATS = (
-    ENVI := Format(
-        "ENVI", (".hdr", ".img", ".dat", ".raw", ".bip"), None, "envi", compresses=False
-    ),
-    NPZ := Format("NPZ", (".npz",), "arrays.open_npz", "numpy", is_shared=True),
-    NPY := Format("NPY", (".npy",), "arrays.open_npy", "numpy", compresses=False),
-    MATLAB := Format("MATLAB", (".mat",), "arrays.open_matlab", "matlab", is_shared=True),
+    ENVI := Format("ENVI", _ENVI_SUFFIXES, None, "envi", compresses=False),
+    NPZ := Format("NPZ", (".npz",), "arrays.open_npz", "arrays", is_shared=True),
+    NPY := Format("NPY", (".npy",), "arrays.open_npy", "arrays", compresses=False),
+    MATLAB := Format("MATLAB", (".mat",), "arrays.open_matlab", "arrays", is_shared=True),
     TIFF := Format("TIFF", (".tif", ".tiff", ".btf", ".tf8"), "tiff.load", "tiff", is_shared=True),
     Format("OpenEXR", (".exr",), None, "exr", scales=False, is_shared=True),
-    ZARR := Format("Zarr", (".zarr",), "arrays.open_zarr", "zarr"),
-    HDF5 := Format("HDF5 or netCDF", _HDF5_SUFFIXES, "arrays.open_hdf5", "variables", writes=False),
-    MICRO_MANAGER := Format("Micro-Manager", (), "micro_manager.load", "variables", writes=False),
+    ZARR := Format("Zarr", (".zarr",), "arrays.open_zarr", "arrays"),
+    HDF5 := Format("HDF5 or netCDF", _HDF5_SUFFIXES, "arrays.open_hdf5", "arrays", writes=False),
+    MICRO_MANAGER := Format("Micro-Manager", (), "tiff.open_acquisition", "arrays", writes=False),
     FOLDER := Format("band folder", ("",), None, "folder", is_shared=True),
 )
 SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
@@ -97,7 +96,7 @@ def format_of(path: Path) -> Format:
     else:
         kind = next((k for k in (*FORMATS, VIDEO) if suffix and suffix in k.suffixes), ENVI)
     if kind in (TIFF, FOLDER):
-        from bandlift.formats.containers.micro_manager import acquisition_files
+        from bandlift.formats.containers.tiff import acquisition_files
 
         return MICRO_MANAGER if acquisition_files(path) else kind
     return kind

@@ -50,9 +50,8 @@ def open_npy(path: Path, resources: ExitStack) -> Container:
         offset = file.tell()
     if dtype.hasobject:
         raise _pickled(path)
-    array = uncompressed(
-        path, shape[::-1] if is_fortran else shape or (1,), dtype, offset, resources
-    )
+    layout = shape[::-1] if is_fortran else shape or (1,)
+    array = uncompressed(path, layout, dtype, offset, resources)
     return Container({"data": array.reversed() if is_fortran else array})
 
 
@@ -90,8 +89,7 @@ def open_matlab(path: Path, resources: ExitStack) -> Container:
     Some Python scripts write plain HDF5 under this suffix. Its tag ``_is_plain`` is then true.
     """
     if _is_hdf5(path):
-        root = resources.enter_context(_hdf5_root(path))
-        datasets = _datasets(root)
+        root, datasets = _open_datasets(path, resources)
         is_plain = not (root.userblock_size or any(map(_matlab_class, datasets.values())))
         return Container({k: _version_73(v) for k, v in datasets.items()}, {"_is_plain": is_plain})
     from scipy.io import loadmat, whosmat
@@ -156,8 +154,7 @@ def open_hdf5(path: Path, resources: ExitStack) -> Container:
         return _netcdf_3(path, resources)
     if not _is_hdf5(path):
         raise InputError(f"{path} is not HDF5, or netCDF 3 or 4. Convert it, as with GDAL.")
-    root = resources.enter_context(_hdf5_root(path))
-    datasets = _datasets(root)
+    root, datasets = _open_datasets(path, resources)
     tags = {dataset: _attributes(dataset) for dataset in datasets.values()}
     axes = {dataset: [axis.label for axis in dataset.dims] for dataset in tags}
     for name, scale in datasets.items():
@@ -180,17 +177,13 @@ def _is_hdf5(path: Path) -> bool:
     return _HDF5_SIGNATURE in (start[:8], start[512:])
 
 
-def _hdf5_root(path: Path) -> Any:
-    """Return an `h5py.File` for reading."""
-    return require("h5py", extra="hdf5", purpose=f"Reading {path}").File(path, "r", locking=False)
-
-
-def _datasets(root: Any) -> dict[str, Any]:
-    """Return every dataset by its path, except MATLAB's own, whose names start with ``#``."""
-    names: list[str] = []
+def _open_datasets(path: Path, resources: ExitStack) -> tuple[Any, dict[str, Any]]:
+    """Return an `h5py.File`, and its datasets but for MATLAB's own, whose names start with #."""
+    h5py, names = require("h5py", extra="hdf5", purpose=f"Reading {path}"), list[str]()
+    root = resources.enter_context(h5py.File(path, "r", locking=False))
     root.visit(names.append)
     items = {name: root[name] for name in names if not name.startswith("#")}
-    return {name: item for name, item in items.items() if getattr(item, "shape", None) is not None}
+    return root, {k: item for k, item in items.items() if getattr(item, "shape", None) is not None}
 
 
 def _matlab_class(dataset: Any) -> str:

@@ -21,6 +21,10 @@ STRIP_BYTES = 8 * 2**20
 MAX_PAGES = 10_000_000
 
 
+class LooseSelection(dict[str, int]):
+    """Indices that apply only along the axes that a file has, as one dark serves every position."""
+
+
 @dataclass(frozen=True)
 class Page:
     """One stored image of a stack.
@@ -119,6 +123,8 @@ class Variable:
     def selected(self, select: Mapping[str, int], path: Path) -> "Variable":
         """Return it at one index of each of some named axes."""
         sizes = dict(zip(self.axes, self.shape, strict=True))
+        if isinstance(select, LooseSelection):
+            select = {axis: index for axis, index in select.items() if sizes.get(axis, 1) > 1}
         for axis, index in select.items():
             if not 0 <= index < sizes.get(axis, 1):
                 raise InputError(
@@ -217,3 +223,9 @@ def check_page_count(path: Path, sizes: Sequence[int]) -> None:
     """Refuse a stack whose axes claim more images than any holds."""
     if (count := math.prod(sizes)) > MAX_PAGES:
         raise InputError(f"{path} claims {count:,} images, past the limit of {MAX_PAGES:,}.")
+
+
+def check_no_selection(path: Path, select: Mapping[str, int]) -> None:
+    """Refuse a choice of index, for a file that has no named axes."""
+    if any(select.values()) and not isinstance(select, LooseSelection):
+        raise InputError(f"{path} has no further axes to choose along. Leave out --select.")

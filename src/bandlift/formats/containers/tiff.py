@@ -3,16 +3,21 @@
 A variable's last axes are those of one page: ``y`` and ``x``, with ``colour`` for RGB or alpha, or
 ``sample`` for other values of each pixel. Its tag ``page`` is tifffile's first page of it, and
 ``kind`` says who arranged it: ``ome``, ``imagej``, ``shaped`` (tifffile), or else nobody.
+
+Micro-Manager's acquisitions are TIFFs too: a file for each image, image stack files, or NDTiff.
 """
 
+import json
 import math
+import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -24,9 +29,10 @@ from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
 from bandlift.formats._libraries import needs_codecs
-from bandlift.formats._opening import decoding
+from bandlift.formats._opening import decoding, file_text
 from bandlift.formats.containers.contents import (
     Container,
+    LooseSelection,
     Page,
     Variable,
     check_length,
@@ -37,6 +43,12 @@ from bandlift.formats.containers.contents import (
 from bandlift.formats.containers.names import NANOMETRES, SECONDS, wavelengths_in
 
 _AXES = {"Z": "z", "R": "position", "E": "wavelength", "I": "", "Q": "", "Y": "y", "X": "x"}
+# Micro-Manager 2 names only the axes that an acquisition has, in any order.
+_IMAGE_NAME = re.compile(r"img((?:_(?:time\d{9}|(?:channel|position|z)\d{3,}))+)\.tiff?")
+_OLD_IMAGE_NAME = re.compile(r"img_(?P<time>\d{9})_(?P<channel>.*)_(?P<z>\d{3})\.tiff?")
+_RECORD = re.compile(r'"(Summary|FrameKey-[\d-]+|Metadata-[^"]+\.tiff?)"\s*:\s*(?=\{)')
+_USED = re.compile(r"ElapsedTime-ms|Exposure(-ms)?|BitDepth|Channel|.*-Wavelength[^-]*")
+_INDEX, _RECORDS = "NDTiff.index", "metadata.txt"
 
 
 @contextmanager
@@ -77,21 +89,24 @@ def load(path: Path, resources: ExitStack) -> Container:
 
 def first_image(container: Container, select: Mapping[str, int], path: Path) -> Variable:
     """Return the first series that is no thumbnail or mask, or that of a chosen position."""
-    every = list(container.variables.values())
-    images = [
-        v for v in every if not (v.tags["page"].is_mask or v.tags["page"].is_reduced)
-    ] or every
+    images = main_images(container)
     if len(images) == 1 or "position" in images[0].axes:
         return images[0].selected(select, path)
-    others = dict(select)
-    if not 0 <= (position := others.pop("position", 0)) < len(images):
+    if not 0 <= (position := select.get("position", 0)) < len(images):
         raise InputError(f"{path} has no position {position}. Its {len(images)} count from 0.")
     if "position" not in select:
         caveat(
             f"{path} holds {len(images)} series, such as stage positions, and only the first is "
             "used. Choose another with --select position=1 (select= in Python)."
         )
-    return images[position].selected(others, path)
+    kind = LooseSelection if isinstance(select, LooseSelection) else dict
+    return images[position].selected(kind(select, position=0), path)
+
+
+def main_images(container: Container) -> list[Variable]:
+    """Return the series that are no thumbnails or masks, if there are any."""
+    pages = {variable: variable.tags["page"] for variable in container.variables.values()}
+    return [v for v, page in pages.items() if not (page.is_mask or page.is_reduced)] or list(pages)
 
 
 def _corrected_sizes(ome: Element, path: Path) -> bool:
@@ -159,9 +174,8 @@ def _pages(series: Any, path: Path) -> list[Page | None]:
     first = locate(series.keyframe, path)
     check_length(first.path, start + series.nbytes)
     offsets = range(start, start + series.nbytes, series.keyframe.nbytes)
-    return [
-        Page(first.path, n, None, at, first.layout) for n, at in enumerate(offsets, first.number)
-    ]
+    numbered = enumerate(offsets, first.number)
+    return [Page(first.path, number, None, at, first.layout) for number, at in numbered]
 
 
 def locate(page: Any, path: Path) -> Page:
@@ -190,15 +204,9 @@ def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) 
     def decoded(chosen: tuple[Page | None, ...]) -> Array:
         check_memory(len(chosen) * key.nbytes)
         values = np.empty((len(chosen), *key.shape), key.dtype)
-        for image, page in zip(values, chosen, strict=True):
-            if page is None:
-                raise InputError(
-                    f"{key.parent.filename} lacks some of its planes. Copy all its files."
-                )
-            samples = read_page(page)
-            image[...] = (
-                np.moveaxis(samples, -1, 0) if key.axes[0] == "S" else samples.reshape(key.shape)
-            )
+        for image, page in zip(values, whole(chosen, key.parent.filename), strict=True):
+            samples = np.moveaxis(read_page(page), -1, 0 if key.axes[0] == "S" else -1)
+            image[...] = samples.reshape(key.shape)
         return values
 
     def read(index: Any) -> Array:
@@ -209,11 +217,17 @@ def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) 
 
     is_rgb = key.photometric != tifffile.PHOTOMETRIC.MINISBLACK
     # Unless told otherwise, tifffile saves an axis of three or four grey images as RGB planes.
-    is_colour = (
-        (tags.get("kind"), key.axes[0]) != ("shaped", "S") if is_rgb else any(key.extrasamples)
-    )
+    is_grey_axis = tags.get("kind") == "shaped" and key.axes[0] == "S"
+    is_colour = not is_grey_axis if is_rgb else any(key.extrasamples)
     own = [_AXES.get(code, "colour" if is_colour else "sample") for code in key.axes]
     return Variable(pages.shape + key.shape, key.dtype, read, (*axes, *own), tags, pages=pages)
+
+
+def whole(pages: Iterable[Any], path: object) -> list[Page]:
+    """Return some pages of a stack, or refuse it if any is missing."""
+    if not all(found := list(pages)):
+        raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
+    return found
 
 
 def read_page(page: Page) -> Array:
@@ -238,14 +252,14 @@ def read_page(page: Page) -> Array:
     return np.moveaxis(values, 0, -1).reshape(*values.shape[1:3], -1)
 
 
-def _described(variable: Variable, facts: Sequence[Mapping[str, Any]], **tags: Any) -> Variable:
-    """Return a stack with some facts added to each of its pages."""
+def _described(variable: Variable, facts: Iterable[Sequence[Any]], **tags: Any) -> Variable:
+    """Return a stack with the name, wavelength, time and exposure of each of its pages."""
     assert variable.pages is not None
-    pairs = zip(variable.pages.flat, facts, strict=True)
-    pages = np.array([page and replace(page, **own) for page, own in pairs], object)
-    return replace(
-        variable, pages=pages.reshape(variable.pages.shape), tags={**variable.tags, **tags}
-    )
+    pages: Any = variable.pages.copy()
+    for at, (name, nm, time, exposure) in zip(np.ndindex(pages.shape), facts, strict=True):
+        if pages[at]:
+            pages[at] = replace(pages[at], name=name, wavelength=nm, time=time, exposure=exposure)
+    return replace(variable, pages=pages, tags={**variable.tags, **tags})
 
 
 def _along(variable: Variable, axis: str) -> list[int | None]:
@@ -270,14 +284,8 @@ def _with_labels(variable: Variable, parts: list[Any], imagej: Mapping[str, Any]
         names = [name(page.aspage()) for page in pages]
     if len(names) != len(times):
         names = [""] * len(times)
-    facts = [
-        {
-            "name": name,
-            "wavelength": nm,
-            "time": interval * t if interval and t is not None else None,
-        }
-        for name, nm, t in zip(names, wavelengths_in(names, is_label=True), times, strict=True)
-    ]
+    seconds = (interval * t if interval and t is not None else None for t in times)
+    facts = zip(names, wavelengths_in(names, is_label=True), seconds, repeat(None))
     return _described(variable, facts) if interval or any(names) else variable
 
 
@@ -298,37 +306,27 @@ def _with_ome_metadata(variable: Variable, image: Element, ome: Element) -> Vari
     by_channel, folded = _channel_wavelengths(channels), _modulo_wavelengths(image, ome)
     interval = _quantity(pixels, "TimeIncrement", SECONDS, "s")
     facts = []
-    places = zip(
-        np.ndindex(*sizes), _along(variable, "time"), _along(variable, "wavelength"), strict=True
-    )
-    for at, timepoint, band in places:
+    timepoints, bands = _along(variable, "time"), _along(variable, "wavelength")
+    for at, timepoint, band in zip(np.ndindex(*sizes), timepoints, bands, strict=True):
         plane, channel = planes.get(at, Element("Plane")), at[order.index("C")]
         time = _quantity(plane, "DeltaT", SECONDS, "s")
         if time is None and interval and timepoint is not None:
             time = interval * at[order.index("T")]
-        facts.append(
-            {
-                "name": channels[channel].get("Name", ""),
-                "wavelength": folded[band] if folded and band is not None else by_channel[channel],
-                "time": time,
-                "exposure": _quantity(plane, "ExposureTime", SECONDS, "s") or None,
-            }
-        )
+        wavelength = folded[band] if folded and band is not None else by_channel[channel]
+        exposure = _quantity(plane, "ExposureTime", SECONDS, "s") or None
+        facts.append((channels[channel].get("Name", ""), wavelength, time, exposure))
     bits = int(pixels.get("SignificantBits", 0)) or None
     return _described(variable, facts, bits=bits, description=image.findtext("{*}Description"))
 
 
 def _channel_wavelengths(channels: list[Element]) -> list[float | None]:
     """Return the first of emission, excitation and name that tells every channel apart."""
-    emission, excitation = (
-        [_quantity(channel, f"{kind}Wavelength", NANOMETRES, "nm") for channel in channels]
-        for kind in ("Emission", "Excitation")
-    )
+    for kind in ("Emission", "Excitation"):
+        stated = [_quantity(channel, f"{kind}Wavelength", NANOMETRES, "nm") for channel in channels]
+        if len(set(stated) - {None, 0}) == len(channels):
+            return stated
     named = wavelengths_in([channel.get("Name", "") for channel in channels], is_label=True)
-    distinct = (
-        own for own in (emission, excitation, named) if len(set(own) - {None, 0}) == len(own)
-    )
-    return next(distinct, [None] * len(channels))
+    return named if len(set(named) - {None, 0}) == len(channels) else [None] * len(channels)
 
 
 def _modulo_wavelengths(image: Element, ome: Element) -> list[float]:
@@ -355,3 +353,167 @@ def _quantity(element: Element, name: str, units: dict[str, float], default: str
         return None
     number, scale = float(value), units[unit.lower()]
     return (number if scale == 1 else round(number * scale, 9)) if math.isfinite(number) else None
+
+
+class _Image(NamedTuple):
+    page: Page
+    place: dict[str, Any]  # its number or name on each axis
+    record: dict[str, Any]
+
+
+def acquisition_files(path: Path) -> list[Path]:
+    """Return the TIFFs of the acquisition that a folder holds or a file belongs to, if any."""
+    if not path.is_dir():
+        if "NDTiffStack" in path.name and path.with_name(_INDEX).is_file():
+            return [path]
+        # A stack goes on in further files past 4 GB.
+        stem = re.sub(r"(_\d+)?\.ome\.tiff?$", "", path.name) if "_MMStack" in path.name else None
+        own = re.compile(rf"{re.escape(stem)}(_\d+)?\.ome\.tiff?" if stem else re.escape(path.name))
+        return (
+            [f for f in tiffs_in(path.parent) if own.fullmatch(f.name)] if _is_stack(path) else []
+        )
+    files = tiffs_in(path)
+    if not files:  # Each position has a folder, and NDTiff may have one for each resolution.
+        folders = [file.parent for file in path.glob(f"*/{_RECORDS}")] + [path / "Full resolution"]
+        files = [file for folder in sorted(folders) for file in tiffs_in(folder)]
+    singles = [file for file in files if _place_in(file.name)]
+    indexed = [f for f in files if "NDTiffStack" in f.name and f.with_name(_INDEX).is_file()]
+    return singles or indexed or list(filter(_is_stack, files))
+
+
+def tiffs_in(folder: Path) -> list[Path]:
+    """Return the TIFFs of a folder, in order of name."""
+    return sorted(f for f in folder.glob("[!.]*") if f.suffix.lower() in (".tif", ".tiff"))
+
+
+def _is_stack(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:  # The mark of the index map follows the TIFF header.
+        return int.from_bytes(stream.read(12)[8:], "little") == 54773648
+
+
+def _place_in(name: str) -> dict[str, Any]:
+    if parts := _IMAGE_NAME.fullmatch(name):
+        return {axis: int(n) for axis, n in re.findall(r"([a-z]+)(\d+)", parts[1])}
+    if parts := _OLD_IMAGE_NAME.fullmatch(name):
+        return {"time": int(parts["time"]), "channel": parts["channel"], "z": int(parts["z"])}
+    return {}
+
+
+def open_acquisition(path: Path, resources: ExitStack) -> Container:
+    """Open an acquisition as one variable. It has ``time``, and any other axis that varies.
+
+    Each layout places an image on named axes, and gives it a JSON record. The order of files and
+    pages is not the order of capture.
+    """
+    files = acquisition_files(path)
+    key = resources.enter_context(tifffile.TiffFile(files[0])).pages.first
+    if _place_in(files[0].name):
+        images = list(_single_images(files))
+    elif _is_stack(files[0]):
+        images = [image for file in files for image in _stack_images(file)]
+    else:
+        images = list(_ndtiff_images(files[0].parent, key))
+    labels = _axis_labels(images)
+    check_page_count(path, [len(own) for own in labels.values()])
+    pages = np.full([len(own) for own in labels.values()], None)
+    for (page, place, record), wavelength in zip(images, _image_wavelengths(images), strict=True):
+        at = tuple(own.index(place.get(axis, own[0])) for axis, own in labels.items())
+        if pages[at] and pages[at].path != page.path:
+            raise InputError(
+                f"{pages[at].path} and {page.path.name} are of different acquisitions. Name one."
+            )
+        time = record.get("ElapsedTime-ms")
+        pages[at] = replace(
+            page,
+            name=str(record["Channel"]),
+            wavelength=wavelength,
+            time=None if time is None else float(time) / 1000,
+            exposure=float(record.get("Exposure-ms", record.get("Exposure")) or 0) / 1000 or None,
+        )
+    tags = {"bits": int(images[0].record["BitDepth"] or 0) or None}
+    beside = (folder / name for folder in {f.parent for f in files} for name in (_RECORDS, _INDEX))
+    sidecars = tuple(sorted(filter(Path.is_file, beside)))
+    return Container({"data": stack(pages, list(labels), key, tags)}, sidecars=sidecars)
+
+
+def _axis_labels(images: list[_Image]) -> dict[str, Any]:
+    """Return the labels along each axis. Time has no gaps, so that a lost image keeps its place."""
+    times = [int(image.place.get("time", 0)) for image in images]
+    labels: dict[str, Any] = {"time": range(min(times), max(times) + 1)}
+    for axis in sorted({axis for image in images for axis in image.place} - {"time"}):
+        own = list(dict.fromkeys(image.place[axis] for image in images if axis in image.place))
+        if len(own) > 1:
+            labels[axis] = sorted(own) if all(isinstance(label, int) for label in own) else own
+    return labels
+
+
+def _single_images(files: list[Path]) -> Iterator[_Image]:
+    records = {folder: _read_records(folder / _RECORDS) for folder in {f.parent for f in files}}
+    for file in files:
+        own, place = records[file.parent], {"position": file.parent.name} | _place_in(file.name)
+        summary = own.get("Summary", {})
+        if place.get("channel") in (names := summary.get("ChNames", [])):
+            place["channel"] = names.index(place["channel"])
+        old_key = "FrameKey-" + "-".join(str(place.get(axis)) for axis in ("time", "channel", "z"))
+        yield _image(Page(file), place, own.get(file.name) or own.get(old_key, {}), summary)
+
+
+def _read_records(path: Path) -> dict[str, dict[str, Any]]:
+    """Read metadata.txt a record at a time, because a run that was cut short leaves it open."""
+    text = file_text(path) if path.is_file() else ""
+    records: dict[str, dict[str, Any]] = {}
+    for key in _RECORD.finditer(text):
+        try:
+            record = json.JSONDecoder(strict=False).raw_decode(text, key.end())[0]
+        except ValueError:
+            break
+        records.setdefault(re.split(r"^Metadata-|[/\\]", key[1])[-1], record)
+    if text and len(records) < 2:
+        caveat(f"{path} is cut short or damaged, so times, exposures and bit depth are unknown.")
+    return records
+
+
+def _stack_images(file: Path) -> Iterator[_Image]:
+    with tifffile.TiffFile(file) as tiff:
+        header: Any = tifffile.read_micromanager_metadata(tiff.filehandle, {"Summary", "IndexMap"})
+        for number, (*indices, offset) in enumerate(header["IndexMap"].tolist()):
+            if 0 < offset < tiff.filehandle.size:
+                tiff.filehandle.seek(offset)
+                page = tifffile.TiffPage(tiff, number)
+                place = dict(zip(("channel", "z", "time", "position"), indices, strict=True))
+                record = page.tags.valueof("MicroManagerMetadata") or {}
+                yield _image(locate(page, file), place, record, header["Summary"])
+
+
+def _ndtiff_images(folder: Path, key: Any) -> Iterator[_Image]:
+    layout = key.parent.byteorder + key.dtype.char, key.shaped[1:]
+    for number, entry in enumerate(tifffile.read_ndtiff_index(folder / _INDEX)):
+        place, name, offset, *_, record_offset, record_size, _ = entry
+        with (file := folder / Path(name).name).open("rb") as stream:
+            stream.seek(record_offset)
+            record = json.loads(stream.read(min(record_size, file.stat().st_size)))
+        yield _image(Page(file, number, offset=offset, layout=layout), place, record, {})
+    if file.stat().st_size > record_offset + record_size + key.nbytes:
+        caveat(f"{file.name} goes on past the last image in {_INDEX}, which may be cut short.")
+
+
+def _image(
+    page: Page, place: dict[str, Any], record: dict[str, Any], summary: dict[str, Any]
+) -> _Image:
+    """Keep what is used of an image's record, with what the summary says of its channel."""
+    channel = place.get("channel", 0)
+    name = dict(enumerate(summary.get("ChNames", []))).get(channel, channel)
+    used = {key: value for key, value in record.items() if _USED.fullmatch(key)}
+    return _Image(page, place, {"Channel": name, "BitDepth": summary.get("BitDepth")} | used)
+
+
+def _image_wavelengths(images: list[_Image]) -> list[float | None]:
+    """Return each image's wavelength: a tunable filter's setting, or else its channel's name."""
+    settings = [key for key in images[0].record if "-Wavelength" in key]
+    for key in (*settings, "Channel"):
+        found = wavelengths_in([str(image.record.get(key)) for image in images], is_label=True)
+        if all(found) and len(set(found)) > 1:
+            return found
+    return [None] * len(images)

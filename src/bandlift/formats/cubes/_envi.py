@@ -1,5 +1,6 @@
 """ENVI: a text header beside raw values, with NAME.std.hdr and NAME.flags.hdr as companions."""
 
+import math
 import os
 import re
 import textwrap
@@ -20,22 +21,21 @@ from bandlift.errors import InputError
 from bandlift.formats._opening import file_text, first_bytes
 from bandlift.formats.containers import SUFFIXES, TIFF
 from bandlift.formats.containers.contents import uncompressed
-from bandlift.formats.cubes._record import (
-    RECORD,
-    escaped,
-    fingerprint,
-    parse_record,
-    record_text,
-    unescaped,
-)
 from bandlift.formats.cubes._stored import (
+    RECORD,
     Layer,
     NotACube,
     Request,
     Scaling,
     Stored,
     cube_module,
+    escaped,
+    fingerprint,
+    foreign_companion,
+    parse_record,
+    record_text,
     sliced_layer,
+    unescaped,
 )
 
 _LAYERS = ("data", "std", "flags")
@@ -44,17 +44,14 @@ _AXES = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 _WRITTEN_BACK = ("description", "map info", "coordinate system string", "projection info")
 _INTERPRETED = frozenset(
     {"samples", "lines", "bands", "header offset", "file type", "data type", "interleave"}
-    | {"byte order", "wavelength", "wavelength units", "fwhm", "bbl", "band names"}
-    | {"default bands"}
+    | {"byte order", "wavelength", "wavelength units", "fwhm", "bbl", "band names", "default bands"}
     | {"reflectance scale factor", "data gain values", "data offset values", "data ignore value"}
     | {"data reflectance gain values", "data reflectance offset values"}
 )
 PAIRING = "bandlift pairing"
 """The field that ties the headers of a cube and its companions together."""
-_USUAL = (
-    *(".img", "", ".dat", ".raw", ".bsq", ".bil", ".bip"),
-    *(".bin", ".cube", ".envi", ".hyspex", ".sli"),
-)
+_USUAL = {"", ".img", ".dat", ".raw", ".bsq", ".bil", ".bip", ".bin", ".cube", ".envi"}
+_USUAL |= {".hyspex", ".sli"}
 MAX_HEADER_BYTES = 16 * 2**20
 TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _DECISIVE = re.compile(
@@ -89,9 +86,8 @@ class Header:
 
     def words(self, key: str) -> list[str]:
         """Return the items of a list."""
-        return list(
-            filter(None, (word.strip("'\" \t\n") for word in self.fields.get(key, "").split(",")))
-        )
+        words = (word.strip("'\" \t\n") for word in self.fields.get(key, "").split(","))
+        return [word for word in words if word]
 
     def numbers(self, key: str, count: int | None = None) -> Floats | None:
         """Return a list of numbers, or None if it is absent. `count` is how many it must have."""
@@ -131,10 +127,14 @@ class Header:
         return self.fields.get("file type", "").lower() in ("tiff", "geotiff")
 
     @property
+    def offset(self) -> int:
+        """The bytes that come before the values."""
+        return self.whole("header offset", 0)
+
+    @property
     def file_size(self) -> int:
         """The bytes that the data file should hold."""
-        rows, columns, bands = self.shape
-        return self.whole("header offset", 0) + rows * columns * bands * self.dtype.itemsize
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
 
 def read_header(path: Path) -> Header:
@@ -180,8 +180,16 @@ def read_header(path: Path) -> Header:
 def find_pair(path: Path) -> tuple[Header, Path]:
     """Return the header and the data file, given either."""
     if path.suffix.lower() == ".hdr":
-        header = read_header(path)
-        return header, _data_file(header)
+        found = _data_files(header := read_header(path))
+        if not found:
+            raise InputError(
+                f"{path} has no data file beside it, such as {path.stem}.img, of "
+                f"{header.file_size:,} bytes. Copy both files of the pair."
+            )
+        if len(found) > 1:
+            names = " or ".join(file.name for file in found)
+            raise InputError(f"{path} could describe {names}. Give the path of the data file.")
+        return header, found[0]
     size = path.stat().st_size
     for stem, suffix in product((path.name, path.stem), (".hdr", ".HDR")):
         if (candidate := path.with_name(stem + suffix)).is_file():
@@ -201,11 +209,11 @@ def find_pair(path: Path) -> tuple[Header, Path]:
     )
 
 
-def has_header(path: Path) -> bool:
-    """Whether a TIFF has an ENVI header beside it that adds wavelengths and scales to it."""
-    with suppress(InputError):
-        return _is_its_tiff(find_pair(path)[0], path)
-    return False
+def tiff_header(path: Path) -> Path | None:
+    """Return the ENVI header that adds wavelengths and scales to a TIFF, if one lies beside it."""
+    with suppress(InputError, FileNotFoundError):
+        return header.path if _is_its_tiff(header := find_pair(path)[0], path) else None
+    return None
 
 
 def _is_its_tiff(header: Header, path: Path) -> bool:
@@ -220,53 +228,19 @@ def _declared(header: Header) -> Path | None:
     return None
 
 
-def data_files(header: Header) -> list[Path]:
+def _data_files(header: Header) -> list[Path]:
     """Return the files beside a header that it could describe. A sound pair has one."""
     if declared := _declared(header):
         return [declared]
     folder, stem, size = header.path.parent, header.path.stem, header.file_size
     named = [path for path in folder.iterdir() if stem in (path.name, path.stem) and path.is_file()]
+    named = sorted(path for path in named if path.suffix.lower() != ".hdr")
     # NAME.dat beside NAME.dat.hdr belongs to that header, not to NAME.hdr.
-    others = [
-        path
-        for path in sorted(named)
-        if path.suffix.lower() != ".hdr"
-        and (path.name == stem or not path.with_name(f"{path.name}.hdr").exists())
-    ]
+    others = [p for p in named if p.name == stem or not p.with_name(f"{p.name}.hdr").exists()]
     suffixes = (".tif", ".tiff") if header.is_for_tiff else _USUAL
     usual = [path for path in others if path.name == stem or path.suffix.lower() in suffixes]
     exact = [path for path in others if path.stat().st_size == size]
     return [path for path in usual if path in exact] or exact or usual
-
-
-def _data_file(header: Header) -> Path:
-    found = data_files(header)
-    if not found:
-        raise InputError(
-            f"{header.path} has no data file beside it, such as {header.path.stem}.img, of "
-            f"{header.file_size:,} bytes. Copy both files of the pair."
-        )
-    if len(found) > 1:
-        raise InputError(
-            f"{header.path} could describe {' or '.join(path.name for path in found)}. "
-            "Give the path of the data file instead."
-        )
-    return found[0]
-
-
-def own_pair(header_path: Path) -> list[Path]:
-    """Return a header that bandlift wrote and its data file, or nothing for any other."""
-    with suppress(InputError, OSError):
-        if header_path.is_file() and PAIRING in (header := read_header(header_path)).fields:
-            return [header_path, *filter(None, [_declared(header)])]
-    return []
-
-
-def paired_files(header_path: Path) -> list[Path]:
-    """Return the data files that an existing header may describe."""
-    with suppress(InputError, OSError):
-        return data_files(read_header(header_path)) if header_path.is_file() else []
-    return []
 
 
 def load(path: Path, request: Request) -> Stored:
@@ -275,21 +249,15 @@ def load(path: Path, request: Request) -> Stored:
     record = parse_record(unescaped(header.fields.get(RECORD)), header.path)
     layers, used = {"data": _layer(header, data, request)}, [header.path, data]
     for name in _LAYERS[1:]:
-        companion = _beside(header.path, name, ".hdr")
+        companion = _pair(header.path, name)[0]
         if companion.is_file() and name in record.get("layers", _LAYERS):
             other, values = find_pair(companion)
             if other.fields.get(PAIRING) == header.fields.get(PAIRING):
                 layers[name] = _layer(other, values, request)
                 used += [companion, values]
-                _check_surplus(other, values)
             elif record:
-                raise InputError(
-                    f"{companion} belongs to another cube than {header.path}. "
-                    "Copy the right one beside it, or remove it."
-                )
+                raise foreign_companion(companion, header.path)
     bands = layers["data"].shape[2]
-    if not header.is_for_tiff:
-        _check_surplus(header, data)
     good = header.hints("bbl", bands)
     others = {
         key.replace(" ", "_"): value
@@ -303,10 +271,8 @@ def load(path: Path, request: Request) -> Stored:
                 f"{header.path.name} has gains for both reflectance and radiance, and was read as "
                 "reflectance. For radiance, remove 'data reflectance gain values' from it."
             )
-    unit = header.fields.get("wavelength units", "")
-    if unit.lower() in ("", "unknown") and re.search(
-        "(?i)wavenumber", others.get("z_plot_titles", "")
-    ):
+    unit, titles = header.fields.get("wavelength units", ""), others.get("z_plot_titles", "")
+    if unit.lower() in ("", "unknown") and "wavenumber" in titles.lower():
         unit = "wavenumber"  # Infrared microscopes name it only as the title of a plot's axis.
     return Stored(
         layers,
@@ -327,21 +293,17 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     if header.is_for_tiff:
         layer: Layer = cube_module(TIFF).load(data, replace(request, bands=shape[2])).data
         return replace(layer, scaling=_scaling(header, layer.shape[2]) or layer.scaling)
-    interleave = header.fields.get(
-        "interleave", "bsq" if shape[2] == 1 else data.suffix[1:]
-    ).lower()
-    if interleave not in _AXES:
+    usual = "bsq" if shape[2] == 1 else data.suffix[1:]
+    if not (axes := _AXES.get(header.fields.get("interleave", usual).lower())):
         raise header.fault("does not give its interleave as bsq, bil or bip")
     if header.whole("file compression", 0):
         raise InputError(f"{data} is compressed. Unpack it with gzip, and correct its header.")
     for key in ("major frame offsets", "minor frame offsets"):
         if (padding := header.numbers(key)) is not None and padding.any():
             raise InputError(f"{header.path} has {key}. Export it without them, as with GDAL.")
-    axes = _AXES[interleave]
     layout = [shape[axes.index(axis)] for axis in range(3)]
-    array = uncompressed(
-        data, layout, header.dtype, header.whole("header offset", 0), request.resources
-    )
+    array = uncompressed(data, layout, header.dtype, header.offset, request.resources)
+    _check_surplus(header, data)
     if "spectral library" in header.fields.get("file type", "").lower():
         axes = axes[0], axes[2], axes[1]  # Each line is a spectrum.
     layer = sliced_layer(array, axes)
@@ -351,7 +313,7 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
 def _check_surplus(header: Header, data: Path) -> None:
     """Tell of a few spare bytes, and refuse whole rows, columns or bands too many."""
     held, size = data.stat().st_size, header.file_size
-    planes = [(size - header.whole("header offset", 0)) // length for length in header.shape]
+    planes = [(size - header.offset) // length for length in header.shape]
     surplus = held - size
     is_padding = surplus < max(4096, min(planes)) and all(surplus % plane for plane in planes)
     if surplus and not (is_padding and "header offset" in header.fields):
@@ -389,26 +351,28 @@ def _scaling(header: Header, bands: int) -> Scaling | None:
 def files(path: Path) -> list[Path]:
     """Return the headers and data files of a cube and its companions, old and new."""
     found = []
-    for name in _LAYERS:
-        header, data = _pair(path, name)
-        rival = data.with_name(f"{data.name}.hdr")
-        found += [header, data, *paired_files(header), *([rival] if os.path.lexists(rival) else [])]
+    for header, data in (_pair(path, name) for name in _LAYERS):
+        found += [header, data]
+        with suppress(InputError, OSError):
+            found += _data_files(read_header(header)) if header.is_file() else []
+        found += filter(os.path.lexists, [data.with_name(f"{data.name}.hdr")])
     return list(dict.fromkeys(found))
 
 
 def foreign_files(path: Path) -> list[Path]:
     """Return those of `files` that exist, and that bandlift did not write."""
-    ours = {file for name in _LAYERS for file in own_pair(_pair(path, name)[0])}
+    ours = []
+    for file, _ in (_pair(path, name) for name in _LAYERS):
+        with suppress(InputError, OSError):
+            if file.is_file() and PAIRING in (header := read_header(file)).fields:
+                ours += [file, _declared(header)]
     return [file for file in files(path) if file not in ours and os.path.lexists(file)]
 
 
-def _beside(path: Path, layer: str, suffix: str) -> Path:
-    return path.with_suffix(suffix if layer == "data" else f".{layer}{suffix}")
-
-
 def _pair(path: Path, layer: str) -> tuple[Path, Path]:
+    """Return the header and the data file in which bandlift writes a layer."""
     if layer != "data":
-        return _beside(path, layer, ".hdr"), _beside(path, layer, ".img")
+        return path.with_suffix(f".{layer}.hdr"), path.with_suffix(f".{layer}.img")
     if path.suffix.lower() == ".hdr":
         return path, path.with_suffix(".img")
     return path.with_suffix(".hdr"), path
@@ -454,11 +418,11 @@ def finish(path: Path, plan: Stored) -> None:
         }
         for key in _WRITTEN_BACK:
             if isinstance(text := plan.metadata.get(key.replace(" ", "_")), str):
-                fields[key] = braced(text)
+                fields[key] = _braced(text)
         if name != "flags":
             fields |= _band_fields(plan) | _scaling_fields(layer)
         if name == "data":
-            fields[RECORD] = folded(escaped(record))
+            fields[RECORD] = _folded(escaped(record))
         fields |= {PAIRING: pairing, "bandlift data suffix": data.suffix}
         text = "".join(f"{key} = {value}\n" for key, value in fields.items())
         header.write_text(f"ENVI\n{text}", encoding="ascii", newline="\n")
@@ -466,14 +430,14 @@ def finish(path: Path, plan: Stored) -> None:
 
 def _band_fields(plan: Stored) -> dict[str, object]:
     grid = np.array(plan.grid)
-    fields: dict[str, object] = {"wavelength units": "Nanometers", "wavelength": listed(plan.grid)}
+    fields: dict[str, object] = {"wavelength units": "Nanometers", "wavelength": _listed(plan.grid)}
     if grid[0] <= 460 and grid[-1] >= 610:  # So that viewers open it in natural colours.
-        fields["default bands"] = listed(np.abs(grid - nm).argmin() + 1 for nm in (610, 550, 460))
+        fields["default bands"] = _listed(np.abs(grid - nm).argmin() + 1 for nm in (610, 550, 460))
     for key in ("fwhm", "band names"):
         if items := plan.per_band(key.replace(" ", "_")):
-            fields[key] = listed(items)
+            fields[key] = _listed(items)
     if isinstance(bad := plan.metadata.get("bad_bands"), list):
-        fields["bbl"] = listed(int(wavelength not in bad) for wavelength in plan.grid)
+        fields["bbl"] = _listed(int(wavelength not in bad) for wavelength in plan.grid)
     return fields
 
 
@@ -484,24 +448,24 @@ def _scaling_fields(layer: Layer) -> dict[str, object]:
     if scaling.offset == 0:
         return fields | {"reflectance scale factor": 1 / scaling.gain}
     return fields | {
-        "data gain values": listed([scaling.gain] * layer.shape[2]),
-        "data offset values": listed([scaling.offset] * layer.shape[2]),
+        "data gain values": _listed([scaling.gain] * layer.shape[2]),
+        "data offset values": _listed([scaling.offset] * layer.shape[2]),
     }
 
 
-def braced(text: str) -> str:
+def _braced(text: str) -> str:
     """Return text as one ASCII field that cannot end early or begin another."""
     line = " ".join(text.translate(str.maketrans("{}", "()")).split())
     return "{" + re.sub(r"[^ -~]", "?", line)[:8000] + "}"
 
 
-def listed(items: Iterable[object]) -> str:
+def _listed(items: Iterable[object]) -> str:
     """Return a list, on lines short enough for GDAL."""
-    words = (re.sub("[,;=]", " ", braced(str(item))[1:-1]) for item in items)
+    words = (re.sub("[,;=]", " ", _braced(str(item))[1:-1]) for item in items)
     return _lines(textwrap.wrap(", ".join(words), 96, break_on_hyphens=False))
 
 
-def folded(text: str) -> str:
+def _folded(text: str) -> str:
     """Return escaped text in braces, cut into short lines."""
     return _lines(text[start : start + 96] for start in range(0, len(text), 96))
 

@@ -10,8 +10,19 @@ from bandlift._aliases import Array
 from bandlift.errors import InputError, require
 from bandlift.formats._libraries import read_exr_header, read_exr_planes
 from bandlift.formats.containers.contents import deferred
-from bandlift.formats.cubes._record import RECORD, carried_as, parse_record, record_text, restored
-from bandlift.formats.cubes._stored import Layer, NotACube, Request, Stored, sliced_layer
+from bandlift.formats.cubes._stored import (
+    RECORD,
+    Layer,
+    NotACube,
+    Request,
+    Stored,
+    carried_as,
+    chosen_cube,
+    parse_record,
+    record_text,
+    restored,
+    sliced_layer,
+)
 
 OpenEXR = require("OpenEXR", extra="exr", purpose="A cube in OpenEXR")
 # T.450,5nm, left.S0.450nm or w450nm. Bispectral channels, T.400nm.500nm, do not match.
@@ -27,8 +38,13 @@ def load(path: Path, request: Request) -> Stored:
     groups: dict[str, list[re.Match[str]]] = {}
     for match in filter(None, map(_CHANNEL.fullmatch, names)):
         groups.setdefault(match[1].rstrip("."), []).append(match)
-    chosen = _choose(path, [g for g in groups if not g.endswith(_NOT_SPECTRA)], request)
-
+    shapes = {g: (*size, len(groups[g])) for g in groups if not g.endswith(_NOT_SPECTRA)}
+    if not shapes:
+        raise NotACube(
+            f"{path} is not a cube: it has no spectral channels, such as T.550nm or S0.550nm. "
+            "If it is a photo, use bandlift recover."
+        )
+    chosen = chosen_cube(path, "spectral layers", shapes, request)
     if not OpenEXR.InputFile(str(path)).isComplete():
         raise InputError(f"{path} holds fewer bytes than its header describes. Copy it again.")
 
@@ -51,20 +67,6 @@ def load(path: Path, request: Request) -> Stored:
     quantity = _QUANTITIES.get(chosen.rpartition(".")[2])
     metadata = record.get("metadata", {"quantity": quantity} if quantity else {})
     return Stored(layers, wavelengths, " and ".join(sorted(units)), metadata, is_ours=bool(record))
-
-
-def _choose(path: Path, groups: list[str], request: Request) -> str:
-    if not groups:
-        raise NotACube(
-            f"{path} is not a cube: it has no spectral channels, such as T.550nm or S0.550nm. "
-            "If it is a photo, use bandlift recover."
-        )
-    if request.variable in groups or (len(groups) == 1 and request.variable is None):
-        return request.variable or groups[0]
-    raise InputError(
-        f"{path} holds the spectral layers {', '.join(groups)}. Choose one with variable= in "
-        "Python, or extract it with `bandlift convert --variable NAME`."
-    )
 
 
 def save(path: Path, stored: Stored, compress: bool) -> None:

@@ -5,19 +5,30 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array
 from bandlift._limits import check_size
 from bandlift.errors import InputError
 from bandlift.formats._output import holds_only
 from bandlift.formats.containers.contents import deferred
 from bandlift.formats.containers.names import counters, images_in, pattern, wavelengths_in
-from bandlift.formats.cubes._record import parse_record, record_text, with_scalings
-from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, sliced_layer
+from bandlift.formats.cubes._stored import (
+    Layer,
+    NotACube,
+    Request,
+    Scaling,
+    Stored,
+    parse_record,
+    record_text,
+    sliced_layer,
+    with_scalings,
+)
 
 _RECORD_FILE = "bandlift.json"
 _CAVE_BANDS = range(1, 32)
@@ -51,10 +62,8 @@ def load(path: Path, request: Request) -> Stored:
     )
 
 
-def _bands(
-    folder: Path, images: list[Path], count: int | None
-) -> tuple[list[Path], Floats | None, bool]:
-    """Return the images that are bands, their wavelengths, and whether this is a CAVE scene."""
+def _bands(folder: Path, images: list[Path], count: int | None) -> tuple[list[Path], Any, bool]:
+    """Return the images that are bands, their wavelengths or None, and whether this is CAVE."""
     patterns = {pattern(image.stem) for image in images}
     # A band whose name lacks only the unit that the others have is not to be lost.
     stems = [i.stem + "nm" * (f"{pattern(i.stem)}nm" in patterns) for i in images]
@@ -147,28 +156,21 @@ def _file_names(layer: str, wavelengths: Sequence[float]) -> list[str]:
 
 
 def _load_ours(path: Path) -> Stored:
-    from tifffile import imread
-
     record = parse_record((path / _RECORD_FILE).read_bytes(), path)
     images = {
         name: [path / file for file in _file_names(name, record["wavelengths"])]
         for name in ("data", "std", "flags")
         if name == "data" or (name in record["layers"] and (path / name).is_dir())
     }
-    return Stored(
-        with_scalings({name: _stack(paths, imread) for name, paths in images.items()}, record),
-        np.array(record["wavelengths"], dtype=float),
-        "nm",
-        record["metadata"],
-        is_ours=True,
-        files=[image for paths in images.values() for image in paths],
+    layers = with_scalings(
+        {name: _stack(paths, tifffile.imread) for name, paths in images.items()}, record
     )
+    grid, files = np.array(record["wavelengths"], float), [*chain(*images.values())]
+    return Stored(layers, grid, "nm", record["metadata"], is_ours=True, files=files)
 
 
 def save(path: Path, stored: Stored, compress: bool) -> None:
     """Write a TIFF for each band, with `std` and `flags` in folders of their own."""
-    import tifffile
-
     for name, layer in stored.layers.items():
         for file, plane in zip(_file_names(name, stored.grid), layer.planes(), strict=True):
             (path / file).parent.mkdir(exist_ok=True)

@@ -4,11 +4,11 @@ MicaSense, DJI and Parrot share the Pix4D ``Camera`` tags of XMP. The makers' ow
 counts to radiance, by the radiometric models that they publish.
 """
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,9 @@ from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._xml import parse_xml
 from bandlift.formats.containers.contents import deferred
+from bandlift.formats.containers.tiff import open_tiff, tiffs_in
 from bandlift.formats.cubes._references import corrected
-from bandlift.formats.cubes._stored import Request, SeveralCubes, Stored, sliced_layer
+from bandlift.formats.cubes._stored import Request, Stored, chosen_cube, sliced_layer
 
 _OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
 _UNUSED_TAGS = {
@@ -77,19 +78,14 @@ class _Band:
 def recognises(folder: Path) -> bool:
     """Whether the first TIFF in a folder names its own band."""
     try:
-        return any(_read_tags(tiff).wavelength for tiff in _tiffs(folder)[:1])
+        return any(_read_tags(tiff).wavelength for tiff in tiffs_in(folder)[:1])
     except (InputError, OSError):
         return False
 
 
-def _tiffs(folder: Path) -> list[Path]:
-    tiffs = folder.glob("[!.]*.[tT][iI][fF]*")
-    return sorted(path for path in tiffs if path.suffix.lower() in (".tif", ".tiff"))
-
-
 def load(path: Path, request: Request) -> Stored:
     """Open one capture. Thermal and panchromatic bands, which differ in size, are left out."""
-    name, files = _chosen([_read_tags(tiff) for tiff in _tiffs(path)], request)
+    name, files = _chosen([_read_tags(tiff) for tiff in tiffs_in(path)], request)
     shapes = [band.shape for band in files]
     shape = max(shapes, key=shapes.count)
     bands = [b for b in files if b.shape == shape and _OPTICAL[0] < b.wavelength < _OPTICAL[1]]
@@ -108,16 +104,16 @@ def load(path: Path, request: Request) -> Stored:
     unused = sorted(other.name for other in others - {band.path for band in bands})
     camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
     widths = np.array([band.number("WavelengthFWHM") for band in bands])
+    layers = {
+        "data": sliced_layer(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
+        "flags": sliced_layer(deferred(shape, "u1", lambda: read()[1])),
+    }
+    scale = {"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"}
     return Stored(
-        {
-            "data": sliced_layer(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
-            "flags": sliced_layer(deferred(shape, "u1", lambda: read()[1])),
-        },
+        layers,
         np.array([band.wavelength for band in bands]),
         "nm",
-        {"quantity": "radiance"}
-        | ({"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"})
-        | ({"instrument": camera} if camera else {}),
+        {"quantity": "radiance"} | scale | ({"instrument": camera} if camera else {}),
         fwhm=widths if widths.all() else None,
         files=[band.path for band in bands],
         caveats=_caveats(name, bands, unused, has_exposure),
@@ -125,8 +121,6 @@ def load(path: Path, request: Request) -> Stored:
 
 
 def _read_tags(path: Path) -> _Band:
-    from bandlift.formats.containers.tiff import open_tiff
-
     with open_tiff(path) as tiff:
         page = tiff.pages.first
         tags = {name: page.tags.valueof(name) for name in ("Make", "Model") if name in page.tags}
@@ -157,19 +151,11 @@ def _chosen(files: list[_Band], request: Request) -> tuple[str, list[_Band]]:
         groups = defaultdict(list, {"": files})
     captures = {}
     for group in groups.values():
-        letters = zip(*(band.path.stem for band in group), strict=False)
-        shared = takewhile(lambda column: len(set(column)) == 1, letters)
-        stem = "".join(column[0] for column in shared).rstrip("_- ")
+        stem = os.path.commonprefix([band.path.stem for band in group]).rstrip("_- ")  # noqa: RUF071
         captures[stem if stem and stem not in captures else group[0].path.stem] = group
-    if request.variable is None and len(captures) == 1:
-        return captures.popitem()
-    if request.variable not in captures:
-        raise SeveralCubes(
-            f"{files[0].path.parent} holds {len(captures):,} captures, named like "
-            f"{next(iter(captures))}. Choose one with --variable (variable= in Python).",
-            {name: (*group[0].shape, len(group)) for name, group in captures.items()},
-        )
-    return request.variable, captures[request.variable]
+    shapes = {name: (*group[0].shape, len(group)) for name, group in captures.items()}
+    name = chosen_cube(files[0].path.parent, "captures", shapes, request)
+    return name, captures[name]
 
 
 def _caveats(name: str, bands: list[_Band], unused: list[str], has_exposure: bool) -> list[str]:

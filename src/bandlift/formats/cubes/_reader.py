@@ -19,12 +19,26 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._opening import accessing, decoding, first_bytes, note_input, only_looking
 from bandlift.formats.containers import ENVI, FOLDER, TIFF, VIDEO, ZARR, Format, format_of
-from bandlift.formats.containers.contents import EVERYTHING, check_memory
+from bandlift.formats.containers.contents import (
+    EVERYTHING,
+    LooseSelection,
+    check_memory,
+    check_no_selection,
+)
 from bandlift.formats.containers.names import entries
-from bandlift.formats.cubes import _references
-from bandlift.formats.cubes._bands import Bands, resolve_bands
-from bandlift.formats.cubes._envi import has_header
-from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, cube_module
+from bandlift.formats.cubes._envi import tiff_header
+from bandlift.formats.cubes._references import calibrated, has_references, white_target
+from bandlift.formats.cubes._stored import (
+    Area,
+    Bands,
+    Layer,
+    NotACube,
+    Request,
+    Scaling,
+    Stored,
+    cube_module,
+    resolve_bands,
+)
 
 CAPTURE = Format("capture folder", (), None, "references", writes=False)
 MULTI_LENS = Format("multi-lens capture", (), None, "multi_lens", writes=False)
@@ -49,12 +63,12 @@ class CubeReader:
         has_flags: Whether it holds `Cube.flags`.
     """
 
-    def __init__(self, name: str, stored: Stored, bands: Bands, resources: ExitStack) -> None:
+    def __init__(self, stored: Stored, bands: Bands, resources: ExitStack) -> None:
         self._layers = {key: layer.buffered().physical() for key, layer in stored.layers.items()}
         self._order = bands.order
         self._resources = resources.pop_all()
-        self.name = name
-        self.files = list(dict.fromkeys([Path(name), *stored.files]))
+        self.name = str(stored.path)
+        self.files = list(dict.fromkeys(stored.files))
         self.shape = (*stored.data.shape[:2], len(bands.order))
         self.dtype = _returned_type(self._layers["data"])
         self.wavelengths = bands.wavelengths
@@ -184,20 +198,15 @@ def open_cube(
     if band_axis not in (None, 0, 1, 2):
         raise InputError(f"The axis of the bands is 0, 1 or 2, not {band_axis}.")
     count = None if wavelengths is None else len(sorted_grid(wavelengths, str(path))[0])
-    given = {
-        "dark": dark and Path(dark),
-        "white": _references.white_target(white, white_reflectance),
-    }
+    given = {"dark": dark and Path(dark), "white": white_target(white, white_reflectance)}
     references: Any = {role: reference for role, reference in given.items() if reference}
     with ExitStack() as resources:
-        request = Request(
-            resources, variable, count, references, white_reflectance, select or {}, band_axis
-        )
-        stored = as_fraction(load_stored(Path(path), request), unit, Path(path))
-        bands = resolve_bands(stored, wavelengths, str(path), relabel=relabel)
-        for text in stored.caveats:
+        request = Request(resources, variable, count, references, select or {}, band_axis)
+        stored = as_fraction(load_stored(Path(path), request, white_reflectance), unit)
+        bands = resolve_bands(stored, wavelengths, relabel=relabel)
+        for text in bands.caveats:
             caveat(text)
-        return CubeReader(str(path), stored, bands, resources)
+        return CubeReader(stored, bands, resources)
 
 
 def read_cube(path: PathLike, wavelengths: ArrayLike | None = None, **options: Any) -> Cube:
@@ -215,15 +224,15 @@ def read_cube(path: PathLike, wavelengths: ArrayLike | None = None, **options: A
         return reader.window()
 
 
-def as_fraction(stored: Stored, unit: str | None, path: Path) -> Stored:
+def as_fraction(stored: Stored, unit: str | None) -> Stored:
     """Return a cube converted from the unit given, and refuse absorbance if none is."""
     titles = [str(text) for key, text in stored.metadata.items() if _TITLE_KEYS.search(key)]
     said = _ABSORBANCE.search("\n".join([stored.titles, *titles, *(stored.band_names or ())]))
     if said and not (unit or stored.is_ours or "references" in stored.metadata):
         raise InputError(
-            f"{path} declares absorbance, which is logarithmic. To read it as 10 ** -A, give "
-            "`bandlift convert --unit absorbance` (unit= in Python). If it is not absorbance, "
-            "give the unit fraction."
+            f"{stored.path} declares absorbance, which is logarithmic. To read it as 10 ** -A, "
+            "give `bandlift convert --unit absorbance` (unit= in Python). If it is not "
+            "absorbance, give the unit fraction."
         )
     if unit in (None, "fraction"):
         return stored
@@ -231,22 +240,16 @@ def as_fraction(stored: Stored, unit: str | None, path: Path) -> Stored:
         raise InputError(f"The unit of a cube is fraction, percent or absorbance, not {unit!r}.")
     data = stored.data.physical()
 
-    def converted(name: str, layer: Layer) -> Layer:
-        def read(*area: slice) -> Array:
-            if unit == "percent":
-                return Scaling(0.01).apply(layer.read(*area))
-            with np.errstate(over="ignore"):
-                values = 10 ** Scaling(-1).apply(data.read(*area))
-            return values if name == "data" else values * math.log(10) * layer.read(*area)
+    def linear(values: Array, area: Area, is_std: bool) -> Array:
+        if unit == "percent":
+            return Scaling(0.01).apply(values)
+        with np.errstate(over="ignore"):
+            passed = 10 ** Scaling(-1).apply(data.read(*area) if is_std else values)
+        return passed * math.log(10) * values if is_std else passed
 
-        return replace(layer, dtype=np.result_type(layer.dtype, np.float32), read=read)
-
-    layers = {
-        k: v if k == "flags" else converted(k, v.physical()) for k, v in stored.layers.items()
-    }
     metadata = {k: v for k, v in stored.metadata.items() if not _ABSORBANCE.search(str(v))}
     metadata |= {"quantity": "reflectance", "read_as": unit}
-    return replace(stored, layers=layers, metadata=metadata)
+    return stored.converted(linear, metadata=metadata)
 
 
 def format_to_read(path: Path) -> Format:
@@ -302,26 +305,23 @@ def _main_file(path: Path) -> Path | None:
     return path.parent / (stem + path.suffix) if layer in ("std", "flags") else None
 
 
-def load_stored(path: Path, request: Request) -> Stored:
+def load_stored(path: Path, request: Request, white_reflectance: float = 1.0) -> Stored:
     """Open a file, calibrated by its own references or by those requested. Keep its caveats."""
     with gathering(quiet=True, alone=True) as caveats:
         stored = _load(path, request)
         references = {**stored.references, **request.references}
         if "white" in request.references:
             references.pop("white_dark", None)
-        if request.white_reflectance != 1 and "white" not in references:
+        if white_reflectance != 1 and "white" not in references:
             raise InputError("white_reflectance is that of a white reference. Give one (--white).")
         if references:
-            own = Request(
-                request.resources, bands=stored.data.shape[2], band_axis=request.band_axis
-            )
-            files = {role: file for role, file in references.items() if isinstance(file, Path)}
-            opened = {role: _references.Opened(f, _load(f, own)) for role, f in files.items()}
+            select = LooseSelection(request.select)
+            own = replace(request, variable=None, bands=stored.data.shape[2], select=select)
+            opened = {role: _load(f, own) for role, f in references.items() if isinstance(f, Path)}
             panel = white if isinstance(white := references.get("white"), tuple) else None
             with reading(str(path)):
-                scan = _references.Opened(path, stored)
-                stored = _references.calibrated(scan, opened, panel, request.white_reflectance)
-        elif path.suffix.lower() in ENVI.suffixes and _references.has_references(path):
+                stored = calibrated(stored, opened, panel, white_reflectance)
+        elif path.suffix.lower() in ENVI.suffixes and has_references(path):
             caveat(
                 f"{path.name} was read as raw counts, without the references beside it. "
                 "Give its folder instead, to get reflectance."
@@ -338,11 +338,12 @@ def _load(path: Path, request: Request) -> Stored:
             first_bytes(path)
     with reading(str(path)):
         kind = format_to_read(path)
-        kind = ENVI if kind is TIFF and has_header(path) else kind
-        if kind.reader is None and any(request.select.values()):
-            raise InputError(f"{path} has no further axes to choose along. Leave out --select.")
+        kind = ENVI if kind is TIFF and tiff_header(path) else kind
+        if kind.reader is None:
+            check_no_selection(path, request.select)
         stored: Stored = cube_module(kind).load(path, request)
-    for file in (path, *stored.files):
+    stored = replace(stored, path=path, files=[path, *stored.files])
+    for file in stored.files:
         note_input(file)
     check_size(str(path), *stored.data.shape)
     for key, layer in stored.layers.items():

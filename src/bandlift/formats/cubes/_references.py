@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,10 +22,17 @@ from bandlift._wavelengths import describe_grid, same_grid
 from bandlift.errors import InputError
 from bandlift.formats.containers.contents import EVERYTHING
 from bandlift.formats.cubes import _envi
-from bandlift.formats.cubes._bands import NoWavelengths, resolve_bands
-from bandlift.formats.cubes._stored import Layer, Request, SeveralCubes, Stored
+from bandlift.formats.cubes._stored import (
+    Area,
+    Layer,
+    NoWavelengths,
+    Request,
+    Stored,
+    chosen_cube,
+    resolve_bands,
+)
 
-Levels: TypeAlias = Callable[[slice, slice], Floats]
+Levels: TypeAlias = Callable[..., Floats]
 """Returns a reference's values for some rows and columns of the scan, or ones that broadcast."""
 
 _DARKEST_WHITE = 1e-3  # of the band's mean white: below this a pixel is dead
@@ -88,15 +95,8 @@ def panel_area(panel: Rectangle, shape: Sequence[int], name: object) -> tuple[sl
     return slice(y, y + height), slice(x, x + width)
 
 
-class Opened(NamedTuple):
-    """A scan or a reference."""
-
-    path: Path
-    stored: Stored
-
-
 def calibrated(
-    scan: Opened, references: Mapping[str, Opened], panel: Rectangle | None, reflectance: float
+    scan: Stored, references: Mapping[str, Stored], panel: Rectangle | None, reflectance: float
 ) -> Stored:
     """Return a scan with its dark level removed, and divided by its white.
 
@@ -106,65 +106,53 @@ def calibrated(
         panel: Where a white panel lies in the scan, if that is the white reference.
         reflectance: That of the white reference.
     """
-    stored, counts = scan.stored, scan.stored.data.physical()
+    counts, source = scan.data.physical(), references.get("white", scan)
     levels = {role: _levels(scan, reference) for role, reference in references.items()}
     dark = levels.get("dark", _repeated(np.zeros((1, 1, 1), np.float32)))
     record: dict[str, Any] = {role: reference.path.name for role, reference in references.items()}
-    metadata = stored.metadata | {"references": record}
-    white = _repeated(np.ones((1, 1, 1), np.float32))
-    exposure: Floats = np.ones(1)
-    source = references.get("white", scan)
+    metadata = scan.metadata | {"references": record}
+    white, exposure = _repeated(np.ones((1, 1, 1), np.float32)), _exposure_ratio(scan, source)
     area = panel and panel_area(panel, counts.shape, scan.path)
     if panel and area:
         record["white"] = list(panel)
-        lit = replace(counts, read=lambda *at: corrected(counts.read(*at), dark(*at)))
+        lit = counts.derived(lambda *at: corrected(counts.read(*at), dark(*at)))
         white = _repeated(_mean(lit, *area, axis=(0, 1)))
     elif "white" in references:
-        own_dark, exposure = levels.get("white_dark", dark), _exposure_ratio(scan, source)
 
-        def white(rows: slice, columns: slice) -> Floats:
-            return corrected(levels["white"](rows, columns), own_dark(rows, columns))
+        def white(*at: slice) -> Floats:
+            return corrected(levels["white"](*at), levels.get("white_dark", dark)(*at))
 
     if "white" in record:
         metadata.pop("scale", None)
         metadata["quantity"] = "reflectance"
         record |= {} if reflectance == 1 else {"white_reflectance": reflectance}
-        if _is_saturated(source.stored.data, area):
+        if _is_saturated(source.data, area):
             caveat(
                 f"The white reference in {source.path.name} is saturated in places, so reflectance "
                 "is too high in those bands. Record it again with a shorter exposure."
             )
     else:
         caveat(f"{scan.path.name} has no white reference, so it is counts less the dark.")
-    if "dark" not in references and stored.data.dtype.kind != "f":
+    if "dark" not in references and scan.data.dtype.kind != "f":
         caveat(f"{scan.path.name} has no dark reference, so dark values may be too high.")
     middle = white(slice(counts.shape[0] // 2, counts.shape[0] // 2 + 1), EVERYTHING)
     without_dead_pixels(middle, middle, source.path)  # Swapped references are refused at once.
 
-    def scaled(layer: Layer, is_error: bool) -> Layer:
-        def read(*area: slice) -> Floats:
-            unit = without_dead_pixels(white(*area), middle, source.path)
-            return corrected(
-                layer.read(*area), 0 if is_error else dark(*area), unit, exposure, reflectance
-            )
+    def scaled(values: Array, at: Area, is_std: bool) -> Floats:
+        unit = without_dead_pixels(white(*at), middle, source.path)
+        return corrected(values, 0 if is_std else dark(*at), unit, exposure, reflectance)
 
-        return replace(layer, dtype=np.result_type(layer.dtype, np.float32), read=read)
-
-    layers = {
-        name: layer if name == "flags" else scaled(layer.physical(), name == "std")
-        for name, layer in stored.layers.items()
-    }
-    files = [file for path, used in references.values() for file in (path, *used.files)]
-    return replace(stored, layers=layers, metadata=metadata, files=[*stored.files, *files])
+    files = [file for used in (scan, *references.values()) for file in used.files]
+    return scan.converted(scaled, metadata=metadata, files=files)
 
 
-def _levels(scan: Opened, reference: Opened) -> Levels:
+def _levels(scan: Stored, reference: Stored) -> Levels:
     """A reference of the scan's size serves pixel by pixel, and any other by its mean row."""
-    layer, (rows, columns, _) = reference.stored.data.physical(), scan.stored.data.shape
-    if layer.shape[1] not in (1, columns):
+    layer, (rows, columns, count) = reference.data.physical(), scan.data.shape
+    if layer.shape[1] not in (1, columns) or layer.shape[2] != count:
         raise InputError(
-            f"{reference.path} is {layer.shape[1]} pixels wide, but {scan.path.name} is {columns}. "
-            "Record both with the same binning and region."
+            f"{reference.path} is {layer.shape[1]} pixels wide and has {layer.shape[2]} bands, but "
+            f"{scan.path.name} is {columns} and has {count}. Record both with the same settings."
         )
     bands = _band_order(scan, reference)
     if layer.shape[:2] == (rows, columns):
@@ -176,17 +164,11 @@ def _repeated(row: Floats) -> Levels:
     return lambda rows, columns: row if row.shape[1] == 1 else row[:, columns]
 
 
-def _band_order(scan: Opened, reference: Opened) -> Array:
+def _band_order(scan: Stored, reference: Stored) -> Array:
     """Return the reference's band for each of the scan's, as their files may differ in order."""
-    count = scan.stored.data.shape[2]
-    if (other := reference.stored.data.shape[2]) != count:
-        raise InputError(
-            f"{reference.path} has {other} bands, but {scan.path.name} has {count}. "
-            "Record both with the same settings."
-        )
-    order = np.arange(count)
+    order = np.arange(scan.data.shape[2])
     try:
-        own, theirs = (resolve_bands(stored, None, str(path)) for path, stored in (scan, reference))
+        own, theirs = resolve_bands(scan, None), resolve_bands(reference, None)
     except NoWavelengths:
         return order
     if not same_grid(own.wavelengths.round(1), theirs.wavelengths.round(1)):
@@ -208,21 +190,21 @@ def _mean(layer: Layer, rows: slice, columns: slice, axis: Any = 0) -> Floats:
     return np.asarray(total / np.where(count, count, np.nan), np.float32)
 
 
-def _exposure_ratio(scan: Opened, white: Opened) -> Floats:
+def _exposure_ratio(scan: Stored, white: Stored) -> Floats:
     """Return the scan's exposure over the white's, for all bands or for each, if both state it."""
 
     def ratio(key: str) -> float | None:
         with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
-            value = float(scan.stored.metadata[key]) / float(white.stored.metadata[key])
+            value = float(scan.metadata[key]) / float(white.metadata[key])
             return value if 0 < value < np.inf else None
         return None
 
     first, second = ratio("tint1"), ratio("tint2")  # Specim's FENIX has two detectors.
     if not (first and second) or first == second:
         return np.array([next(filter(None, [first, *map(ratio, _EXPOSURES)]), 1.0)])
-    spans = [re.findall(r"\d+", str(scan.stored.metadata.get(f"vimg{n}"))) for n in (1, 2)]
+    spans = [re.findall(r"\d+", str(scan.metadata.get(f"vimg{n}"))) for n in (1, 2)]
     lengths = [int(span[1]) - int(span[0]) + 1 if len(span) == 2 else 0 for span in spans]
-    if sum(lengths) != scan.stored.data.shape[2]:
+    if sum(lengths) != scan.data.shape[2]:
         raise InputError(
             f"{scan.path} and its white differ in the exposures of two detectors, and its vimg1 "
             "and vimg2 do not say which bands each has. Correct them in its header."
@@ -249,14 +231,10 @@ def load(path: Path, request: Request) -> Stored:
     """Open the scan, and name the references with which it is to be calibrated."""
     scans, references = _contents(path)
     named = scans.keys() & {owner for _, owner in references.values()}
-    names = sorted(named or scans)
-    if request.variable not in scans and (request.variable is not None or len(names) > 1):
-        raise SeveralCubes(
-            f"{path} holds the scans {', '.join(names)}. Choose one with variable= in Python, or "
-            "extract it with `bandlift convert --variable NAME`.",
-            {name: list(_envi.read_header(scans[name]).shape) for name in names},
-        )
-    name, chosen = request.variable or names[0], {}
+    if (name := request.variable or "") not in scans:
+        shapes = {name: _envi.read_header(scans[name]).shape for name in sorted(named or scans)}
+        name = chosen_cube(path, "scans", shapes, request)
+    chosen = {}
     for role in sorted({role for role, _ in references.values()}):
         owners = {file: owner for file, (kind, owner) in references.items() if kind == role}
         found = [file for file in owners if owners[file] == name] or list(owners)
@@ -266,8 +244,7 @@ def load(path: Path, request: Request) -> Stored:
                 f"{', '.join(file.name for file in found)}. Move away all but one."
             )
         chosen[role] = found[0]
-    stored = _envi.load(scans[name], request)
-    return replace(stored, references=chosen)
+    return replace(_envi.load(scans[name], request), references=chosen)
 
 
 def has_references(scan: Path) -> bool:

@@ -1,30 +1,52 @@
-"""A cube as a file holds it: what each format's module returns, and is given to save.
+"""A cube as a file holds it: its layers, its bands, and the JSON record that bandlift adds.
 
-A module has ``load(path, request) -> Stored`` and, to write, ``save(path, stored, compress)``. One
-whose rows can be written in any order has ``create(path, plan, compress)``, ``write_rows(path,
-plan, start, arrays)`` and ``finish(path, plan)`` in place of ``save``. One with companions has
-``files(path)`` and ``foreign_files(path)``, and one that writes a folder has
-``is_only_a_cube(folder)``. `containers.FORMATS` names the module of each format.
+`containers.FORMATS` names the module of each format. That has ``load(path, request) -> Stored``
+and, to write, ``save(path, stored, compress)``. ENVI and Zarr, whose rows can be written in any
+order, have ``create(path, plan, compress)``, ``write_rows(path, plan, start, arrays)`` and
+``finish(path, plan)`` in place of ``save``. A format with companions has ``files(path)`` and
+``foreign_files(path)``, and one that writes a folder has ``is_only_a_cube(folder)``.
 """
 
+import json
 import math
+import os
+import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+from urllib.parse import quote_plus, unquote_plus
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Mask, Rectangle
 from bandlift._strips import row_spans
-from bandlift.errors import InputError
+from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid, sorted_grid
+from bandlift.errors import InputError, some_of
+from bandlift.formats._opening import check_format_version
 from bandlift.formats.containers import Format
 from bandlift.formats.containers.contents import EVERYTHING, STRIP_BYTES, Variable
+from bandlift.formats.containers.names import NANOMETRES, SHORTEST_NM, wavelengths_in
 
+Area: TypeAlias = tuple[slice, ...]
+"""Some rows and columns."""
 BUFFER_BYTES = 128 * 2**20
+FORMAT_VERSION = 1
+MAX_METADATA_BYTES = 4 * 2**20
+RECORD = "bandlift"
+"""The name of the field, variable or attribute that holds the record."""
+_NANOMETRES_OVER = {r"wavenumbers?|cm\^?-1|1/cm": 1e7, "ghz": 299_792_458.0, "mhz": 299_792_458e3}
+_UNSTATED = ("", "unknown", "<unspecified>")
+_HELIUM_NEON = 15_800  # 1/cm, in air or in vacuum
+_MICROMETRES_BELOW = 30
+_REPEAT_OFFSET = 0.01
+"""In nm: how far a repeated wavelength is moved, so that each band has its own."""
+_ASK = "with --wavelengths (wavelengths= in Python), in nm and in the file's order."
 
 
 class NotACube(InputError):
@@ -128,26 +150,21 @@ class Layer:
 
         return replace(self, read=read)
 
+    def derived(self, read: Callable[..., Array], dtype: Any = None) -> "Layer":
+        """Return a layer of the same shape with other values, which by default are floats."""
+        kind = np.result_type(self.dtype, np.float32) if dtype is None else np.dtype(dtype)
+        return Layer(self.shape, kind, read, None, self.chunk_rows)
+
     def physical(self) -> "Layer":
         """Return the layer with its scaling applied."""
         if (scaling := self.scaling) is None:
             return self
-        return replace(
-            self,
-            dtype=np.result_type(self.dtype, np.float32),
-            read=lambda rows, columns: scaling.apply(self.read(rows, columns)),
-            scaling=None,
-        )
+        return self.derived(lambda *area: scaling.apply(self.read(*area)))
 
     def masked(self, is_valid: Callable[[slice, slice], Mask]) -> "Layer":
         """Return the physical values, with NaN wherever a test of the same area is false."""
-        layer = self.physical()
-        dtype = np.result_type(layer.dtype, np.float32)
-
-        def read(rows: slice, columns: slice) -> Array:
-            return np.where(is_valid(rows, columns), layer.read(rows, columns), dtype.type("nan"))
-
-        return replace(layer, dtype=dtype, read=read)
+        layer, nan = self.physical(), np.float32("nan")
+        return layer.derived(lambda *area: np.where(is_valid(*area), layer.read(*area), nan))
 
 
 @dataclass(frozen=True)
@@ -169,6 +186,7 @@ class Stored:
         references: The files with which to calibrate it, by their role in `_references`.
         titles: What the file calls its values and their unit, beyond what the metadata says.
         caveats: Doubts about how it was read, as sentences for the user.
+        path: What the user named, for messages.
     """
 
     layers: dict[str, Layer]
@@ -185,6 +203,7 @@ class Stored:
     references: Mapping[str, Path] = field(default_factory=dict)
     titles: str = ""
     caveats: Sequence[str] = ()
+    path: Path = Path()
 
     @property
     def data(self) -> Layer:
@@ -196,6 +215,16 @@ class Stored:
         """The wavelengths of a cube that is being saved, in nm."""
         assert self.wavelengths is not None
         return [float(wavelength) for wavelength in self.wavelengths]
+
+    def converted(self, change: Callable[[Array, Area, bool], Array], **fields: Any) -> "Stored":
+        """Return it with ``change(physical values, area, is_std)`` as its data and its `std`."""
+
+        def changed(layer: Layer, is_std: bool) -> Layer:
+            return layer.derived(lambda *area: change(layer.read(*area), area, is_std))
+
+        values = {name: layer for name, layer in self.layers.items() if name != "flags"}
+        layers = {name: changed(layer.physical(), name == "std") for name, layer in values.items()}
+        return replace(self, layers=self.layers | layers, **fields)
 
     def per_band(self, key: str) -> list[Any] | None:
         """Return a list in the metadata, if it still has one item for each band."""
@@ -211,9 +240,12 @@ class Request:
     variable: str | None = None
     bands: int | None = None
     references: Mapping[str, Path | Rectangle] = field(default_factory=dict)
-    white_reflectance: float = 1.0
     select: Mapping[str, int] = field(default_factory=dict)
     band_axis: int | None = None
+
+    def knowing(self, wavelengths: Floats | None) -> "Request":
+        """Return it with the count of bands that a file's own wavelengths give, if it has any."""
+        return self if wavelengths is None else replace(self, bands=len(wavelengths))
 
 
 def sliced_layer(variable: Variable, axes: Sequence[int] | None = None) -> Layer:
@@ -221,11 +253,264 @@ def sliced_layer(variable: Variable, axes: Sequence[int] | None = None) -> Layer
     array = variable.arranged(axes) if axes else variable
     rows, columns, bands = (*array.shape, 1)[:3]
     height = array.chunks[0] if array.chunks else 1
-    return Layer(
-        (rows, columns, bands), array.dtype, lambda *area: np.atleast_3d(array[area]), None, height
+    layer = Layer((rows, columns, bands), array.dtype, chunk_rows=height)
+    return replace(layer, read=lambda *area: np.atleast_3d(array[area]))
+
+
+def chosen_cube(
+    path: Path, kind: str, shapes: Mapping[str, Sequence[int]], request: Request
+) -> str:
+    """Return the name of the cube that was asked for, or else of the only one."""
+    if request.variable in shapes or (request.variable is None and len(shapes) == 1):
+        return request.variable or next(iter(shapes))
+    listing = some_of([f"{name!r} {tuple(shape)}" for name, shape in shapes.items()], 20)
+    raise SeveralCubes(
+        f"{path} holds {len(shapes):,} {kind}: {listing}. Choose one with variable= in Python, or "
+        "extract it with `bandlift convert --variable NAME`.",
+        {name: list(shape) for name, shape in shapes.items()},
+    )
+
+
+def foreign_companion(companion: Path, path: Path) -> InputError:
+    """Return the error for a `std` or `flags` file that was not written with the cube."""
+    return InputError(
+        f"{companion} is damaged, or belongs to another cube than {path}. "
+        "Copy the right one beside it, or remove it."
     )
 
 
 def cube_module(kind: Format) -> Any:
     """Return the module that reads and writes the cubes of a format."""
     return import_module(f"bandlift.formats.cubes._{kind.cubes}")
+
+
+def plain_metadata(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Return metadata as it will be read back, or refuse what JSON cannot hold."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
+
+    try:
+        text = json.dumps(dict(metadata), default=plain)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"The metadata for {path} cannot be saved. Keep to text, numbers, lists and dicts."
+        ) from error
+    if len(text) > MAX_METADATA_BYTES:
+        raise InputError(
+            f"The metadata for {path} is past the limit of {MAX_METADATA_BYTES:,} bytes. "
+            "Save its large arrays in a file of their own."
+        )
+    return dict(json.loads(text))
+
+
+def record_text(stored: Stored, **extras: Any) -> str:
+    """Return the record of a cube, in ASCII."""
+    scalings = {name: a.scaling and astuple(a.scaling) for name, a in stored.layers.items()}
+    record = {"cube_format": FORMAT_VERSION, "metadata": stored.metadata, "layers": scalings}
+    return json.dumps(record | extras)
+
+
+def parse_record(text: str | bytes | None, path: Path) -> dict[str, Any]:
+    """Return a file's record, which is empty if another program wrote the file."""
+    if text is None:
+        return {}
+    record = json.loads(text)
+    check_format_version(path, record["cube_format"], FORMAT_VERSION)
+    return {**record, "metadata": dict(record["metadata"]), "layers": dict(record["layers"])}
+
+
+def with_scalings(layers: dict[str, Layer], record: dict[str, Any]) -> dict[str, Layer]:
+    """Give layers the scalings in a record, for a format that has no place of its own for them."""
+    scalings = record.get("layers", {})
+    scaled = (name for name in layers if scalings.get(name) and layers[name].dtype == np.uint16)
+    return layers | {n: replace(layers[n], scaling=Scaling(*scalings[n])) for n in scaled}
+
+
+def escaped(text: str) -> str:
+    """Percent-encode whatever could end a field or start another in a text header."""
+    return quote_plus(text, safe='":,[]()/')
+
+
+def unescaped(text: str | None) -> str | None:
+    """Undo `escaped`, ignoring the white space of wrapped lines."""
+    return None if text is None else unquote_plus("".join(text.split()))
+
+
+def fingerprint(path: Path) -> str:
+    """Return a quick digest of samples from all over a file, which ties companions to it."""
+    size = digest = path.stat().st_size
+    with path.open("rb") as file:
+        for start in range(0, size, max(4096, size // 64)):
+            file.seek(start)
+            digest = zlib.crc32(file.read(4096), digest & 0xFFFFFFFF)
+    return f"{digest:08x}"
+
+
+def carried_as(layer: Layer, dtype: str, name: str) -> Layer:
+    """Return a layer as floats, for a format that lacks its integers. `restored` undoes it."""
+    if layer.dtype.kind == "f":
+        return layer
+    limit = 2 ** (np.finfo(np.dtype(dtype)).nmant + 1)
+
+    def read(rows: slice, columns: slice) -> Array:
+        counts = layer.read(rows, columns)
+        if max(int(counts.max()), -int(counts.min())) > limit:
+            raise InputError(f"{name} cannot hold counts past {limit:,} exactly. Write .hdr.")
+        return counts.astype(dtype)
+
+    return layer.derived(read, dtype)
+
+
+def restored(layer: Layer, dtype: str | None) -> Layer:
+    """Return a layer in the integer type that its record names, if it names one."""
+    if dtype is None or np.dtype(dtype).kind == "f" or layer.dtype.kind != "f":
+        return layer
+    return replace(layer, dtype=np.dtype(dtype), read=lambda *at: layer.read(*at).astype(dtype))
+
+
+class NoWavelengths(InputError):
+    """The cube is sound, but the user must say what its bands are."""
+
+
+@dataclass(frozen=True)
+class Bands:
+    """Ascending wavelengths in nm, the file's band for each, and metadata in the same order."""
+
+    wavelengths: Floats
+    order: Array
+    metadata: dict[str, Any]
+    caveats: Sequence[str]
+
+
+def named_wavelengths(names: Sequence[str] | None) -> Floats | None:
+    """Return the wavelengths that the names of bands give, if each gives one."""
+    found = wavelengths_in(names or [], is_label=True)
+    return np.array(found) if found and all(found) else None
+
+
+def resolve_bands(stored: Stored, given: ArrayLike | None, *, relabel: bool = False) -> Bands:
+    """Return a file's bands. `given` serves where its own are unusable, or to `relabel` them."""
+    count, name = stored.data.shape[2], str(stored.path)
+    try:
+        recorded = _recorded(stored)
+    except NoWavelengths:
+        if given is None:
+            raise
+        recorded = None
+    if given is None and recorded is not None:
+        return recorded
+    grid, order = sorted_grid([] if given is None else given, name)
+    if recorded is not None and not (stored.is_guess or relabel):
+        if same_grid(recorded.wavelengths, grid):
+            return recorded
+        raise InputError(
+            f"{name} records its own wavelengths, {count} over "
+            f"{describe_grid(recorded.wavelengths)}, and they are not those given. "
+            "Leave them out. To correct wrong ones, use `bandlift convert --relabel` "
+            "(relabel=True in Python); to move it to others, `bandlift convert --resample`."
+        )
+    if grid[-1] < _MICROMETRES_BELOW and np.any(grid % 1):
+        raise InputError(
+            f"The wavelengths given for {name}, {grid[0]:g} to {grid[-1]:g}, seem to be in "
+            "micrometres. Give them in nm."
+        )
+    if len(grid) != count:
+        raise InputError(
+            f"{name} has {count} bands, but {len(grid)} wavelengths were given. Give one for each."
+        )
+    if relabel:  # These are of the old wavelengths, or in their order.
+        stale = ("fwhm", "band_names", "bad_bands", "matrix")
+        metadata = {key: value for key, value in stored.metadata.items() if key not in stale}
+        stored = replace(stored, metadata=metadata, band_names=None)
+    return _bands_of(stored, grid, np.arange(count)[order], None)
+
+
+def _recorded(stored: Stored) -> Bands:
+    count, name = stored.data.shape[2], stored.path
+
+    def unusable(cause: str) -> NoWavelengths:
+        return NoWavelengths(f"{name} {cause}. Give the wavelengths of its {count} bands {_ASK}")
+
+    values, unit = stored.wavelengths, re.sub(r"(?<=\w)\s*\(.*\)", "", stored.unit).strip().lower()
+    if values is None or (not stored.is_ours and _are_indices(values, unit)):
+        values, unit = named_wavelengths(stored.band_names), "nm"
+    if values is None:
+        raise unusable("records no wavelengths")
+    if len(values) != count:
+        raise unusable(f"lists {len(values)} wavelengths")
+    if unit in _UNSTATED and _are_wavenumbers(values):
+        doubt = f"{name.name} gives no unit. Its bands are an FTIR spectrometer's, so are in 1/cm."
+        stored, unit = replace(stored, caveats=[*stored.caveats, doubt]), "1/cm"
+    if (grid := _in_nanometres(values, unit)) is None:
+        raise unusable(f"gives wavelengths in {stored.unit!r}, which is not a known unit")
+    order = np.argsort(grid, kind="stable")
+    valid = np.isfinite(grid) & (grid > 0)
+    if stored.is_good is not None:  # Bad bands may have no wavelength, or repeat a good band's.
+        good = grid[stored.is_good]
+        clashes = np.array([np.any(np.abs(good - value) < TOLERANCE) for value in grid])
+        order = order[(stored.is_good | (valid & ~clashes))[order]]
+    if not order.size or not valid[order].all():
+        raise unusable("lists wavelengths that are not positive numbers")
+    grid = grid[order]
+    repeated = grid[1:][np.diff(grid) < TOLERANCE]
+    if repeated.size:
+        # Two detectors overlap in a few bands. More repeats mean several cubes in one file.
+        grid = grid + _REPEAT_OFFSET * np.r_[False, np.diff(grid) < TOLERANCE]
+        if 3 * len(repeated) > len(grid) or np.diff(grid).min() < TOLERANCE:
+            raise unusable(f"lists the wavelength {repeated[0]:g} nm twice")
+        noted = stored.metadata | {"repeated_wavelengths": repeated.tolist()}
+        stored = replace(stored, metadata=noted)
+    if not stored.is_ours and not _MICROMETRES_BELOW <= grid[-1] <= 200_000:
+        raise unusable(f"gives wavelengths of {describe_grid(grid)}, so their unit seems wrong")
+    # Scaling by each band's own ratio is right for wavenumbers too.
+    widths = None if stored.fwhm is None else stored.fwhm[order] * grid / values[order]
+    return _bands_of(stored, grid, order, widths)
+
+
+def _are_indices(values: Floats, unit: str) -> bool:
+    counted = any(np.array_equal(values, np.arange(len(values)) + first) for first in (0, 1))
+    # A subset of bands often keeps its band numbers, which could pass for micrometres.
+    is_subset = np.all(values == np.round(values)) and 0 < values.min(initial=np.inf) < SHORTEST_NM
+    if unit in _UNSTATED:
+        return counted or bool(is_subset)
+    return unit == "index" or (counted and unit in ("nm", "nanometers"))
+
+
+def _are_wavenumbers(values: Floats) -> bool:
+    """Whether values are whole multiples of a step that halves the reference laser's wavenumber.
+
+    An interferogram is sampled at that laser's fringes, and transformed at a power of two points.
+    """
+    with np.errstate(all="ignore"):
+        step = np.ptp(values) / (len(values) - 1)
+        halvings, multiples = np.log2(_HELIUM_NEON / step), values / step
+        is_laser = len(values) > 2 and abs(halvings - np.rint(halvings)) < 1e-3
+        return bool(is_laser and np.all(abs(multiples - np.rint(multiples)) < 0.02))
+
+
+def _in_nanometres(values: Floats, unit: str) -> Floats | None:
+    values = np.asarray(values, dtype=np.float64)
+    if unit in _UNSTATED:
+        unit = "um" if np.all(values < _MICROMETRES_BELOW) else "nm"
+    with np.errstate(all="ignore"):
+        if factor := NANOMETRES.get(unit):
+            return values if factor == 1 else np.round(values * factor, 9)
+        for spellings, factor in _NANOMETRES_OVER.items():
+            if re.fullmatch(spellings, unit):
+                return factor / values
+    return None
+
+
+def _bands_of(stored: Stored, grid: Floats, order: Array, widths: Floats | None) -> Bands:
+    metadata = dict(stored.metadata)
+    if widths is not None:
+        metadata.setdefault("fwhm", np.round(widths, 9).tolist())
+    if stored.band_names and len(stored.band_names) == stored.data.shape[2] and not stored.is_ours:
+        metadata["band_names"] = [stored.band_names[band] for band in order]
+    if stored.is_good is not None and not stored.is_good[order].all():
+        metadata.setdefault("bad_bands", grid[~stored.is_good[order]].tolist())
+    if stored.caveats:
+        earlier = metadata["caveats"] if isinstance(metadata.get("caveats"), list) else []
+        metadata["caveats"] = [*earlier, *(text for text in stored.caveats if text not in earlier)]
+    return Bands(grid, order, metadata, stored.caveats)

@@ -2,8 +2,9 @@
 
 import html
 import zlib
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -16,21 +17,26 @@ from bandlift._caveats import caveat
 from bandlift.errors import InputError
 from bandlift.formats.containers import TIFF
 from bandlift.formats.containers.contents import EVERYTHING, Container, Variable
-from bandlift.formats.containers.tiff import first_image
-from bandlift.formats.cubes._bands import named_wavelengths
-from bandlift.formats.cubes._envi import find_pair, has_header
-from bandlift.formats.cubes._record import (
+from bandlift.formats.containers.tiff import first_image, whole
+from bandlift.formats.cubes._arrays import cube_axes, stated_wavelengths
+from bandlift.formats.cubes._envi import tiff_header
+from bandlift.formats.cubes._stored import (
     RECORD,
+    Layer,
+    NotACube,
+    Request,
+    Scaling,
+    Stored,
     carried_as,
     escaped,
+    named_wavelengths,
     parse_record,
     record_text,
     restored,
+    sliced_layer,
     unescaped,
     with_scalings,
 )
-from bandlift.formats.cubes._stored import Layer, NotACube, Request, Scaling, Stored, sliced_layer
-from bandlift.formats.cubes._variables import cube_axes, stated_wavelengths
 
 _METADATA, _NO_DATA = 42112, 42113
 _GEOTIFF = {
@@ -43,23 +49,15 @@ _GEOTIFF = {
 }
 
 
-@dataclass(frozen=True)
-class GdalTags:
+class _GdalTags:
     """A page's items by lower-case name and band, where band None is the whole image."""
 
-    items: dict[tuple[str, int | None], str]
-    bands: int
-    no_data: str | None
-
-    @classmethod
-    def of(cls, page: Any, bands: int) -> "GdalTags":
-        """Read the tags of a page, which need have none."""
-        items = {}
+    def __init__(self, page: Any, bands: int) -> None:
+        self.bands, self.no_data, self.items = bands, page.tags.valueof(_NO_DATA), {}
         for item in ElementTree.fromstring(page.tags.valueof(_METADATA) or "<none/>"):
-            sample = item.get("sample")
-            text = html.unescape(item.text or "")  # GDAL escapes its XML twice.
-            items[item.get("name", "").lower(), int(sample) if sample else None] = text
-        return cls(items, bands, page.tags.valueof(_NO_DATA))
+            band = int(sample) if (sample := item.get("sample")) else None
+            # GDAL escapes its XML twice.
+            self.items[item.get("name", "").lower(), band] = html.unescape(item.text or "")
 
     def first(self, name: str) -> str | None:
         """Return an item of the image, or else of its first band."""
@@ -100,7 +98,7 @@ def load(path: Path, request: Request) -> Stored:
     container = TIFF.open(path, request.resources)
     variables = container.variables
     first = next(iter(variables.values())).tags["page"]
-    record = parse_record(unescaped(GdalTags.of(first, 1).first(RECORD)), path)
+    record = parse_record(unescaped(_GdalTags(first, 1).first(RECORD)), path)
     own = {name: variables.pop(name) for name in ("std", "flags") if record and name in variables}
     main = first_image(container, request.select, path)
     page, kind, pages = main.tags["page"], main.tags["kind"], main.present
@@ -108,12 +106,12 @@ def load(path: Path, request: Request) -> Stored:
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and kind != "imagej":
         raise NotACube(f"{path} is not a cube: it has a palette. Export each band in grey.")
     (wavelengths, unit), widths = stated_wavelengths(path, container, main), None
-    layer = _layer(path, main, request, wavelengths)
+    layer = _layer(path, main, request.knowing(wavelengths))
     layer, mask_files = _masked(path, container, _without_alpha(layer, page), request)
     layers = {"data": layer} | {name: _layer(path, own[name], request) for name in own}
     layers = with_scalings(layers, record) if kind == "ome" else layers
     layers["data"] = restored(layers["data"], record.get("dtype"))
-    tags = GdalTags.of(page, layer.shape[2])
+    tags = _GdalTags(page, layer.shape[2])
     if wavelengths is None:
         wavelengths, widths, unit = tags.grid()
     names = [page.name for page in pages] if all(page.name for page in pages) else None
@@ -137,33 +135,27 @@ def load(path: Path, request: Request) -> Stored:
     )
 
 
-def _layer(path: Path, variable: Variable, request: Request, grid: Floats | None = None) -> Layer:
-    if variable.pages is not None and not all(variable.pages.flat):
-        raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
+def _layer(path: Path, variable: Variable, request: Request) -> Layer:
+    whole(() if variable.pages is None else variable.pages.flat, path)
     usual, shape = 0, variable.shape
     # tifffile splits any array into pages along its first axis, even rows.
     if variable.axes == ("", "y", "x"):
         usual = 2 * (variable.tags["kind"] == "shaped" and shape[2] <= shape[0])
         variable = replace(variable, axes=())
-    layer = sliced_layer(variable, cube_axes(path, variable, request, grid, usual))
-    return replace(layer, scaling=GdalTags.of(variable.tags["page"], layer.shape[2]).scaling())
+    layer = sliced_layer(variable, cube_axes(path, variable, request, usual))
+    return replace(layer, scaling=_GdalTags(variable.tags["page"], layer.shape[2]).scaling())
 
 
 def _without_alpha(layer: Layer, page: Any) -> Layer:
     """Turn the alpha band that gdalwarp adds, which has no wavelength, into NaN in the others."""
-    bands = layer.shape[2] - 1
-    has_alpha = page.extrasamples[-1:] == (tifffile.EXTRASAMPLE.UNASSALPHA,)
-    if not has_alpha or GdalTags.of(page, bands + 1).grid()[0] is not None:
+    if page.extrasamples[-1:] != (tifffile.EXTRASAMPLE.UNASSALPHA,):
         return layer
-    if GdalTags.of(page, bands).grid()[0] is None:
+    others, every = (_GdalTags(page, layer.shape[2] - spare) for spare in (1, 0))
+    if others.grid()[0] is None or every.grid()[0] is not None:
         return layer
-    spectral = replace(
-        layer,
-        shape=(*layer.shape[:2], bands),
-        read=lambda *area: layer.read(*area)[..., :bands],
-        scaling=GdalTags.of(page, bands).scaling(),
-    )
-    return spectral.masked(lambda *area: layer.read(*area)[..., bands:] > 0)
+    spectral = replace(layer, shape=(*layer.shape[:2], others.bands), scaling=others.scaling())
+    spectral = replace(spectral, read=lambda *area: layer.read(*area)[..., :-1])
+    return spectral.masked(lambda *area: layer.read(*area)[..., -1:] > 0)
 
 
 def _masked(
@@ -205,63 +197,61 @@ def read_georeference(path: Path) -> dict[str, Any]:
 
 def foreign_files(path: Path) -> list[Path]:
     """Return the ENVI header and GDAL's mask of an existing TIFF, which would spoil a new one."""
-    header = [find_pair(path)[0].path] if path.is_file() and has_header(path) else []
-    return header + ([_mask_file(path)] if _mask_file(path).exists() else [])
+    return [file for file in (tiff_header(path), _mask_file(path)) if file and file.exists()]
 
 
 def save(path: Path, stored: Stored, compress: bool) -> None:
     """Write OME-TIFF if the name ends in ``.ome.tif``, and otherwise what GDAL expects."""
     is_ome = path.stem.lower().endswith(".ome")
-    is_big = sum(layer.size for layer in stored.layers.values()) > 2**32 - 2**26
     record = record_text(stored, dtype=stored.data.dtype.name if is_ome else None)
-    with tifffile.TiffWriter(path, bigtiff=is_big, byteorder="<", ome=is_ome) as tiff:
+    size = sum(layer.size for layer in stored.layers.values())
+    with tiff_writer(path, size, is_ome=is_ome, compress=compress) as write:
         for name, layer in stored.layers.items():
             samples = None if is_ome or name == "flags" else layer
+            tags = _gdal_tags(stored, samples, record if name == "data" else None)
+            rows, columns, bands = layer.shape
             if is_ome:
-                layout = _as_pages(stored, name, compress, path)
-            else:
-                layout = _as_samples(layer, name, compress)
-            tiff.write(
-                **layout,
-                photometric="minisblack",
-                compression="zlib" if compress else None,
-                extratags=_gdal_tags(stored, samples, record if name == "data" else None),
-                software="bandlift",
+                if layer.dtype.itemsize == 8:  # OME has no 64-bit integers.
+                    layer = carried_as(layer, "float64", path.name)
+                options = {"metadata": ome_metadata(name, "CYX", stored.grid)}
+                write(layer.planes(), (bands, rows, columns), layer.dtype, tags, **options)
+                continue
+            height = max(1, 2**18 * rows // layer.size)
+            strips = (layer.read(span, EVERYTHING) for span in layer.spans(height))
+            write(
+                (zlib.compress(strip.tobytes(), 1) for strip in strips) if compress else strips,
+                layer.shape if bands > 1 else (rows, columns),
+                layer.dtype,
+                tags,
+                rowsperstrip=height,
+                planarconfig="contig" if bands > 1 else None,
+                metadata={"name": name, "axes": "YXS" if bands > 1 else "YX"},
             )
 
 
-def _as_samples(layer: Layer, name: str, compress: bool) -> dict[str, Any]:
-    rows, _, bands = layer.shape
-    height = max(1, 2**18 * rows // layer.size)
-    strips = (layer.read(span, EVERYTHING).tobytes() for span in layer.spans(height))
-    return {
-        "data": (zlib.compress(strip, 1) if compress else strip for strip in strips),
-        "shape": layer.shape if bands > 1 else layer.shape[:2],
-        "dtype": layer.dtype,
-        "rowsperstrip": height,
-        "planarconfig": "contig" if bands > 1 else None,
-        "metadata": {"name": name, "axes": "YXS" if bands > 1 else "YX"},
-    }
+@contextmanager
+def tiff_writer(path: Path, size: int, *, is_ome: bool, compress: bool) -> Iterator[Any]:
+    """Yield a function that adds a series to a new file, which will hold `size` bytes of values."""
 
-
-def _as_pages(stored: Stored, name: str, compress: bool, path: Path) -> dict[str, Any]:
-    layer = stored.layers[name]
-    if layer.dtype.itemsize == 8:  # OME has no 64-bit integers.
-        layer = carried_as(layer, "float64", path.name)
-    rows, columns, bands = layer.shape
-    channels = {
-        "Name": [f"{wavelength:g} nm" for wavelength in stored.grid],
-        "EmissionWavelength": stored.grid,
-        "EmissionWavelengthUnit": ["nm"] * bands,
-    }
-    return {
+    def write(parts: Iterator[Any], shape: Any, dtype: Any, tags: Any = (), **options: Any) -> None:
         # tifffile would write an array with ndarray.tofile, which can miss a full disk.
-        "data": (plane if compress else plane.tobytes() for plane in layer.planes()),
-        "shape": (bands, rows, columns),
-        "dtype": layer.dtype,
-        "metadata": {"Name": name, "axes": "CYX"}
-        | ({} if name == "flags" else {"Channel": channels}),
+        data = parts if compress else (part.tobytes() for part in parts)
+        options |= {"photometric": "minisblack", "compression": "zlib" if compress else None}
+        tiff.write(data, shape=shape, dtype=dtype, extratags=tags, software="bandlift", **options)
+
+    is_big = size > 2**32 - 2**28  # room for the directories and the XML
+    with tifffile.TiffWriter(path, bigtiff=is_big, byteorder="<", ome=is_ome) as tiff:
+        yield write
+
+
+def ome_metadata(layer: str, axes: str, wavelengths: list[float]) -> dict[str, Any]:
+    """Return what tifffile needs to name a layer's series and, but for flags, its channels."""
+    channels = {
+        "Name": [f"{wavelength:g} nm" for wavelength in wavelengths],
+        "EmissionWavelength": wavelengths,
+        "EmissionWavelengthUnit": ["nm"] * len(wavelengths),
     }
+    return {"Name": layer, "axes": axes} | ({} if layer == "flags" else {"Channel": channels})
 
 
 def _gdal_tags(stored: Stored, layer: Layer | None, record: str | None) -> list[tuple[Any, ...]]:

@@ -27,11 +27,19 @@ from bandlift.formats._suffixes import STORAGES
 from bandlift.formats.containers import ENVI, FOLDER, FORMATS, ZARR, Format
 from bandlift.formats.containers.contents import EVERYTHING
 from bandlift.formats.cubes._reader import format_to_read, open_cube
-from bandlift.formats.cubes._record import plain_metadata
-from bandlift.formats.cubes._stored import Layer, Request, Scaling, Stored, cube_module
+from bandlift.formats.cubes._stored import (
+    Layer,
+    Request,
+    Scaling,
+    Stored,
+    cube_module,
+    plain_metadata,
+)
 from bandlift.reduction import Reduction
 
-_NO_DATA = 65535
+NO_DATA = 65535
+"""What NaN is stored as in 16 bits."""
+_BY_ROWS = (ENVI, ZARR)
 
 
 def write_cube(
@@ -56,14 +64,12 @@ def write_cube(
         >>> write_cube(cube, "grey.tif", storage="uint16") < 1e-5
         True
     """
-    output = _Output.at(path, overwrite, storage)
+    output = _Output(path, overwrite, storage)
     plan = output.plan(cube, cube.shape[0])
     arrays = _arrays(cube)
 
     def filled(name: str, layer: Layer) -> Layer:
-        return replace(
-            layer, read=lambda *area: _cast(arrays[name][area], layer.dtype, output.path)
-        )
+        return replace(layer, read=lambda *at: _cast(arrays[name][at], layer.dtype, output.path))
 
     with output.staged() as scratch:
         check_free_space(path, output.size(plan))
@@ -96,7 +102,7 @@ def write_strips(
     strips = iter(strips)
     if (first := next(strips, None)) is None:
         raise InputError(f"There is nothing to write to {path}: the cube has no rows.")
-    with _by_rows(_Output.at(path, overwrite, storage), first, rows, is_shared=False) as writer:
+    with _by_rows(_Output(path, overwrite, storage), first, rows, is_shared=False) as writer:
         done = 0
         for strip in regrouped(itertools.chain([first], strips), writer.chunk_rows):
             writer.write_rows(done, strip)
@@ -170,13 +176,13 @@ def staged_cube(
     Returns:
         A context manager that yields the writer.
     """
-    return _by_rows(_Output.at(path, overwrite, storage), like, rows, is_shared=True)
+    return _by_rows(_Output(path, overwrite, storage), like, rows, is_shared=True)
 
 
 @contextmanager
 def _by_rows(output: "_Output", like: Cube, rows: int, *, is_shared: bool) -> Iterator[RowWriter]:
     path, plan = output.path, output.plan(like, rows)
-    is_direct = hasattr(cube_module(output.format), "write_rows") and not output.is_16_bit
+    is_direct = output.format in _BY_ROWS and not output.is_16_bit
     kind = output.format if is_direct else ENVI
     with output.staged(is_shared=is_shared) as scratch:
         spooled = 0 if is_direct else sum(layer.size for layer in plan.layers.values())
@@ -272,7 +278,7 @@ def check_output(
     inputs: Iterable[PathLike] = (),
 ) -> None:
     """Refuse, before any long work, a cube that cannot be written or would replace an input."""
-    output = _Output.at(path, overwrite, storage)
+    output = _Output(path, overwrite, storage)
     check_distinct(output.files(), inputs)
     check_replaceable(output.files, overwrite=overwrite, may_delete=output.may_delete)
     check_companions(output.path)
@@ -293,42 +299,41 @@ def check_companions(path: Path) -> None:
             )
 
 
-@dataclass(frozen=True)
-class _Output:
-    path: Path
-    format: Format
-    overwrite: bool
-    floats: np.dtype[Any]
-    is_16_bit: bool
-    is_compressed: bool
+def parse_storage(storage: str) -> tuple[np.dtype[Any], bool, bool]:
+    """Return a storage's type of float, whether it is of 16 bits, and whether it is compressed."""
+    if storage not in STORAGES:
+        raise InputError(f"{storage!r} is not a storage. Choose from {', '.join(STORAGES)}.")
+    floats = np.dtype("<f8" if storage == "float64" else "<f4")
+    return floats, storage.startswith("uint16"), storage.endswith("compressed")
 
-    @classmethod
-    def at(cls, path: PathLike, overwrite: bool, storage: str) -> "_Output":
-        kind = _format_to_write(Path(path))
-        if storage not in STORAGES:
-            raise InputError(f"{storage!r} is not a storage. Choose from {', '.join(STORAGES)}.")
-        is_16_bit, is_compressed = storage.startswith("uint16"), storage.endswith("compressed")
-        if is_compressed and not kind.compresses:
+
+class _Output:
+    """Where and how a cube is to be written."""
+
+    def __init__(self, path: PathLike, overwrite: bool, storage: str) -> None:
+        self.path, self.overwrite = Path(path), overwrite
+        self.format = kind = _format_to_write(self.path)
+        self.floats, self.is_16_bit, self.is_compressed = parse_storage(storage)
+        if self.is_compressed and not kind.compresses:
             raise InputError(
                 f"{path} cannot be compressed, because {kind.name} has no compression. "
                 "Write .zarr, .tif or .npz, or choose the storage uint16."
             )
-        if (is_16_bit or storage == "float64") and not kind.scales:
+        if (self.is_16_bit or storage == "float64") and not kind.scales:
             raise InputError(
                 f"{path} cannot be stored as {storage}, which {kind.name} lacks. "
                 "Write .hdr, .zarr or .tif, or choose the storage compressed."
             )
         if kind is ZARR:
             require("zarr", extra="zarr", purpose=f"Writing {path}")
-        floats = np.dtype("<f8" if storage == "float64" else "<f4")
-        return cls(Path(path), kind, overwrite, floats, is_16_bit, is_compressed)
 
     def files(self) -> list[Path]:
         return _files(self.format, self.path)
 
     def may_delete(self, folder: Path) -> bool:
-        test = getattr(cube_module(self.format), "is_only_a_cube", None)
-        return test is not None and (not any(folder.iterdir()) or bool(test(folder)))
+        if self.format not in (ZARR, FOLDER):
+            return False
+        return not any(folder.iterdir()) or cube_module(self.format).is_only_a_cube(folder)
 
     @contextmanager
     def staged(self, *, is_shared: bool = False) -> Iterator[Path]:
@@ -354,22 +359,17 @@ class _Output:
 
     def save(self, scratch: Path, stored: Stored) -> float | None:
         """Write a whole cube, and return the largest error if it is stored in 16 bits."""
-        if not self.is_16_bit:
-            self._write(scratch, stored)
-            return None
-        self._write(scratch, stored := _in_16_bits(stored, self.path))
-        return float(stored.metadata["storage_error"])
-
-    def _write(self, scratch: Path, stored: Stored) -> None:
-        module, compress = cube_module(self.format), self.is_compressed
-        if not hasattr(module, "write_rows"):
-            module.save(scratch, stored, compress)
-            return
-        chunk_rows = module.create(scratch, stored, compress)
-        for span in stored.data.spans(max(1, stored.data.strip_rows // chunk_rows) * chunk_rows):
-            arrays = {name: layer.read(span, EVERYTHING) for name, layer in stored.layers.items()}
-            module.write_rows(scratch, stored, span.start, arrays)
-        module.finish(scratch, stored)
+        module = cube_module(self.format)
+        stored = _in_16_bits(stored, self.path) if self.is_16_bit else stored
+        if self.format in _BY_ROWS:
+            step = module.create(scratch, stored, self.is_compressed)
+            for span in stored.data.spans(max(1, stored.data.strip_rows // step) * step):
+                arrays = {name: a.read(span, EVERYTHING) for name, a in stored.layers.items()}
+                module.write_rows(scratch, stored, span.start, arrays)
+            module.finish(scratch, stored)
+        else:
+            module.save(scratch, stored, self.is_compressed)
+        return float(stored.metadata["storage_error"]) if self.is_16_bit else None
 
 
 @only_looking()
@@ -432,18 +432,18 @@ def _quantised(layer: Layer, path: Path) -> tuple[Layer, float]:
             "Set them to NaN, or choose the storage float32."
         )
     dtype = np.dtype("<u2")
-    if layer.dtype.kind != "f" and low == 0 and high <= _NO_DATA:
-        return replace(layer, dtype=dtype, read=lambda *at: layer.read(*at).astype(dtype)), 0.0
+    if layer.dtype.kind != "f" and low == 0 and high <= NO_DATA:
+        return layer.derived(lambda *at: layer.read(*at).astype(dtype), dtype), 0.0
     if layer.dtype.kind != "f" and layer.dtype.itemsize <= 2:
         return layer, 0.0
-    gain = max((high - low) / (_NO_DATA - 1), float(np.finfo(np.float32).tiny))
+    gain = max((high - low) / (NO_DATA - 1), float(np.finfo(np.float32).tiny))
 
     def read(rows: slice, columns: slice) -> Array:
         steps = np.subtract(layer.read(rows, columns), low, dtype=np.float64)
         steps /= gain
-        return np.asarray(np.fmin(np.rint(steps, out=steps), _NO_DATA, out=steps), dtype)
+        return np.asarray(np.fmin(np.rint(steps, out=steps), NO_DATA, out=steps), dtype)
 
     # Half a step, and the rounding of the float32 arithmetic that reads it back.
     error = gain / 2 + 2 * (high - low) * float(np.finfo(np.float32).eps)
-    scaling = Scaling(gain if high > low else 1.0, low, _NO_DATA)
+    scaling = Scaling(gain if high > low else 1.0, low, NO_DATA)
     return replace(layer, dtype=dtype, read=read, scaling=scaling), error

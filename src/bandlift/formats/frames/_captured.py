@@ -18,7 +18,7 @@ import tifffile
 from bandlift._aliases import Array
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._opening import decoding
+from bandlift.formats._opening import check_format_version, decoding
 from bandlift.formats._output import check_vacant
 from bandlift.formats.cubes import write_cube
 
@@ -34,8 +34,7 @@ def captured_options(clip: Path) -> dict[str, Any]:
         return {}
     with decoding(path, "the record of a capture"):
         record = json.loads(path.read_bytes())
-        if record["capture_format"] > FORMAT_VERSION:
-            raise InputError(f"{clip} was captured by a newer bandlift. Upgrade to read it.")
+        check_format_version(clip, record["capture_format"], FORMAT_VERSION)
         return {"bits": record["bits"]} | {name: clip / record[name] for name in ("dark", "white")}
 
 

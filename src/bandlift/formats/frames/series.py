@@ -21,11 +21,11 @@ from bandlift._limits import check_size
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError, require
-from bandlift.formats._opening import decoding
+from bandlift.formats._opening import check_format_version, decoding
 from bandlift.formats._output import check_free_space, check_replaceable, holds_only, staged_output
-from bandlift.formats._suffixes import STORAGES
 from bandlift.formats._xml import parse_xml
-from bandlift.formats.cubes._record import plain_metadata
+from bandlift.formats.cubes._stored import plain_metadata
+from bandlift.formats.cubes._writer import NO_DATA, parse_storage
 
 _TIFFS, _ZARR = (".tif", ".tiff", ".btf"), ".zarr"
 _ZARR_RECORD = "bandlift_series"
@@ -34,8 +34,6 @@ _ZARR_FILES = r"(std/|labels/|labels/flags/)?((0/)?\.z(attrs|group|array)|0(/\d+
 _BLOSC = {"id": "blosc", "cname": "zstd", "clevel": 3, "shuffle": 1}
 _CHUNK_PIXELS = 2**17  # A smaller chunk takes longer to file than to write.
 FORMAT_VERSION = 1
-NO_DATA = 65535
-"""What NaN is stored as in 16 bits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +129,7 @@ def check_series_output(path: PathLike, *, overwrite: bool, storage: str) -> Non
     """Refuse, before any long work, a time series that cannot be written."""
     if not is_series_name(path):
         raise InputError(f"Cannot tell how to write {path}. End it in .ome.tif or .ome.zarr.")
-    if storage not in STORAGES:
-        raise InputError(f"{storage!r} is not a storage. Choose from {', '.join(STORAGES)}.")
+    parse_storage(storage)
     if Path(path).suffix.lower() == _ZARR:
         _zarr(Path(path))
     check_replaceable(lambda: [Path(path)], overwrite=overwrite, may_delete=_is_only_a_series)
@@ -182,8 +179,7 @@ def open_series(path: Path) -> Series | None:
         if (text := _zarr_record(path) if is_zarr else _tiff_record(path)) is None:
             return None
         record = json.loads(text)
-        if record.pop("series_format") > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a newer bandlift. Upgrade to read it.")
+        check_format_version(path, record.pop("series_format"), FORMAT_VERSION)
         planes = _zarr_planes(path) if is_zarr else _tiff_planes(path, record)
         return Series(planes=planes, **record)
 
@@ -203,12 +199,9 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
             values, is_finite = getattr(cube, name), np.isfinite(getattr(cube, name))
             extremes[0] = min(extremes[0], float(values.min(initial=0, where=is_finite)))
             extremes[1] = max(extremes[1], float(values.max(initial=0, where=is_finite)))
-    dtype = "uint16" if storage.startswith("uint16") else storage.replace("compressed", "float32")
-    scalings = {
-        name: ((high - low) / (NO_DATA - 1) or 1.0, low)
-        for name, (low, high) in ranges.items()
-        if dtype == "uint16"
-    }
+    floats, is_16_bit, _ = parse_storage(storage)
+    dtype, scaled = ("uint16", ranges) if is_16_bit else (floats.name, {})
+    scalings = {n: ((high - low) / (NO_DATA - 1) or 1.0, low) for n, (low, high) in scaled.items()}
 
     def planes(name: str, index: int) -> Array:
         cube = cubes[index]
@@ -237,39 +230,19 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
 
 def _save_tiff(path: Path, series: Series, compress: bool) -> None:
     """Write the axes TCYX, with each channel's wavelength and each plane's time."""
-    import tifffile
+    from bandlift.formats.cubes._tiff import ome_metadata, tiff_writer
 
-    is_big = series.size > 2**32 - 2**28  # room for the directories and the XML
-    with tifffile.TiffWriter(path, bigtiff=is_big, byteorder="<", ome=True) as tiff:
+    with tiff_writer(path, series.size, is_ome=True, compress=compress) as write:
         for name, dtype in series.dtypes.items():
+            metadata = ome_metadata(name, "TCYX", series.wavelengths)
+            if series.interval:
+                metadata |= {"TimeIncrement": series.interval, "TimeIncrementUnit": "s"}
+            if name == "data":
+                metadata["Description"] = series.record
+            if name == "data" and (seconds := series.seconds) is not None:  # OME's default unit
+                metadata["Plane"] = {"DeltaT": np.repeat(seconds, len(series.wavelengths)).tolist()}
             planes = (p for index in range(len(series.own)) for p in series.planes(name, index))
-            tiff.write(
-                # tifffile would write an array with ndarray.tofile, which can miss a full disk.
-                (plane if compress else plane.tobytes() for plane in planes),
-                shape=series.axes(name),
-                dtype=dtype,
-                photometric="minisblack",
-                compression="zlib" if compress else None,
-                metadata=_tiff_metadata(series, name),
-                software="bandlift",
-            )
-
-
-def _tiff_metadata(series: Series, name: str) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"axes": "TCYX", "Name": name}
-    if name != "flags":
-        metadata["Channel"] = {
-            "Name": [f"{wavelength:g} nm" for wavelength in series.wavelengths],
-            "EmissionWavelength": series.wavelengths,
-            "EmissionWavelengthUnit": ["nm"] * len(series.wavelengths),
-        }
-    if series.interval:
-        metadata |= {"TimeIncrement": series.interval, "TimeIncrementUnit": "s"}
-    if name == "data":
-        metadata["Description"] = series.record
-        if (seconds := series.seconds) is not None:  # OME's default unit is the second.
-            metadata["Plane"] = {"DeltaT": np.repeat(seconds, len(series.wavelengths)).tolist()}
-    return metadata
+            write(planes, series.axes(name), dtype, metadata=metadata)
 
 
 def _tiff_record(path: Path) -> str | None:

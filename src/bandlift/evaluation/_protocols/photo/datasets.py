@@ -13,7 +13,7 @@ from bandlift.errors import InputError
 from bandlift.evaluation._scoring import on_grid
 from bandlift.formats._datasets import matlab_files
 from bandlift.formats.cubes import cubes_in, read_cube
-from bandlift.formats.cubes._bands import NoWavelengths
+from bandlift.formats.cubes._stored import NoWavelengths
 
 
 @dataclass(frozen=True)
