@@ -1,6 +1,5 @@
 """Several captures of one scene."""
 
-import cv2
 import dask.array as da
 import numpy as np
 import pytest
@@ -9,11 +8,9 @@ from two_lamps import CAMERA, DAY, LAMP, POSE, SIDE, error, moved, painting, pai
 
 import bandlift
 from bandlift import Capture, Caveat, Flag, InputError
-from bandlift.calibration._combining.alignment import align, project
-from bandlift.calibration._combining.warping import resampled
-from bandlift.formats._photos import open_photo
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
+from bandlift.registration._pose import project
 
 
 @pytest.fixture(scope="module")
@@ -75,27 +72,30 @@ def test_strips_and_dask_change_nothing():
     np.testing.assert_array_equal(bandlift.recover(lazy, camera=CAMERA)["data"], whole.data)
 
 
-@pytest.mark.parametrize(("angle", "sign"), [(40, 1), (1, -1)])
-def test_alignment_survives_a_turn_or_reversed_contrast(angle, sign):
-    noise = np.random.default_rng(0).normal(0, 1, (200, 200)).astype(np.float32)
-    texture = np.tanh(30 * cv2.GaussianBlur(noise, (0, 0), 4))
-    pose = cv2.getRotationMatrix2D((100, 100), angle, 1)
-    other = cv2.warpAffine(texture, pose, (200, 200), flags=cv2.INTER_CUBIC, borderMode=2)
-    found = align(1 + 0.3 * texture, 1 + 0.3 * sign * other).homography
-    points = np.array([[70, 70], [130, 110]])
-    np.testing.assert_allclose(
-        project(found, points), points @ pose[:, :2].T + pose[:, 2], atol=0.3
-    )
+@pytest.mark.parametrize("fault", [0.004, "lamp"])
+def test_flare_or_a_misnamed_lamp_does_no_harm(alone, fault):
+    other = bandlift.simulate(painting(), CAMERA, "3100K") if fault == "lamp" else LAMP + fault
+    assert error(bandlift.recover(pair(other), camera=CAMERA)) < 0.95 * error(alone)
 
 
-def test_warping_reproduces_a_quadratic():
-    y, x = np.indices((20, 30), np.float32)
-    photo = open_photo(np.dstack([x * y, x * x, y]) / 900)
-    shift = np.array([[1, 0, 2.3], [0, 1, 1.6], [0, 0, 1]])
-    pixels = resampled(photo, shift, (20, 30)).read(slice(0, 20)).pixels
-    x, y = x + 2.3, y + 1.6
-    np.testing.assert_allclose(pixels[:15, :25], np.dstack([x * y, x * x, y])[:15, :25] / 900, 1e-4)
-    assert np.isnan(pixels[-1]).all() and np.isnan(pixels[:, -2:]).all()
+def test_a_capture_that_differs_only_between_sampled_rows_is_no_copy():
+    tall = np.tile(DAY, (4, 1, 1))
+    other = tall.copy()
+    other[0] *= 1.01
+    with pytest.warns(Caveat, match="only lowers the noise"):
+        assert "further_captures" in bandlift.recover([tall, other], camera=CAMERA).metadata
+
+
+def test_single_bands_are_aligned_and_keep_their_values():
+    def band(pixels, channel):
+        sensor = bandlift.Sensor(CAMERA.curves[[channel]], GRID).balanced()
+        return Capture(pixels[..., [channel]], camera=sensor)
+
+    captures = [band(DAY, 1), band(0.5 * np.roll(DAY, 3, axis=1), 0)]
+    with pytest.warns(Caveat, match="too few channels to tell the others' exposures"):
+        stack, flags = open_plan(captures, resolve_options()).measurement.photo.read(slice(0, SIDE))
+    assert (flags[:, -2:] == Flag.UNMATCHED).all() and not flags[2:-2, :-4].any()
+    np.testing.assert_allclose(stack[2:-2, :-6], DAY[2:-2, :-6, [1, 0]] * (1, 0.5), atol=0.02)
 
 
 def test_a_filter_is_part_of_the_sensor():

@@ -214,7 +214,7 @@ def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
         each = useful_captures(each, options.model)
     measurement = each[0]
     if len(each) > 1:
-        from bandlift.calibration._combining.stacking import combine
+        from bandlift.calibration._combining import combine
 
         measurement = combine(each, options.model)
         if measurement.known:

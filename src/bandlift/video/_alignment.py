@@ -12,18 +12,17 @@ from bandlift._aliases import Floats, Mask
 from bandlift._compiled import in_parallel
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.video._clip import Frame, Layout
-from bandlift.video._motion.band_matching import (
+from bandlift.registration._alignment import (
     PRECISE,
     ROUGH,
     SMALLEST_SIDE,
     Effort,
-    is_outside,
+    align,
     largest_shift,
-    match_bands,
     typical_shift,
-    warped,
 )
+from bandlift.registration._warping import warped
+from bandlift.video._clip import Frame, Layout
 from bandlift.video._motion.scaling import ScaledFrame
 
 # Bands whose root mean square shift is under this many pixels are left alone, unless one of them is
@@ -68,9 +67,9 @@ def aligned(frame: Frame, alignment: Floats | None) -> Frame:
         return frame
     data, flags = np.empty_like(frame.data), frame.flags & np.uint8(Flag.NO_DATA)
     for band, mapping in enumerate(alignment[frame.bands]):
-        data[..., band] = warped(frame.data[..., band], mapping)
-        flags |= warped(frame.flags, mapping, cv2.INTER_NEAREST)
-        flags[is_outside(mapping, flags.shape)] |= np.uint8(Flag.UNSEEN)
+        plane = frame.data[..., band]
+        data[..., band], moved = warped(plane, mapping, flags=frame.flags, outside=Flag.UNSEEN)
+        flags |= moved
     data.flags.writeable = False
     return replace(
         frame, data=data, flags=flags, noise=ScaledFrame.of(frame).noise, is_resampled=True
@@ -106,7 +105,7 @@ def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effor
         planes = (
             frames[n].planes[frames[n].frame.bands == band][0] for n, band in ((a, one), (b, other))
         )
-        return match_bands(next(planes), next(planes), usable, effort)
+        return align(next(planes), next(planes), usable, effort)
 
     maps, groups = np.tile(np.eye(3), (len(wavelengths), 1, 1)), np.arange(len(wavelengths))
     lower, upper = (len(maps) - 1) // 2, len(maps) // 2

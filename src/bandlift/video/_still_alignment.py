@@ -1,6 +1,5 @@
 """Aligning the bands of one still capture, such as a camera with a lens for each band takes."""
 
-import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
@@ -8,23 +7,10 @@ from bandlift._caveats import caveat, gathering
 from bandlift._compiled import in_parallel
 from bandlift.cube import Cube, Flag, nearest_band
 from bandlift.errors import InputError
+from bandlift.registration._alignment import ANY_VIEW, SMALLEST_SIDE, align, parallax
+from bandlift.registration._warping import warped
 from bandlift.video._clip import fill_holes
-from bandlift.video._motion.band_matching import (
-    PERSPECTIVE,
-    SMALLEST_SIDE,
-    compressed,
-    is_outside,
-    largest_shift,
-    match_bands,
-    orientations,
-    warped,
-)
-from bandlift.video._motion.estimation import dense_flow, pixel_grid
 
-_NEGLIGIBLE = 0.1  # pixels: a band that is off by less is not resampled
-_PARALLAX = 1.5  # pixels that a patch may lie from its place in the next band
-_WINDOW = (21, 21)
-_BETTER = 0.25  # how much better such a patch must correlate where the dense flow puts it
 _MUCH_PARALLAX = 0.02  # of the picture
 
 
@@ -49,6 +35,7 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
         Fitch, Kadyrov, Christmas and Kittler (2002), Orientation correlation, BMVC.
 
     Example:
+        >>> import cv2
         >>> texture = cv2.blur(np.random.default_rng(0).random((100, 100)), (3, 3))
         >>> cube = Cube(np.dstack([np.roll(texture, 4, axis=1), texture]), [550, 800])
         >>> maps = np.array(align_bands(cube).metadata.get("alignment"))
@@ -67,6 +54,8 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
         raise InputError("Most of the cube has no data, so its bands cannot be aligned. Crop it.")
     fill_holes(data, holes.view(np.uint8))
     std = None if cube.std is None else np.array(cube.std, np.float32)
+    if std is not None:
+        fill_holes(std, holes.view(np.uint8))
     given: Array = holes * np.uint8(Flag.NO_DATA) | (
         np.uint8(0) if cube.flags is None else cube.flags
     )
@@ -77,7 +66,7 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
         for band in sorted(set(range(bands)) - {fixed}, key=lambda band: abs(band - fixed)):
             # The nearest wavelength that is already in place looks most like this one.
             for other in sorted(maps, key=lambda other: abs(other - band))[:3]:
-                found = match_bands(data[..., other], data[..., band], flags == 0, PERSPECTIVE)
+                found = align(data[..., other], data[..., band], flags == 0, ANY_VIEW)
                 if found is not None:
                     break
             else:
@@ -86,24 +75,21 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
                     "others to be aligned, and is left as it was."
                 )
                 continue
-            partners[band], maps[band] = other, np.eye(3)
-            if largest_shift(found, holes.shape) > _NEGLIGIBLE:
-                maps[band] = found
-                data[..., band] = warped(data[..., band], found)
-                if std is not None:
-                    std[..., band] = warped(std[..., band], found, cv2.INTER_NEAREST)
-                flags |= warped(given, found, cv2.INTER_NEAREST)
-                flags[is_outside(found, holes.shape)] |= np.uint8(Flag.UNMATCHED)
+            partners[band], maps[band] = other, found
+            data[..., band], moved = warped(data[..., band], found, flags=given)
+            flags |= moved
+            if std is not None:  # cubic interpolation overshoots
+                std[..., band] = warped(std[..., band], found)[0].clip(np.nanmin(std[..., band]))
 
         pairs = [(data[..., other], data[..., band]) for band, other in partners.items()]
-        masks = in_parallel(lambda pair, _: _parallax(*pairs[pair]), len(pairs))
-        parallax = np.any([np.zeros_like(holes), *masks], axis=0) & (flags == 0)
-        if parallax.mean() > _MUCH_PARALLAX:
+        masks = in_parallel(lambda pair, _: parallax(*pairs[pair]), len(pairs))
+        is_apart = np.any([np.zeros_like(holes), *masks], axis=0) & (flags == 0)
+        if is_apart.mean() > _MUCH_PARALLAX:
             caveat(
-                f"Parallax or movement leaves the bands apart in {parallax.mean():.0%} of the "
+                f"Parallax or movement leaves the bands apart in {is_apart.mean():.0%} of the "
                 "picture, which is flagged UNMATCHED. Take the picture from further away."
             )
-    flags[parallax | (len(maps) < bands)] |= np.uint8(Flag.UNMATCHED)
+    flags[is_apart | (len(maps) < bands)] |= np.uint8(Flag.UNMATCHED)
     for values in (data, std):
         if values is not None:
             values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
@@ -114,17 +100,3 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
         "caveats": [*earlier, *caveats],
     }
     return Cube(data, cube.wavelengths, std, flags, metadata)
-
-
-def _parallax(first: Floats, second: Floats) -> Mask:
-    """Return where two aligned bands match clearly better a few pixels apart."""
-    edges = [orientations(compressed(plane)) for plane in (first, second)]
-    # Edge strength, which the flow follows, is the same in a band of reversed contrast.
-    pictures = [np.asarray(255 * np.linalg.norm(field, axis=2), np.uint8) for field in edges]
-    flow = dense_flow(*pictures)
-    places = pixel_grid(first.shape) + flow
-    followed = cv2.remap(edges[1], places, None, cv2.INTER_LINEAR)
-    gain = cv2.blur((edges[0] * (followed - edges[1])).sum(axis=2), _WINDOW)
-    energy = cv2.blur((edges[0] ** 2 + edges[1] ** 2).sum(axis=2), _WINDOW) / 2
-    is_apart = (gain > _BETTER * energy + 0.02) & (np.linalg.norm(flow, axis=2) > _PARALLAX)
-    return np.asarray(cv2.dilate(is_apart.view(np.uint8), np.ones((7, 7), np.uint8)) > 0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import concurrently, in_parallel
+from bandlift.registration._alignment import dense_flow
 from bandlift.video._motion.guides import Guide, shared_features
 from bandlift.video._motion.labelling import choose, mismatch
 from bandlift.video._motion.large_displacements import distant_matches
@@ -107,15 +108,6 @@ def pixel_grid(shape: tuple[int, ...]) -> Floats:
     grid = np.empty((*shape, 2), np.float32)
     grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(shape[0])[:, None]
     return grid
-
-
-def dense_flow(first: Bytes, second: Bytes, *, fine: bool = False) -> Floats:
-    """Return each pixel's displacement by DIS flow, found at half size or, if `fine`, at full."""
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setPatchStride(4)
-    search.setGradientDescentIterations(16)
-    search.setFinestScale(0 if fine else 1)
-    return np.asarray(search.calc(first, second, None))  # type: ignore[call-overload]
 
 
 def _dense_flows(

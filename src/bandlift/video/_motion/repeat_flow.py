@@ -7,7 +7,8 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._compiled import in_parallel
-from bandlift.video._motion.estimation import dense_flow, pixel_grid
+from bandlift.registration._alignment import dense_flow
+from bandlift.video._motion.estimation import pixel_grid
 from bandlift.video._motion.scaling import ScaledFrame
 
 

@@ -1,0 +1,342 @@
+"""Making a further capture agree with the first: its exposure, fall of light, flare and colour.
+
+The model predicts what the further capture should read at each pixel, from the first. What it does
+read differs by the faults of the capture, which follow a few parameters, and by the error of the
+prediction, which is shared by the pixels of one material and is the evidence that we are after.
+A linear mixed model parts the two. Marginal likelihood chooses the size of each fault, since
+fitting one also takes away some of that evidence.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bandlift._aliases import Floats, Mask
+from bandlift._compiled import inlined, kernel
+from bandlift.sparse._kmeans import kmeans, nearest
+
+_MATERIALS, _MOST_PIXELS = 20, 4
+_WITHIN_MATERIAL = 0.25  # the share of the prediction's variance that differs between its pixels
+_SHARED = 2.0  # the size of the error that all materials share, over that of each one's own
+_PRIOR_COST = 1.5  # the log odds against each fault
+# The sizes that each fault may have, as shares of the signal. They were set by hand.
+_SIZES = {
+    "exposure": (0, 1),
+    "fall of light": (0, 0.3),
+    "white": (0, 0.04, 0.5),
+    "mixing": (0.01, 0.03, 0.08),  # never 0, as no real camera and illuminant are known exactly
+    "flare": (0, 0.01),  # of the brightest pixel
+    "misfit": (0, 0.004, 0.008, 0.016),  # what differs by material, and no spectrum would cause
+    "materials": (1, 2, 4),  # not a fault: how many times further off they are than expected
+}
+
+_CELLS = 32  # along each side of the table of expected colours
+_MOST_DISTANCE = 5.0  # standard deviations from the expected colour
+_MOST_GAIN = 0.4  # a pixel whose own gain is further off lies in a shadow or a highlight
+
+
+class Sample(NamedTuple):
+    """Pixels that both captures show well, with brightness divided out.
+
+    Attributes:
+        places: Their (x, y), from -1 to 1 across the picture, (pixels, 2).
+        brightness: What was divided out, (pixels, 1).
+        first: What the first capture reads, (pixels, its channels).
+        other: What the further capture reads, (pixels, channels).
+        predicted: What the model expects it to read.
+        covariance: Of that prediction and of the noise, (pixels, channels, channels).
+    """
+
+    places: Floats
+    brightness: Floats
+    first: Floats
+    other: Floats
+    predicted: Floats
+    covariance: Floats
+
+
+class Agreement(NamedTuple):
+    """What makes a further capture agree with the first.
+
+    Attributes:
+        log_gain: The coefficients of `_surface` for the log of a gain on all its channels.
+        white: A gain for each channel.
+        mixing: What is then added, from the first capture's channels. It leaves greys alone.
+        flare: What is added to every channel.
+        expected: What each sampled pixel should then read, given its material.
+        shading: The spread of each pixel's own gain, from shadows and what is left of misalignment.
+        doubt: The error that is left in these corrections, as a share of the signal.
+        outliers: The share of the pixels whose colours they leave unexplained.
+    """
+
+    log_gain: Floats
+    white: Floats
+    mixing: Floats
+    flare: float
+    expected: Floats
+    shading: float
+    doubt: float
+    outliers: float
+
+    def corrected(self, first: Floats, other: Floats, places: Floats) -> Floats:
+        """Return the further capture's readings (..., channels) at places (..., 2), corrected."""
+        gains = np.exp(_surface(places) @ self.log_gain)[..., None] * self.white
+        return np.asarray(other * gains + first @ self.mixing.T + self.flare)
+
+
+def _surface(places: Floats) -> Floats:
+    """Return the terms of a quadratic at places (..., 2)."""
+    x, y = np.moveaxis(places, -1, 0)
+    return np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
+
+
+def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> Agreement:
+    """Return the likeliest faults of a further capture.
+
+    Args:
+        sample: Pixels of both captures.
+        is_absolute: Whether a reference has set the white of both.
+        is_calibrated: Whether a chart has set the colours of both.
+    """
+    channels = sample.other.shape[1]
+    is_settled = {"exposure": is_absolute, "white": is_absolute or channels == 1}
+    is_settled["mixing"] = is_calibrated
+    choices = {name: (0,) if is_settled.get(name) else sizes for name, sizes in _SIZES.items()}
+    mixed = _MixedModel(sample)
+    sizes = {name: options[-1] for name, options in choices.items()} | {"misfit": 0}
+    for _ in range(4):
+        mixed.reweigh(sizes)
+    for name in [*choices][::-1] * 2:
+        sizes = max((sizes | {name: size} for size in choices[name]), key=mixed.evidence)
+
+    unknowns, covariance = mixed.posterior(sizes)
+    exposure, fall, white, mixing, flare, *_ = np.split(unknowns, mixed.cuts)
+    mixing, faults, effects = mixing.reshape(channels, -1), *mixed.cuts[[4, 6]]
+    design = mixed.design[..., :faults]
+    left = np.mean((design @ covariance[:faults, :faults]) * design) * faults
+    # Faults that are fitted here are only right for the materials that the scene has.
+    left += np.mean((mixed.chroma @ mixing.T) ** 2) / 4 + sizes["misfit"] ** 2
+    return Agreement(
+        log_gain=np.append(exposure, fall),
+        white=np.exp(white),
+        mixing=mixing - mixing.mean(axis=1, keepdims=True),
+        flare=float(flare[0] * sample.brightness.max()),
+        expected=sample.predicted + mixed.design[..., faults:effects] @ unknowns[faults:effects],
+        shading=mixed.shading,
+        doubt=float(np.sqrt(left + (mixed.shading / 4) ** 2)),
+        outliers=float(np.mean(mixed.weights < 0.1)),
+    )
+
+
+class _MixedModel:
+    """The model ``other - predicted = -faults + material's effect + pixel's own error``."""
+
+    def __init__(self, sample: Sample) -> None:
+        count, channels = sample.other.shape
+        colours = np.ascontiguousarray(sample.first, np.float32)
+        centres = kmeans(colours, min(_MATERIALS, count), np.random.default_rng(0), 10)
+        members = np.eye(len(centres))[nearest(colours, centres)[0]]
+        members = members[:, members.any(axis=0)]
+        # Neighbouring pixels share their errors, so a material counts as a few pixels at most.
+        self.crowding = np.minimum(1, _MOST_PIXELS / (members @ members.sum(axis=0)))
+        self.sample, self.chroma = sample, sample.first - sample.first.mean(axis=1, keepdims=True)
+
+        # The model also errs alike on all of a scene's materials, which must not pass for a fault.
+        loadings = np.column_stack([members, np.full(count, _SHARED / 2), _SHARED * self.chroma])
+        means = np.einsum("nm,ncd->mcd", members / members.sum(axis=0), sample.covariance)
+        roots = np.linalg.cholesky([*means, *[means.mean(axis=0)] * (1 + colours.shape[1])])
+        predicted, each = sample.predicted[..., None], np.eye(channels)
+        gain = -predicted * _surface(sample.places)[:, None]
+        parts = [  # in the order of `_SIZES`, and then each material's own gain
+            gain[..., :1],
+            gain[..., 1:],
+            -predicted * each,
+            -np.einsum("cd,nk->ncdk", each, self.chroma),
+            -np.ones(channels) * sample.brightness.max() / sample.brightness,
+            np.einsum("nm,cd->ncmd", members, each),
+            np.einsum("nm,mcd->ncmd", loadings, roots),
+            predicted * members[:, None],
+        ]
+        parts = [part.reshape(count, channels, -1) for part in parts]
+        self.design = np.concatenate(parts, axis=2)
+        self.cuts = np.cumsum([part.shape[2] for part in parts])
+        self.weights, self.shading = np.ones(count), 0.02
+        ratios = sample.predicted.clip(1e-6) / sample.other.clip(1e-6)
+        self._linearise(np.append(np.zeros(6), np.median(np.log(ratios), axis=0)))
+        self._accumulate()
+
+    def evidence(self, sizes: dict[str, float]) -> float:
+        """Return the log of the marginal likelihood of these sizes, times their prior odds."""
+        _, precision, pull = self._scaled(sizes)
+        fit = pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]
+        return float(fit / 2 - _PRIOR_COST * np.count_nonzero([*sizes.values()]))
+
+    def posterior(self, sizes: dict[str, float]) -> tuple[Floats, Floats]:
+        """Return the unknowns' mean and covariance."""
+        spreads, precision, pull = self._scaled(sizes)
+        inverse = np.linalg.inv(precision)
+        return spreads * (inverse @ pull), inverse * np.outer(spreads, spreads)
+
+    def reweigh(self, sizes: dict[str, float]) -> None:
+        """Estimate the shading from a fit, and weigh outliers down as Student's t does."""
+        unknowns = self.posterior(sizes)[0]
+        self._linearise(unknowns[: self.cuts[2]])
+        predicted, own = self.sample.predicted, _WITHIN_MATERIAL * self.sample.covariance
+        residuals = self.target - self.design @ unknowns
+        toward = np.linalg.solve(own, predicted[..., None])[..., 0]
+        precisions = np.sum(toward * predicted, axis=1)
+        gains = np.sum(toward * residuals, axis=1) / precisions
+        excess = (1.48 * np.median(np.abs(gains))) ** 2 - np.median(1 / precisions) / 2
+        self.shading = float(np.sqrt(max(excess, 0)))
+        distances = np.einsum("nc,ncd,nd->n", residuals, self._precisions(), residuals)
+        self.weights = np.minimum(1, (4 + residuals.shape[1]) / (4 + distances))
+        self._accumulate()
+
+    def _linearise(self, logs: Floats) -> None:
+        """Apply the logs of the gains so far, so that what remains is small enough to be linear."""
+        gains = (_surface(self.sample.places) @ logs[:6])[:, None] + logs[6:]
+        self.target = self.sample.other * np.exp(gains) - self.sample.predicted * (1 + gains)
+
+    def _scaled(self, sizes: dict[str, float]) -> tuple[Floats, Floats, Floats]:
+        """Return the prior spreads, and the normal equations in units of those."""
+        spreads = np.repeat([*sizes.values(), self.shading / 2], np.diff(self.cuts, prepend=0))
+        spreads[0] += spreads[1] / 3  # a white reference fixes the light only where it lies
+        precision = self.normal * np.outer(spreads, spreads) + np.eye(len(spreads))
+        return spreads, precision, self.pull * spreads
+
+    def _precisions(self) -> Floats:
+        predicted = self.sample.predicted
+        shading = self.shading**2 * predicted[..., None] * predicted[:, None]
+        return np.linalg.inv(_WITHIN_MATERIAL * self.sample.covariance + shading)
+
+    def _accumulate(self) -> None:
+        weights = (self.weights * self.crowding)[:, None, None]
+        weighted = ((self._precisions() * weights) @ self.design).reshape(self.target.size, -1)
+        self.normal = weighted.T @ self.design.reshape(weighted.shape)
+        self.pull = weighted.T @ self.target.ravel()
+
+
+class Matching(NamedTuple):
+    """What `match_rows` needs of one further capture. Its arrays are float32.
+
+    Attributes:
+        log_gain: As in `Agreement`, like `white` and `mixing`.
+        linear: Predicts its channels from the first capture's, for any smooth spectrum.
+        chroma_axes: From a colour of unit brightness, and a 1, to a place in the table.
+        table: What this scene's materials add to that prediction, (cells, cells, channels).
+        axes: The principal axes of the prediction's error, as rows.
+        variances: Along them at unit brightness.
+        levels: The variance of the noise and its growth with brightness, that of the shading,
+            how readily a surprising brightness is put down to the light, and the flare.
+    """
+
+    log_gain: Floats
+    white: Floats
+    mixing: Floats
+    linear: Floats
+    chroma_axes: Floats
+    table: Floats
+    axes: Floats
+    variances: Floats
+    levels: Floats
+
+
+def matching_for(
+    sample: Sample, agreement: Agreement, linear: Floats, levels: tuple[float, ...]
+) -> Matching:
+    """Tabulate what a further capture should read for each colour of the first."""
+    centre = sample.first.mean(axis=0)
+    _, _, directions = np.linalg.svd(sample.first - centre, full_matrices=False)
+    directions = np.vstack([directions, np.zeros((2, len(centre)))])[:2]
+    places = (sample.first - centre) @ directions.T
+    scale = (_CELLS - 1) / 2 / (np.abs(places).max(axis=0) + 0.1)
+    chroma_axes = np.column_stack([directions, -directions @ centre]) * scale[:, None]
+    chroma_axes[:, -1] += (_CELLS - 1) / 2
+    cells = np.indices((_CELLS, _CELLS)).reshape(2, -1, 1) - (_CELLS - 1) / 2
+    # Weights that fall as a power of distance take the nearest materials' value everywhere.
+    weights = 1 / (np.sum((cells - (places * scale).T[:, None]) ** 2, axis=0) + 0.5)
+    weights *= weights * weights
+    table = weights @ (agreement.expected - sample.first @ linear.T) / weights.sum(axis=1)[:, None]
+    variances, axes = np.linalg.eigh(sample.covariance.mean(axis=0))
+    faults = agreement.log_gain, agreement.white, agreement.mixing
+    parts = linear, chroma_axes, table.reshape(_CELLS, _CELLS, -1), axes.T, variances, levels
+    return Matching._make(np.ascontiguousarray(part, np.float32) for part in (*faults, *parts))
+
+
+@inlined
+def _dot(weights: Floats, row: int, values: Floats, count: int) -> np.float32:
+    total = np.float32(0)
+    for index in range(count):
+        total += weights[row, index] * values[index]
+    return total
+
+
+@kernel
+def match_rows(
+    first: Floats,
+    other: Floats,
+    known: Matching,
+    counts: tuple[tuple[int, ...], tuple[int, ...]],
+    heights: Floats,
+    offset: int,
+    stack: Floats,
+    is_unmatched: Mask,
+) -> None:
+    """Write some rows of the first capture into the stack, and a further one's from `offset` on.
+
+    Each pixel's own gain is taken out, as far as shading explains it better than the material does.
+    A pixel that still differs too much joins `is_unmatched`, and all those get the expected values.
+    `counts` holds two tuples as long as each capture's channels, so that the compiler knows those
+    lengths. `heights` has each row's y, from -1 to 1.
+    """
+    given, channels, width = len(counts[0]), len(counts[1]), first.shape[1]
+    floor, shot, shading, wariness, flare = known.levels
+    log_gain, table, axes = known.log_gain, known.table, known.axes
+    one, last = np.float32(1), np.float32(_CELLS - 1.001)
+    colour, (value, expected) = np.empty(given, "f4"), np.empty((2, channels), "f4")
+    x = ((2 * np.arange(width) + 1) / width - 1).astype(np.float32)
+    for row, y in enumerate(heights):
+        constant = log_gain[0] + (log_gain[2] + log_gain[5] * y) * y
+        gains = np.exp(constant + (log_gain[1] + log_gain[4] * y + log_gain[3] * x) * x)
+        for column in range(width):
+            power = np.float32(1e-30)
+            for channel in range(given):
+                colour[channel] = stack[row, column, channel] = first[row, column, channel]
+                power += colour[channel] * colour[channel] / np.float32(given)
+            if not power < np.inf:
+                stack[row, column, offset : offset + channels] = np.nan
+                continue
+            brightness = np.sqrt(power)
+            p = _dot(known.chroma_axes, 0, colour, given) / brightness + known.chroma_axes[0, given]
+            q = _dot(known.chroma_axes, 1, colour, given) / brightness + known.chroma_axes[1, given]
+            p, q = min(max(p, np.float32(0)), last), min(max(q, np.float32(0)), last)
+            i, j = int(p), int(q)
+            p, q = p - np.float32(i), q - np.float32(j)
+            for channel in range(channels):
+                low = (one - q) * table[i, j, channel] + q * table[i, j + 1, channel]
+                high = (one - q) * table[i + 1, j, channel] + q * table[i + 1, j + 1, channel]
+                added = brightness * (low + p * (high - low))
+                expected[channel] = added + _dot(known.linear, channel, colour, given)
+                read = gains[column] * known.white[channel] * other[row, column, channel]
+                value[channel] = read + flare + _dot(known.mixing, channel, colour, given)
+
+            # Generalised least squares for the pixel's own gain, along the error's principal axes.
+            precision, pull, distance = np.float32(1e-12), np.float32(0), np.float32(0)
+            for axis in range(channels):
+                along = _dot(axes, axis, value, channels)
+                error = along - _dot(axes, axis, expected, channels)
+                weight = one / (known.variances[axis] * power + floor + shot * brightness)
+                precision += weight * along * along
+                pull += weight * along * error
+                distance += weight * error * error
+            excess = pull / precision
+            surprise = excess * pull
+            is_matched = distance - surprise < _MOST_DISTANCE**2 and (
+                abs(excess) < _MOST_GAIN or surprise < _MOST_DISTANCE**2
+            )
+            is_matched &= not is_unmatched[row, column]
+            is_unmatched[row, column] = not is_matched
+            kept = one / (one + np.float32(4) * shading * precision + (wariness * surprise) ** 2)
+            for channel in range(channels):
+                matched = value[channel] * (one - excess * (one - kept))
+                stack[row, column, offset + channel] = matched if is_matched else expected[channel]

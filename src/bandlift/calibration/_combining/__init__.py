@@ -1,1 +1,0 @@
-"""Several captures of one scene, aligned to the first and stacked into one measurement."""
