@@ -95,7 +95,7 @@ def test_single_bands_are_aligned_and_keep_their_values():
     with pytest.warns(Caveat, match="too few channels to tell the others' exposures"):
         stack, flags = open_plan(captures, resolve_options()).measurement.photo.read(slice(0, SIDE))
     assert (flags[:, -2:] == Flag.UNMATCHED).all() and not flags[2:-2, :-4].any()
-    np.testing.assert_allclose(stack[2:-2, :-6], DAY[2:-2, :-6, [1, 0]] * (1, 0.5), atol=0.02)
+    assert np.abs(stack - DAY[..., [1, 0]] * (1, 0.5))[:, :-6].mean() < 0.002
 
 
 def test_a_filter_is_part_of_the_sensor():

@@ -56,27 +56,35 @@ class Sample(NamedTuple):
 
 
 class Agreement(NamedTuple):
-    """What makes a further capture agree with the first.
+    """What makes a further capture agree with the first, and what it should then read.
 
     Attributes:
         log_gain: The coefficients of `_surface` for the log of a gain on all its channels.
         white: A gain for each channel.
         mixing: What is then added, from the first capture's channels. It leaves greys alone.
+        linear: Predicts its channels from the first capture's, for any smooth spectrum.
+        chroma_axes: From a colour of unit brightness, and a 1, to a place in the table.
+        table: What this scene's materials add to that prediction, (cells, cells, channels).
+        axes: The principal axes of the prediction's error, as rows.
+        variances: Along them at unit brightness.
         flare: What is added to every channel.
-        expected: What each sampled pixel should then read, given its material.
         shading: The spread of each pixel's own gain, from shadows and what is left of misalignment.
+        wariness: How readily a surprising brightness is put down to the light.
         doubt: The error that is left in these corrections, as a share of the signal.
-        outliers: The share of the pixels whose colours they leave unexplained.
     """
 
     log_gain: Floats
     white: Floats
     mixing: Floats
+    linear: Floats
+    chroma_axes: Floats
+    table: Floats
+    axes: Floats
+    variances: Floats
     flare: float
-    expected: Floats
     shading: float
+    wariness: float
     doubt: float
-    outliers: float
 
     def corrected(self, first: Floats, other: Floats, places: Floats) -> Floats:
         """Return the further capture's readings (..., channels) at places (..., 2), corrected."""
@@ -90,11 +98,14 @@ def _surface(places: Floats) -> Floats:
     return np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
 
 
-def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> Agreement:
-    """Return the likeliest faults of a further capture.
+def fit_agreement(
+    sample: Sample, linear: Floats, *, is_absolute: bool, is_calibrated: bool
+) -> Agreement | None:
+    """Return the likeliest faults of a further capture, or None if none explain its colours.
 
     Args:
         sample: Pixels of both captures.
+        linear: As in `Agreement`.
         is_absolute: Whether a reference has set the white of both.
         is_calibrated: Whether a chart has set the colours of both.
     """
@@ -106,6 +117,8 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
     sizes = {name: options[-1] for name, options in choices.items()} | {"misfit": 0}
     for _ in range(4):
         mixed.reweigh(sizes)
+    if mixed.shading > 0.5 or np.median(mixed.weights) < 0.1:
+        return None
     for name in [*choices][::-1] * 2:
         sizes = max((sizes | {name: size} for size in choices[name]), key=mixed.evidence)
 
@@ -116,16 +129,15 @@ def fit_agreement(sample: Sample, *, is_absolute: bool, is_calibrated: bool) -> 
     left = np.mean((design @ covariance[:faults, :faults]) * design) * faults
     # Faults that are fitted here are only right for the materials that the scene has.
     left += np.mean((mixed.chroma @ mixing.T) ** 2) / 4 + sizes["misfit"] ** 2
-    return Agreement(
-        log_gain=np.append(exposure, fall),
-        white=np.exp(white),
-        mixing=mixing - mixing.mean(axis=1, keepdims=True),
-        flare=float(flare[0] * sample.brightness.max()),
-        expected=sample.predicted + mixed.design[..., faults:effects] @ unknowns[faults:effects],
-        shading=mixed.shading,
-        doubt=float(np.sqrt(left + (mixed.shading / 4) ** 2)),
-        outliers=float(np.mean(mixed.weights < 0.1)),
-    )
+    expected = sample.predicted + mixed.design[..., faults:effects] @ unknowns[faults:effects]
+    table = _tabulated(sample.first, expected - sample.first @ linear.T)
+    variances, axes = np.linalg.eigh(sample.covariance.mean(axis=0))
+    corrections = np.append(exposure, fall), np.exp(white), mixing - mixing.mean(axis=1)[:, None]
+    arrays = *corrections, linear, *table, axes.T, variances
+    wariness = 0.1 if is_calibrated else 1.0  # after a chart, a mild surprise is the material
+    doubt = np.sqrt(left + (mixed.shading / 4) ** 2)
+    levels = flare[0] * sample.brightness.max(), mixed.shading, wariness, doubt
+    return Agreement._make([*(np.ascontiguousarray(a, np.float32) for a in arrays), *levels])
 
 
 class _MixedModel:
@@ -216,39 +228,12 @@ class _MixedModel:
         self.pull = weighted.T @ self.target.ravel()
 
 
-class Matching(NamedTuple):
-    """What `match_rows` needs of one further capture. Its arrays are float32.
-
-    Attributes:
-        log_gain: As in `Agreement`, like `white` and `mixing`.
-        linear: Predicts its channels from the first capture's, for any smooth spectrum.
-        chroma_axes: From a colour of unit brightness, and a 1, to a place in the table.
-        table: What this scene's materials add to that prediction, (cells, cells, channels).
-        axes: The principal axes of the prediction's error, as rows.
-        variances: Along them at unit brightness.
-        levels: The variance of the noise and its growth with brightness, that of the shading,
-            how readily a surprising brightness is put down to the light, and the flare.
-    """
-
-    log_gain: Floats
-    white: Floats
-    mixing: Floats
-    linear: Floats
-    chroma_axes: Floats
-    table: Floats
-    axes: Floats
-    variances: Floats
-    levels: Floats
-
-
-def matching_for(
-    sample: Sample, agreement: Agreement, linear: Floats, levels: tuple[float, ...]
-) -> Matching:
-    """Tabulate what a further capture should read for each colour of the first."""
-    centre = sample.first.mean(axis=0)
-    _, _, directions = np.linalg.svd(sample.first - centre, full_matrices=False)
+def _tabulated(colours: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Return the two axes along which some colours vary most, and their values on that plane."""
+    centre = colours.mean(axis=0)
+    _, _, directions = np.linalg.svd(colours - centre, full_matrices=False)
     directions = np.vstack([directions, np.zeros((2, len(centre)))])[:2]
-    places = (sample.first - centre) @ directions.T
+    places = (colours - centre) @ directions.T
     scale = (_CELLS - 1) / 2 / (np.abs(places).max(axis=0) + 0.1)
     chroma_axes = np.column_stack([directions, -directions @ centre]) * scale[:, None]
     chroma_axes[:, -1] += (_CELLS - 1) / 2
@@ -256,11 +241,9 @@ def matching_for(
     # Weights that fall as a power of distance take the nearest materials' value everywhere.
     weights = 1 / (np.sum((cells - (places * scale).T[:, None]) ** 2, axis=0) + 0.5)
     weights *= weights * weights
-    table = weights @ (agreement.expected - sample.first @ linear.T) / weights.sum(axis=1)[:, None]
-    variances, axes = np.linalg.eigh(sample.covariance.mean(axis=0))
-    faults = agreement.log_gain, agreement.white, agreement.mixing
-    parts = linear, chroma_axes, table.reshape(_CELLS, _CELLS, -1), axes.T, variances, levels
-    return Matching._make(np.ascontiguousarray(part, np.float32) for part in (*faults, *parts))
+    return chroma_axes, (weights @ values / weights.sum(axis=1)[:, None]).reshape(
+        _CELLS, _CELLS, -1
+    )
 
 
 @inlined
@@ -275,7 +258,8 @@ def _dot(weights: Floats, row: int, values: Floats, count: int) -> np.float32:
 def match_rows(
     first: Floats,
     other: Floats,
-    known: Matching,
+    known: Agreement,
+    noise: tuple[float, float],
     counts: tuple[tuple[int, ...], tuple[int, ...]],
     heights: Floats,
     offset: int,
@@ -287,10 +271,12 @@ def match_rows(
     Each pixel's own gain is taken out, as far as shading explains it better than the material does.
     A pixel that still differs too much joins `is_unmatched`, and all those get the expected values.
     `counts` holds two tuples as long as each capture's channels, so that the compiler knows those
-    lengths. `heights` has each row's y, from -1 to 1.
+    lengths. `heights` has each row's y, from -1 to 1. `noise` is the variance of the captures'
+    difference, and its growth with brightness.
     """
     given, channels, width = len(counts[0]), len(counts[1]), first.shape[1]
-    floor, shot, shading, wariness, flare = known.levels
+    floor, shot, flare = np.float32(noise[0]), np.float32(noise[1]), np.float32(known.flare)
+    shading, wariness = np.float32(4 * known.shading**2), np.float32(known.wariness)
     log_gain, table, axes = known.log_gain, known.table, known.axes
     one, last = np.float32(1), np.float32(_CELLS - 1.001)
     colour, (value, expected) = np.empty(given, "f4"), np.empty((2, channels), "f4")
@@ -336,7 +322,7 @@ def match_rows(
             )
             is_matched &= not is_unmatched[row, column]
             is_unmatched[row, column] = not is_matched
-            kept = one / (one + np.float32(4) * shading * precision + (wariness * surprise) ** 2)
+            kept = one / (one + shading * precision + (wariness * surprise) ** 2)
             for channel in range(channels):
                 matched = value[channel] * (one - excess * (one - kept))
                 stack[row, column, offset + channel] = matched if is_matched else expected[channel]

@@ -16,14 +16,7 @@ from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel, read_only
 from bandlift._strips import row_spans
-from bandlift.calibration._agreement import (
-    Agreement,
-    Matching,
-    Sample,
-    fit_agreement,
-    match_rows,
-    matching_for,
-)
+from bandlift.calibration._agreement import Agreement, Sample, fit_agreement, match_rows
 from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._sampling import (
@@ -72,7 +65,8 @@ class _Further(NamedTuple):
         small: It, in the pixels of the first capture's working copy, and NaN where it is clipped.
         unmatched: Those pixels where it does not reach, or the pictures' structure differs.
         record: What a cube's metadata keeps of it.
-        matching: What makes it agree with the first, unless that is a single band.
+        agreement: What makes it agree with the first, unless that is a single band.
+        noise: As `match_rows` takes it.
     """
 
     photo: Photo
@@ -81,7 +75,8 @@ class _Further(NamedTuple):
     small: Floats
     unmatched: Mask
     record: dict[str, Any]
-    matching: Matching | None = None
+    agreement: Agreement | None = None
+    noise: tuple[float, float] = 0, 0
 
 
 def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
@@ -90,27 +85,25 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     Pixels that a further capture cannot be matched at are marked with `Flag.UNMATCHED`.
     """
     first, rows = measurements[0], sample_rows(measurements[0].photo)
-    others, predictions, are_repeats = [], [], []
+    others = []
     for other in measurements[1:]:
         linear, error = _smooth_prediction(first.sensor, other.sensor)
         is_repeat = np.trace(error) < _LEAST_MISFIT**2  # it measures nothing new
         if is_repeat and _is_copy(first.photo, rows, other.photo):
             caveat(f"A further capture is a copy of {first.photo.name}, so it is not used.")
-            continue
-        others.append(other)
-        predictions.append((linear, error))
-        are_repeats.append(is_repeat)
+        else:
+            others.append((other, linear, error, is_repeat))
     if not others:
         return first
-    used = [first, *others]
-    for each in () if all(are_repeats) else used:
-        if each.photo.is_grey and each.setup.camera is None:
+    used, is_new = [first, *(each[0] for each in others)], not all(each[3] for each in others)
+    for each in used:
+        if is_new and each.photo.is_grey and each.setup.camera is None:
             raise InputError(
                 f"{each.photo.name} is greyscale, so it can be combined only if its spectral "
                 "sensitivity is known. Give that as camera (--camera). A flat one serves "
                 "behind a narrow --filter."
             )
-    are_bands = first.sensor.channels < 3 and not all(are_repeats)
+    are_bands = first.sensor.channels < 3 and is_new
     is_absolute = all(each.absolute for each in used) if are_bands else first.absolute
     if are_bands and not is_absolute:
         caveat(
@@ -121,11 +114,15 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     small, *theirs = in_parallel(lambda n, _: _working_copy(used[n].photo), len(used))
     base = _First(first, small, rows, 1.0 if first.absolute else exposure_white(rows))
     further = []
-    for n, (other, (linear, error)) in enumerate(zip(others, predictions, strict=True)):
+    for n, (other, linear, error, is_repeat) in enumerate(others):
         mix = np.ones(first.sensor.channels) if are_bands else linear.mean(axis=0)
         placed = _placed(base, other, theirs[n], n + 2, mix)
         further.append(placed if are_bands else _agreed(base, other, placed, linear, error, model))
-        _give_caveats(further[-1], is_repeat=are_repeats[n] and not are_bands)
+        if is_repeat and not are_bands:
+            caveat(
+                f"{placed.record['source']} has the first capture's camera and illuminant, so it "
+                "only lowers the noise. If its light differed, give its --illuminant or --filter."
+            )
 
     sensor = first.sensor
     if not are_bands and not first.noise_is_given:  # the stack has shown the noise of both
@@ -189,6 +186,11 @@ def _placed(
     moved, flags = warped(theirs.pixels, homography, ours.shape, clipped)
     is_outside = flags & np.uint8(Flag.UNMATCHED) > 0
     unmatched = is_outside | differing(ours, np.where(is_outside, ours, moved @ evenly))
+    if unmatched.mean() > 0.05:
+        caveat(
+            f"{name} could not be matched over {unmatched.mean():.0%} of the picture, where it "
+            "does not reach or something moved. There the first capture is used alone, and flagged."
+        )
     moved[flags > 0] = np.nan
     to_pixels = [enlargement(each.block, each.block) for each in (theirs, first.small)]
     homography = to_pixels[0] @ homography @ np.linalg.inv(to_pixels[1])
@@ -241,40 +243,42 @@ def _agreed(
         )
     is_absolute = first.absolute and other.absolute
     is_calibrated = first.profile is not None and other.profile is not None
-    agreement = fit_agreement(sample, is_absolute=is_absolute, is_calibrated=is_calibrated)
-    if max(agreement.shading, agreement.outliers) > 0.5:
+    agreement = fit_agreement(sample, linear, is_absolute=is_absolute, is_calibrated=is_calibrated)
+    if agreement is None:
         raise InputError(
             f"{name} does not show the same scene as {first.photo.name}, or not as described: "
             "no exposure makes their colours agree. Check each one's camera, illuminant and filter."
         )
-    gains = np.exp(agreement.log_gain[0]) * agreement.white
+    gains = np.exp(agreement.log_gain[0]) * agreement.white.astype(float)
     noise = [level.scaled(gain) for level, gain in zip(other.sensor.noise, gains, strict=True)]
     if not other.noise_is_given:
         floor = _measured_noise(base, placed, agreement, usable)
         noise = [Noise(max(level.floor, floor), level.shot) for level in noise]
     mean = other.sensor.with_noise(noise).mean_noise
-    variance = 2 * mean.floor**2 + first.sensor.mean_noise.floor**2
-    wariness = 0.1 if is_calibrated else 1  # after a chart, a mild surprise is the material
-    levels = variance, 2 * mean.shot, agreement.shading**2, wariness, agreement.flare
 
     doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
+    assumptions = other.assumptions.only(Guess.CAMERA)  # the rest was fitted
+    if doubt > _MUCH_DOUBT:  # the sensitivities are off, and so are those of the first capture
+        assumptions |= assume(Guess.CAMERA, error=doubt)
+        caveat(
+            f"{name} differs from what the first capture implies by more than materials explain, "
+            "so it is given little weight. Check each one's camera and illuminant, or add a chart."
+        )
     # If the first capture's tone curve is a guess too, every error bar allows for that already.
     if Guess.TONE in other.assumptions and Guess.TONE not in first.assumptions:
-        doubt = max(doubt, _TONE_MISFIT)
+        doubt = float(np.hypot(doubt, _TONE_MISFIT))
         caveat(
             f"The tone curve of {name} can only be guessed, so it is given less weight. "
             "A chart (--chart) or a raw file does better."
         )
-    assumptions = other.assumptions.only(Guess.CAMERA)  # the rest was fitted
-    if doubt > _MUCH_DOUBT:  # the sensitivities are off, and so are those of the first capture
-        assumptions |= assume(Guess.CAMERA, error=doubt)
     # An error in proportion to the signal is nearest to photon noise, at a typical brightness.
     shot = doubt**2 * 0.3 * base.white
     return placed._replace(
         sensor=other.sensor.with_noise([Noise(level.floor, level.shot + shot) for level in noise]),
         assumptions=assumptions,
         record=placed.record | {"exposure": float(np.exp(-agreement.log_gain[0])), "misfit": doubt},
-        matching=matching_for(sample, agreement, linear, levels),
+        agreement=agreement,
+        noise=(2 * mean.floor**2 + first.sensor.mean_noise.floor**2, 2.0 * mean.shot),
     )
 
 
@@ -323,26 +327,6 @@ def _measured_noise(base: _First, other: _Further, agreement: Agreement, usable:
     return estimate_noise(np.dstack([base.rows, theirs]), sensor)
 
 
-def _give_caveats(capture: _Further, *, is_repeat: bool) -> None:
-    name = capture.record["source"]
-    if is_repeat:
-        caveat(
-            f"{name} has the same camera and illuminant as the first capture, so it only lowers "
-            "the noise. If its light differed, give its own --illuminant or --filter."
-        )
-    elif capture.record.get("misfit", 0) > _MUCH_DOUBT:
-        caveat(
-            f"{name} differs from what the first capture implies by more than materials explain, "
-            "so it is given little weight. Check each one's camera and illuminant, or add a chart."
-        )
-    if (share := capture.unmatched.mean()) > 0.05:
-        caveat(
-            f"{name} could not be matched over {share:.0%} of the picture, where it "
-            "does not reach or something moved. Those pixels are flagged, and use the first "
-            "capture alone."
-        )
-
-
 def _describe(record: dict[str, Any]) -> str:
     fit = ", at {exposure:.2f} times the exposure and trusted to {misfit:.1%}" * (
         "misfit" in record
@@ -372,13 +356,13 @@ def _stacked(first: Photo, further: Sequence[_Further], block: int) -> Photo:
                 theirs = read_only(values[part])
                 if bits is not None:
                     # A clipped band still says more than nothing does, so it is only flagged.
-                    kept = np.uint8(0 if capture.matching else Flag.CLIPPED)
+                    kept = np.uint8(0 if capture.agreement else Flag.CLIPPED)
                     flags[part] |= bits[part] & kept
                     is_unmatched |= bits[part] & ~kept > 0
-                if capture.matching:
+                if capture.agreement:
                     counts = (0,) * given, (0,) * theirs.shape[2]
                     where = heights[rows][part], offset, stack[part], is_unmatched
-                    match_rows(ours, theirs, capture.matching, counts, *where)
+                    match_rows(ours, theirs, capture.agreement, capture.noise, counts, *where)
                 else:
                     is_unmatched |= ~np.isfinite(theirs).all(axis=2)
                     # Only the first capture is used there, so the others need only be plausible.

@@ -15,6 +15,9 @@ from bandlift.sensors._sensor import Sensor
 
 Quantity: TypeAlias = Literal["reflectance", "radiance"]
 
+MID_GREY = 0.18
+"""The share of white at which channels' noise is compared."""
+
 WHITE_QUANTILE = 0.995
 """Without a reference, this quantile of each pixel's brightest channel stands in for white."""
 
@@ -112,7 +115,7 @@ class Conditions:
     @property
     def noise_balance(self) -> Floats:
         """A gain for each channel that makes all of them equally noisy on a mid grey."""
-        grey = np.full(self.sensor.channels, 0.18 * self.white)
+        grey = np.full(self.sensor.channels, MID_GREY * self.white)
         noise = np.sqrt(self.sensor.variance(grey))
         if noise.min() == noise.max():
             return np.ones(len(noise))

@@ -147,12 +147,6 @@ def _refined(
     return mapping
 
 
-def typical_shift(mapping: Floats, shape: tuple[int, ...]) -> float:
-    """Return the root mean square distance by which a 3x3 map moves a picture's pixels."""
-    points = np.mgrid[0.1:1:0.2, 0.1:1:0.2].T * shape[1::-1]
-    return float(np.sqrt(2 * np.mean((project(mapping, points) - points) ** 2)))
-
-
 def largest_shift(mapping: Floats, shape: tuple[int, ...]) -> float:
     """Return how far a 3x3 map moves the corner that it moves most, in pixels."""
     corners = np.array([(0, 0), (1, 0), (0, 1), (1, 1)]) * shape[1::-1]

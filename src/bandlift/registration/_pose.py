@@ -83,7 +83,7 @@ def grid_places(shape: tuple[int, ...]) -> Floats:
     return np.moveaxis(np.indices(shape[:2], float)[::-1], 0, -1)
 
 
-def binned(values: Floats, factor: int) -> Floats:
+def binned(values: Array, factor: int) -> Floats:
     """Return the means of square blocks. Rows and columns that fill no whole block are dropped."""
     rows, columns = values.shape[0] // factor, values.shape[1] // factor
     whole = values[: rows * factor, : columns * factor]

@@ -19,8 +19,8 @@ from bandlift.registration._alignment import (
     Effort,
     align,
     largest_shift,
-    typical_shift,
 )
+from bandlift.registration._pose import project
 from bandlift.registration._warping import warped
 from bandlift.video._clip import Frame, Layout
 from bandlift.video._motion.scaling import ScaledFrame
@@ -57,8 +57,14 @@ def estimate_alignment(cubes: Sequence[Cube], layout: Layout) -> Floats | None:
 
 
 def _is_in_register(maps: Floats, shape: tuple[int, ...], factor: int) -> bool:
-    shifts = factor * np.array([typical_shift(one, shape) for one in maps])
+    shifts = factor * np.array([_typical_shift(one, shape) for one in maps])
     return bool(np.sqrt(np.mean(shifts**2)) < _IN_REGISTER and shifts.max() < 3 * _IN_REGISTER)
+
+
+def _typical_shift(mapping: Floats, shape: tuple[int, ...]) -> float:
+    """Return the root mean square distance by which a 3x3 map moves a picture's pixels."""
+    points = np.mgrid[0.1:1:0.2, 0.1:1:0.2].T * shape[1::-1]
+    return float(np.sqrt(2 * np.mean((project(mapping, points) - points) ** 2)))
 
 
 def aligned(frame: Frame, alignment: Floats | None) -> Frame:

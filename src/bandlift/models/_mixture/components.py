@@ -11,7 +11,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._compiled import kernel, ordered_kernel
-from bandlift.models._base import Conditions, smooth_kernel
+from bandlift.models._base import MID_GREY, Conditions, smooth_kernel
 from bandlift.models._mixture.prior import ROUGHNESS_LENGTH, Prior
 from bandlift.models._mixture.second_opinion import Regression, fit_regression, regress
 
@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     The last two are float32, and padded with zeros beyond their L bands.
     """
 
-    rank: int  # how many of the channels are independent
+    rank: float  # how many of the channels are independent, and rise above the noise
     peak: float  # see `Prior`
     tempering: float
     error_scale: float
@@ -83,8 +83,13 @@ def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
         np.log(prior.weights / prior.level_spreads) - len(matrix) * np.log(gains),
     )
     rank = int(np.linalg.matrix_rank(conditions.sensor.matrix, rtol=1e-3))
+    # A direction that noise hides says nothing, and must not make a component look more certain.
+    grey = MID_GREY * conditions.white
+    noise = np.mean(balance**2 * conditions.sensor.variance(np.full(len(matrix), grey))) / grey**2
+    blurs = conditions.denoise * noise / gains[:, None] ** 2
+    visible = np.average(np.sum(variances / (variances + blurs), axis=1), weights=prior.weights)
     return Terms(
-        rank,
+        float(min(rank, max(visible, 3))),
         float(prior.peak or np.inf),
         float(prior.tempering),
         float(prior.error_scale * (1 - _OVERSPREAD / max(rank, 3))),
