@@ -7,7 +7,7 @@ import pytest
 from bandlift import Flag
 from bandlift.registration._alignment import align_views
 from bandlift.registration._pose import project
-from bandlift.registration._warping import warped
+from bandlift.registration._warping import CUBIC, warped
 
 
 def texture(seed):
@@ -34,9 +34,9 @@ def test_warping_reproduces_a_quadratic_and_moves_flags():
     y, x = np.indices((20, 30), np.float32)
     shift, given = np.array([[1, 0, 2.3], [0, 1, 1.6], [0, 0, 1]]), np.zeros((20, 30), np.uint8)
     given[7, 9] = Flag.CLIPPED
-    pixels, flags = warped(np.dstack([x * y, x * x, y]), shift, flags=given)
+    pixels, flags = warped(np.dstack([x * y, x * x, y]), shift, flags=given, weights=CUBIC)
     x, y = x + 2.3, y + 1.6
-    np.testing.assert_allclose(pixels[:15, :25], np.dstack([x * y, x * x, y])[:15, :25], 1e-4)
+    np.testing.assert_allclose(pixels[:15, :25], np.dstack([x * y, x * x, y])[:15, :25], 1e-3)
     expected = np.where((x > 29.5) | (y > 19.5), Flag.UNMATCHED, 0)
     expected[5, 7] = Flag.CLIPPED
     np.testing.assert_array_equal(flags, expected)

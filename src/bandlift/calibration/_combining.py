@@ -33,7 +33,7 @@ from bandlift.formats._photos import Photo, Strip
 from bandlift.models._base import Conditions, Model, smooth_kernel
 from bandlift.registration._alignment import align_views, mismatch, parallax
 from bandlift.registration._pose import enlargement
-from bandlift.registration._warping import rows_needed, warped
+from bandlift.registration._warping import CUBIC, rows_needed, warped
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
@@ -183,7 +183,7 @@ def _placed(
             "makes them alike. Combine only captures of one view, or recover each photo by itself."
         )
     clipped = (theirs.clipped > 0) * np.uint8(Flag.CLIPPED)
-    moved, flags = warped(theirs.pixels, homography, ours.shape, clipped)
+    moved, flags = warped(theirs.pixels, homography, ours.shape, clipped, weights=CUBIC)
     is_outside = flags & np.uint8(Flag.UNMATCHED) > 0
     unmatched = is_outside | differing(ours, np.where(is_outside, ours, moved @ evenly))
     if unmatched.mean() > 0.05:
@@ -223,7 +223,7 @@ def _resampled(photo: Photo, homography: Floats, shape: tuple[int, int]) -> Phot
             )
             held = _, strip = have, photo.read(slice(have.start, have.stop))
         size, tops = (len(rows), shape[1]), (rows.start, have.start)
-        return Strip(*warped(strip.pixels, homography, size, strip.flags, tops=tops))
+        return Strip(*warped(strip.pixels, homography, size, strip.flags, weights=CUBIC, tops=tops))
 
     return replace(photo, shape=(*shape, photo.shape[2]), read=read)
 

@@ -78,7 +78,7 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
             partners[band], maps[band] = other, found
             data[..., band], moved = warped(data[..., band], found, flags=given)
             flags |= moved
-            if std is not None:  # cubic interpolation overshoots
+            if std is not None:  # interpolation overshoots
                 std[..., band] = warped(std[..., band], found)[0].clip(np.nanmin(std[..., band]))
 
         pairs = [(data[..., other], data[..., band]) for band, other in partners.items()]
