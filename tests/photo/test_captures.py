@@ -78,6 +78,12 @@ def test_flare_or_a_misnamed_lamp_does_no_harm(alone, fault):
     assert error(bandlift.recover(pair(other), camera=CAMERA)) < 0.95 * error(alone)
 
 
+def test_a_capture_with_no_weight_changes_nothing(alone):
+    second = Capture(LAMP, illuminant="A", noise=0.3)
+    cube = bandlift.recover([Capture(DAY, illuminant="D65"), second], camera=CAMERA)
+    assert np.sqrt(np.mean((cube.data - alone.data) ** 2)) < 0.004
+
+
 def test_a_capture_that_differs_only_between_sampled_rows_is_no_copy():
     tall = np.tile(DAY, (4, 1, 1))
     other = tall.copy()

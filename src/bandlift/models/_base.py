@@ -97,6 +97,8 @@ class Conditions:
         shape: The whole picture's (rows, columns), if the pixels come from one.
         sample: Some thousands of its pixels, finite and evenly spread, (count, channels).
         shading: How it is lit, from `Model.infer_shading`.
+        noise_is_cautious: Whether the noise also allows for faults that a pixel need not show,
+            as with several captures.
     """
 
     sensor: Sensor
@@ -105,6 +107,7 @@ class Conditions:
     shape: tuple[int, int] | None = None
     sample: Floats | None = None
     shading: Shading | None = None
+    noise_is_cautious: bool = False
 
     @property
     def noise_terms(self) -> tuple[Floats, Floats]:

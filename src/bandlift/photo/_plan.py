@@ -248,6 +248,7 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
         denoise=measurement.noise_is_given or sensor.channels > 3,
         shape=photo.shape[:2],
         sample=pixels[np.isfinite(pixels).all(axis=1)] / np.float32(units),
+        noise_is_cautious=measurement.first_channels is not None,
     )
     allowances = allowances_for(measurement.assumptions, sensor.wavelengths, sample, white)
     metadata = {

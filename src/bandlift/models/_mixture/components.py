@@ -32,7 +32,7 @@ class Terms(NamedTuple):
     The last two are float32, and padded with zeros beyond their L bands.
     """
 
-    rank: float  # how many of the channels are independent, and rise above the noise
+    rank: float  # how many of the channels are independent, less any that cautious noise hides
     peak: float  # see `Prior`
     tempering: float
     error_scale: float
@@ -83,13 +83,15 @@ def sensor_terms(prior: Prior, conditions: Conditions) -> Terms:
         np.log(prior.weights / prior.level_spreads) - len(matrix) * np.log(gains),
     )
     rank = int(np.linalg.matrix_rank(conditions.sensor.matrix, rtol=1e-3))
-    # A direction that noise hides says nothing, and must not make a component look more certain.
-    grey = MID_GREY * conditions.white
-    noise = np.mean(balance**2 * conditions.sensor.variance(np.full(len(matrix), grey))) / grey**2
-    blurs = conditions.denoise * noise / gains[:, None] ** 2
-    visible = np.average(np.sum(variances / (variances + blurs), axis=1), weights=prior.weights)
+    informative = float(rank)
+    if conditions.noise_is_cautious:
+        # Directions that such noise hides fit every component closely, which must not count.
+        grey = np.full(len(matrix), MID_GREY * conditions.white)
+        noise = np.mean(balance**2 * conditions.sensor.variance(grey) / grey**2)
+        visible = np.sum(variances / (variances + noise / gains[:, None] ** 2), axis=1)
+        informative = min(rank, max(float(np.average(visible, weights=prior.weights)), 3))
     return Terms(
-        float(min(rank, max(visible, 3))),
+        float(informative),
         float(prior.peak or np.inf),
         float(prior.tempering),
         float(prior.error_scale * (1 - _OVERSPREAD / max(rank, 3))),
