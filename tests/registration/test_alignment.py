@@ -19,7 +19,7 @@ def texture(seed):
 def test_alignment_survives_a_turn_reversed_contrast_or_another_size(angle, sign, side):
     pose = cv2.getRotationMatrix2D((100, 100), angle, 1) * side / 200
     other = cv2.warpAffine(texture(0), pose, (side, side), flags=cv2.INTER_CUBIC, borderMode=2)
-    found = align_views(1 + 0.3 * texture(0), 1 + 0.3 * sign * other, 0.5)
+    found = align_views(1 + 0.3 * texture(0), 1 + 0.3 * sign * other)
     points = np.array([[70, 70], [130, 110]])
     np.testing.assert_allclose(project(found, points), points @ pose.T[:2] + pose[:, 2], atol=0.3)
 
@@ -27,7 +27,7 @@ def test_alignment_survives_a_turn_reversed_contrast_or_another_size(angle, sign
 def test_scenes_that_share_only_a_corner_are_refused():
     other = texture(1)
     other[:80, :80] = texture(0)[:80, :80]
-    assert align_views(2 + texture(0), 2 + other, 0.5) is None
+    assert align_views(2 + texture(0), 2 + other) is None
 
 
 def test_warping_reproduces_a_quadratic_and_moves_flags():

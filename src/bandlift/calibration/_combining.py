@@ -67,6 +67,7 @@ class _Further(NamedTuple):
         record: What a cube's metadata keeps of it.
         agreement: What makes it agree with the first, unless that is a single band.
         noise: As `match_rows` takes it.
+        floor: The noise that its channels and the first's show together, if that was measured.
     """
 
     photo: Photo
@@ -77,6 +78,7 @@ class _Further(NamedTuple):
     record: dict[str, Any]
     agreement: Agreement | None = None
     noise: tuple[float, float] = 0, 0
+    floor: float = 0
 
 
 def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
@@ -124,10 +126,10 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
                 "only lowers the noise. If its light differed, give its --illuminant or --filter."
             )
 
-    sensor = first.sensor
-    if not are_bands and not first.noise_is_given:  # the stack has shown the noise of both
-        floor = max(noise.floor for capture in further for noise in capture.sensor.noise)
-        sensor = sensor.with_noise([Noise(max(n.floor, floor), n.shot) for n in sensor.noise])
+    floor = max(capture.floor for capture in further) * (not first.noise_is_given)
+    sensor = first.sensor.with_noise(
+        [Noise(max(n.floor, floor), n.shot) for n in first.sensor.noise]
+    )
     return replace(
         first,
         photo=_stacked(first.photo, further, small.block),
@@ -174,9 +176,7 @@ def _placed(
     name = f"capture {number}" if other.photo.name == "the photo" else Path(other.photo.name).name
     ours, channels = first.small.pixels @ mix.astype(np.float32), other.sensor.channels
     evenly = np.full(channels, 1 / channels, np.float32)
-    # Colours are checked later, but nothing else would show that a single band is of another scene.
-    likeness, differing = (0.55, parallax) if len(mix) < 3 else (0.3, mismatch)
-    homography = align_views(ours, theirs.pixels @ evenly, likeness)
+    homography = align_views(ours, theirs.pixels @ evenly)
     if homography is None:
         raise InputError(
             f"{name} does not show the same scene as {first.measurement.photo.name}: no alignment "
@@ -185,6 +185,7 @@ def _placed(
     clipped = (theirs.clipped > 0) * np.uint8(Flag.CLIPPED)
     moved, flags = warped(theirs.pixels, homography, ours.shape, clipped, weights=CUBIC)
     is_outside = flags & np.uint8(Flag.UNMATCHED) > 0
+    differing = parallax if len(mix) < 3 else mismatch
     unmatched = is_outside | differing(ours, np.where(is_outside, ours, moved @ evenly))
     if unmatched.mean() > 0.05:
         caveat(
@@ -250,10 +251,9 @@ def _agreed(
             "no exposure makes their colours agree. Check each one's camera, illuminant and filter."
         )
     gains = np.exp(agreement.log_gain[0]) * agreement.white.astype(float)
+    floor = 0 if other.noise_is_given else _measured_noise(base, placed, agreement, usable)
     noise = [level.scaled(gain) for level, gain in zip(other.sensor.noise, gains, strict=True)]
-    if not other.noise_is_given:
-        floor = _measured_noise(base, placed, agreement, usable)
-        noise = [Noise(max(level.floor, floor), level.shot) for level in noise]
+    noise = [Noise(max(level.floor, floor), level.shot) for level in noise]
     mean = other.sensor.with_noise(noise).mean_noise
 
     doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
@@ -278,6 +278,7 @@ def _agreed(
         assumptions=assumptions,
         record=placed.record | {"exposure": float(np.exp(-agreement.log_gain[0])), "misfit": doubt},
         agreement=agreement,
+        floor=floor,
         noise=(2 * mean.floor**2 + first.sensor.mean_noise.floor**2, 2.0 * mean.shot),
     )
 

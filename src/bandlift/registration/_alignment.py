@@ -21,6 +21,7 @@ SMALLEST_SIDE = 48
 _COARSEST = 150  # pixels: the pyramid stops once no side is longer
 _TILE, _REACH = 20, 3  # pixels: a tile's side, and how far its match is sought
 _LEAST_CORRELATION = 0.3
+_LIKENESS = 0.45  # of whole pictures: bands reach 0.5 or more, and scenes that share a chart 0.4
 _FEWEST_TILES = 12
 _MOST_DOUBT = 0.2  # pixels: the standard error of the map at a corner
 _INLIER = 0.6  # pixels
@@ -67,11 +68,10 @@ def align(first: Floats, second: Floats, usable: Mask, effort: Effort) -> Floats
     return found
 
 
-def align_views(first: Floats, second: Floats, likeness: float) -> Floats | None:
+def align_views(first: Floats, second: Floats) -> Floats | None:
     """Do as `align` for pictures of any two sizes, with NaN for no data.
 
     Those that are too small or too plain to match are taken to have the same centre and width.
-    Others are refused if, once aligned, their edges correlate by less than `likeness`.
     """
     scale = second.shape[1] / first.shape[1]
     same_view = enlargement(scale, scale)
@@ -87,13 +87,12 @@ def align_views(first: Floats, second: Floats, likeness: float) -> Floats | None
                 found = enlargement(factor, factor) @ mapping @ enlargement(1 / factor, 1 / factor)
                 break
     # One thing that two scenes share, such as a chart, is enough for a map.
-    moved, is_outside = warped(second, found)
+    moved, flags = warped(second, found)
     factor = max(1, min(first.shape) // _COARSEST)
-    one, other = (np.abs(_detail(binned(plane, factor)[..., 0])) for plane in (first, moved))
-    is_plain = max(one.mean(), other.mean()) < _FAINT / 10 or min(first.shape) < SMALLEST_SIDE
-    is_shared = binned(is_outside, factor)[..., 0] == 0
-    one, other = ((plane - _blurred(plane, 3))[is_shared] for plane in (one, other))
-    is_alike = one @ other > likeness * np.sqrt((one @ one) * (other @ other))
+    a, b, is_outside = (binned(plane, factor)[..., 0] for plane in (first, moved, flags))
+    one, other = (_orientations(_compressed(plane), _FAINT)[is_outside == 0] for plane in (a, b))
+    is_alike = np.sum(one * other) > _LIKENESS * np.linalg.norm(one) * np.linalg.norm(other)
+    is_plain = max(_detail(a).std(), _detail(b).std()) < _FAINT / 10 or min(a.shape) < SMALLEST_SIDE
     return np.asarray(same_view @ found) if is_alike or is_plain else None
 
 
@@ -153,12 +152,12 @@ def largest_shift(mapping: Floats, shape: tuple[int, ...]) -> float:
     return float(np.linalg.norm(project(mapping, corners) - corners, axis=1).max())
 
 
-def _orientations(plane: Floats) -> Floats:
+def _orientations(plane: Floats, faint: float = 1e-3) -> Floats:
     """Return the cosine and sine of twice each edge's angle, faded where edges are weak."""
     smooth = cv2.GaussianBlur(plane, (5, 5), 0.8)
     x, y = (np.asarray(cv2.Sobel(smooth, -1, axis, 1 - axis), np.float32) for axis in (1, 0))
     energy = x * x + y * y
-    energy += np.median(energy[::3, ::3]) + np.float32(1e-6)
+    energy += np.median(energy[::3, ::3]) + np.float32(faint**2)
     return np.asarray(cv2.merge([(x * x - y * y) / energy, 2 * x * y / energy]), np.float32)
 
 
