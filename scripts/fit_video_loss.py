@@ -17,8 +17,9 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bandlift import read_cube
-from bandlift.formats.frames._encoding import compression_error
-from bandlift.formats.frames._video_file import VideoReader, list_video
+from bandlift.formats.containers import open_container
+from bandlift.formats.containers.video import VideoReader
+from bandlift.formats.frames._images import compression_error
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
 FRAMES = 15
@@ -66,7 +67,8 @@ def trials(clips):
                 reader, chosen = VideoReader(path), range(2, FRAMES, 4)
                 images = np.array([reader.read(number)[0] / 255 for number in chosen])
                 errors = images - counts[chosen, :, :, None] / 255
-                yield images, errors, list_video(path).key_frame_bits
+                with open_container(path) as video:
+                    yield images, errors, video.variables["video"].tag("key_frame_bits")
 
 
 def log_errors(law, images, bits):

@@ -448,3 +448,14 @@ def test_broad_bands_give_spectra(run, tmp_path, optics):
     cube = read_cube(tmp_path / "out/frame_00003.hdr")
     assert np.abs(cube.data[20, 20] - spectrum[::10])[3:-3].max() < 0.03
     assert cube.metadata["scale"] == "absolute"
+
+
+def test_a_selection_applies_to_the_axes_that_a_reference_has(tmp_path):
+    darks = np.array([10, 50], "u2").reshape(1, 2, 1, 1, 1) + np.zeros((1, 1, 3, 6, 8), "u2")
+    stacks = {"clip": COUNTS[:, None] + darks, "dark": darks, "white": darks[:, 1:] + 4000}
+    for name, values in stacks.items():
+        path, metadata = tmp_path / f"{name}.ome.tif", {"axes": "TZCYX"}
+        tifffile.imwrite(path, values, photometric="minisblack", metadata=metadata)
+    references = {name: tmp_path / f"{name}.ome.tif" for name in ("dark", "white")}
+    clip = open_frames(tmp_path / "clip.ome.tif", [BANDS], select={"z": 1}, **references)
+    assert_is_the_clip(pickle.loads(pickle.dumps(clip)), scale=4000)

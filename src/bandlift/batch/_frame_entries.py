@@ -91,4 +91,4 @@ class FrameEntries:
         frame = self._source.frames[index]
         files = [(Path(path).name, item.sha256) for path, item in self._inputs(index).items()]
         pages = [(page.path.name, page.number, page.sample) for page in frame.pages]
-        return digest([files, pages, plain(frame.step.bands), float(time)])
+        return digest([files, pages, plain(frame.bands), float(time)])

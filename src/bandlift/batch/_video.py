@@ -142,7 +142,7 @@ def _say_what_is_missing(source: FrameSource) -> None:
     if gaps := [f"{gap[0]}-{gap[-1]}" if len(gap) > 1 else f"{gap[0]}" for gap in source.dropped]:
         listed = ", ".join(gaps[:_MOST_GAPS_NAMED]) + " and more" * (len(gaps) > _MOST_GAPS_NAMED)
         caveat(f"Frames missing from the clip, and taken as dropped: {listed}.")
-    several = [frame.step.bands for frame in source.frames if len(frame.step.bands) > 1]
+    several = [frame.bands for frame in source.frames if len(frame.bands) > 1]
     is_simultaneous = all(len({band.time for band in bands}) == 1 for bands in several)
     if several and is_simultaneous and not source.decoding.is_split:
         caveat(

@@ -19,7 +19,7 @@ from bandlift.capture._calibration import Calibration
 from bandlift.capture._rig import DeviceFault, Rig
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats.frames._captured import CaptureWriter, TakenBand
+from bandlift.formats.frames._folders import CaptureWriter, TakenBand
 from bandlift.video.schedule import Schedule
 
 _MOST_FAILURES_IN_A_ROW = 3

@@ -39,7 +39,7 @@ def command(
     from bandlift._version import __version__
     from bandlift.evaluation._protocols.video.clips import open_clip
     from bandlift.formats._output import check_distinct
-    from bandlift.formats._simulated_clip import write_simulated_clip
+    from bandlift.formats.frames._folders import write_simulated_clip
     from bandlift.video.simulation import thin
 
     check_distinct([output], sources)

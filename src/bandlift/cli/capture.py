@@ -98,7 +98,7 @@ def command(
     """
     from bandlift.capture import _live as live
     from bandlift.capture import calibrate_rig, open_rig, record
-    from bandlift.formats.frames._captured import check_new_capture
+    from bandlift.formats.frames._folders import check_new_capture
     from bandlift.video.schedule import Schedule
 
     def interleaved(grid: list[float]) -> Schedule:

@@ -1,21 +1,25 @@
-"""Listing and reading the images of a clip, whatever holds them."""
+"""The images of a clip, whatever holds them: listing them, and reading them as linear values."""
 
+import math
 import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat
+from bandlift._compiled import kernel
 from bandlift._limits import check_size
 from bandlift.errors import InputError
+from bandlift.formats._opening import decoding
 from bandlift.formats._photos import read_stored
-from bandlift.formats._photos.colour import UNSPECIFIED
+from bandlift.formats._photos.colour import UNSPECIFIED, Curve, from_code_points, power_curve
 from bandlift.formats._photos.pictures import read_tiff_by_libvips
 from bandlift.formats._pictures import read_counts
 from bandlift.formats._suffixes import BAND_IMAGES
@@ -24,11 +28,154 @@ from bandlift.formats.containers.contents import Page, Variable
 from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
 from bandlift.formats.containers.tiff import first_image, read_page
 from bandlift.formats.containers.video import VideoReader
-from bandlift.formats.frames._encoding import TRANSFERS, Image, channel_mean, decoded
 
+TRANSFERS = {
+    "linear": (8,),
+    "srgb": (13,),
+    "bt709": (1, 6, 14, 15),
+    "pq": (16,),
+    "hlg": (18,),
+    "2.2": (4,),
+    "2.8": (5,),
+}
+"""Each encoding's numbers in ITU-T H.273. Any other gamma may be given as a number."""
+
+GUESSED_CURVE_ERROR = 0.2
+"""The relative error of an assumed curve: BT.709 and sRGB differ this much at half the range."""
+
+LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
+"""The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
+_CURVE_STEPS = 2**14  # from black to white, which leaves errors below float32's
 _BAND_AXES = ("channel", "wavelength", "sample")
-_JPEGS = (".jpg", ".jpeg")
 _LEAST_COLOUR = 0.02  # of the brightest value: channels that differ by less are one grey image
+
+
+@dataclass(frozen=True)
+class Image:
+    """One image in linear values.
+
+    Attributes:
+        values: float32 (rows, columns, channels).
+        maximum: For counts, the largest that the file can hold. None for other values.
+        clipped: The pixels that were at the sensor's maximum, if any is known to be.
+        std: The error that rounding on a curve or lossy compression added, shaped as `values`.
+    """
+
+    values: Floats
+    maximum: int | None = None
+    clipped: Mask | None = None
+    std: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a clip's stored values become linear ones.
+
+    Attributes:
+        bits: The sensor's depth, if known.
+        encoding: The name of the transfer curve, or empty while none is known.
+        key_frame_bits: After lossy compression, the bits per pixel of an image coded on its own.
+        is_colour: Whether its images' channels differ.
+        is_split: Whether those channels are taken as three narrow bands.
+        is_guessed: Whether a curve was assumed, for want of a tag.
+    """
+
+    bits: int | None = None
+    encoding: str = "linear"
+    key_frame_bits: float | None = None
+    is_colour: bool = False
+    is_split: bool = False
+    is_guessed: bool = False
+
+
+def transfer_curve(encoding: str) -> Curve:
+    """Return the curve that decodes an encoding, which is a name or a gamma."""
+    if encoding in TRANSFERS:
+        return from_code_points(1, TRANSFERS[encoding][0], encoding).curves[0]
+    try:
+        gamma = float(encoding)
+    except ValueError:
+        gamma = math.nan
+    if not 1 <= gamma <= 4:
+        raise InputError(
+            f"The encoding is linear, srgb, bt709, pq, hlg or a gamma of 1 to 4, not {encoding!r}."
+        )
+    return power_curve(gamma)
+
+
+def decoded(stored: Array, maximum: int | None, how: Decoding) -> Image:
+    """Return stored (rows, columns, channels) as linear values. Linear counts stay counts."""
+    values, clipped = stored.astype(np.float32, order="C"), None
+    bits, encoding, key_frame_bits = how.bits, how.encoding, how.key_frame_bits
+    white = 2**bits - 1 if bits and maximum else maximum
+    if white:
+        if (top := stored.max()) > white:
+            raise InputError(f"it has a count of {top:.0f}, past {bits} bits. Check the bit depth.")
+        if top == white:
+            clipped = reduce(np.logical_or, np.moveaxis(stored == white, 2, 0))
+    if encoding == "linear" and not key_frame_bits:
+        return Image(values, maximum, clipped)
+    curve, signal = transfer_curve(encoding), np.divide(values, white or 1, out=values)
+    if not white:
+        return Image(curve(signal).astype(np.float32))
+    error = np.full((*signal.shape[:2], 1), 1 / (white * math.sqrt(12)), np.float32)
+    if key_frame_bits:
+        error = np.sqrt(error**2 + compression_error(signal, key_frame_bits)[..., :1] ** 2)
+    std = np.empty_like(signal)
+    _linearise(signal, error, _curve_table(encoding), std)
+    return Image(signal, None, clipped, std)
+
+
+def largest_count(values: Array) -> int | None:
+    """Return the most that an array of counts can hold, or None for floats."""
+    return int(np.iinfo(values.dtype).max) if values.dtype.kind in "iu" else None
+
+
+@cache
+def _curve_table(encoding: str) -> Floats:
+    """Return a curve from -1 to 2, since video's colours overshoot. Powers are slow to compute."""
+    return transfer_curve(encoding)(np.linspace(-1, 2, 3 * _CURVE_STEPS + 1))
+
+
+@kernel
+def _linearise(signal: Floats, error: Floats, table: Floats, std: Floats) -> None:
+    """Apply a curve in place, and give what it makes of each pixel's error."""
+
+    def curve(value: float) -> float:
+        place = min(max((value + 1.0) * _CURVE_STEPS, 0.0), len(table) - 2.0)
+        below = int(place)
+        return float(table[below] + (table[below + 1] - table[below]) * (place - below))
+
+    for row, column, channel in np.ndindex(signal.shape):
+        value, step = float(signal[row, column, channel]), float(error[row, column, 0])
+        # Every curve is flat below black, so the slope is taken no lower than one error above it.
+        middle = max(value, step)
+        std[row, column, channel] = (curve(middle + step) - curve(middle - step)) / 2
+        signal[row, column, channel] = curve(value)
+
+
+def channel_mean(values: Floats) -> Floats:
+    """Return (rows, columns, 1). NumPy's own mean is much slower along so short an axis."""
+    planes = np.moveaxis(values[..., None], 2, 0)
+    return np.asarray(reduce(np.add, planes) / len(planes))
+
+
+def compression_error(
+    signal: Floats, key_frame_bits: float, law: tuple[float, ...] = LOSS_LAW
+) -> Floats:
+    """Return the likely error of a lossy codec at each value of a 0-1 image.
+
+    It grows with the detail about a pixel, and with the detail of the whole image that the codec
+    had to fit into its bits.
+    """
+    import cv2
+
+    gain, nearby, overall, rate = law
+    grey = channel_mean(signal)[..., 0].astype(np.float32, copy=False)
+    fine = np.square(grey - cv2.blur(grey, (3, 3)))
+    detail = np.sqrt(np.maximum(cv2.blur(fine, (9, 9)), 0)) + 1 / 1024
+    error = gain * detail**nearby * float(detail.mean()) ** overall / key_frame_bits**rate
+    return np.broadcast_to(error[..., None], signal.shape)
 
 
 @dataclass(frozen=True)
@@ -38,17 +185,13 @@ class Recording:
     Attributes:
         pages: None holds the place of an image that was not taken, or was lost.
         channels: How many images a time point has, if the files have a channel axis.
-        bits: The sensor's depth, if recorded.
-        encoding: The name of the transfer curve, if recorded.
-        key_frame_bits: After lossy compression, the bits per pixel of an image coded on its own.
+        decoding: What its files record of how to decode it.
         sidecars: Files that describe the images.
     """
 
     pages: list[Page | None]
     channels: int | None = None
-    bits: int | None = None
-    encoding: str | None = None
-    key_frame_bits: float | None = None
+    decoding: Decoding = field(default=Decoding(encoding=""))
     sidecars: tuple[Path, ...] = ()
 
     @property
@@ -150,14 +293,9 @@ def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
     names = {code: name for name, codes in TRANSFERS.items() for code in codes}
     if (transfer := stack.tag("transfer")) not in (*names, None, 0, UNSPECIFIED):
         caveat(f"{path} is tagged with transfer curve {transfer}, which bandlift lacks.")
-    return Recording(
-        _if_telling(list(pages.flat)),
-        channels=pages.shape[1] if len(axes) == 2 else None,
-        bits=stack.tag("bits"),
-        encoding=names.get(transfer),
-        key_frame_bits=stack.tag("key_frame_bits"),
-        sidecars=container.sidecars,
-    )
+    decoding = Decoding(stack.tag("bits"), names.get(transfer, ""), stack.tag("key_frame_bits"))
+    channels = pages.shape[1] if len(axes) == 2 else None
+    return Recording(_if_telling(list(pages.flat)), channels, decoding, container.sidecars)
 
 
 def _if_telling(pages: list[Any]) -> list[Page | None]:
@@ -197,24 +335,6 @@ def _list_npy(path: Path, has_colour_camera: bool) -> Recording:
     return Recording(list(pages), channels=len(samples))
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """How a recording's stored values become linear ones. The fields are those of `Recording`.
-
-    Attributes:
-        is_colour: Whether its images' channels differ.
-        is_split: Whether those channels are taken as three narrow bands.
-        is_guessed: Whether a curve was assumed, for want of a tag.
-    """
-
-    bits: int | None = None
-    encoding: str = "linear"
-    key_frame_bits: float | None = None
-    is_colour: bool = False
-    is_split: bool = False
-    is_guessed: bool = False
-
-
 @dataclass
 class ImageReader:
     """Reads pages as linear values. It keeps a video open from one image to the next."""
@@ -230,10 +350,7 @@ class ImageReader:
             stored = stored[..., page.sample, None]
         elif stored.shape[2] in (2, 4):
             stored = stored[..., :-1]  # alpha
-        how = self.decoding
-        image = decoded(
-            stored, maximum, bits=how.bits, encoding=how.encoding, key_frame_bits=how.key_frame_bits
-        )
+        image = decoded(stored, maximum, self.decoding)
         if self.keeps_colour or stored.shape[2] == 1:
             return image
         std = None if image.std is None else channel_mean(image.std)
@@ -246,9 +363,8 @@ class ImageReader:
             own = path, threading.get_ident()  # A cluster's threads may share one clip.
             return self._videos.setdefault(own, VideoReader(path)).read(page.number)
         if suffix == ".npy":
-            with open_container(path) as container:
-                (image,) = container.variables["data"][page.number : page.number + 1]
-            values = np.atleast_3d(image)
+            with decoding(path, "an array of numbers"):  # Only the band that is used gets read.
+                values = np.atleast_3d(np.asarray(np.load(path, mmap_mode="r")[page.number]))
             if page.sample is not None and values.shape[0] <= values.shape[2]:
                 values = np.moveaxis(values, 0, 2)
         elif suffix in TIFF.suffixes:
@@ -262,7 +378,7 @@ class ImageReader:
             values = read_stored(path).upright
         else:
             values = read_counts(path)[..., None]
-        return values, int(np.iinfo(values.dtype).max) if values.dtype.kind in "iu" else None
+        return values, largest_count(values)
 
 
 def choose_decoding(recording: Recording, encoding: str | None, bits: int | None) -> Decoding:
@@ -270,35 +386,26 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
 
     Instruments save linear counts. Lossy video and 8-bit colour are nearly always gamma-encoded.
     """
-    pages = recording.present
+    pages, stated = recording.present, recording.decoding
     first, suffix = pages[0], pages[0].path.suffix.lower()
+    bits, encoding, loss = bits or stated.bits, encoding or stated.encoding, stated.key_frame_bits
     try:
-        reader = ImageReader(Decoding(is_colour=True))
-        samples = [reader.stored(page) for page in pages[:3]]
+        samples = list(map(ImageReader(Decoding(is_colour=True)).stored, pages[:3]))
     except InputError:  # The frame that needs this image will say what is wrong with it.
-        return Decoding(bits or recording.bits, encoding or "linear")
+        return Decoding(bits, encoding or "linear")
     is_colour = first.sample is None and any(_has_colour(values) for values, _ in samples)
     values, maximum = samples[0]
-    key_frame_bits = recording.key_frame_bits
-    if suffix in _JPEGS:
-        key_frame_bits = 8 * first.path.stat().st_size / values[..., 0].size
-    encoding = encoding or recording.encoding
+    if suffix in (".jpg", ".jpeg"):
+        loss = 8 * first.path.stat().st_size / values[..., 0].size
     is_picture = is_colour and maximum == 255 and suffix != ".npy"
-    is_guessed = False
-    if encoding is None and (is_picture or suffix in VIDEO.suffixes):
-        is_guessed = bool(is_picture or key_frame_bits)
+    is_guessed = not encoding and bool(is_picture or (loss and suffix in VIDEO.suffixes))
+    if not encoding and (is_picture or suffix in VIDEO.suffixes):
         encoding = "srgb" if is_guessed else "linear"
         caveat(
             f"No transfer curve is known for {first.path.name}, so its values are taken as "
             f"{encoding}. If they are not, give the encoding (--encoding)."
         )
-    return Decoding(
-        bits or recording.bits,
-        encoding or "linear",
-        key_frame_bits,
-        is_colour,
-        is_guessed=is_guessed,
-    )
+    return Decoding(bits, encoding or "linear", loss, is_colour, is_guessed=is_guessed)
 
 
 def _has_colour(values: Array) -> bool:

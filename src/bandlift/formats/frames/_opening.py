@@ -1,16 +1,18 @@
-"""Opening a clip: finding its frames, and settling what is known of each band."""
+"""Opening a clip: matching its files to its schedule, and settling what is known of each band."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bandlift._aliases import PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
-from bandlift._wavelengths import TOLERANCE
+from bandlift._wavelengths import TOLERANCE, same_grid
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -25,23 +27,29 @@ from bandlift.formats.containers import (
     format_of,
     open_container,
 )
-from bandlift.formats.containers.names import SHORTEST_NM, entries, pattern, wavelengths_in
-from bandlift.formats.cubes import cubes_in, is_cube
+from bandlift.formats.containers.contents import LooseSelection, Page, check_no_selection
+from bandlift.formats.containers.names import (
+    SHORTEST_NM,
+    counters,
+    entries,
+    pattern,
+    wavelengths_in,
+)
+from bandlift.formats.cubes import cubes_in, is_cube, open_cube
 from bandlift.formats.cubes._reader import format_to_read
 from bandlift.formats.cubes._references import white_target
-from bandlift.formats.frames import _matching as matching
-from bandlift.formats.frames._captured import captured_options
-from bandlift.formats.frames._encoding import transfer_curve
+from bandlift.formats.frames._folders import captured_options
 from bandlift.formats.frames._images import (
     Decoding,
     Recording,
+    check_one_series,
     choose_decoding,
     image_series,
     list_images,
     split_colours,
+    transfer_curve,
     without_strays,
 )
-from bandlift.formats.frames._matching import StoredFrame
 from bandlift.formats.frames._schedule import (
     Band,
     Step,
@@ -50,7 +58,9 @@ from bandlift.formats.frames._schedule import (
     sensitivities,
 )
 from bandlift.formats.frames._source import FrameSource
-from bandlift.formats.frames.series import open_series
+from bandlift.formats.frames.series import Series, open_series
+
+_ByWavelength: TypeAlias = Mapping[float, Any]
 
 
 def open_frames(
@@ -131,21 +141,19 @@ def open_frames(
         bits, is_colour = bits or captured.get("bits"), bool(sensor and len(sensor.curves) > 1)
         decoding, recording = Decoding(bits, encoding or "linear"), Recording([])
         if series:
-            frames = matching.match_series(clip, series.wavelengths, series.metadata)
+            frames = _match_series(clip, series)
         elif not is_broad and (cubes := _cubes(clip, steps, excluded)):
-            frames = matching.match_cubes(cubes, steps, first_step)
+            frames = _match_cubes(cubes, steps, first_step)
         elif steps and steps[0].bands[0].file:
-            frames = matching.match_named(clip if clip.is_dir() else clip.parent, steps)
+            frames = _match_named(clip if clip.is_dir() else clip.parent, steps)
             named = Recording([page for frame in frames for page in frame.pages])
             decoding = choose_decoding(named, encoding, bits)
         else:
             recording = list_images(clip, excluded, select or {}, has_colour_camera=is_colour)
-            decoding = choose_decoding(recording, encoding, bits)
-            frames, decoding = _in_order(clip, recording, decoding, steps, first_step, bool(cycle))
-        if any((select or {}).values()) and (
-            frames[0].cube or not frames[0].path.match("*.[tT][iI][fF]*")
-        ):
-            raise InputError(f"{clip} has no further axes to choose along. Leave out --select.")
+            recording = replace(recording, decoding=choose_decoding(recording, encoding, bits))
+            frames, decoding = _in_order(clip, recording, steps, first_step, bool(cycle))
+        if not recording.pages or frames[0].path.suffix.lower() not in TIFF.suffixes:
+            check_no_selection(clip, select or {})
         if decoding.is_colour and is_broad and not is_colour:
             raise InputError(
                 f"{clip} is in colour. Give the camera's spectral sensitivities as camera "
@@ -161,12 +169,12 @@ def open_frames(
             frames = _evenly_timed(frames, interval, is_one_image=decoding.is_split)
         elif not (steps and steps[0].bands[0].time is not None):
             frames = _without_false_times(frames)
-        broad = {band.identity: band for frame in frames for band in frame.step.bands if is_broad}
         if is_broad and target is None:
             caveat(
                 "Broad bands need a white reference. With none (--white), a perfect white is "
                 "taken to read full scale in every channel."
             )
+    broad = {band.identity: band for frame in frames for band in frame.bands if is_broad}
     return FrameSource(
         frames=tuple(frames),
         table=table,
@@ -175,11 +183,8 @@ def open_frames(
         white_reflectance=white_reflectance,
         decoding=decoding,
         cycle=cycle,
-        sensitivities={
-            key: sensitivities(band.passband, band.wavelength, sensor, lamp)
-            for key, band in broad.items()
-            if band.passband
-        },
+        sensitivities={key: sensitivities(band, sensor, lamp) for key, band in broad.items()},
+        select=LooseSelection(select or {}),
         sidecars=recording.sidecars,
         caveats=tuple(caveats),
     )
@@ -223,7 +228,7 @@ def clip_facts(path: Path) -> dict[str, Any] | None:
 
 
 def _holds_frames(folder: Path) -> bool:
-    is_named = matching.steps_from_names(image_series(folder)) and not is_cube(folder)
+    is_named = _steps_from_names(image_series(folder)) and not is_cube(folder)
     return bool(find_schedule(folder) or is_named) or is_clip(folder)
 
 
@@ -254,18 +259,14 @@ def _cubes(clip: Path, steps: list[Step], excluded: set[Path]) -> list[Path]:
 
 
 def _in_order(
-    clip: Path,
-    recording: Recording,
-    decoding: Decoding,
-    steps: list[Step],
-    first_step: int,
-    is_typed: bool,
-) -> tuple[list[StoredFrame], Decoding]:
+    clip: Path, recording: Recording, steps: list[Step], first_step: int, is_typed: bool
+) -> tuple[list[Step], Decoding]:
     """Return the frames of images that follow a schedule, their names or their metadata."""
+    decoding = recording.decoding
     is_cycle = is_typed and len({step.bands for step in steps}) == len(steps)
     is_broad = steps and steps[0].bands[0].passband
     has_own_bands = is_broad or any(page.wavelength for page in recording.present)
-    steps = steps or matching.steps_from_names([] if recording.channels else recording.files) or []
+    steps = steps or _steps_from_names([] if recording.channels else recording.files) or []
     if recording.channels and (absent := recording.pages.count(None)):
         caveat(f"{clip.name} lacks {absent:,} of its images. Their bands count as not measured.")
     if decoding.is_colour and not has_own_bands and {len(step.bands) for step in steps} == {3}:
@@ -277,8 +278,8 @@ def _in_order(
         recording, decoding = split_colours(recording), replace(decoding, is_split=True)
         steps = [Step(s.number, tuple(sorted(s.bands, key=lambda b: b.wavelength))) for s in steps]
     if steps:
-        return matching.match_in_order(recording, steps, first_step, is_cycle=is_cycle), decoding
-    if frames := matching.match_by_metadata(recording):
+        return _match_in_order(recording, steps, first_step, is_cycle=is_cycle), decoding
+    if frames := _match_by_metadata(recording):
         return frames, decoding
     raise _NoSchedule(
         f"Nothing says which band each of the {len(recording.present):,} images of {clip} shows. "
@@ -301,18 +302,11 @@ def _read_steps(
     return steps, None, cycle
 
 
-def _each_band(frames: list[StoredFrame], change: Callable[[Band], Band]) -> list[StoredFrame]:
-    return [replace(f, step=Step(f.step.number, tuple(map(change, f.step.bands)))) for f in frames]
-
-
 def _with_settings(
-    frames: list[StoredFrame],
-    cycle: Sequence[float],
-    exposures: Mapping[float, float],
-    shifts: Mapping[float, tuple[float, float]],
-) -> list[StoredFrame]:
+    frames: list[Step], cycle: Sequence[float], exposures: _ByWavelength, shifts: _ByWavelength
+) -> list[Step]:
     """Return frames with the exposures and shifts that were given apart from the schedule."""
-    grid = {band.wavelength for frame in frames for band in frame.step.bands} | set(cycle)
+    grid = {band.wavelength for frame in frames for band in frame.bands} | set(cycle)
 
     def meant(wavelength: float) -> list[float]:
         if same := [nm for nm in grid if abs(nm - wavelength) < TOLERANCE]:
@@ -325,44 +319,270 @@ def _with_settings(
         raise InputError(f"The band at {bad[0]:g} nm needs an exposure above zero, like the rest.")
     if not np.isfinite(list(shift.values())).all():
         raise InputError("Each shift must be two finite numbers, in pixels.")
-    known = {band.exposure is not None for frame in frames for band in frame.step.bands}
+    known = {band.exposure is not None for frame in frames for band in frame.bands}
     if is_patchy := not exposure and len(known) > 1:
         caveat("Only some images record an exposure, so none is used. Give each (--exposure).")
-    return _each_band(
-        frames,
-        lambda band: replace(
-            band,
-            exposure=None if is_patchy else exposure.get(band.wavelength, band.exposure),
-            shift=shift.get(band.wavelength, band.shift),
-        ),
-    )
+    elif not (exposure or shift):
+        return frames
+
+    def settled(band: Band) -> Band:
+        own = None if is_patchy else exposure.get(band.wavelength, band.exposure)
+        return replace(band, exposure=own, shift=shift.get(band.wavelength, band.shift))
+
+    return [replace(frame, bands=tuple(map(settled, frame.bands))) for frame in frames]
 
 
-def _evenly_timed(
-    frames: list[StoredFrame], interval: float, *, is_one_image: bool
-) -> list[StoredFrame]:
+def _evenly_timed(frames: list[Step], interval: float, *, is_one_image: bool) -> list[Step]:
     """Return frames whose images are an interval apart, with room for dropped frames."""
     if not 0 < interval < np.inf:
         raise InputError(f"The interval must be a time above zero, not {interval:g}.")
-    timed, taken, last = [], 0, frames[0].step.number
+    timed, taken, last = [], 0, frames[0].number
     for frame in frames:
-        bands, dropped = frame.step.bands, max(0, int(frame.step.number - last) - 1)
+        bands, dropped = frame.bands, max(0, int(frame.number - last) - 1)
         images = 1 if is_one_image else len(bands)
-        first, last = taken + dropped * images, frame.step.number
-        spaced = (replace(b, time=(first + n % images) * interval) for n, b in enumerate(bands))
-        timed.append(replace(frame, step=Step(last, tuple(spaced))))
+        first, last = taken + dropped * images, frame.number
+        timed.append(frame.timed((first + n % images) * interval for n in range(len(bands))))
         taken = first + images
     return timed
 
 
-def _without_false_times(frames: list[StoredFrame]) -> list[StoredFrame]:
+def _without_false_times(frames: list[Step]) -> list[Step]:
     """Keep the times that the files record only if every band has one, and the frames' ascend."""
-    times = [np.array([band.time for band in frame.step.bands], float) for frame in frames]
+    times = [np.array([band.time for band in frame.bands], float) for frame in frames]
+    if np.isnan(every := np.concatenate(times)).all():
+        return frames
     if np.all(np.diff([own.mean() for own in times], prepend=-np.inf) > 0):
         return frames
-    if np.any(np.nan_to_num(np.concatenate(times))):  # All zero is how writers say nothing.
+    if np.any(np.nan_to_num(every)):  # All zero is how writers say nothing.
         caveat(
             "The times that the clip records are incomplete or do not ascend, and are not used. "
             "Give them in the schedule, or as the interval between images (--interval)."
         )
-    return _each_band(frames, lambda band: replace(band, time=None))
+    return [frame.timed(None for _ in frame.bands) for frame in frames]
+
+
+def _match_cubes(cubes: list[Path], steps: list[Step], first_step: int) -> list[Step]:
+    """Return a frame for each cube. Gaps in the files' numbers are dropped frames."""
+    check_one_series(cubes)
+    numbers = _serial_numbers(cubes) or list(range(len(cubes)))
+    planned = steps
+    if steps and (first_step or len(steps) != len(cubes)):
+        ahead = _repeated(steps, first_step, f"the {len(cubes)} cubes in {cubes[0].parent}")
+        cycle = [next(ahead) for _ in range(numbers[-1] - numbers[0] + 1)]
+        planned = [cycle[number - numbers[0]] for number in numbers]
+    frames = []
+    for index, (path, number) in enumerate(zip(cubes, numbers, strict=True)):
+        expected = [band.wavelength for band in planned[index].bands] if planned else None
+        try:
+            with open_cube(path, expected) as reader:
+                found, metadata = reader.wavelengths.tolist(), reader.metadata
+        except InputError as error:
+            raise InputError(f"Frame {index}: {error}") from error
+        _check_bands(index, path, found, expected or found)
+        step = planned[index] if planned else Step(number, tuple(map(Band, found)))
+        frames.append(_with_cube_times(replace(step, cube=path), metadata))
+    return frames
+
+
+def _match_series(path: Path, series: Series) -> list[Step]:
+    """Return the frames of a time series that bandlift wrote."""
+    bands, numbered = tuple(map(Band, series.wavelengths)), enumerate(series.metadata)
+    return [_with_cube_times(Step(n, bands, path, place=n), metadata) for n, metadata in numbered]
+
+
+def _with_cube_times(step: Step, metadata: Mapping[str, Any]) -> Step:
+    """Return a step with the times that its cube records, unless the schedule gave its own."""
+    times = metadata.get("band_times", [metadata.get("time")] * len(step.bands))
+    is_usable = isinstance(times, list) and all(isinstance(time, int | float) for time in times)
+    if step.bands[0].time is not None or not is_usable or len(times) != len(step.bands):
+        return step
+    ascending = sorted(band.wavelength for band in step.bands)
+    return step.timed(times[ascending.index(band.wavelength)] for band in step.bands)
+
+
+def _match_named(folder: Path, steps: list[Step]) -> list[Step]:
+    """Return the frames of a schedule that names its files. A name that recurs turns the page."""
+    used: Counter[Path] = Counter()
+    frames = []
+    for index, step in enumerate(steps):
+        pages = []
+        for band in step.bands:
+            path = folder / str(band.file).replace("\\", "/")
+            if not path.is_file():
+                raise InputError(
+                    f"Frame {index} needs {path}, which does not exist. Copy it again or, if "
+                    "the frame was dropped, remove the frame's rows from the schedule."
+                )
+            pages.append(Page(path, used[path]))
+            used[path] += 1
+        frames.append(replace(step, pages=tuple(pages)))
+    return frames
+
+
+def _match_in_order(
+    recording: Recording, steps: list[Step], first_step: int, *, is_cycle: bool
+) -> list[Step]:
+    """Deal images out to a schedule's frames, repeating it as often as needed.
+
+    The clip may end before a schedule that `is_cycle` does. A table may be a log of every image.
+    """
+    files, listed = recording.files, sum(len(step.bands) for step in steps)
+    pages = list(recording.pages)
+    while pages[-1] is None:
+        pages.pop()
+    if listed == len(recording.present) and not is_cycle:
+        pages = list(recording.present)
+    clip = f"the {len(pages)} images of {files[0].parent if len(files) > 1 else files[0]}"
+    if recording.channels:
+        pages = _against_channels(pages, recording.channels, steps, files[0])
+    elif listed != len(pages) and None not in pages:
+        _check_no_gap(files)
+    if listed > len(pages) and not is_cycle:
+        ends = np.cumsum([len(step.bands) for step in steps])
+        raise InputError(
+            f"The schedule lists {listed} images, more than {clip}: frame "
+            f"{np.searchsorted(ends, len(pages), 'right')} is missing or incomplete. "
+            "Add the images, or shorten the schedule."
+        )
+    frames: list[Step] = []
+    dealt, ahead = 0, _repeated(steps, first_step, clip)
+    while dealt < len(pages):
+        step = next(ahead)
+        own = pages[dealt : dealt + len(step.bands)]
+        if len(own) < len(step.bands) and not recording.channels:
+            raise InputError(
+                f"The schedule does not fit {clip}: frame {len(frames)}, from {own[0]} on, has "
+                f"{len(own)} of its {len(step.bands)} bands. Check the schedule, and that no "
+                "image is missing."
+            )
+        dealt += len(own)
+        if taken := [pair for pair in zip(step.bands, own, strict=False) if pair[1]]:
+            bands, images = zip(*taken, strict=True)
+            frames.append(_paired(len(frames), step.number, bands, images))
+    return frames
+
+
+def _match_by_metadata(recording: Recording) -> list[Step]:
+    """Return a frame for each time point, or none if any image has no recorded wavelength."""
+    if not all(page.wavelength for page in recording.present):
+        return []
+    frames: list[Step] = []
+    count = recording.channels or 1
+    for number in range(len(recording.pages) // count):
+        if pages := tuple(filter(None, recording.pages[number * count : (number + 1) * count])):
+            bands = tuple(Band(page.wavelength or 0) for page in pages)
+            frames.append(_paired(len(frames), number, bands, pages))
+    return frames
+
+
+def _against_channels(pages: list[Any], channels: int, steps: list[Step], path: Path) -> list[Any]:
+    """Refuse a schedule that cannot be these channels'. One that renames them all is believed."""
+    planned = [band.wavelength for step in steps for band in step.bands]
+    if len(planned) % channels and len(planned) != len(pages):
+        raise InputError(
+            f"{path} has {channels} images at each time point, which does not fit the schedule's "
+            f"{len(planned)}. List every image of one cycle."
+        )
+    own = sorted({page.wavelength for page in pages if page and page.wavelength})
+    if not own or same_grid(np.array(own), np.unique(planned)):
+        return pages
+    caveat(
+        f"{path.name} records the wavelengths {', '.join(f'{nm:g}' for nm in own)} nm. "
+        "The schedule's are used in their place."
+    )
+    return [page and replace(page, wavelength=None) for page in pages]
+
+
+def _steps_from_names(files: list[Path]) -> list[Step] | None:
+    """Return the schedule of images named like ``frame3_450nm.png``, if they all are."""
+    wavelengths = [nm for nm in wavelengths_in([file.stem for file in files]) if nm]
+    columns = counters(files)
+    if len(wavelengths) < len(files) or len(columns) < 2 or columns[0] == wavelengths:
+        return None
+    groups = groupby(zip(columns[0], wavelengths, strict=True), key=lambda pair: pair[0])
+    return [Step(number, tuple(Band(nm) for _, nm in group)) for number, group in groups]
+
+
+def _repeated(steps: list[Step], first_step: int, clip: str) -> Iterator[Step]:
+    """Yield a schedule's steps for ever, unless it is plainly a log and not a cycle."""
+    if not 0 <= first_step < len(steps):
+        raise InputError(f"The first step must be 0 to {len(steps) - 1}, not {first_step}.")
+    yield from steps[first_step:]
+    bands = [[band.identity for band in step.bands] for step in steps]
+    period = next((p for p in range(1, len(steps) // 2 + 1) if bands[p:] == bands[:-p]), None)
+    has_gaps = steps[-1].number - steps[0].number != len(steps) - 1
+    times = sorted({band.time for step in steps for band in step.bands if band.time is not None})
+    is_timed_log = times and (len(times) < 2 or bands[0] in bands[1:])
+    if has_gaps or is_timed_log or len(steps) % (period or 1):
+        raise InputError(
+            f"The schedule ends before frame {len(steps) - first_step} of {clip}, and is not a "
+            "cycle that can repeat. List every frame, or exactly one cycle."
+        )
+    duration = _cycle_duration(steps, times) if times else 0.0
+    while True:
+        steps = [replace(step, number=step.number + len(steps)) for step in steps]
+        if times:
+            steps = [step.timed((b.time or 0) + duration for b in step.bands) for step in steps]
+        yield from steps
+
+
+def _cycle_duration(steps: list[Step], times: list[float]) -> float:
+    """Return how long a cycle lasts if the next follows as each of its frames followed the last."""
+    pauses = [
+        min(band.time or 0 for band in after.bands) - max(band.time or 0 for band in before.bands)
+        for before, after in pairwise(steps)
+    ]
+    duration = times[-1] - times[0] + float(np.median(pauses or np.diff(times)))
+    caveat(
+        f"The schedule times only one cycle, which is taken to repeat every {duration:.4g}. "
+        "If the rig paused between cycles, list every image."
+    )
+    return duration
+
+
+def _check_no_gap(files: list[Path]) -> None:
+    """Refuse a gap in the numbers: every image after it would be taken for another band."""
+    columns = counters(files)
+    numbers = columns[0] if len(columns) > 1 else _serial_numbers(files) or []
+    if len(columns) > 1 and np.median(np.diff(np.unique(numbers))) > 1:
+        return
+    for place, (before, after) in enumerate(pairwise(numbers)):
+        if after > before + 1:
+            raise InputError(
+                f"Number {before + 1} is missing between {files[place]} and "
+                f"{files[place + 1].name}. Copy it again or, if the rig dropped it, list the "
+                "images that are left in the schedule."
+            )
+
+
+def _paired(index: int, number: float, bands: tuple[Band, ...], pages: tuple[Page, ...]) -> Step:
+    """Pair bands with pages, by wavelength if known, and take their times and exposures."""
+    named = {page.wavelength: page for page in pages if page.wavelength}
+    if len(named) == len(pages) and not any(band.passband for band in bands):
+        expected = [band.wavelength for band in bands]
+        _check_bands(index, pages[0].path, list(named), expected)
+        pages = tuple(named[min(named, key=lambda nm: abs(nm - wanted))] for wanted in expected)
+
+    def completed(band: Band, page: Page) -> Band:
+        time = page.time if band.time is None else band.time
+        return replace(band, time=time, exposure=band.exposure or page.exposure)
+
+    return Step(number, tuple(map(completed, bands, pages)), pages=pages)
+
+
+def _check_bands(index: int, path: Path, found: Sequence[float], wanted: Sequence[float]) -> None:
+    if not same_grid(np.sort(found), np.sort(wanted)):
+        has, says = (", ".join(f"{nm:g}" for nm in bands) for bands in (found, wanted))
+        raise InputError(
+            f"Frame {index} ({path}) is at {has} nm, but the schedule says {says} nm. "
+            "Check the schedule, and the step at which the clip starts."
+        )
+
+
+def _serial_numbers(files: Sequence[Path]) -> list[int] | None:
+    """Return the files' numbers, if they count up by one apart from gaps."""
+    columns = counters(files)
+    if len(columns) != 1:
+        return None
+    steps = np.diff(columns[0])
+    return columns[0] if steps.min() == 1 and np.median(steps) < 2 else None

@@ -5,7 +5,8 @@ A broad band has the spectral sensitivities of a camera behind a filter and unde
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -21,6 +22,7 @@ from bandlift.errors import InputError
 from bandlift.formats._illuminants import load_illuminant, read_filter
 from bandlift.formats._opening import looks_like_file
 from bandlift.formats._tables.cells import Cell, is_text, read_rows, to_cell
+from bandlift.formats.containers.contents import Page
 from bandlift.formats.containers.names import NANOMETRES, SECONDS, SHORTEST_NM, entries
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant, is_standard_name
@@ -102,10 +104,29 @@ class Band:
 
 @dataclass(frozen=True)
 class Step:
-    """One frame of a schedule, with its number."""
+    """One frame of a schedule and, once it is matched to a clip's files, where it is stored.
+
+    Attributes:
+        cube: The file that holds all its bands, if one does.
+        pages: Otherwise, an image for each band.
+        place: Which time point of `cube` it is, if that holds a whole time series.
+    """
 
     number: float
     bands: tuple[Band, ...]
+    cube: Path | None = None
+    pages: tuple[Page, ...] = ()
+    place: int | None = None
+
+    @property
+    def path(self) -> Path:
+        """Its first file."""
+        return self.cube or self.pages[0].path
+
+    def timed(self, times: Iterable[float | None]) -> "Step":
+        """Return it with another time for each band."""
+        pairs = zip(self.bands, times, strict=True)
+        return replace(self, bands=tuple(replace(band, time=time) for band, time in pairs))
 
 
 class _Column(NamedTuple):
@@ -126,10 +147,8 @@ def read_schedule(path: Path) -> list[Step]:
     columns, rows = _header_and_body(read_rows(path), path)
     columns = _without_narrow_optics(columns, rows)
     filled = {place for row in rows for place, cell in enumerate(row) if cell != ""}
-    unused = [
-        c.heading or f"column {n + 1}" for n, c in enumerate(columns) if n in filled and not c.role
-    ]
-    if unused:
+    headings = (column.heading or f"column {n + 1}" for n, column in enumerate(columns))
+    if unused := [text for n, text in enumerate(headings) if n in filled and not columns[n].role]:
         caveat(
             f"These columns of {path.name} are not used: {', '.join(unused)}. A schedule can have "
             "frame, wavelength, file, time, exposure, shift_x, shift_y and, for broad bands, "
@@ -160,7 +179,10 @@ def read_schedule(path: Path) -> list[Step]:
                 f"The times in {path}, from {times[0]:g}, seem to be a spreadsheet's days. Save "
                 "them like 2024-05-31 14:00:00.25 or, if they are seconds, head them 'time (s)'."
             )
-    return _from_first_time(steps)
+    if (start := steps[0].bands[0].time or 0) < 1e9:
+        return steps
+    # Dates and Unix times count from the first image, so that they stay exact and readable.
+    return [step.timed(round((b.time or 0) - start, 6) for b in step.bands) for step in steps]
 
 
 def _column(cell: Cell) -> _Column:
@@ -180,11 +202,8 @@ def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[_Column],
         if not names_bands or any(isinstance(cell, float) for cell in row):
             continue
         # A header may come again, and a remark may follow the table.
-        body = [
-            other
-            for other in rows[place + 1 :]
-            if other != row and not (len(other) == 1 < len(row) and is_text(other[0]))
-        ]
+        body = [other for other in rows[place + 1 :] if other != row]
+        body = [other for other in body if not (len(other) == 1 < len(row) and is_text(other[0]))]
         if body and len(row) > 1 and not any(map(_is_entry, body[0])):
             units = [str(cell).strip("()[]").lower() for cell in body.pop(0)] + [""] * len(row)
             columns = [c._replace(unit=c.unit or u) for c, u in zip(columns, units, strict=False)]
@@ -201,12 +220,10 @@ def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[_Column],
         )
         columns += [last if is_list else _Column("")] * (max(map(len, body)) - len(row))
         roles = [column.role for column in columns]
-        return [
-            column._replace(role="")
-            if column.role == "band" or (column.role != "wavelength" and column.role in roles[:n])
-            else column
-            for n, column in enumerate(columns)
-        ], body
+        for n, role in enumerate(roles):
+            if role == "band" or (role != "wavelength" and role in roles[:n]):
+                columns[n] = columns[n]._replace(role="")
+        return columns, body
     if not rows or any(is_text(cell) for row in rows for cell in row):
         raise InputError(
             f"{path} is not a schedule: it needs a header with the columns frame and wavelength, "
@@ -259,13 +276,7 @@ def _without_narrow_optics(columns: list[_Column], rows: list[list[Cell]]) -> li
     return [c if is_used.get(c.role, True) else c._replace(role="") for c in columns]
 
 
-def _step(
-    columns: list[_Column],
-    row: list[Cell],
-    place: int,
-    path: Path,
-    centre: Callable[[Passband], float],
-) -> Step:
+def _step(columns: list[_Column], row: list[Cell], place: int, path: Path, centre: Any) -> Step:
     roles = [column.role for column in columns]
 
     def refusal(cause: str) -> InputError:
@@ -291,10 +302,9 @@ def _step(
         return next((f"{c:g}" if isinstance(c, float) else c for _, c in cells(role)), None)
 
     def spectrum(role: str) -> str | None:
-        text = name(role)
-        return (
-            str(path.parent / text.replace("\\", "/")) if text and looks_like_file(text) else text
-        )
+        if (text := name(role)) and looks_like_file(text):
+            return str(path.parent / text.replace("\\", "/"))
+        return text
 
     wavelengths, exposures, widths = map(numbers, ("wavelength", "exposure", "width"))
     if wavelengths and min(wavelengths) < SHORTEST_NM:
@@ -323,49 +333,32 @@ def _number(cell: Cell, column: _Column) -> float | None:
         cell, unit = to_cell(parts[1]), parts[2]
     if isinstance(cell, float):
         return round(cell * units.get(unit, 1), 9)
-    try:
-        moment = datetime.fromisoformat(cell if "-" in cell else f"1970-01-01 {cell}")
-    except ValueError:
-        return None
-    return (
-        moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if column.role == "time" else None
-    )
+    with suppress(ValueError):
+        if column.role == "time":
+            moment = datetime.fromisoformat(cell if "-" in cell else f"1970-01-01 {cell}")
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
 
 
-def _from_first_time(steps: list[Step]) -> list[Step]:
-    """Count dates and Unix times from the first image, so that they stay exact and readable."""
-    start = steps[0].bands[0].time
-    if start is None or start < 1e9:
-        return steps
-    return [
-        replace(
-            step, bands=tuple(replace(b, time=round((b.time or 0) - start, 6)) for b in step.bands)
-        )
-        for step in steps
-    ]
-
-
-def sensitivities(
-    passband: Passband, wavelength: float, camera: Camera | None, illuminant: Illuminant | None
-) -> Floats:
+def sensitivities(band: Band, camera: Camera | None, illuminant: Illuminant | None) -> Floats:
     """Return (channels, `GRID`): the product of the camera, the lamp and the filter.
 
     `illuminant` serves if the band names no lamp. A part that is not given is flat.
     """
-    curves = np.ones((1, len(GRID)))
+    passband, curves = band.passband or Passband(), np.ones((1, len(GRID)))
     if camera:
-        curves = np.array([_on_grid(camera.wavelengths, curve) for curve in camera.curves])
+        curves = np.array([np.interp(GRID, camera.wavelengths, c, 0, 0) for c in camera.curves])
     if lamp := load_illuminant(passband.lamp) if passband.lamp else illuminant:
-        curves *= _on_grid(lamp.wavelengths, lamp.power)
+        curves *= np.interp(GRID, lamp.wavelengths, lamp.power, left=0, right=0)
     if passband.filter:
         passed = read_filter(Path(passband.filter))
-        curves *= _on_grid(passed.wavelengths, passed.power)
+        curves *= np.interp(GRID, passed.wavelengths, passed.power, left=0, right=0)
     elif passband.width:
-        curves *= 0.5 ** (2 * (GRID - wavelength) / passband.width) ** 2
+        curves *= 0.5 ** (2 * (GRID - band.wavelength) / passband.width) ** 2
     if not np.all(curves.sum(axis=1) > 0):
-        parts = [passband.lamp, passband.filter, camera.name if camera else None]
+        parts = filter(None, [passband.lamp, passband.filter, camera.name if camera else None])
         raise InputError(
-            f"A channel sees no light with {' and '.join(filter(None, parts)) or wavelength}. "
+            f"A channel sees no light with {' and '.join(parts) or band.wavelength}. "
             "Check that the wavelengths of the lamp, the filter and the camera overlap."
         )
     return curves
@@ -383,9 +376,5 @@ def described(curves: Floats) -> tuple[Floats, dict[str, Any]]:
 
 def _centre_of(passband: Passband) -> float:
     """Return the mean wavelength of a lamp and a filter, by which messages name the band."""
-    curve = sensitivities(passband, 0, None, None)[0]
+    curve = sensitivities(Band(0, passband=passband), None, None)[0]
     return round(float(curve @ GRID / curve.sum()), 1)
-
-
-def _on_grid(wavelengths: Floats, values: Floats) -> Floats:
-    return np.asarray(np.interp(GRID, wavelengths, values, left=0, right=0))

@@ -1,8 +1,9 @@
 """A clip on disk, as a sequence of frames with their dark, white, exposure and shift undone."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
@@ -14,19 +15,21 @@ from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats.containers.contents import Page
-from bandlift.formats.cubes import cube_files, is_cube, open_cube, read_cube
+from bandlift.formats.cubes import cube_files, is_cube, read_cube
 from bandlift.formats.cubes._references import corrected, panel_area, without_dead_pixels
 from bandlift.formats.cubes._stored import NoWavelengths
-from bandlift.formats.frames._encoding import GUESSED_CURVE_ERROR, Image, decoded
 from bandlift.formats.frames._images import (
+    GUESSED_CURVE_ERROR,
     Decoding,
+    Image,
     ImageReader,
     choose_decoding,
+    decoded,
+    largest_count,
     list_images,
     split_colours,
 )
-from bandlift.formats.frames._matching import StoredFrame
-from bandlift.formats.frames._schedule import Band, described
+from bandlift.formats.frames._schedule import Band, Step, described
 from bandlift.formats.frames.series import Series, open_series
 
 _MOST_CLIPPED = 0.1
@@ -83,7 +86,7 @@ class FrameSource(Sequence[Cube]):
         caveats: The doubts that opening it raised.
     """
 
-    frames: tuple[StoredFrame, ...] = field(repr=False)
+    frames: tuple[Step, ...] = field(repr=False)
     table: Path | None = None
     dark: Path | None = None
     white: Path | Rectangle | None = None
@@ -91,6 +94,7 @@ class FrameSource(Sequence[Cube]):
     decoding: Decoding = field(default_factory=Decoding)
     cycle: tuple[float, ...] = ()
     sensitivities: Mapping[object, Floats] = field(default_factory=dict, repr=False)
+    select: Mapping[str, int] = field(default_factory=dict)
     sidecars: tuple[Path, ...] = ()
     caveats: tuple[str, ...] = ()
 
@@ -103,12 +107,12 @@ class FrameSource(Sequence[Cube]):
     @property
     def is_timed(self) -> bool:
         """Whether it is known when each band was taken."""
-        return self.frames[0].step.bands[0].time is not None
+        return self.frames[0].bands[0].time is not None
 
     @property
     def times(self) -> Floats:
         """When each frame was taken: the mean of its bands' times, or else its number from 0."""
-        steps = [frame.step for frame in self.frames]
+        steps = self.frames
         if self.is_timed:
             return np.array([np.mean([band.time or 0 for band in step.bands]) for step in steps])
         return np.array([step.number - steps[0].number for step in steps])
@@ -116,14 +120,14 @@ class FrameSource(Sequence[Cube]):
     @property
     def dropped(self) -> list[range]:
         """Each run of frame numbers that the files or the schedule skip."""
-        numbers = [int(frame.step.number) for frame in self.frames]
+        numbers = [int(frame.number) for frame in self.frames]
         gaps = [range(before + 1, after) for before, after in pairwise(numbers)]
         return [gap for gap in gaps if gap] if not all(gaps) else []
 
     @property
     def first_bands(self) -> list[Band]:
         """Each band as it first appears, in the order of capture."""
-        return [frame.step.bands[place] for frame, place in self._debuts.values()]
+        return [frame.bands[place] for frame, place in self._debuts.values()]
 
     def files(self, index: int) -> list[Path]:
         """Return every file that a frame depends on, with the schedule and the references."""
@@ -136,7 +140,7 @@ class FrameSource(Sequence[Cube]):
             if isinstance(reference, Path):
                 is_envi = reference.suffix.lower() == ".hdr"
                 paths += cube_files(reference) if is_envi else [reference]
-        paths += [f for b in frames[0].step.bands if b.passband for f in b.passband.files]
+        paths += [f for b in frames[0].bands if b.passband for f in b.passband.files]
         files = []
         for path in dict.fromkeys(filter(None, [*paths, *self.sidecars, self.table])):
             files += sorted(path.rglob("*")) if path.is_dir() else [path]
@@ -163,11 +167,11 @@ class FrameSource(Sequence[Cube]):
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @cached_property
-    def _debuts(self) -> dict[object, tuple[StoredFrame, int]]:
+    def _debuts(self) -> dict[object, tuple[Step, int]]:
         """The frame in which each band first appears, and its place there."""
-        debuts: dict[object, tuple[StoredFrame, int]] = {}
+        debuts: dict[object, tuple[Step, int]] = {}
         for frame in self.frames:
-            for place, band in enumerate(frame.step.bands):
+            for place, band in enumerate(frame.bands):
                 debuts.setdefault(band.identity, (frame, place))
         return debuts
 
@@ -185,17 +189,15 @@ class FrameSource(Sequence[Cube]):
         order = self.first_bands
         if len(set(self.cycle)) > len(order):
             order = list(map(Band, dict.fromkeys(self.cycle)))
-        return [
-            _read_reference(path, order, self._reader) if isinstance(path, Path) else None
-            for path in (self.dark, self.white)
-        ]
+        read = partial(_read_reference, order=order, clip=self._reader, select=self.select)
+        return [read(path) if isinstance(path, Path) else None for path in (self.dark, self.white)]
 
     @cached_property
     def _whites_in_view(self) -> dict[object, Floats]:
         """What the white target reads in each band, before anything can have covered it."""
         readings = {}
         for identity, (frame, place) in self._debuts.items():
-            image, band = self._images(frame)[0][place], frame.step.bands[place]
+            image, band = self._images(frame)[0][place], frame.bands[place]
             if isinstance(self.white, tuple):
                 lit = corrected(image.values, self._black(image, band))
                 readings[identity] = _white_in_view(image, lit, self.white, band)
@@ -203,7 +205,7 @@ class FrameSource(Sequence[Cube]):
 
     def _read(self, index: int) -> Cube:
         frame, _ = self.frames[index], self._references
-        bands, source = frame.step.bands, str(frame.cube or frame.pages[0])
+        bands, source = frame.bands, str(frame.cube or frame.pages[0])
         try:
             images, cube = self._images(frame)
             images = [self._corrected(frame, place, image) for place, image in enumerate(images)]
@@ -234,9 +236,9 @@ class FrameSource(Sequence[Cube]):
         data = np.concatenate([image.values for image in images], axis=2)
         return Cube(data, wavelengths, np.dstack(errors) if errors else None, flags, metadata)
 
-    def _images(self, frame: StoredFrame) -> tuple[list[Image], Cube | None]:
+    def _images(self, frame: Step) -> tuple[list[Image], Cube | None]:
         """Return a frame's bands in the order of its step, and its cube if it is one."""
-        bands = frame.step.bands
+        bands = frame.bands
         if frame.cube:
             series = None if frame.place is None else self._series
             wavelengths = [band.wavelength for band in bands]
@@ -252,20 +254,18 @@ class FrameSource(Sequence[Cube]):
                     f"{size[1]} x {size[0]}. Crop all images to one size."
                 )
             if band.passband and channels != len(self.sensitivities[band.identity]):
-                raise InputError(
-                    f"{page} and the camera have different channels. Check the camera."
-                )
+                raise InputError(f"{page} and the camera differ in channels. Check the camera.")
         return images, None
 
     def _black(self, image: Image, band: Band) -> Floats:
         dark = self._references[0]
         return dark.values(band, image, self.decoding.bits) if dark else np.zeros(1, np.float32)
 
-    def _corrected(self, frame: StoredFrame, place: int, image: Image) -> Image:
-        band, white, bits = frame.step.bands[place], self._references[1], self.decoding.bits
+    def _corrected(self, frame: Step, place: int, image: Image) -> Image:
+        band, white, bits = frame.bands[place], self._references[1], self.decoding.bits
         black = self._black(image, band)
         debut, first_place = self._debuts[band.identity]
-        exposure = debut.step.bands[first_place].exposure  # The white reference had this one.
+        exposure = debut.bands[first_place].exposure  # The white reference had this one.
         unit: Any = 1
         if white:
             unit = white.values(band, image, bits) - black
@@ -293,29 +293,28 @@ class FrameSource(Sequence[Cube]):
 
 def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
     place = int(np.abs(cube.wavelengths - wavelength).argmin())
-    maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
-    image = decoded(cube.data[..., place, None], maximum, bits=how.bits, encoding=how.encoding)
+    image = decoded(cube.data[..., place, None], largest_count(cube.data), how)
     return image if cube.std is None else replace(image, std=cube.std[..., place, None])
 
 
-def _read_reference(path: Path, order: Sequence[Band], clip: ImageReader) -> _Reference:
+def _read_reference(path: Path, order: list[Band], clip: ImageReader, select: Any) -> _Reference:
     """Read a cube, or images: one for each band in `order`, or any number to average.
 
     Several whole cycles are averaged band by band. Images are decoded as the `clip` is.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the name and the folder.")
-    if is_cube(path) and _has_wavelengths(path):
-        cube = read_cube(path)
-        maximum = None if cube.data.dtype.kind == "f" else int(np.iinfo(cube.data.dtype).max)
-        places = [_places(path, cube.wavelengths.tolist(), band) for band in order]
-        images = [Image(cube.data[..., at].astype(np.float32), maximum) for at in places]
-        own: dict[object, Image] = {b.identity: i for b, i in zip(order, images, strict=True)}
-        return _Reference(path, own, {}, cube.metadata.get("scale") == "counts")
-    recording = list_images(path, (), {}, has_colour_camera=clip.keeps_colour)
-    encoding = recording.encoding or clip.decoding.encoding
-    how = replace(choose_decoding(recording, encoding, None), key_frame_bits=None)
-    reader = ImageReader(replace(how, bits=clip.decoding.bits), clip.keeps_colour)
+    with suppress(NoWavelengths):  # A stack of images in order passes for a cube.
+        if is_cube(path):
+            cube, own = read_cube(path, select=select), dict[object, Image]()
+            for band in order:
+                values = cube.data[..., _places(path, cube.wavelengths.tolist(), band)]
+                own[band.identity] = Image(values.astype(np.float32), largest_count(values))
+            return _Reference(path, own, {}, cube.metadata.get("scale") == "counts")
+    recording = list_images(path, (), select, has_colour_camera=clip.keeps_colour)
+    how = choose_decoding(recording, recording.decoding.encoding or clip.decoding.encoding, None)
+    how = replace(how, bits=clip.decoding.bits, key_frame_bits=None)
+    reader = ImageReader(how, clip.keeps_colour)
     is_split = clip.decoding.is_split and how.is_colour
     pages = (split_colours(recording) if is_split else recording).present
     if is_split and len(pages) % len(order):
@@ -330,15 +329,6 @@ def _read_reference(path: Path, order: Sequence[Band], clip: ImageReader) -> _Re
     by_band = {band.identity: group for band, group in zip(order, groups, strict=True)}
     exposures: dict[object, float | None] = {key: g[0].exposure for key, g in by_band.items()}
     return _Reference(path, {key: means[group] for key, group in by_band.items()}, exposures)
-
-
-def _has_wavelengths(path: Path) -> bool:
-    """Whether a file that could be a cube is one, and not a stack of images in order."""
-    try:
-        open_cube(path).close()
-    except NoWavelengths:
-        return False
-    return True
 
 
 def _places(path: Path, wavelengths: Sequence[float], band: Band) -> list[int]:

@@ -76,9 +76,8 @@ class Series:
         """When each frame was taken, or None if the frames are only numbered."""
         times = [metadata.get("time") for metadata in self.metadata]
         is_timed = all(isinstance(time, int | float) for time in times)
-        return (
-            np.array(times, float) if is_timed and self.shared.get("time_unit") != "frame" else None
-        )
+        is_timed &= self.shared.get("time_unit") != "frame"
+        return np.array(times, float) if is_timed else None
 
     @property
     def interval(self) -> float | None:
@@ -132,7 +131,7 @@ def check_series_output(path: PathLike, *, overwrite: bool, storage: str) -> Non
     parse_storage(storage)
     if Path(path).suffix.lower() == _ZARR:
         _zarr(Path(path))
-    check_replaceable(lambda: [Path(path)], overwrite=overwrite, may_delete=_is_only_a_series)
+    check_replaceable(lambda: [Path(path)], overwrite=overwrite, may_delete=_is_ours)
 
 
 def write_series(
@@ -162,11 +161,10 @@ def write_series(
     check_series_output(target, overwrite=overwrite, storage=storage)
     series = _planned(cubes, target, storage)
     save = _save_zarr if target.suffix.lower() == _ZARR else _save_tiff
-    with staged_output(
-        lambda: [target], overwrite=overwrite, may_delete=_is_only_a_series
-    ) as scratch:
-        check_free_space(target, 0 if storage.endswith("compressed") else series.size)
-        save(scratch, series, storage.endswith("compressed"))
+    compress = storage.endswith("compressed")
+    with staged_output(lambda: [target], overwrite=overwrite, may_delete=_is_ours) as scratch:
+        check_free_space(target, 0 if compress else series.size)
+        save(scratch, series, compress)
     return series.scalings["data"][0] / 2 if series.scalings else None
 
 
@@ -206,9 +204,7 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
     def planes(name: str, index: int) -> Array:
         cube = cubes[index]
         if name == "flags":
-            return (
-                np.zeros((1, *cube.shape[:2]), np.uint8) if cube.flags is None else cube.flags[None]
-            )
+            return np.zeros((1, *cube.shape[:2]), "u1") if cube.flags is None else cube.flags[None]
         values = np.moveaxis(getattr(cube, name), 2, 0)
         if name in scalings:
             gain, offset = scalings[name]
@@ -360,7 +356,7 @@ def _zarr_record(folder: Path) -> str | None:
     return None
 
 
-def _is_only_a_series(folder: Path) -> bool:
+def _is_ours(folder: Path) -> bool:
     """Whether a Zarr is empty, or holds a time series that bandlift wrote and nothing else."""
     ours = _ZARR_FILES if _zarr_record(folder) else ""
     return folder.suffix.lower() == _ZARR and holds_only(folder, ours)

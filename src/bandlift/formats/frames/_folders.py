@@ -1,13 +1,14 @@
-"""The folder that ``bandlift capture`` writes. It can be opened at any moment of the run.
+"""The folders of frames that ``bandlift capture`` and ``bandlift simulate video`` write.
 
-``frames/`` has a TIFF for each frame, and ``schedule.csv`` a row for each image. A frame is listed
-only once its file is whole. ``capture.json`` names the dark and white frames and the bit depth.
+A capture can be opened at any moment of the run. ``frames/`` has a TIFF for each frame, and
+``schedule.csv`` a row for each image. A frame is listed only once its file is whole.
+``capture.json`` names the dark and white frames and the bit depth.
 """
 
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,17 +16,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 
-from bandlift._aliases import Array
+from bandlift._aliases import Array, Mask, Progress, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._documents import write_json
 from bandlift.formats._opening import check_format_version, decoding
-from bandlift.formats._output import check_vacant
+from bandlift.formats._output import check_vacant, holds_only, staged_output
+from bandlift.formats._pictures import write_picture
 from bandlift.formats.cubes import write_cube
 
 RECORD = "capture.json"
 FORMAT_VERSION = 1
 _SPARE_BYTES = 2**16
 _HEADINGS = b"file,frame,wavelength,time (s),exposure (ms)\n"
+_SETTINGS = "simulation.json"
+_SIMULATED = (
+    r"(frames|truth)/frame\d+(\.std|\.flags)?\.(hdr|img)|moving/frame\d+\.png|simulation\.json"
+)
 
 
 def captured_options(clip: Path) -> dict[str, Any]:
@@ -105,3 +112,31 @@ class CaptureWriter:
             yield
         except OSError as error:
             raise InputError(f"Cannot write in {self._folder}: {error.strerror}.") from error
+
+
+def write_simulated_clip(
+    shots: Iterable[tuple[Cube, Cube, Mask]],
+    folder: Path,
+    *,
+    count: int,
+    settings: Mapping[str, Any],
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> None:
+    """Write `count` of (measured frame, true frame, moving pixels), whole or not at all.
+
+    An earlier simulation is replaced only if nothing else has been put in its folder.
+    """
+    digits = max(len(str(count - 1)), 4)
+    with staged_output(lambda: [folder], overwrite=overwrite, may_delete=_is_simulated) as scratch:
+        for index, (measured, truth, moving) in enumerate(shots):
+            name = f"frame{index:0{digits}}"
+            write_cube(measured, scratch / "frames" / f"{name}.hdr")
+            write_cube(truth, scratch / "truth" / f"{name}.hdr")
+            write_picture(moving.astype(float), scratch / "moving" / f"{name}.png")
+            progress(index + 1, count)
+        write_json(settings, scratch / _SETTINGS)
+
+
+def _is_simulated(folder: Path) -> bool:
+    return holds_only(folder, _SIMULATED if (folder / _SETTINGS).is_file() else "")
