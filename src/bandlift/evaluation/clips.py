@@ -14,7 +14,7 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import METRICS, Comparison, compare, summarise
 from bandlift.evaluation._tally import Tally
-from bandlift.formats._datasets import picture_files
+from bandlift.formats.containers.names import images_in
 from bandlift.formats.cubes import cubes_in
 from bandlift.formats.frames.series import open_series
 from bandlift.sensors._illuminant import Illuminant
@@ -90,7 +90,7 @@ def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[str, Path]:
     """Return each true frame's own mask, if the mask is a folder."""
     if not isinstance(mask, str | os.PathLike) or not Path(mask).is_dir():
         return {}
-    frames, pictures = _frames(truth), picture_files(Path(mask))
+    frames, pictures = _frames(truth), _picture_files(Path(mask))
     if len(frames) != len(pictures):
         raise InputError(
             f"{mask} has {len(pictures)} pictures and {truth} has {len(frames)} frames. "
@@ -118,3 +118,8 @@ def _frames(clip: Path) -> list[_Frame]:
             "that have a cube for each frame."
         )
     return [_Frame(path.name, path.stem, partial(Path, path)) for path in cubes]
+
+
+def _picture_files(folder: Path) -> list[Path]:
+    """Return the lossless pictures in a folder, in natural order."""
+    return [path for path in images_in(folder) if path.suffix.lower() not in (".jpg", ".jpeg")]

@@ -60,7 +60,7 @@ def check_replaceable(
     """Refuse what `staged_output` would refuse, after clearing up behind a killed run."""
     main = files()[0]
     _check_writable(main)
-    with _writing(main):
+    with writing_to(main):
         clear_killed_run(main)
         _check_targets(files(), overwrite, may_delete)
 
@@ -86,7 +86,7 @@ def _destroys_input(output: Path, source: Path) -> InputError:
 
 def check_free_space(path: PathLike, size: int) -> None:
     """Refuse to start an output that needs more bytes than its disk has free."""
-    with _writing(Path(path)):
+    with writing_to(Path(path)):
         free = shutil.disk_usage(_nearest_folder(Path(path))).free
     if size > free:
         raise NoFreeSpace(
@@ -104,11 +104,7 @@ def atomic_output(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def staged_output(
-    files: Callable[[], Sequence[Path]],
-    *,
-    overwrite: bool = False,
-    may_delete: FolderTest = _no_folder,
-    is_shared: bool = False,
+    files: Callable[[], Sequence[Path]], *, overwrite: bool, may_delete: FolderTest = _no_folder
 ) -> Iterator[Path]:
     """Yield a scratch path for the main file of an output that may have several.
 
@@ -119,15 +115,13 @@ def staged_output(
         files: Lists every path that the output may occupy, all in one folder, the main one first.
         overwrite: Whether those that exist may be replaced.
         may_delete: Says whether a folder in the way is an old output.
-        is_shared: Whether other processes will write there. They could outlive a killed run, so
-            the scratch path is then one that no later run uses.
     """
     main = files()[0]
     _check_writable(main)
-    with _writing(main), claimed_staging(main) as scratch:
+    with writing_to(main), claimed_staging(main) as scratch:
         _check_targets(files(), overwrite, may_delete)
-        if is_shared:
-            (scratch := scratch / os.urandom(4).hex()).mkdir()
+        # Workers may outlive a killed run, so they write where no later run does.
+        (scratch := scratch / os.urandom(4).hex()).mkdir()
         yield scratch / main.name
         targets = files()
         _check_targets(targets, overwrite, may_delete)
@@ -155,7 +149,7 @@ def _nearest_folder(target: Path) -> Path:
 
 
 def _check_writable(target: Path) -> None:
-    with _writing(target), suppress(FileNotFoundError, NotADirectoryError):
+    with writing_to(target), suppress(FileNotFoundError, NotADirectoryError):
         target.lstat()  # raises for a name that the system cannot hold
     folder = _nearest_folder(target)
     if not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
@@ -166,13 +160,13 @@ def _check_writable(target: Path) -> None:
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[None]:
+def writing_to(target: Path) -> Iterator[None]:
+    """Report a failure of the system, such as a full disk, as one to write this output."""
     try:
         yield
     except OSError as error:
-        raise InputError(
-            f"Cannot write {target}: {error.strerror or error}. Choose another place."
-        ) from error
+        cause = error.strerror or error
+        raise InputError(f"Cannot write {target}: {cause}. Choose another place.") from error
 
 
 def staging_folder(target: Path) -> Path:

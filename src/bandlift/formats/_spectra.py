@@ -18,7 +18,6 @@ from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, same_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
-from bandlift.formats._datasets import files_below
 from bandlift.formats._instruments import forms
 from bandlift.formats._instruments.libraries import envi_header_beside, is_envi_library
 from bandlift.formats._instruments.readings import (
@@ -37,6 +36,7 @@ from bandlift.formats._output import atomic_output
 from bandlift.formats._tables.cells import COMPOUND, NotSpectra, csv_text, is_mostly_text
 from bandlift.formats._tables.table import Table
 from bandlift.formats.containers import open_container
+from bandlift.formats.containers.names import files_below
 from bandlift.formats.cubes import cubes_in, is_cube, open_cube, write_cube
 from bandlift.formats.cubes._reader import load_stored
 from bandlift.formats.cubes._stored import Request

@@ -20,9 +20,8 @@ from bandlift.formats._instruments.readings import (
     Source,
     instrument_table,
 )
-from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._opening import decoding, first_bytes, parse_xml
 from bandlift.formats._tables.cells import NotSpectra, check_table_size, is_text, read_rows
-from bandlift.formats._xml import parse_xml
 
 _Columns: TypeAlias = Sequence[Sequence[str]]
 

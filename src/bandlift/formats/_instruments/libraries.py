@@ -24,9 +24,8 @@ from bandlift.formats._instruments.readings import (
     ratio,
     read_block,
 )
-from bandlift.formats._opening import first_bytes
+from bandlift.formats._opening import first_bytes, parse_xml
 from bandlift.formats._tables.cells import NotSpectra, check_table_size, read_text, text_sheet
-from bandlift.formats._xml import parse_xml
 from bandlift.formats.cubes import open_cube
 from bandlift.formats.cubes._envi import find_pair
 

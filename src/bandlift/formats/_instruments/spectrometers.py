@@ -24,9 +24,9 @@ from bandlift.formats._instruments.readings import (
     ratio,
     read_block,
 )
+from bandlift.formats._opening import parse_xml
 from bandlift.formats._tables.cells import check_table_size, text_sheet
 from bandlift.formats._tables.table import Table, find_table
-from bandlift.formats._xml import parse_xml
 
 _SATURATED = "says that a detector saturated, so some values may be wrong. Check the exposure"
 _MOST_DETECTORS = 10

@@ -22,11 +22,11 @@ from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift.errors import InputError, require
-from bandlift.formats._libraries import needs_codecs, read_exr_header, read_exr_planes
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos import colour, heif
 from bandlift.formats._photos.photo import TYPICAL_LOSS, Request, Stored, full_camera_name
 from bandlift.formats.containers import TIFF
+from bandlift.formats.containers.arrays import read_exr_header, read_exr_planes
 from bandlift.formats.containers.contents import Variable, check_length
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 
@@ -254,6 +254,8 @@ def read_exr(path: Path) -> Stored:
 
 def read_tiff(path: Path) -> Stored:
     """Return a TIFF's largest picture, with its channels as samples, planes or pages."""
+    from bandlift.formats.containers.tiff import needs_codecs
+
     with ExitStack() as resources:
         variable = _largest_picture(list(TIFF.open(path, resources).variables.values()), path)
         page = variable.tags["page"]

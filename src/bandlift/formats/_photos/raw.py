@@ -25,10 +25,9 @@ from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
-from bandlift.formats._libraries import needs_codecs
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos.photo import Photo, Request, Strips, full_camera_name, levels, upright
-from bandlift.formats.containers.tiff import locate, open_tiff, read_page
+from bandlift.formats.containers.tiff import locate, needs_codecs, open_tiff, read_page
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 from bandlift.sensors._noise import Noise
 

@@ -1,11 +1,13 @@
-"""Files of named arrays: NumPy, MATLAB, HDF5 with netCDF, and Zarr. Nothing is ever unpickled."""
+"""Files of named arrays: NumPy, MATLAB, HDF5, netCDF, Zarr and OpenEXR. Nothing is unpickled."""
 
 import base64
+import io
 import math
 import struct
+import threading
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,6 +43,7 @@ _UNWRITTEN = {
     "u4": 2**32 - 1,
     "u8": 2**64 - 2,
 }
+_REDIRECTING = threading.Lock()
 
 
 def open_npy(path: Path, resources: ExitStack) -> Container:
@@ -256,3 +259,24 @@ def open_zarr(path: Path, resources: ExitStack) -> Container:
 def _sliced(array: Any) -> Variable:
     chunks = getattr(array, "chunks", None)
     return Variable(array.shape, array.dtype, array.__getitem__, chunks=chunks)
+
+
+def read_exr_header(path: Path) -> tuple[dict[str, Any], list[str], tuple[int, int]]:
+    """Return an OpenEXR file's attributes, its channels' names, and its (rows, columns)."""
+    OpenEXR = require("OpenEXR", extra="exr", purpose=f"Reading {path}")
+    header = dict(OpenEXR.File(str(path), header_only=True).header())
+    (left, top), (right, bottom) = (corner.tolist() for corner in header["dataWindow"])
+    names = [channel.name for channel in header["channels"]]
+    return header, names, (bottom - top + 1, right - left + 1)
+
+
+def read_exr_planes(path: Path) -> dict[str, Any]:
+    """Return the pixels of each channel of an OpenEXR file."""
+    import OpenEXR  # Reading the header has shown that it is installed.
+
+    # The library reports damaged pixels by printing, and standard output is for results.
+    with _REDIRECTING, redirect_stdout(io.StringIO()):
+        file = OpenEXR.File(str(path), separate_channels=True)
+    if not file.parts:
+        raise ValueError("its pixels cannot be decoded")
+    return {name: channel.pixels for name, channel in file.channels().items()}

@@ -1,7 +1,7 @@
 """Folders, and what names say: the order of files, their numbers, units and wavelengths."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from natsort import natsorted, ns
@@ -44,9 +44,26 @@ def entries(folder: Path) -> list[Path]:
     return [folder / name for name in natsorted(names, alg=ns.IGNORECASE)]
 
 
+def files_below(folder: Path, links: int = 0) -> Iterator[Path]:
+    """Yield the files in a folder and its subfolders, in natural order, but for hidden ones.
+
+    A link to a folder is followed, up to `links` of them in one path, or else yielded as it is.
+    """
+    for path in entries(folder):
+        if not path.is_dir() or (left := links - path.is_symlink()) < 0:
+            yield path
+        elif path.name != "__MACOSX":
+            yield from files_below(path, left)
+
+
 def images_in(folder: Path) -> list[Path]:
     """Return the files of a folder that may each be the image of a band."""
     return [p for p in entries(folder) if p.suffix.lower() in BAND_IMAGES and p.is_file()]
+
+
+def tiffs_in(folder: Path) -> list[Path]:
+    """Return the TIFFs of a folder, in order of name."""
+    return sorted(f for f in folder.glob("[!.]*") if f.suffix.lower() in (".tif", ".tiff"))
 
 
 def pattern(name: str) -> str:

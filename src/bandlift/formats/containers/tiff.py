@@ -28,7 +28,6 @@ from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
-from bandlift.formats._libraries import needs_codecs
 from bandlift.formats._opening import decoding, file_text
 from bandlift.formats.containers.contents import (
     Container,
@@ -40,8 +39,9 @@ from bandlift.formats.containers.contents import (
     check_page_count,
     uncompressed,
 )
-from bandlift.formats.containers.names import NANOMETRES, SECONDS, wavelengths_in
+from bandlift.formats.containers.names import NANOMETRES, SECONDS, tiffs_in, wavelengths_in
 
+_BUILT_IN_CODECS = ("NONE", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA")
 _AXES = {"Z": "z", "R": "position", "E": "wavelength", "I": "", "Q": "", "Y": "y", "X": "x"}
 # Micro-Manager 2 names only the axes that an acquisition has, in any order.
 _IMAGE_NAME = re.compile(r"img((?:_(?:time\d{9}|(?:channel|position|z)\d{3,}))+)\.tiff?")
@@ -223,6 +223,13 @@ def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) 
     return Variable(pages.shape + key.shape, key.dtype, read, (*axes, *own), tags, pages=pages)
 
 
+def needs_codecs(page: Any) -> bool:
+    """Whether a TIFF page is compressed or packed in a way that tifffile alone cannot decode."""
+    is_packed = page.bitspersample not in (1, 8, 16, 32, 64)
+    is_built_in = tifffile.COMPRESSION(page.compression).name in _BUILT_IN_CODECS
+    return is_packed or page.predictor > 2 or not is_built_in
+
+
 def whole(pages: Iterable[Any], path: object) -> list[Page]:
     """Return some pages of a stack, or refuse it if any is missing."""
     if not all(found := list(pages)):
@@ -379,11 +386,6 @@ def acquisition_files(path: Path) -> list[Path]:
     singles = [file for file in files if _place_in(file.name)]
     indexed = [f for f in files if "NDTiffStack" in f.name and f.with_name(_INDEX).is_file()]
     return singles or indexed or list(filter(_is_stack, files))
-
-
-def tiffs_in(folder: Path) -> list[Path]:
-    """Return the TIFFs of a folder, in order of name."""
-    return sorted(f for f in folder.glob("[!.]*") if f.suffix.lower() in (".tif", ".tiff"))
 
 
 def _is_stack(file: Path) -> bool:

@@ -101,10 +101,9 @@ class Header:
 
     def hints(self, key: str, count: int | None = None) -> Floats | None:
         """Return `numbers` that the cube can do without, or None if they are unusable."""
-        try:
+        with suppress(InputError):
             return self.numbers(key, count)
-        except InputError:
-            return None
+        return None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -434,7 +433,8 @@ def _band_fields(plan: Stored) -> dict[str, object]:
     if grid[0] <= 460 and grid[-1] >= 610:  # So that viewers open it in natural colours.
         fields["default bands"] = _listed(np.abs(grid - nm).argmin() + 1 for nm in (610, 550, 460))
     for key in ("fwhm", "band names"):
-        if items := plan.per_band(key.replace(" ", "_")):
+        items = plan.metadata.get(key.replace(" ", "_"))
+        if isinstance(items, list) and len(items) == len(grid):  # The bands may have changed since.
             fields[key] = _listed(items)
     if isinstance(bad := plan.metadata.get("bad_bands"), list):
         fields["bbl"] = _listed(int(wavelength not in bad) for wavelength in plan.grid)

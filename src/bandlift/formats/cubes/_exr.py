@@ -8,7 +8,7 @@ import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.errors import InputError, require
-from bandlift.formats._libraries import read_exr_header, read_exr_planes
+from bandlift.formats.containers.arrays import read_exr_header, read_exr_planes
 from bandlift.formats.containers.contents import deferred
 from bandlift.formats.cubes._stored import (
     RECORD,

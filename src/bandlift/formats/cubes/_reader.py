@@ -26,8 +26,14 @@ from bandlift.formats.containers.contents import (
     check_no_selection,
 )
 from bandlift.formats.containers.names import entries
+from bandlift.formats.cubes._captures import (
+    calibrated,
+    has_references,
+    is_multi_lens,
+    is_scan_folder,
+    white_target,
+)
 from bandlift.formats.cubes._envi import tiff_header
-from bandlift.formats.cubes._references import calibrated, has_references, white_target
 from bandlift.formats.cubes._stored import (
     Area,
     Bands,
@@ -40,8 +46,8 @@ from bandlift.formats.cubes._stored import (
     resolve_bands,
 )
 
-CAPTURE = Format("capture folder", (), None, "references", writes=False)
-MULTI_LENS = Format("multi-lens capture", (), None, "multi_lens", writes=False)
+CAPTURE = Format("capture folder", (), None, "captures", writes=False)
+MULTI_LENS = Format("multi-lens capture", (), None, "captures", writes=False)
 _ABSORBANCE = re.compile(
     r"absorban[cz]|optical.density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]|(^|, )(abs|od)$",
     re.IGNORECASE | re.MULTILINE,
@@ -256,7 +262,7 @@ def format_to_read(path: Path) -> Format:
     """Return the format of a cube. A folder may be a camera's capture."""
     if (kind := format_of(path)) is ZARR or not path.is_dir():
         return kind
-    return next((k for k in (CAPTURE, MULTI_LENS) if cube_module(k).recognises(path)), FOLDER)
+    return CAPTURE if is_scan_folder(path) else MULTI_LENS if is_multi_lens(path) else FOLDER
 
 
 @only_looking()

@@ -226,11 +226,6 @@ class Stored:
         layers = {name: changed(layer.physical(), name == "std") for name, layer in values.items()}
         return replace(self, layers=self.layers | layers, **fields)
 
-    def per_band(self, key: str) -> list[Any] | None:
-        """Return a list in the metadata, if it still has one item for each band."""
-        items = self.metadata.get(key)
-        return items if isinstance(items, list) and len(items) == self.data.shape[2] else None
-
 
 @dataclass(frozen=True)
 class Request:

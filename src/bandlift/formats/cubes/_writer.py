@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -71,8 +71,7 @@ def write_cube(
     def filled(name: str, layer: Layer) -> Layer:
         return replace(layer, read=lambda *at: _cast(arrays[name][at], layer.dtype, output.path))
 
-    with output.staged() as scratch:
-        check_free_space(path, output.size(plan))
+    with output.staged(plan) as scratch:
         layers = {name: filled(name, layer) for name, layer in plan.layers.items()}
         return output.save(scratch, replace(plan, layers=layers))
 
@@ -102,7 +101,7 @@ def write_strips(
     strips = iter(strips)
     if (first := next(strips, None)) is None:
         raise InputError(f"There is nothing to write to {path}: the cube has no rows.")
-    with _by_rows(_Output(path, overwrite, storage), first, rows, is_shared=False) as writer:
+    with staged_cube(first, path, rows=rows, overwrite=overwrite, storage=storage) as writer:
         done = 0
         for strip in regrouped(itertools.chain([first], strips), writer.chunk_rows):
             writer.write_rows(done, strip)
@@ -135,14 +134,12 @@ class RowWriter:
             raise ValueError(f"Rows {start} to {stop} are outside the {rows} of {self._target}.")
         if start % self.chunk_rows or (stop % self.chunk_rows and stop != rows):
             raise ValueError(f"Rows {start} to {stop} are not whole chunks of {self.chunk_rows}.")
+        counts = [name for name, layer in layers.items() if layer.dtype.kind != "f"]
         if (
             arrays.keys() != layers.keys()
             or strip.shape[1:] != self._plan.data.shape[1:]
             or not same_grid(strip.wavelengths, np.array(self._plan.grid))
-            or any(
-                layer.dtype.kind != "f" and not np.can_cast(arrays[name].dtype, layer.dtype)
-                for name, layer in layers.items()
-            )
+            or not all(np.can_cast(arrays[name].dtype, layers[name].dtype) for name in counts)
         ):
             raise ValueError(f"The strip at row {start} of {self._target} is unlike the first.")
         arrays = {name: _cast(arrays[name], layers[name].dtype, self._target) for name in layers}
@@ -157,9 +154,10 @@ class RowWriter:
         return self._scratch.with_name(".bandlift-rows")
 
 
+@contextmanager
 def staged_cube(
     like: Cube, path: PathLike, *, rows: int, overwrite: bool = False, storage: str = "float32"
-) -> AbstractContextManager[RowWriter]:
+) -> Iterator[RowWriter]:
     """Create a cube in a hidden folder, for any processes to fill, and then move it into place.
 
     It is moved only if the block succeeds and every row was written. ENVI and Zarr are written
@@ -176,17 +174,10 @@ def staged_cube(
     Returns:
         A context manager that yields the writer.
     """
-    return _by_rows(_Output(path, overwrite, storage), like, rows, is_shared=True)
-
-
-@contextmanager
-def _by_rows(output: "_Output", like: Cube, rows: int, *, is_shared: bool) -> Iterator[RowWriter]:
-    path, plan = output.path, output.plan(like, rows)
-    is_direct = output.format in _BY_ROWS and not output.is_16_bit
+    output = _Output(path, overwrite, storage)
+    plan, is_direct = output.plan(like, rows), output.format in _BY_ROWS and not output.is_16_bit
     kind = output.format if is_direct else ENVI
-    with output.staged(is_shared=is_shared) as scratch:
-        spooled = 0 if is_direct else sum(layer.size for layer in plan.layers.values())
-        check_free_space(path, output.size(plan) + spooled)
+    with output.staged(plan, is_spooled=not is_direct) as scratch:
         first = scratch if is_direct else scratch.with_name(".bandlift-strips.hdr")
         chunk_rows = cube_module(kind).create(first, plan, is_direct and output.is_compressed)
         writer = RowWriter(chunk_rows, output.path, first, kind, plan)
@@ -336,12 +327,15 @@ class _Output:
         return not any(folder.iterdir()) or cube_module(self.format).is_only_a_cube(folder)
 
     @contextmanager
-    def staged(self, *, is_shared: bool = False) -> Iterator[Path]:
-        with staged_output(
-            self.files, overwrite=self.overwrite, may_delete=self.may_delete, is_shared=is_shared
-        ) as main:
+    def staged(self, plan: Stored, *, is_spooled: bool = False) -> Iterator[Path]:
+        """Yield the scratch path, if the disk has room. Compression is not counted on."""
+        widest, layers = 2 if self.is_16_bit else 8, plan.layers.values()
+        size = sum(a.size // max(1, a.dtype.itemsize // widest) for a in layers)
+        spooled = sum(layer.size for layer in layers) if is_spooled else 0
+        with staged_output(self.files, overwrite=self.overwrite, may_delete=self.may_delete) as new:
             check_companions(self.path)
-            yield main.with_name(self.path.name)
+            check_free_space(self.path, size + spooled)
+            yield new.with_name(self.path.name)
 
     def plan(self, like: Cube, rows: int) -> Stored:
         """Describe the cube to come, with layers that cannot be read."""
@@ -351,11 +345,6 @@ class _Output:
             dtype = self.floats if array.dtype.kind == "f" else array.dtype.newbyteorder("<")
             layers[name] = Layer((rows, array.shape[1], array.shape[2]), dtype)
         return Stored(layers, like.wavelengths, "nm", plain_metadata(like.metadata, self.path))
-
-    def size(self, plan: Stored) -> int:
-        """Return the bytes to allow for. Compression is not counted on."""
-        widest = 2 if self.is_16_bit else 8
-        return sum(a.size // max(1, a.dtype.itemsize // widest) for a in plan.layers.values())
 
     def save(self, scratch: Path, stored: Stored) -> float | None:
         """Write a whole cube, and return the largest error if it is stored in 16 bits."""

@@ -8,8 +8,7 @@ A capture can be opened at any moment of the run. ``frames/`` has a TIFF for eac
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._documents import write_json
 from bandlift.formats._opening import check_format_version, decoding
-from bandlift.formats._output import check_vacant, holds_only, staged_output
+from bandlift.formats._output import check_vacant, holds_only, staged_output, writing_to
 from bandlift.formats._pictures import write_picture
 from bandlift.formats.cubes import write_cube
 
@@ -73,7 +72,7 @@ class CaptureWriter:
             counts.metadata["scale"] = "counts"
             self._record[name] = f"{name}.ome.tif"
             write_cube(counts, folder / f"{name}.ome.tif")
-        with self._writing():
+        with writing_to(self._folder):
             (folder / "frames").mkdir()
             (folder / "schedule.csv").write_bytes(_HEADINGS)
             # The spare room lets the outcome be recorded on a disk that is full by then.
@@ -86,7 +85,7 @@ class CaptureWriter:
         tifffile.imwrite(encoded, np.stack(images), photometric="minisblack")
         rows = "".join(f"{name},{number},{nm:.10g},{t:.6f},{ms:.6g}\n" for nm, t, ms in bands)
         table = self._folder / "schedule.csv"
-        with self._writing():
+        with writing_to(self._folder):
             listed = table.stat().st_size
             try:
                 (self._folder / name).write_bytes(encoded.getbuffer())
@@ -99,19 +98,12 @@ class CaptureWriter:
 
     def finish(self, outcome: Mapping[str, Any]) -> None:
         """Record how the run ended, in the room that was kept for it."""
-        with self._writing(), self.record_path.open("r+b") as file:
+        with writing_to(self._folder), self.record_path.open("r+b") as file:
             file.write(self._text(outcome))
             file.truncate()
 
     def _text(self, outcome: Mapping[str, Any]) -> bytes:
         return json.dumps(self._record | dict(outcome), indent=1).encode() + b"\n"
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(f"Cannot write in {self._folder}: {error.strerror}.") from error
 
 
 def write_simulated_clip(

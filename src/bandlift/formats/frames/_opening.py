@@ -36,8 +36,8 @@ from bandlift.formats.containers.names import (
     wavelengths_in,
 )
 from bandlift.formats.cubes import cubes_in, is_cube, open_cube
+from bandlift.formats.cubes._captures import white_target
 from bandlift.formats.cubes._reader import format_to_read
-from bandlift.formats.cubes._references import white_target
 from bandlift.formats.frames._folders import captured_options
 from bandlift.formats.frames._images import (
     Decoding,

@@ -16,7 +16,7 @@ from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats.containers.contents import Page
 from bandlift.formats.cubes import cube_files, is_cube, read_cube
-from bandlift.formats.cubes._references import corrected, panel_area, without_dead_pixels
+from bandlift.formats.cubes._captures import corrected, panel_area, without_dead_pixels
 from bandlift.formats.cubes._stored import NoWavelengths
 from bandlift.formats.frames._images import (
     GUESSED_CURVE_ERROR,

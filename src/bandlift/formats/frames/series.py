@@ -21,9 +21,8 @@ from bandlift._limits import check_size
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError, require
-from bandlift.formats._opening import check_format_version, decoding
+from bandlift.formats._opening import check_format_version, decoding, parse_xml
 from bandlift.formats._output import check_free_space, check_replaceable, holds_only, staged_output
-from bandlift.formats._xml import parse_xml
 from bandlift.formats.cubes._stored import plain_metadata
 from bandlift.formats.cubes._writer import NO_DATA, parse_storage
 

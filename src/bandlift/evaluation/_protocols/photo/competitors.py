@@ -11,6 +11,7 @@ import numpy as np
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.datasets import (
+    file_stamps,
     name_key,
     read_on_grid,
     scene_name,
@@ -20,7 +21,6 @@ from bandlift.evaluation._protocols.photo.otsu import colour_version, otsu_spect
 from bandlift.evaluation._protocols.photo.protocols import Protocol
 from bandlift.evaluation._protocols.photo.splits import Trial
 from bandlift.evaluation._protocols.photo.workspace import Workspace, binned
-from bandlift.formats._datasets import file_stamps
 from bandlift.formats.cubes import cubes_in
 from bandlift.models._base import Model
 from bandlift.models._methods import find_method, method_names, method_settings

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from glob import escape
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ from bandlift._wavelengths import TOLERANCE, describe_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import on_grid
-from bandlift.formats._datasets import matlab_files
+from bandlift.formats.containers.names import files_below
 from bandlift.formats.cubes import cubes_in, read_cube
 from bandlift.formats.cubes._stored import NoWavelengths
+
+_LINKS = 3  # People link scenes into domains. This many in one path bounds a loop of them.
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def find_scenes(dataset: DataSet, folder: Path | None) -> list[SceneFile]:
     """Return the scenes in a folder, or say where to get them."""
     paths = []
     if folder is not None and folder.is_dir():
-        paths = matlab_files(folder) if dataset.is_matlab else cubes_in(folder)
+        paths = _matlab_files(folder) if dataset.is_matlab else cubes_in(folder)
     if folder is None or not paths:
         cause = "No folder was named" if folder is None else f"There are no scenes in {folder}"
         raise InputError(
@@ -165,3 +168,18 @@ def without_border(cube: Cube, border: int, name: object) -> Cube:
             "each side. Use the scenes at their full size."
         )
     return cube.window(slice(border, rows - border), slice(border, columns - border))
+
+
+def file_stamps(cube: Path) -> list[tuple[str, int, int]]:
+    """Return the name, size and time of every file that affects what a cube reads as."""
+    if cube.is_dir():
+        files = list(files_below(cube, _LINKS))
+    else:
+        files = [cube, *cube.parent.glob(f"{escape(cube.stem)}.*"), cube.with_name("calib.txt")]
+    found = {str(path.resolve()): path.stat() for path in files if path.is_file()}
+    return sorted((name, stat.st_size, stat.st_mtime_ns) for name, stat in found.items())
+
+
+def _matlab_files(folder: Path) -> list[Path]:
+    """Return the MATLAB files in a folder and below it, in natural order."""
+    return [path for path in files_below(folder, _LINKS) if path.suffix.lower() == ".mat"]

@@ -13,8 +13,8 @@ import numpy as np
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.datasets import SceneFile, find_scenes, name_key
 from bandlift.evaluation._protocols.photo.protocols import Protocol
-from bandlift.formats._datasets import listed_names
 from bandlift.formats._documents import read_json
+from bandlift.formats._tables.cells import read_text
 
 _TESTS_PER_DOMAIN = 3
 _LAST_CHALLENGE_TRAINING_SCENE = 900
@@ -187,7 +187,7 @@ def _challenge(scenes: list[SceneFile], folder: Path) -> list[Trial]:
 
     if test_list.is_file():
         tests = [
-            scene_named(scenes, name, folder) for name in dict.fromkeys(listed_names(test_list))
+            scene_named(scenes, name, folder) for name in dict.fromkeys(_listed_names(test_list))
         ]
     else:
         tests = [scene for scene in scenes if name_key(scene.domain).startswith("valid")]
@@ -197,7 +197,7 @@ def _challenge(scenes: list[SceneFile], folder: Path) -> list[Trial]:
             f"{folder} holds no validation scenes. Add ARAD_1K_0901.mat to ARAD_1K_0950.mat."
         )
     if training_list.is_file():
-        listed = set(listed_names(training_list))
+        listed = set(_listed_names(training_list))
         training = tuple(scene for scene in scenes if scene.name in listed)
     else:
         training = tuple(scene for scene in scenes if scene not in tests)
@@ -221,3 +221,8 @@ def _recorded(path: Path, scenes: list[SceneFile], folder: Path) -> list[Trial]:
     except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not a split. Give it the form {form}.") from error
     return list(dict.fromkeys(trials))
+
+
+def _listed_names(path: Path) -> list[str]:
+    """Return the scenes that a text file lists, one to a line, without a ``.mat`` suffix."""
+    return [line.removesuffix(".mat") for line in read_text(path).split()]

@@ -11,10 +11,9 @@ from bandlift._aliases import Floats
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_fingerprint
-from bandlift.evaluation._protocols.photo.datasets import SceneFile, load_scene
+from bandlift.evaluation._protocols.photo.datasets import SceneFile, file_stamps, load_scene
 from bandlift.evaluation._protocols.photo.protocols import Protocol
 from bandlift.evaluation._protocols.report import ReportFolder
-from bandlift.formats._datasets import file_stamps
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.sensors._camera import Camera

@@ -1,15 +1,21 @@
-"""From counts to reflectance, by dark and white references, and the folders that bring their own.
+"""From a camera's counts to physical values: dark and white references, and folders of captures.
 
-Specim names them DARKREF_NAME, WHITEREF_NAME and WHITEDARKREF_NAME, in a subfolder called capture.
-Headwall names them darkReference and whiteReference.
+A scanner's folder brings its own references. Specim names them DARKREF_NAME, WHITEREF_NAME and
+WHITEDARKREF_NAME, in a subfolder called capture, and Headwall darkReference and whiteReference.
+
+A drone's has one TIFF from each lens, with its band and calibration in the tags. MicaSense, DJI and
+Parrot share the Pix4D ``Camera`` tags of XMP. The makers' own tags convert counts to radiance, by
+the radiometric models that they publish.
 """
 
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,10 +23,14 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Rectangle
 from bandlift._caveats import caveat
+from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, same_grid
-from bandlift.errors import InputError
-from bandlift.formats.containers.contents import EVERYTHING
+from bandlift.cube import Flag
+from bandlift.errors import InputError, some_of
+from bandlift.formats._opening import decoding, parse_xml
+from bandlift.formats.containers.contents import EVERYTHING, deferred
+from bandlift.formats.containers.names import tiffs_in
 from bandlift.formats.cubes import _envi
 from bandlift.formats.cubes._stored import (
     Area,
@@ -30,6 +40,7 @@ from bandlift.formats.cubes._stored import (
     Stored,
     chosen_cube,
     resolve_bands,
+    sliced_layer,
 )
 
 Levels: TypeAlias = Callable[..., Floats]
@@ -40,6 +51,13 @@ _MOST_SATURATED = 0.01
 _EXPOSURES = ("tint", "integration_time", "exposure_time", "exposure")
 _REFERENCE = re.compile(r"(white.?dark|dark|white).?ref(?:erence)?(?:[_ .-](.*))?", re.IGNORECASE)
 _NOT_A_SCAN = re.compile(r"reflectance_.*|.*\.(std|flags)|\..*", re.IGNORECASE)
+_OPTICAL = (250, 2500)  # nm. A thermal band lies beyond.
+_UNUSED_TAGS = {
+    "the sun sensor's reading": {"Irradiance", "IrradianceList"},
+    "the lenses' distortion": {"PerspectiveDistortion", "FisheyePolynomial", "DewarpData"},
+}
+_REDEDGE_SLIP = (1 / 6329, 0.000274)  # the seconds that old firmware states, and the true ones
+_CLIPPED_SHARE = 0.998  # Sensors of 10 or 12 bits are shifted to 16, and stop short of 65535.
 
 
 def corrected(
@@ -222,14 +240,16 @@ def _is_saturated(layer: Layer, area: tuple[slice, slice] | None) -> bool:
     return is_full_scale and bool(np.mean(counts == top) > _MOST_SATURATED)
 
 
-def recognises(folder: Path) -> bool:
+def is_scan_folder(folder: Path) -> bool:
     """Whether a folder holds a scan and a reference."""
     return all(_contents(folder))
 
 
 def load(path: Path, request: Request) -> Stored:
-    """Open the scan, and name the references with which it is to be calibrated."""
+    """Open a drone's capture, or a scan with the names of the references that calibrate it."""
     scans, references = _contents(path)
+    if not (scans and references):
+        return _load_lenses(path, request)
     named = scans.keys() & {owner for _, owner in references.values()}
     if (name := request.variable or "") not in scans:
         shapes = {name: _envi.read_header(scans[name]).shape for name in sorted(named or scans)}
@@ -265,3 +285,184 @@ def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str]
             elif not _NOT_A_SCAN.fullmatch(header.stem):
                 scans[header.stem] = header
     return scans, references
+
+
+@dataclass(frozen=True)
+class _Lens:
+    """One lens's file, with its XMP properties and its EXIF tags by name."""
+
+    path: Path
+    shape: tuple[int, ...]
+    tags: dict[str, Any]
+
+    def numbers(self, *names: str) -> Floats:
+        """Return the numbers of the first of these tags that is present, or none."""
+        text = next((str(self.tags[name]) for name in names if name in self.tags), "")
+        return np.array(re.findall(r"[+-]?\d+\.?\d*(?:[eE][+-]?\d+)?", text), float)
+
+    def number(self, *names: str, default: float = 0.0) -> float:
+        return float(next(iter(self.numbers(*names)), default))
+
+    @property
+    def wavelength(self) -> float:
+        return self.number("CentralWavelength", "BandFreq")
+
+    @property
+    def seconds(self) -> float:
+        """The exposure time, or 0 if the tags do not say."""
+        if "SensorGain" in self.tags:  # DJI counts microseconds.
+            return 1e-6 * self.number("ExposureTime")
+        stated, (wrong, right) = self.number("seconds"), _REDEDGE_SLIP
+        is_rededge = str(self.tags.get("Model")).startswith("RedEdge")
+        return right if is_rededge and abs(stated - wrong) < 1e-6 else stated
+
+    @property
+    def gain(self) -> float:
+        if "SensorGain" in self.tags:
+            return self.number("SensorGain") / (self.number("SensorGainAdjustment") or 1)
+        return self.number("ISOSpeed", "ISOSpeedRatings", default=100) / 100
+
+    @property
+    def is_micasense(self) -> bool:
+        """Whether it has MicaSense's calibration. DJI repeats its gain under the same name."""
+        return len(self.numbers("RadiometricCalibration")) == 3 and "SensorGain" not in self.tags
+
+
+def is_multi_lens(folder: Path) -> bool:
+    """Whether the first TIFF in a folder names its own band."""
+    with suppress(InputError, OSError):
+        return any(_read_tags(tiff).wavelength for tiff in tiffs_in(folder)[:1])
+    return False
+
+
+def _load_lenses(path: Path, request: Request) -> Stored:
+    """Open one capture. Thermal and panchromatic bands, which differ in size, are left out."""
+    name, files = _chosen_capture([_read_tags(tiff) for tiff in tiffs_in(path)], request)
+    shapes = [band.shape for band in files]
+    shape = max(shapes, key=shapes.count)
+    bands = [b for b in files if b.shape == shape and _OPTICAL[0] < b.wavelength < _OPTICAL[1]]
+    if len(shape) != 2 or not bands:
+        raise InputError(f"{name} in {path} has no grey bands of light. Choose another capture.")
+    check_size(str(path), shape[0], shape[1], len(bands))
+    has_exposure = all(band.seconds * band.gain > 0 for band in bands)
+
+    @cache
+    def read() -> tuple[Array, Array]:
+        planes, clipped = zip(*(_developed(band, has_exposure) for band in bands), strict=True)
+        return np.stack(planes, axis=-1), np.any(clipped, axis=0) * np.uint8(Flag.CLIPPED)
+
+    is_absolute = has_exposure and all(band.is_micasense for band in bands)
+    others = set(path.glob("[!.]*") if request.variable is None else (b.path for b in files))
+    unused = sorted(other.name for other in others - {band.path for band in bands})
+    camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
+    widths = np.array([band.number("WavelengthFWHM") for band in bands])
+    layers = {
+        "data": sliced_layer(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
+        "flags": sliced_layer(deferred(shape, "u1", lambda: read()[1])),
+    }
+    scale = {"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"}
+    return Stored(
+        layers,
+        np.array([band.wavelength for band in bands]),
+        "nm",
+        {"quantity": "radiance"} | scale | ({"instrument": camera} if camera else {}),
+        fwhm=widths if widths.all() else None,
+        files=[band.path for band in bands],
+        caveats=_caveats(name, bands, unused, has_exposure),
+    )
+
+
+def _read_tags(path: Path) -> _Lens:
+    from bandlift.formats.containers.tiff import open_tiff
+
+    with open_tiff(path) as tiff:
+        page = tiff.pages.first
+        tags = {name: page.tags.valueof(name) for name in ("Make", "Model") if name in page.tags}
+        exif = page.tags.valueof("ExifTag", {})
+        tags |= {name: exif[name] for name in ("ISOSpeed", "ISOSpeedRatings") if name in exif}
+        ratios = {"seconds": exif.get("ExposureTime"), "aperture": exif.get("FNumber")}
+        tags |= {name: ratio[0] / ratio[1] for name, ratio in ratios.items() if ratio and ratio[1]}
+        if black := page.tags.get("BlackLevel"):
+            levels = np.ravel(black.value).astype(float)
+            is_rational = black.dtype.name == "RATIONAL"
+            tags["BlackLevel"] = np.mean(levels[::2] / levels[1::2] if is_rational else levels)
+        packet = page.tags.valueof("XMP", b"")
+        packet = packet.encode() if isinstance(packet, str) else bytes(packet)
+        if document := re.search(rb"(?s)<rdf:RDF.*</rdf:RDF>", packet):
+            for description in parse_xml(document[0]).iter("Description"):
+                tags |= description.attrib
+                tags |= {item.tag: " ".join(item.itertext()).strip() for item in description}
+        return _Lens(path, page.shape, tags)
+
+
+def _chosen_capture(files: list[_Lens], request: Request) -> tuple[str, list[_Lens]]:
+    """Return the name and the files of one capture. A flight leaves many in a folder."""
+    groups = defaultdict(list)
+    for band in files:
+        shot = band.tags.get("CaptureId") or band.tags.get("CaptureUUID")
+        groups[shot or band.path.stem.rpartition("_")[0]].append(band)
+    if len({band.wavelength for band in files}) == len(files):
+        groups = defaultdict(list, {"": files})
+    captures = {}
+    for group in groups.values():
+        stem = os.path.commonprefix([band.path.stem for band in group]).rstrip("_- ")  # noqa: RUF071
+        captures[stem if stem and stem not in captures else group[0].path.stem] = group
+    shapes = {name: (*group[0].shape, len(group)) for name, group in captures.items()}
+    name = chosen_cube(files[0].path.parent, "captures", shapes, request)
+    return name, captures[name]
+
+
+def _caveats(name: str, bands: list[_Lens], unused: list[str], has_exposure: bool) -> list[str]:
+    notes = [f"Each band of {name} has its own lens. `bandlift.align_bands` lines them up."]
+    if not has_exposure:
+        notes.append(f"{name} records no exposures, so its bands may be on different scales.")
+    if tags := [words for words, names in _UNUSED_TAGS.items() if names & bands[0].tags.keys()]:
+        notes.append(f"The tags of {name} that give {' and '.join(tags)} are not used.")
+    if unused:
+        notes.append(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
+    return notes
+
+
+def _developed(band: _Lens, has_exposure: bool) -> tuple[Array, Array]:
+    """Return a band's light as float32, upright, and where it was clipped."""
+    from bandlift.formats._photos import read_stored
+    from bandlift.formats._photos.photo import upright
+
+    # The calibration is of the sensor as it lies, which in a Sequoia is upside down.
+    stored = read_stored(band.path)
+    counts = stored.samples[..., 0]
+    white = stored.maximum or (np.iinfo(counts.dtype).max if counts.dtype.kind in "iu" else 1)
+    levels = band.numbers("BlackLevel", "BlackCurrent")
+    black = float(levels.mean()) if levels.size else 0.0
+    if not 0 <= black < white:
+        raise InputError(f"{band.path} has a black level of {black:g}, past white. Copy it again.")
+    # Each maker's model gives the counts above black for one unit of light.
+    unit, exposure = white - black, band.seconds * band.gain if has_exposure else 1
+    with decoding(band.path, "a calibrated image"), np.errstate(divide="raise", invalid="raise"):
+        if has_exposure and (model := band.numbers("SensorModel")).size:  # Parrot's SEQ AN 01
+            slope, black, offset = model
+            unit, exposure = (slope * 100 * exposure + offset) / band.number("aperture") ** 2, 1
+        elif has_exposure and band.is_micasense:
+            scale, per_second, per_row = band.numbers("RadiometricCalibration")
+            rows = np.arange(len(counts))[:, None]
+            unit = (white + 1) / scale * (1 + (per_second / band.seconds - per_row) * rows)
+        light = corrected(counts, black, unit / _vignetting_gain(band), exposure)
+    clipped = counts >= _CLIPPED_SHARE * white
+    return upright(light, stored.orientation), upright(clipped, stored.orientation)
+
+
+def _vignetting_gain(band: _Lens) -> Floats | float:
+    """Return what evens out the lens's fall-off. DJI gives that gain, and others its inverse."""
+    y, x = np.ogrid[: band.shape[0], : band.shape[1]]
+    if (terms := band.numbers("VignettingPolynomial2D")).size:
+        powers = band.numbers("VignettingPolynomial2DName").reshape(-1, 2)
+        u, v = x / band.shape[1], y / band.shape[0]
+        return 1 / ((terms * v ** powers[:, 1]) @ u ** powers[:, :1])
+    centre = band.numbers("VignettingCenter")
+    if not centre.size:
+        centre = np.array([band.number(f"CalibratedOpticalCenter{axis}") for axis in "XY"])
+    terms = band.numbers("VignettingData", "VignettingPolynomial")
+    if not terms.size or band.number("VignettingFlag"):  # The flag says that it is already done.
+        return 1.0
+    radial: Floats = np.polyval([*terms[::-1], 1], np.hypot(x - centre[0], y - centre[1]))
+    return radial if "VignettingData" in band.tags else 1 / radial
