@@ -40,6 +40,13 @@ def test_a_noisy_cube_earns_its_shift_and_no_other_freedom():
     np.testing.assert_allclose(record["corners"], box(3, 2, 123, 90), atol=1)
 
 
+def test_a_gap_in_the_photo_does_not_pull_the_pose():
+    photo = PHOTO[:-8, :-8].copy()
+    photo[:22] = np.nan
+    record = found(photo, binned(TRUTH[2:-6, 3:-5], 8))
+    np.testing.assert_allclose(record["corners"], box(3, 2, 123, 90), atol=0.3)
+
+
 def test_a_mirrored_part_of_the_view_is_found():
     record = found(PHOTO, Cube(binned(TRUTH[20:84, 28:108], 4).data[:, ::-1], GRID))
     np.testing.assert_allclose(record["corners"], box(108, 20, 28, 84), atol=0.3)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats, Mask, PathLike
 from bandlift._caveats import caveat
@@ -93,6 +94,8 @@ def _checked(points: ArrayLike) -> Floats:
     return matches
 
 
+# BLAS's threads slow small problems, and change their rounding.
+@threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
 def locate(cube: CoarseCube, photo: Photo) -> Pose:
     """Return a coarse cube's pose in a photo, or refuse one that matches no part of it.
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
@@ -97,7 +98,8 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
             others.append((other, linear, error, is_repeat))
     if not others:
         return first
-    used, is_new = [first, *(each[0] for each in others)], not all(each[3] for each in others)
+    used = [first, *(other for other, *_ in others)]
+    is_new = not all(is_repeat for *_, is_repeat in others)
     for each in used:
         if is_new and each.photo.is_grey and each.setup.camera is None:
             raise InputError(
@@ -118,23 +120,23 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     further = []
     for n, (other, linear, error, is_repeat) in enumerate(others):
         mix = np.ones(first.sensor.channels) if are_bands else linear.mean(axis=0)
-        placed = _placed(base, other, theirs[n], n + 2, mix)
-        further.append(placed if are_bands else _agreed(base, other, placed, linear, error, model))
+        with threadpool_limits(1):  # BLAS's threads slow small problems, and change their rounding
+            found = _placed(base, other, theirs[n], n + 2, mix)
+            found = found if are_bands else _agreed(base, other, found, linear, error, model)
+        further.append(found)
         if is_repeat and not are_bands:
             caveat(
-                f"{placed.record['source']} has the first capture's camera and illuminant, so it "
+                f"{found.record['source']} has the first capture's camera and illuminant, so it "
                 "only lowers the noise. If its light differed, give its --illuminant or --filter."
             )
 
     floor = max(capture.floor for capture in further) * (not first.noise_is_given)
-    sensor = first.sensor.with_noise(
-        [Noise(max(n.floor, floor), n.shot) for n in first.sensor.noise]
-    )
+    noise = [Noise(max(level.floor, floor), level.shot) for level in first.sensor.noise]
     return replace(
         first,
         photo=_stacked(first.photo, further, small.block),
-        sensor=Sensor.stack([sensor, *(capture.sensor for capture in further)]),
-        first_channels=sensor.channels,
+        sensor=Sensor.stack([first.sensor.with_noise(noise), *(each.sensor for each in further)]),
+        first_channels=first.sensor.channels,
         noise_is_given=not are_bands or all(each.noise_is_given for each in used),
         absolute=is_absolute,
         assumptions=merged(first.assumptions, *(capture.assumptions for capture in further)),
@@ -169,17 +171,15 @@ def _working_copy(photo: Photo) -> Shrunk:
     return shrink(photo, -(-max(photo.shape[:2]) // _WORKING_SIDE))
 
 
-def _placed(
-    first: _First, other: Measurement, theirs: Shrunk, number: int, mix: Floats
-) -> _Further:
+def _placed(base: _First, other: Measurement, theirs: Shrunk, number: int, mix: Floats) -> _Further:
     """Align a capture to the mix of the first one's channels that looks most like it."""
     name = f"capture {number}" if other.photo.name == "the photo" else Path(other.photo.name).name
-    ours, channels = first.small.pixels @ mix.astype(np.float32), other.sensor.channels
+    ours, channels = base.small.pixels @ mix.astype(np.float32), other.sensor.channels
     evenly = np.full(channels, 1 / channels, np.float32)
     homography = align_views(ours, theirs.pixels @ evenly)
     if homography is None:
         raise InputError(
-            f"{name} does not show the same scene as {first.measurement.photo.name}: no alignment "
+            f"{name} does not show the same scene as {base.measurement.photo.name}: no alignment "
             "makes them alike. Combine only captures of one view, or recover each photo by itself."
         )
     clipped = (theirs.clipped > 0) * np.uint8(Flag.CLIPPED)
@@ -193,7 +193,7 @@ def _placed(
             "does not reach or something moved. There the first capture is used alone, and flagged."
         )
     moved[flags > 0] = np.nan
-    to_pixels = [enlargement(each.block, each.block) for each in (theirs, first.small)]
+    to_pixels = [enlargement(each.block, each.block) for each in (theirs, base.small)]
     homography = to_pixels[0] @ homography @ np.linalg.inv(to_pixels[1])
     record = {
         "source": name,
@@ -203,7 +203,7 @@ def _placed(
         **({"filter": other.notes["filter"]} if "filter" in other.notes else {}),
         "homography": homography.tolist(),
     }
-    photo = _resampled(other.photo, homography, first.measurement.photo.shape[:2])
+    photo = _resampled(other.photo, homography, base.measurement.photo.shape[:2])
     return _Further(photo, other.sensor, other.assumptions, moved, unmatched, record)
 
 
@@ -219,9 +219,7 @@ def _resampled(photo: Photo, homography: Floats, shape: tuple[int, int]) -> Phot
         needed = rows_needed(homography, rows, shape[1], photo.shape[0])
         if needed.start < have.start or needed.stop > have.stop:
             ahead = _READ_AHEAD * (len(rows) > 1)
-            have = range(
-                max(needed.start - ahead // 4, 0), min(needed.stop + ahead, photo.shape[0])
-            )
+            have = range(photo.shape[0])[max(needed.start - ahead // 4, 0) : needed.stop + ahead]
             held = _, strip = have, photo.read(slice(have.start, have.stop))
         size, tops = (len(rows), shape[1]), (rows.start, have.start)
         return Strip(*warped(strip.pixels, homography, size, strip.flags, weights=CUBIC, tops=tops))
@@ -235,7 +233,7 @@ def _agreed(
     """Fit an aligned capture's faults, and settle how far it is trusted."""
     first, name = base.measurement, placed.record["source"]
     usable = ~placed.unmatched & (base.small.clipped == 0)
-    usable &= np.isfinite(base.small.pixels @ linear[0] + placed.small @ linear[:, 0])
+    usable &= np.isfinite(np.einsum("yxc->yx", np.dstack([base.small.pixels, placed.small])))
     sample = _sample(base, placed, usable, error, model)
     if sample is None:
         raise InputError(
@@ -319,20 +317,20 @@ def _sample(
 def _measured_noise(base: _First, other: _Further, agreement: Agreement, usable: Mask) -> float:
     """Return the noise that the stacked channels show, which a file of floats does not state."""
     rows, columns, _ = other.photo.shape
-    places = np.stack(np.meshgrid(np.arange(columns), sampled_rows(other.photo)), axis=-1)
-    theirs = sample_rows(other.photo)
-    theirs = agreement.corrected(base.rows, theirs, (2 * places + 1) / (columns, rows) - 1)
+    few = slice(None, None, 1 + columns // _WORKING_SIDE)  # a wide photo needs fewer rows
+    places = np.stack(np.meshgrid(np.arange(columns), sampled_rows(other.photo)[few]), axis=-1)
+    ours, theirs = base.rows[few], sample_rows(other.photo)[few]
+    theirs = agreement.corrected(ours, theirs, (2 * places + 1) / (columns, rows) - 1)
     blocks = places * usable.shape[::-1] // (columns, rows)
     theirs[~usable[blocks[..., 1], blocks[..., 0]]] = np.nan
     sensor = Sensor.stack([base.measurement.sensor, other.sensor])
-    return estimate_noise(np.dstack([base.rows, theirs]), sensor)
+    return estimate_noise(np.dstack([ours, theirs]), sensor)
 
 
 def _describe(record: dict[str, Any]) -> str:
-    fit = ", at {exposure:.2f} times the exposure and trusted to {misfit:.1%}" * (
-        "misfit" in record
-    )
-    return ("Combined with {source} ({camera} under {illuminant})" + fit + ".").format(**record)
+    fit = ", at {exposure:.2f} times the exposure and trusted to {misfit:.1%}"
+    sentence = "Combined with {source} ({camera} under {illuminant})" + fit * ("misfit" in record)
+    return sentence.format(**record) + "."
 
 
 def _stacked(first: Photo, further: Sequence[_Further], block: int) -> Photo:

@@ -75,9 +75,11 @@ def shrink(
 
     for span in row_spans(height, block * photo.shape[1] * photo.shape[2]):
         strip = photo.read(slice(top + span.start * block, top + span.stop * block))
-        pixels[span] = means(np.where(np.isinf(strip.pixels), np.nan, strip.pixels))
+        with np.errstate(invalid="ignore"):
+            pixels[span] = means(strip.pixels)
         if strip.flags is not None:
             clipped[span] = means(strip.flags & np.uint8(Flag.CLIPPED))
+    pixels[np.isinf(pixels)] = np.nan
     return Shrunk(pixels, clipped, (left, top), block)
 
 

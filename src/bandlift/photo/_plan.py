@@ -373,7 +373,7 @@ class _Fallback:
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         """Do as `Estimator.estimate` says."""
-        where = np.nonzero(flags & np.uint8(Flag.UNMATCHED))
+        where = np.divmod(np.flatnonzero(flags & np.uint8(Flag.UNMATCHED) > 0), flags.shape[1])
         marks = flags[where]
         self.stacked.estimate(pixels, data, std, flags, top)
         if not len(marks):

@@ -6,7 +6,7 @@ Kadyrov, Christmas and Kittler, 2002, Orientation correlation).
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -30,8 +30,7 @@ _FAINT = 0.03  # a contrast under this share of the brightness is not taken as s
 _PARALLAX = 1.5  # pixels that a patch may lie from its place in the other band
 
 
-@dataclass(frozen=True)
-class Effort:
+class Effort(NamedTuple):
     """How thoroughly two pictures are matched.
 
     Attributes:
@@ -86,7 +85,7 @@ def align_views(first: Floats, second: Floats) -> Floats | None:
             if (mapping := align(a, b, shares == 1, ANY_VIEW)) is not None:
                 found = enlargement(factor, factor) @ mapping @ enlargement(1 / factor, 1 / factor)
                 break
-    # One thing that two scenes share, such as a chart, is enough for a map.
+    # One thing that two scenes share, such as a chart, gives a map. So compare the whole pictures.
     moved, flags = warped(second, found)
     factor = max(1, min(first.shape) // _COARSEST)
     a, b, is_outside = (binned(plane, factor)[..., 0] for plane in (first, moved, flags))
@@ -134,9 +133,7 @@ def _refined(
     """Return a map corrected by the matches of tiles, or None if those do not settle it."""
     edges, corners = _orientations(first), _tiles(usable, effort.tiles)
     for _ in range(4):
-        moved = _orientations(
-            second if (mapping == np.eye(3)).all() else warped(second, mapping)[0]
-        )
+        moved = _orientations(warped(second, mapping)[0])
         step = _fit(*_tile_matches(edges, moved, corners), first.shape, perspective=effort.any_view)
         if step is None:
             return None

@@ -132,7 +132,8 @@ class _Comparison:
         cells = cube[:: self.stride, :: self.stride]
         self.size = cells.shape[1::-1]
         is_known = np.isfinite(picture.sum(axis=2)).astype(np.float32)
-        is_shown = self._sampled(is_known, start, cv2.BORDER_CONSTANT) > 0.99
+        around = np.ones((2 * _PIXELS_PER_CELL + 1,) * 2, np.uint8)  # a gap darkens cells beside it
+        is_shown = self._sampled(cv2.erode(is_known, around), start, cv2.BORDER_CONSTANT) > 0.99
         self.is_used = is_shown & np.isfinite(cells).all(axis=2)
         self.count = int(np.count_nonzero(self.is_used))
         self.weights = np.ones((self.count, 1))
@@ -234,7 +235,7 @@ class _Comparison:
         x, y = kernels
         return np.asarray(cv2.sepFilter2D(self.planes, -1, x, y, borderType=cv2.BORDER_REFLECT))
 
-    def _sampled(self, picture: Floats, pose: Pose, border: int) -> Floats:
+    def _sampled(self, picture: Array, pose: Pose, border: int) -> Floats:
         matrix = self.to_blocks @ pose.matrix @ np.diag([self.stride, self.stride, 1])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return np.asarray(cv2.warpPerspective(picture, matrix, self.size, None, flags, border))

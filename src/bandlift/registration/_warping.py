@@ -51,6 +51,8 @@ def warped(
     shape = (shape or values.shape)[:2]
     source = read_only(np.ascontiguousarray(np.atleast_3d(values), np.float32))
     marks = np.zeros(source.shape[:2], np.uint8) if flags is None else np.ascontiguousarray(flags)
+    if shape == values.shape[:2] and tops[0] == tops[1] and np.array_equal(homography, np.eye(3)):
+        return source.reshape(values.shape).copy(), marks.copy()
     pixels, found = np.empty((*shape, source.shape[2]), np.float32), np.empty(shape, np.uint8)
     matrix, counts = homography.astype(float, "C"), ((0,) * source.shape[2], (0,) * len(weights.T))
     given = source, read_only(marks), tops[1], matrix, weights, counts, int(outside)
