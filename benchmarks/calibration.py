@@ -14,10 +14,10 @@ import numpy as np
 from _measure import data_path
 
 import bandlift
-from bandlift.calibration._chart import candidates
-from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.light import light_terms
+from bandlift.calibration import _sensitivities as families
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
+from bandlift.calibration._fitting import fit_response
+from bandlift.calibration._pairs import CHART, Pairs
 from bandlift.calibration._raw import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
 from bandlift.formats._cameras import all_cameras
@@ -32,7 +32,6 @@ SPECTRA = data_path("spectra")
 ILLUMINANTS = ("D65", "5200K", "2900K", "LED-B3", "FL3.8")  # a fit tries only two of these
 MODEL = bandlift.load_model()
 D65 = bandlift.load_illuminant("D65")
-PLACES = light_terms(COLORCHECKER, COLORCHECKER.cells)
 CAMERAS = all_cameras()
 CHIPS = np.loadtxt(SPECTRA / "test-only/munsell.reflect").reshape(-1, 101)[::3]
 
@@ -85,15 +84,17 @@ def developed(linear):
 
 
 def calibrated(chart, chips, family, is_developed=False):
-    readings = Readings(COLORCHECKER, chart, np.ones_like(chart), is_developed, PLACES)
-    fit = fit_chart(readings, family, np.ones(24, bool))
+    pairs = Pairs.of(
+        CHART, COLORCHECKER.names, chart, chart_spectra(GRID), GRID, COLORCHECKER.cells
+    )
+    fit = fit_response(pairs, [family], None, is_developed=is_developed)
     colours = fit.response.corrected(fit.response.linearised(chips))
     return recovered(colours, fit.camera, fit.illuminant)
 
 
 def recoveries(camera, illuminant, rng):
     """Return the chips as recovered by each route. The first knows everything."""
-    prior, illuminants = prior_without(camera.name.split()[0]), candidates.common_illuminants()
+    prior, illuminants = prior_without(camera.name.split()[0]), families.common_illuminants()
     sensor = band_responses(camera, illuminant, GRID)
     sensor /= sensor.sum(axis=1).max()
     white, chips, chart = sensor.sum(axis=1), MUNSELL @ sensor.T, imperfect_chart(rng) @ sensor.T
@@ -102,9 +103,9 @@ def recoveries(camera, illuminant, rng):
     blend = bandlift.Camera(observer().wavelengths, matrix @ observer().curves)
     to_srgb = colour_matrix(sensor, srgb_matrix(illuminant, GRID))
     jpeg_chart, jpeg_chips = developed(chart @ to_srgb.T), developed(chips @ to_srgb.T)
-    known = candidates.known_camera(COLORCHECKER, camera, illuminants, gains=True)
-    unknown = candidates.unknown_camera(COLORCHECKER, prior, "unknown", illuminants, gains=True)
-    rendered = candidates.developed_colours(COLORCHECKER, illuminants)
+    known = families.known_camera(camera, illuminants, families.MEASURED_TINT)
+    unknown = families.unknown_camera(prior, "unknown", illuminants, families.ESTIMATED_TINT)
+    rendered = families.developed_colours(illuminants, families.ANY_TINT)
     return {
         "raw: all known": recovered(chips / white, camera, illuminant),
         "raw: chart, true sensitivities": calibrated(chart, chips, known),
@@ -121,7 +122,10 @@ def recoveries(camera, illuminant, rng):
         ),
         "developed: white patch": recovered(0.91 * jpeg_chips / jpeg_chart[18], None, D65),
         "developed: chart, D65 assumed": calibrated(
-            jpeg_chart, jpeg_chips, candidates.developed_colours(COLORCHECKER, [(D65, 1.0)]), True
+            jpeg_chart,
+            jpeg_chips,
+            families.developed_colours([(D65, 1.0)], families.ANY_TINT),
+            True,
         ),
         "developed: chart": calibrated(jpeg_chart, jpeg_chips, rendered, True),
     }

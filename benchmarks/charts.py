@@ -1,20 +1,18 @@
-"""What a measured chart is worth, on real readings and for materials that are not on it.
+"""What a measured chart is worth, and what it costs.
 
-The first table recovers each quarter of a ColorChecker SG from the other patches, with real raw
-readings under uneven light. The second simulates a Nikon D700, and applies a share of the chart's
-correction to other materials. Needs BANDLIFT_DATA.
+Each quarter of a ColorChecker SG is recovered from the other patches, with real raw readings under
+uneven light. Then charts of 140 and 1,400 patches are timed. Needs BANDLIFT_DATA.
 """
 
 import os
+import time
 import warnings
-from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 import bandlift
-from bandlift import Capture, Cube, Sensor
+from bandlift import Capture, Cube
 from bandlift.cli._terminal import print_table
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
@@ -52,29 +50,13 @@ def real_readings(lamps):
     return [score(found, spectra) for found in (regressed, recovered) for score in scores]
 
 
-def other_materials(lamps, shares):
-    """Return the RMSE at each share over that with none, (libraries, shares)."""
-    camera, spectra = bandlift.load_camera("Nikon D700"), patches("reflectance")
-    sensor = Sensor.stack([Sensor.of(camera, bandlift.load_illuminant(n), BANDS) for n in lamps])
-    blemishes = np.random.default_rng(0).normal(1, 0.01, (*SHAPE, 1))
-    photo = photo_of(sensor.simulate(spectra * blemishes))
-    profile = replace(
-        bandlift.calibrate(photo, chart_reference=Cube(spectra, BANDS)), brightness=1e-3
-    )
-    errors = []
-    for path in sorted((DATA / "spectra/libraries").glob("*.csv")):
-        library = bandlift.read_spectra(path)
-        truth = np.array(
-            [[np.interp(BANDS, library.wavelengths, row) for row in library.data[:, 0]]]
-        )
-        ends = []
-        for share in (1e-9, 1.0):
-            with patch("bandlift.calibration._chart.weighing.share_elsewhere", return_value=share):
-                ends.append(bandlift.recover(sensor.simulate(truth) + 0.002, profile=profile).data)
-        errors.append(
-            [bandlift.rmse(ends[0] + each * (ends[1] - ends[0]), truth) for each in shares]
-        )
-    return np.array(errors) / np.array(errors)[:, :1]
+def seconds(shape):
+    """Return the CPU time to calibrate from a simulated chart of mixtures of the SG's paints."""
+    mixtures = np.random.default_rng(0).dirichlet(np.full(96, 0.02), shape)
+    reference = Cube(mixtures @ patches("reflectance").reshape(96, -1), BANDS)
+    photo, start = photo_of(bandlift.simulate(reference, "Nikon D700", "D65")), time.process_time()
+    bandlift.calibrate(photo, chart_reference=reference)
+    return time.process_time() - start
 
 
 def main():
@@ -84,13 +66,7 @@ def main():
     rows += [(str(n), *(f"{v:.3g}" for v in real_readings(lamps[:n]))) for n in (1, 2, 3)]
     print_table(rows)
 
-    shares = (0, 0.25, 0.5, 1)
-    rows = [("other materials, by share", *map(str, shares))]
-    for names in (["D65"], ["D65", "A"]):
-        ratios = other_materials(names, shares)
-        for label, values in (("mean", ratios.mean(axis=0)), ("worst", ratios.max(axis=0))):
-            rows.append((f"{' and '.join(names)}, {label}", *(f"{v:.2f}" for v in values)))
-    print_table(rows)
+    print(f"140 patches: {seconds((10, 14)):.2f} s of CPU; 1,400: {seconds((35, 40)):.2f} s")
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ from .batch._photos import recover_files as recover_files
 from .batch._summary import Summary as Summary
 from .batch._video import restore_files as restore_files
 from .calibration._capture import Capture as Capture
-from .calibration._known.spots import Spots as Spots
 from .calibration._profile import Profile as Profile
-from .calibration._profile_file import load_profile as load_profile
+from .calibration._profile import load_profile as load_profile
+from .calibration._spots import Spots as Spots
 from .cube import Cube as Cube
 from .cube import Flag as Flag
 from .errors import Caveat as Caveat

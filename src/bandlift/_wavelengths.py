@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
 
 TOLERANCE = 1e-3
@@ -92,6 +92,19 @@ def resample(spectra: Array, source: Floats, target: Floats) -> Array:
     if not missing.any():
         return np.asarray(spectra @ weights)
     return np.where(missing @ weights > 0, np.nan, np.where(missing, 0, spectra) @ weights)
+
+
+def on_grid(spectra: Floats, wavelengths: Floats, grid: Floats) -> Floats:
+    """Return spectra (..., bands) on another grid, with NaN beyond the range that was measured."""
+    result = np.full((*spectra.shape[:-1], len(grid)), np.nan)
+    if (inside := is_within(grid, wavelengths)).any():
+        result[..., inside] = resample(spectra, wavelengths, grid[inside])
+    return result
+
+
+def is_within(grid: Floats, measured: Floats) -> Mask:
+    """Find the bands of a grid that lie in the range of another."""
+    return np.asarray((grid >= measured[0] - TOLERANCE) & (grid <= measured[-1] + TOLERANCE))
 
 
 def fill_gaps(spectra: Floats) -> Floats:

@@ -1,6 +1,7 @@
 import csv
 import json
 import pickle
+from dataclasses import replace
 
 import dask.array
 import numpy as np
@@ -9,10 +10,7 @@ from known_scene import CAMERA, GRID, TILE, error, photo_of, scene, spots_in
 
 import bandlift
 from bandlift import Caveat, InputError, Spots, recover
-from bandlift.calibration._known.correction import scale_of
-from bandlift.calibration._known.process import Observations, fit_process
-from bandlift.calibration._known.regression import Regression
-from bandlift.calibration._known.spectra import Pixels
+from bandlift.calibration._correction import coordinates, residual_scale
 from bandlift.photo._options import as_captures, resolve_options
 from bandlift.photo._plan import open_plan
 
@@ -121,26 +119,17 @@ def test_strips_workers_and_dask_give_the_same_cube():
     np.testing.assert_array_equal(lazy["data"].values, whole.data)
 
 
-def test_the_compiled_correction_is_the_textbook_posterior(alone):
-    rng = np.random.default_rng(0)
-    y, x = rng.integers(0, 96, (2, 15))
-    pixels = Pixels(PHOTO[y, x].astype(float), np.column_stack([x, y]).astype(float))
-    seen = Observations(TRUTH[y, x], 0.0, pixels, alone.data[y, x], alone.std[y, x])
-    correction = fit_process(seen, CAMERA, 1.0, PHOTO.shape[:2]).correction
-    places = np.float32([[(column, 50) for column in range(128)]])
-    row = PHOTO[50:51], places, alone.data[50:51].copy(), alone.std[50:51].copy()
-    covariance = correction.covariance
-    k = covariance.between(covariance.coordinates(PHOTO[50], places[0]), correction.nodes)
-    outputs = k @ correction.weights
-    shapes = scale_of(alone.std[50], 1.0)[:, None] * (outputs @ correction.basis)
-    expected = (1 + outputs[:, :1]) * (alone.data[50] + shapes)
-    np.testing.assert_allclose(correction.apply(*row, True)[0][0], expected.clip(0), atol=2e-4)
-
-    targets = rng.normal(size=(15, 2))
-    regression = Regression(covariance, pixels, np.ones(15), targets, np.ones(15))
-    gram = covariance.between(regression.nodes, regression.nodes)
-    others = np.linalg.solve(gram[1:, 1:] + regression.nuggets[1] * np.eye(14), targets[1:, 1])
-    assert regression.left_out()[0, 1] == pytest.approx(gram[0, 1:] @ others, rel=0.02)
+def test_the_compiled_correction_follows_its_formula():
+    plan = open_plan(as_captures(PHOTO), resolve_options(camera=CAMERA, spots=SPOTS))
+    terms, colours = plan.learned.correction, plan.measurement.photo.read(slice(50, 51)).pixels[0]
+    points = coordinates(terms.axes, colours, [(x, 50) for x in range(128)])
+    squares = (points[:, :, None] - terms.nodes[:, None]) ** 2
+    k = 0.7 / (1 + squares[:-2].sum(axis=0)) + 0.3 / (1 + squares.sum(axis=0))
+    process = residual_scale(colours)[:, None] * (k @ terms.weights[: len(SPOTS)])
+    features = np.column_stack([colours, np.ones(128), process])
+    model = replace(plan, learned=None).rows(50, 51).data[0]
+    expected = terms.model_weight * model + features @ terms.basis[: features.shape[1], :31]
+    np.testing.assert_allclose(plan.rows(50, 51).data[0], expected.clip(0), atol=2e-5)
 
 
 def test_suggestions_find_every_colour_and_shun_edges():
@@ -179,7 +168,7 @@ def test_from_suggestions_by_way_of_instrument_files_to_a_batch(alone, run, tmp_
     (tmp_path / "spots.csv").write_text("\n".join(map(",".join, [heading, *rows])))
     said = run(*words, "cubes", "--format", "npz").stderr
     assert "names no file for 8" in said
-    assert "Leaving out each of the 7 spots" in said
+    assert "Cross-validation on 7 spots" in said
     assert error(bandlift.read_cube("cubes/photo.npz"), TRUTH) < 0.8 * error(alone, TRUTH)
     before = (tmp_path / "cubes/photo.npz").read_bytes()
     np.savetxt(rows[0][-1], np.loadtxt(rows[0][-1], skiprows=1) * (1, 0.98))

@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,8 @@ from PIL import Image
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.calibration._chart import candidates
-from bandlift.calibration._chart.fit import Readings, fit_chart
-from bandlift.calibration._chart.validation import left_out_misfits
-from bandlift.calibration._charts import COLORCHECKER, chart_spectra
-from bandlift.calibration._profile_file import load_profile
-from bandlift.calibration._response import calibrated
+from bandlift.calibration._charts import chart_spectra
+from bandlift.calibration._profile import load_profile
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
 from bandlift.photo._options import resolve_options
@@ -98,18 +93,11 @@ def test_a_profile_at_another_exposure():
     assert cube.metadata["scale"] == "absolute"
 
 
-def test_a_left_out_patch_has_no_effect_on_its_fit():
-    values, used = chart_spectra(GRID) @ SRGB.T, np.arange(24) != 18
-    family = candidates.developed_colours(COLORCHECKER, candidates.common_illuminants()[:3])
-    spoilt = np.where(used[:, None], values, values * (0.93, 0.9, 0.8))
-    card, places = np.ones((24, 3)), np.empty((24, 0))
-    readings = [Readings(COLORCHECKER, each, card, True, places) for each in (values, spoilt)]
-    first, second = (fit_chart(each, family, used) for each in readings)
-    for name, array in vars(first.response).items():
-        np.testing.assert_array_equal(array, getattr(second.response, name))
-    fitter = partial(fit_chart, readings[1], family)
-    misfits = left_out_misfits(fitter, readings[1], np.ones(24, bool), GRID)
-    np.testing.assert_allclose(misfits[18], spoilt[18] - values[18], atol=0.02)
+def test_a_patchs_own_fault_shows_whole_in_its_held_out_misfit():
+    light = np.where(np.arange(24) == 18, 0.9, 1.0)
+    profile = calibrate(scene(SRGB, patch_light=light), corners=CORNERS, illuminant="D65")
+    expected = -0.1 * SRGB @ chart_spectra(GRID)[18]
+    np.testing.assert_allclose(profile.misfits[18], expected, atol=0.01)
 
 
 def test_the_left_out_error_widens_the_error_bars():
@@ -128,7 +116,8 @@ def test_estimated_curves_come_nearer_the_truth():
     def shapes(curves):
         return curves / curves.sum(axis=1, keepdims=True)
 
-    found = calibrate(scene(sensor()), corners=CORNERS, illuminant="D65").camera.curves
+    found = calibrate(scene(sensor()), corners=CORNERS, illuminant="D65").camera
+    found = np.array([np.interp(GRID, found.wavelengths, each, 0, 0) for each in found.curves])
     before, after = (
         np.linalg.norm(shapes(curves) - shapes(CAMERA.curves))
         for curves in (bundled_camera_prior().mean, found)
@@ -140,7 +129,7 @@ def test_the_kernels_match_numpy(jpeg_profile):
     values = np.random.default_rng(0).uniform(-0.05, 1.2, (40, 50, 3)).astype(np.float32) ** 3
     values[3, 4] = np.nan
     response = replace(jpeg_profile.response, flare=np.array([0.01, -0.004, 0.02]))
-    photo = calibrated(open_photo(values), replace(jpeg_profile, response=response), None)
+    photo = response.corrected_photo(response.linearised_photo(open_photo(values)))
     expected = response.corrected(response.linearised(values))
     np.testing.assert_allclose(photo.read(slice(None)).pixels, expected, atol=1e-5)
 
@@ -203,7 +192,7 @@ def test_a_profile_serves_only_its_own_kind_of_photo(tmp_path, jpeg_profile):
     ("change", "cause"),
     [
         ({"format": "other"}, "not a bandlift profile"),
-        ({"format_version": 3}, "newer bandlift"),
+        ({"format_version": 4}, "newer bandlift"),
         ({"response": {"white": [1, 1], "flare": [0, 0]}}, "damaged"),
         ({"response": {"white": [1, 0, 1], "flare": [0, 0, 0]}}, "damaged"),
         ({"illuminant": {"wavelengths": [400, 700], "power": [0, 0]}}, "damaged"),
@@ -276,3 +265,20 @@ def test_real_charts(data):
     small = calibrate(data / "photos/charts/small_and_clipped.jpg")
     (warning,) = small.warnings
     assert warning.endswith("as clipped: orange, orange yellow, yellow, magenta, white.")
+
+
+def test_a_profile_with_a_flat_field_is_absolute_at_the_same_exposure():
+    matrix = sensor("A")
+    photo, card = UNEVEN * scene(matrix), 0.8 * UNEVEN * matrix.sum(axis=1)
+    profile = calibrate(photo, corners=CORNERS, white_card=card)
+    cases = {
+        "absolute": (photo, {"white_card": card}),
+        "relative": (photo, {"white_card": card / 2}),
+    }
+    for scale, (seen, options) in cases.items():
+        cube = bandlift.recover(seen, profile=profile, **options)
+        assert cube.metadata["scale"] == scale
+        np.testing.assert_allclose(subjects_in(cube), ideal("A"), atol=0.02)
+    dim = bandlift.recover(photo / 2, profile=profile, white=card / 2, white_reflectance=0.8)
+    assert dim.metadata["scale"] == "absolute"
+    np.testing.assert_allclose(subjects_in(dim), ideal("A"), atol=0.02)

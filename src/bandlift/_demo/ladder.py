@@ -7,7 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift.calibration._capture import Capture
-from bandlift.calibration._known.spots import Spots
+from bandlift.calibration._spots import Spots
 from bandlift.cube import Cube
 from bandlift.models._base import Model
 from bandlift.photo._forward import simulate

@@ -176,7 +176,8 @@ class RegionQuery:
     @cached_property
     def _options(self) -> Options:
         keywords: Any = self.keywords | {"std": True, "model": self._model}
-        return resolve_options(**keywords)
+        options = resolve_options(**keywords)
+        return options.for_several() if len(self.sources) > 1 else options
 
     @cached_property
     def _shared_labels(self) -> Array | None:

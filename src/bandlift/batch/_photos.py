@@ -90,6 +90,7 @@ def recover_files(
         scenes.found[0],
         replace(scenes, setups=tuple(map(resolved.loaded, scenes.setups))),
     )
+    resolved = resolved.for_several() if len(found.photos) > 1 else resolved
     job = PhotoJob(resolved, reduction or Reduction(), storage)
     job.reduction.wavelengths(resolved.wavelengths)
     suffix = checked_suffix(Path(folder), format, storage)

@@ -23,7 +23,6 @@ from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 if TYPE_CHECKING:
-    from bandlift.calibration._known.evidence import Evidence
     from bandlift.calibration._profile import Profile
 
 PhotoSource: TypeAlias = PathLike | ArrayLike
@@ -109,8 +108,7 @@ class Setup(Capture):
     filter: Illuminant | None = None
     white_reflectance: float = 1.0
     chart: bool | Corners = False
-    # `calibrate` also takes evidence.
-    chart_reference: "Path | Cube | Evidence | None" = None  # type: ignore[assignment]
+    chart_reference: Path | Cube | None = None
     profile: "Profile | None" = None
 
     def updated(self, **keywords: Any) -> Self:
@@ -175,12 +173,12 @@ class Setup(Capture):
         needs_hint = count != 3 or self.encoding == "linear"
         return count if needs_hint and self.profile.camera is not None else None
 
-    def open(self, source: PhotoSource) -> Photo:
-        """Open a photo, or its white card, as linear values."""
+    def open(self, source: PhotoSource, channels: int = 3) -> Photo:
+        """Open a photo, or its white card, as linear values. Other `channels` rule out alpha."""
         return open_photo(
             source,
             encoding=self.encoding,
-            camera_channels=self.channels,
+            camera_channels=self.channels or (None if channels == 3 else channels),
             black_level=self.black_level,
             white_level=self.white_level,
         )
@@ -216,7 +214,7 @@ def _chart_choice(chart: ArrayLike) -> bool | Corners:
 
 
 def _load_profile(source: ProfileSource) -> "Profile":
-    from bandlift.calibration._profile_file import load_profile
+    from bandlift.calibration._profile import load_profile
 
     return load_profile(source)
 

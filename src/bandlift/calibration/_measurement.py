@@ -26,7 +26,7 @@ from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
-    from bandlift.calibration._known.spectra import KnownSpectra
+    from bandlift.calibration._pairs import Pairs, Scan
     from bandlift.calibration._profile import Profile
 
 _EQUAL = 2e-3  # a colour profile's matrix leaves equal channels about this far apart
@@ -49,7 +49,10 @@ class Measurement:
         notes: How these were decided, for the cube's metadata.
         remarks: What the user should be told of that, as sentences. Doubts go by `caveat`.
         profile: The one that was given, or that the chart gave.
-        known: Spectra that were measured, with what this photo reads of them.
+        known: Calibrated pairs that will correct the model, in `units`.
+        scan: The coarse cube whose cells are the first of those.
+        units: The value that stands for white, if pairs have set the scale.
+        shading: By how much of itself a pixel's brightness may be off, as spots have shown.
     """
 
     photo: Photo
@@ -64,7 +67,10 @@ class Measurement:
     notes: dict[str, Any] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
     profile: "Profile | None" = None
-    known: tuple["KnownSpectra", ...] = ()
+    known: tuple["Pairs", ...] = ()
+    scan: "Scan | None" = None
+    units: float | None = None
+    shading: float = 0.0
 
 
 def check_channels(name: str, channels: int, camera: Camera | Sensor | None) -> None:
@@ -95,10 +101,10 @@ def nominal_sensor(setup: Setup, wavelengths: Floats) -> Sensor:
     """Return the white-balanced sensor that a setup names, by default sRGB under D65."""
     if isinstance(setup.camera, Sensor):
         return setup.camera.resampled(wavelengths).balanced()
-    known = setup.profile or setup
-    assert not isinstance(known.camera, Sensor)
-    illuminant = known.illuminant or standard_illuminant("D65")
-    return Sensor.of(known.camera, illuminant, wavelengths, ir_cut=setup.ir_cut)
+    if setup.profile is not None:
+        return setup.profile.sensor(wavelengths)
+    illuminant = setup.illuminant or standard_illuminant("D65")
+    return Sensor.of(setup.camera, illuminant, wavelengths, ir_cut=setup.ir_cut)
 
 
 def measure_with_white(
@@ -113,7 +119,7 @@ def measure_with_white(
     if setup.white_patch is not None:
         white, notes["balance_from"] = reference_white(photo, setup), "white reference"
     if white is not None:
-        check_neutral(white, photo, setup)
+        check_neutral(white, photo, setup.camera, setup.illuminant)
 
     assumed = Assumptions()
     if photo.is_developed:

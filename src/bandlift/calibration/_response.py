@@ -1,107 +1,141 @@
-"""Applying a profile's response to a photo, as `Response` does to a few values."""
+"""A camera's response: the steps from a photo's values to those of its sensor, ``y = T x``."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift._compiled import in_parallel, kernel, read_only
-from bandlift.calibration._profile import Profile, Response
-from bandlift.calibration._sampling import sample_rows
+from bandlift._compiled import in_parallel, ordered_kernel, read_only
 from bandlift.calibration._white import Lighting
-from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
 
+TONE_KNOTS = np.linspace(0, 1, 33)
+"""Where a tone curve is tabulated: at these square roots of the photo's linear value."""
+
 _BLOCK = 2**16
-_KINDS = {"raw": "a raw file", "linear": "linear data", "srgb": "a developed photo"}
+_LIGHT_CELLS = 128
+_HELD, _FADE = 1.15, 0.5
 
 
-def check_same_kind(photo: Photo, profile: Profile) -> None:
-    """Refuse a profile that was made from another kind of photo, or by another camera."""
-    differences = [
-        (_KINDS[profile.space], _KINDS[photo.space]),
-        (
-            f"a photo of {len(profile.response.white)} channels",
-            f"a photo of {photo.shape[2]} channels",
-        ),
-    ]
-    if photo.space == "raw" and profile.body and photo.camera_name:
-        differences.append((f"a photo by a {profile.body}", f"a photo by a {photo.camera_name}"))
-    for made_from, given in differences:
-        if made_from != given:
-            raise InputError(
-                f"The profile was made from {made_from} ({profile.source}), but {photo.name} is "
-                f"{given}. Calibrate with a chart photographed and saved in the same way."
-            )
+class LightFall(NamedTuple):
+    """Uneven light, whose log is a quadratic over the pairs. Far from them it is unknown, so 0.
 
-
-def mean_value(photo: Photo) -> float:
-    """Return the mean of a sample of the photo, above zero. Flare grows with it."""
-    sample = sample_rows(photo)
-    return float(np.mean(np.where(np.isfinite(sample), sample, 0).clip(1e-20), dtype=np.float64))
-
-
-def calibrated(
-    photo: Photo, profile: Profile, lighting: Lighting | None, shading: Lighting | None = None
-) -> Photo:
-    """Return the photo through a profile, with the light everywhere as at the chart's centre.
-
-    `lighting` is what a white card read, and `shading` is what the chart showed after that.
+    Attributes:
+        centre: The mean (x, y) of the pairs.
+        extent: How far they reach, in pixels.
+        to_disc: The (2, 2) matrix that takes offsets from the centre to a unit disc about them.
+        mean_terms: The pairs' mean of `terms`.
+        amounts: How much there is of each term.
     """
-    response = profile.response
-    photo = _linearised(photo, response)
-    if lighting is not None:
-        corners = profile.corners or ((0, 0), photo.shape[1::-1])
-        level = response.linearised(lighting.at(np.mean(corners, axis=0, keepdims=True)))
-        lighting = replace(lighting, cells=response.linearised(lighting.cells))
-        photo = lighting.evened(photo, level[0])
-    if shading is not None:
-        photo = shading.evened(photo, np.ones(photo.shape[2]))
-    return _corrected(photo, response)
+
+    centre: Floats
+    extent: float
+    to_disc: Floats
+    mean_terms: Floats
+    amounts: Floats
+
+    @classmethod
+    def over(cls, places: Floats) -> Self:
+        """Return even light over some places (count, 2)."""
+        centre, extent = places.mean(axis=0), max(float(np.ptp(places, axis=0).max()), 1.0)
+        offsets = places - centre
+        spread = offsets.T @ offsets / len(places) + (0.05 * extent) ** 2 * np.eye(2)
+        whitener = np.linalg.inv(np.linalg.cholesky(spread)).T
+        radius = max(float(np.linalg.norm(offsets @ whitener, axis=1).max()), 1.0)
+        light = cls(centre, extent, whitener / (_HELD * radius), np.zeros(5), np.zeros(5))
+        return light._replace(mean_terms=light.terms(places).mean(axis=0))
+
+    def terms(self, places: Floats) -> Floats:
+        """Return the slopes and bends (..., 5) at places (..., 2)."""
+        offsets = places - self.centre
+        held = offsets / np.linalg.norm(offsets @ self.to_disc, axis=-1, keepdims=True).clip(1)
+        beyond = np.linalg.norm(offsets - held, axis=-1, keepdims=True) / (_FADE * self.extent)
+        x, y = np.moveaxis(held / self.extent, -1, 0)
+        terms = np.stack([x, y, x * x, x * y, y * y], axis=-1) - self.mean_terms
+        return np.asarray(terms * np.exp(-(beyond**2)))
+
+    def at(self, places: Floats) -> Floats:
+        """Return the light (..., 1) at places (..., 2), where that on the pairs is about 1."""
+        return np.asarray(np.exp(self.terms(places) @ self.amounts)[..., None])
+
+    def evened(self, photo: Photo) -> Photo:
+        """Return a linear photo as if the light were 1 all over."""
+        if not self.amounts.any():
+            return photo
+        side = max(int(min(self.extent / 8, max(photo.shape[:2]) / 16)), 1)
+        side = max(side, max(photo.shape[:2]) // (3 * _LIGHT_CELLS))
+        counts = -(-np.array(photo.shape[:2]) // side)
+        places = (np.moveaxis(np.indices(counts)[::-1], 0, -1) + 0.5) * side - 0.5
+        cells = np.repeat(self.at(places), photo.shape[2], axis=2)
+        return Lighting(cells, side).evened(photo, np.ones(photo.shape[2]))
 
 
-def _linearised(photo: Photo, response: Response) -> Photo:
-    """Return the photo with its tone curve undone."""
-    if response.tone is None:
-        return photo
-    gains = response.tone.astype(np.float32)
+@dataclass(frozen=True, eq=False)
+class Response:
+    """The steps from a photo's values to linear ones in which a perfect white is 1, in order.
+
+    Attributes:
+        tone: The gain that undoes a tone curve, at each of `TONE_KNOTS`, or None.
+        white: What a perfect white then reads, (channels,). The values are divided by it.
+        flare: The stray light to take off, where white is 1, (channels,).
+        toe: A pixel darker than this loses less of the flare, so that black stays black.
+        matrix: Undoes a developed photo's saturation and hue shifts, (3, 3), or None.
+    """
+
+    tone: Floats | None
+    white: Floats
+    flare: Floats
+    toe: float
+    matrix: Floats | None
+
+    def linearised(self, values: Floats) -> Floats:
+        """Return values (..., channels) with the tone curve undone."""
+        if self.tone is None:
+            return values
+        return np.asarray(values * np.interp(np.sqrt(values.clip(0)), TONE_KNOTS, self.tone))
+
+    def corrected(self, linear: Floats) -> Floats:
+        """Return linearised values (..., channels) after the other steps."""
+        balanced = linear / self.white
+        share = (balanced.mean(axis=-1, keepdims=True) / self.toe).clip(0, 1)
+        clear = balanced - share * self.flare
+        return np.asarray(clear if self.matrix is None else clear @ self.matrix.T)
+
+    def linearised_photo(self, photo: Photo) -> Photo:
+        """Do as `linearised` does, to a photo."""
+        if self.tone is None:
+            return photo
+        gains = self.tone.astype(np.float32)
+        return _mapped(photo, _undo_tone, (gains,), float(np.median(gains)))
+
+    def corrected_photo(self, photo: Photo) -> Photo:
+        """Do as `corrected` does, to a photo."""
+        channels = photo.shape[2]
+        matrix = np.eye(channels) if self.matrix is None else self.matrix
+        terms = matrix / self.white, matrix @ self.flare, 1 / (self.white * channels * self.toe)
+        given = tuple(np.array(term, np.float32, order="C") for term in terms)
+        return _mapped(photo, _correct, (*given, (0,) * channels), float(np.mean(1 / self.white)))
+
+
+def _mapped(photo: Photo, step: Any, given: tuple[object, ...], gain: float) -> Photo:
+    """Return a photo through a kernel, whose noise grows by about this gain."""
 
     def read(rows: slice) -> Strip:
         pixels, flags = photo.read(rows)
         result = np.empty(pixels.shape, np.float32)
         source, target = read_only(pixels.reshape(-1)), result.reshape(-1)
-        in_parallel(lambda a, b: _undo_tone(source[a:b], gains, target[a:b]), len(source), _BLOCK)
-        return Strip(result, flags)
-
-    noise = photo.noise and photo.noise.scaled(float(np.median(gains)))
-    return replace(photo, read=read, noise=noise)
-
-
-def _corrected(photo: Photo, response: Response) -> Photo:
-    """Return a linearised photo balanced, without its flare, and with its colours unmixed."""
-    channels = photo.shape[2]
-    matrix = np.eye(channels) if response.matrix is None else response.matrix
-    terms = matrix / response.white, matrix @ response.flare, 1 / response.white
-    mixing, flare, gains = (np.array(term, np.float32, order="C") for term in terms)
-    shares = gains / np.float32(channels * response.toe)
-
-    def read(rows: slice) -> Strip:
-        pixels, flags = photo.read(rows)
-        result = np.empty(pixels.shape, np.float32)
-        source, target = read_only(pixels.reshape(-1, channels)), result.reshape(-1, channels)
         in_parallel(
-            lambda a, b: _correct(source[a:b], mixing, flare, shares, target[a:b]),
+            lambda a, b: step(source[a:b], *given, target[a:b]),
             len(source),
-            _BLOCK,
+            _BLOCK * photo.shape[2],
         )
         return Strip(result, flags)
 
-    noise = photo.noise and photo.noise.scaled(float(gains.mean()))
-    return replace(photo, read=read, noise=noise)
+    return replace(photo, read=read, noise=photo.noise and photo.noise.scaled(gain))
 
 
-# Each kernel's arithmetic is simple enough to round alike wherever a value lies in a strip.
-@kernel
+@ordered_kernel
 def _undo_tone(values: Floats, gains: Floats, result: Floats) -> None:
     last = len(gains) - 1
     for index in range(len(values)):
@@ -111,16 +145,23 @@ def _undo_tone(values: Floats, gains: Floats, result: Floats) -> None:
         result[index] = value * (gains[knot] + (place - knot) * (gains[knot + 1] - gains[knot]))
 
 
-@kernel
-def _correct(pixels: Floats, mixing: Floats, flare: Floats, shares: Floats, result: Floats) -> None:
-    count, channels = pixels.shape
-    for index in range(count):
-        share = 0.0
+@ordered_kernel
+def _correct(
+    values: Floats,
+    mixing: Floats,
+    flare: Floats,
+    shares: Floats,
+    one_for_each: tuple[int, ...],
+    result: Floats,
+) -> None:
+    channels = len(one_for_each)  # a tuple's length is known when compiling, so the loops unroll
+    for pixel in range(len(values) // channels):
+        first, share = pixel * channels, np.float32(0)
         for channel in range(channels):
-            share += shares[channel] * pixels[index, channel]
-        share = min(max(share, 0.0), 1.0)
+            share += shares[channel] * values[first + channel]
+        share = min(max(share, np.float32(0)), np.float32(1))
         for channel in range(channels):
             total = -share * flare[channel]
             for other in range(channels):
-                total += mixing[channel, other] * pixels[index, other]
-            result[index, channel] = total
+                total += mixing[channel, other] * values[first + other]
+            result[first + channel] = total

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Rectangle
-from bandlift.calibration._capture import Setup
 from bandlift.calibration._sampling import shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB, observer
+from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._matrix import band_responses
 from bandlift.sensors._sensor import Sensor
 
@@ -67,22 +67,24 @@ def reference_reading(photo: Photo, rectangle: Rectangle) -> Floats:
     return np.asarray(reading)
 
 
-def check_neutral(white: Floats, photo: Photo, setup: Setup) -> None:
+def check_neutral(
+    white: Floats, photo: Photo, camera: Camera | Sensor | None, illuminant: Illuminant | None
+) -> None:
     """Refuse a white reference whose colour no ordinary lamp could give to a grey.
 
     Only three channels are judged. A filter, or an illuminant that is named, may explain any cast.
     Raw files are judged later, by their camera's own sensitivities.
     """
-    if len(white) != 3 or photo.space == "raw" or isinstance(setup.camera, Sensor):
+    if len(white) != 3 or photo.space == "raw" or isinstance(camera, Sensor):
         return
     casts = [white]
-    if setup.illuminant is not None:
-        unbalanced = band_responses(setup.camera or observer(), setup.illuminant, np.array([550.0]))
-        expected = unbalanced[:, 0] if setup.camera else XYZ_TO_SRGB @ unbalanced[:, 0]
+    if illuminant is not None:
+        unbalanced = band_responses(camera or observer(), illuminant, np.array([550.0]))
+        expected = unbalanced[:, 0] if camera else XYZ_TO_SRGB @ unbalanced[:, 0]
         if expected.min() <= expected.max() / _MOST_CAST**2:
             return
         casts.append(white / expected)
-    low, high = _TINTS["camera" if setup.camera else "sRGB"]
+    low, high = _TINTS["camera" if camera else "sRGB"]
     for red, green, blue in casts:
         cast = max(red, green, blue) / min(red, green, blue)
         if cast < _USUAL_CAST or (cast < _MOST_CAST and low < green**2 / (red * blue) < high):

@@ -117,7 +117,7 @@ def photo_options(command: Command) -> Command:
 def as_keywords(options: dict[str, Any]) -> dict[str, Any]:
     """Return a command's options as keywords that hold for all its photos, or refuse a repeat."""
     for name in _OF_A_CAPTURE:
-        if len(set(options[name])) > 1:
+        if len(set(options.get(name, ()))) > 1:
             raise InputError(
                 f"{_flag(name)} is given {len(options[name])} times. Give it once for all photos, "
                 "or add --combine if they are captures of one scene, each with its own."

@@ -26,8 +26,8 @@ from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 if TYPE_CHECKING:
-    from bandlift.calibration._known.evidence import Evidence
-    from bandlift.calibration._known.spots import Spots
+    from bandlift.calibration._evidence import SceneEvidence
+    from bandlift.calibration._spots import Spots
 
 Photos: TypeAlias = PhotoSource | Capture | Sequence[PhotoSource | Capture]
 
@@ -108,7 +108,7 @@ class Options:
 
     setup: Setup
     model: Model
-    evidence: "Evidence | None"
+    evidence: "SceneEvidence | None"
     quantity: str
     std: bool
     inputs: tuple[PathLike, ...]
@@ -116,8 +116,15 @@ class Options:
 
     @property
     def wavelengths(self) -> Floats:
-        """The bands of the result: a coarse cube's, or else the model's."""
-        return ((self.evidence and self.evidence.coarse) or self.model).wavelengths
+        """The bands of the result: a coarse cube's, a profile's own, or else the model's."""
+        if self.evidence is not None and self.evidence.coarse is not None:
+            return self.evidence.coarse.wavelengths
+        own = None if self.setup.profile is None else self.setup.profile.wavelengths
+        return self.model.wavelengths if own is None else own
+
+    def for_several(self) -> "Options":
+        """Return it for several photos, of which the evidence can be true of only one."""
+        return replace(self, evidence=self.evidence and replace(self.evidence, is_shared=True))
 
     def setup_of(self, capture: Capture) -> Setup:
         """Return how a capture was taken, by its own keywords and the shared ones."""
@@ -164,7 +171,7 @@ def resolve_options(**keywords: Unpack[Keywords]) -> Options:
     with gathering() as caveats:
         setup = Setup().updated(**given)
         if any(value is not None for value in measured.values()):
-            from bandlift.calibration._known.evidence import load_evidence
+            from bandlift.calibration._evidence import load_evidence
 
             evidence = load_evidence(model, **measured)
     return Options(

@@ -32,7 +32,7 @@ from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
-    from bandlift.calibration._known.learning import Learned
+    from bandlift.calibration._learning import Learned
 
 _SAMPLED_PIXELS = 30_000
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
@@ -75,14 +75,14 @@ class Plan:
             estimator = _Fallback(estimator, alone, channels)
         if self.allowances.causes:
             estimator = Widened(estimator, self.allowances, self.conditions.white)
-        return estimator if self.learned is None else self.learned.corrected(estimator)
+        return estimator if self.learned is None else self.learned.correcting(estimator)
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def wavelengths(self) -> Floats:
-        """The cube's bands: the model's, or a coarse cube's."""
+        """The cube's bands: the model's, a coarse cube's or a profile's."""
         return (self.learned or self.model).wavelengths
 
     @property
@@ -184,24 +184,31 @@ def measure(setup: Setup, model: Model, *, has_evidence: bool = False) -> Measur
 
 def _measure(photo: Photo, setup: Setup, model: Model) -> Measurement:
     if setup.profile is not None:
-        from bandlift.calibration._chart.measuring import measure_with_profile
+        from bandlift.calibration._profiling import measure_with_profile
 
         return measure_with_profile(photo, setup.profile, setup, model)
-    camera = setup.camera
-    if camera is None and photo.space == "raw" and photo.camera_name:
-        camera = find_camera(photo.camera_name)
-    if camera is not None or not setup.chart:  # a chart can tell the sensitivities
-        check_channels(photo.name, photo.shape[2], camera)
+    is_given, setup = setup.camera is not None, with_found_camera(photo, setup)
+    if setup.camera is None and not setup.chart:  # a chart can tell the sensitivities
+        check_channels(photo.name, photo.shape[2], None)
     notes: dict[str, Any] = {"illuminant_from": "given" if setup.illuminant else "default"}
-    if camera is not None:
-        notes["camera_from"] = "given" if setup.camera else "the file's EXIF"
-    setup = replace(setup, camera=camera)
+    if setup.camera is not None:
+        notes["camera_from"] = "given" if is_given else "the file's EXIF"
     if not setup.chart:
         return measure_with_white(photo, setup, model, notes)
 
-    from bandlift.calibration._chart.measuring import measure_with_chart
+    from bandlift.calibration._profiling import measure_with_chart
 
     return measure_with_chart(photo, setup, model, notes)
+
+
+def with_found_camera(photo: Photo, setup: Setup) -> Setup:
+    """Return a setup with the camera that a raw file names, and refuse one of other channels."""
+    camera = setup.camera
+    if camera is None and photo.space == "raw" and photo.camera_name:
+        camera = find_camera(photo.camera_name)
+    if camera is not None:
+        check_channels(photo.name, photo.shape[2], camera)
+    return replace(setup, camera=camera)
 
 
 def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
@@ -209,7 +216,7 @@ def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
     can_fit = options.evidence is not None and len(captures) == 1
     each = [measure(setup, options.model, has_evidence=can_fit) for setup in setups]
     if len(each) > 1 and any(measurement.profile for measurement in each):
-        from bandlift.calibration._chart.weighing import useful_captures
+        from bandlift.calibration._profiling import useful_captures
 
         each = useful_captures(each, options.model)
     measurement = each[0]
@@ -217,10 +224,6 @@ def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
         from bandlift.calibration._combining import combine
 
         measurement = combine(each, options.model)
-        if measurement.known:
-            from bandlift.calibration._chart.weighing import with_stacked_readings
-
-            measurement = with_stacked_readings(measurement)
     if options.evidence is not None:
         measurement = options.evidence.calibrated(measurement, options.model)
     return measurement
@@ -230,17 +233,22 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
     """Settle a measurement's noise and exposure, and give a caveat for each guess that is left."""
     model, photo, sensor = options.model, measurement.photo, measurement.sensor
     sample = sample_rows(photo)
-    white = 1.0
-    if not measurement.absolute:
+    white = measurement.units or 1.0
+    if not measurement.absolute and measurement.units is None:
         white = exposure_white(sample[..., : measurement.first_channels])
     if sensor.channels > 3 and not measurement.noise_is_given:
         floor = estimate_noise(sample, sensor)
         sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])
-    units = _units(model, white)
+    units = measurement.units or _units(model, white)
     if units == 1 and options.evidence is None and options.quantity == "reflectance":
         _refuse_float_counts(measurement, sample)
     pixels = sample.reshape(-1, sensor.channels)
     pixels = pixels[:: max(1, len(pixels) // _SAMPLED_PIXELS)]
+    # A model may prepare for the colours of its sample, and it will be asked for the pairs' too.
+    pixels = np.vstack(
+        [pixels, *(np.float32(units) * pairs.readings for pairs in measurement.known)],
+        dtype=np.float32,
+    )
     conditions = Conditions(
         sensor.with_noise([noise.scaled(1 / units) for noise in sensor.noise]),
         white=white / units,
@@ -309,18 +317,22 @@ def _radiance_gains(illuminant: Illuminant, wavelengths: Floats) -> Floats:
 
 
 def _with_known_spectra(plan: Plan) -> Plan:
-    from bandlift.calibration._known.learning import learn
+    from bandlift.calibration._evidence import learn_from
 
-    measurement = plan.measurement
-    learned = learn(measurement, plan.estimator, plan.conditions, plan.units)
-    return replace(
+    measurement, estimator = plan.measurement, plan.estimator
+    learned, records, remarks = learn_from(
+        measurement, estimator, plan.conditions.sensor.mean_noise
+    )
+    plan = replace(
         plan,
         measurement=replace(
-            measurement, known=(), remarks=(*measurement.remarks, *learned.remarks)
+            measurement, known=(), scan=None, remarks=(*measurement.remarks, *remarks)
         ),
-        metadata=plan.metadata | {"known_spectra": learned.records},
+        metadata=plan.metadata | ({"known_spectra": records} if records else {}),
         learned=learned,
     )
+    vars(plan)["estimator"] = learned.correcting(estimator)  # so that it is not prepared twice
+    return plan
 
 
 def common_metadata(options: Options, *, absolute: bool) -> dict[str, Any]:

@@ -11,15 +11,12 @@ import numpy as np
 from bandlift._aliases import Array, Floats, PathLike
 from bandlift._levels import upper_level
 from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, load_filter
-from bandlift.calibration._known.correction import scale_of
-from bandlift.calibration._known.covariance import usual_covariance
-from bandlift.calibration._known.process import DOUBT_NOISE
-from bandlift.calibration._known.regression import USUAL_NUGGET
-from bandlift.calibration._known.spectra import Pixels
-from bandlift.calibration._known.spots import checked_size, texture
-from bandlift.calibration._known.stages import Corrected
+from bandlift.calibration._correction import Corrected, coordinates, kernel_axes, similarity
+from bandlift.calibration._learning import DOUBT_NOISE, USUAL_NUGGET
 from bandlift.calibration._measurement import nominal_sensor
+from bandlift.calibration._pairs import texture
 from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
+from bandlift.calibration._spots import checked_size
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -220,9 +217,9 @@ class _Search:
         readings, places, doubt = (column[usable] for column in squares)
         estimator, white = plan.estimator, plan.conditions.white
         if not isinstance(estimator, Corrected):
-            estimator = Corrected(estimator, len(plan.wavelengths))
-        pixels = Pixels(readings / plan.units, places.astype(float))
-        scales = scale_of(estimator.at(pixels)[1], white)
+            estimator = Corrected(estimator)
+        std = estimator.at(readings / plan.units, places, len(plan.wavelengths), std=True)[1]
+        scales = np.sqrt(np.mean(std**2, axis=-1, dtype=float)) + 0.002 * white
         noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
 
         # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
@@ -230,10 +227,10 @@ class _Search:
         targets = rng.choice(len(scales), _TARGETS, p=scales / scales.sum())
         count = min(_CANDIDATES, len(scales))
         candidates = rng.choice(len(scales), count, replace=False, p=merit / merit.sum())
-        covariance = usual_covariance(readings.shape[1], white, plan.shape[:2])
-        points = covariance.coordinates(pixels.readings, pixels.places)
-        self.to_targets = covariance.between(points[candidates], points[targets])
-        self.among = covariance.between(points[candidates], points[candidates])
+        axes = kernel_axes(readings.shape[1], plan.shape)
+        points = coordinates(axes, readings / (plan.units * white), places)
+        self.to_targets = similarity(points[:, candidates], points[:, targets]).astype(float)
+        self.among = similarity(points[:, candidates], points[:, candidates]).astype(float)
         self.products = self.to_targets @ self.to_targets.T
         self.places, self.noise, self.size = places[candidates], noise[candidates], size
         self.weights = scales[targets]
@@ -242,7 +239,7 @@ class _Search:
         measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
         self.taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
         nearest = [np.abs(places - place).sum(axis=1).argmin() for place in self.taken]
-        alike = covariance.between(points[nearest], points[candidates])
+        alike = similarity(points[:, nearest], points[:, candidates])
         self.measured = alike.argmax(axis=1).tolist()
 
     def best(self, chosen: list[int]) -> int:

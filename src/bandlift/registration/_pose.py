@@ -107,7 +107,7 @@ def cell_share(offsets: Floats, width: float, blur: float) -> Floats:
     return np.asarray((ends - middle) / width)
 
 
-def footprints(pose: Pose, places: Floats, block: int, shape: tuple[int, ...]) -> Any:
+def footprints(pose: Pose, places: Floats, block: float, shape: tuple[int, ...]) -> Any:
     """Return the sparse (cells, blocks) weights of some square blocks of the photo.
 
     The weights of a cell that lies wholly among the blocks sum to about 1.

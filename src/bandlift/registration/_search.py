@@ -84,7 +84,10 @@ def find_pose(
         exact = _Comparison(shrunk(ratio), ratio, cube, expected)
         if exact.score(_START) >= comparison(pose, 1).score(_START):
             return expected
-    return pose
+    # Grids that agree to half a pixel of the photo are one grid, and the result stays on it.
+    cells = grid_places(cube.shape)
+    apart = np.linalg.norm(pose.in_photo(cells) - expected.in_photo(cells), axis=-1).mean()
+    return expected._replace(blur=pose.blur) if apart < 0.5 else pose
 
 
 def _best_match(nearby: "_Comparison", *, may_search: bool) -> "tuple[_Comparison, Floats] | None":

@@ -24,8 +24,7 @@ MOST_SPOTS = 1000
 
 def suggested_spots(source: Suggested) -> list[Spot]:
     """Return the spots of `rank_spots`, of `suggest_spots`, or of a table of them."""
-    from bandlift.calibration._known.spots import checked_size
-    from bandlift.calibration._known.spots_table import read_places
+    from bandlift.calibration._spots import checked_size, read_places
     from bandlift.photo._suggestions import SuggestedSpots
 
     places: Any

@@ -1,16 +1,18 @@
-"""A table of spots: a row for each place, with its spectrum or the instrument's file."""
+"""Spot readings: spectra measured at chosen places in a photo, and the table that lists them."""
 
 from collections import Counter
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Array, Floats
 from bandlift._caveats import caveat
-from bandlift.calibration._known.spectra import on_grid
-from bandlift.calibration._known.spots import Spots
-from bandlift.cube import Cube
+from bandlift._wavelengths import on_grid, sorted_grid
+from bandlift.cube import Cube, check_quantity
 from bandlift.errors import InputError
 from bandlift.formats._spectra import read_spectra
 from bandlift.formats._tables import read_rows
@@ -25,6 +27,87 @@ _HEADINGS = {
 }
 
 _Row = dict[str, str | float]
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Spots:
+    """Spectra that were measured at some places in a photo, as with a hand-held spectrometer.
+
+    Attributes:
+        places: The (x, y) of each spot, in pixels from the top left of the upright photo.
+        spectra: (spots, bands). Reflectance is in 0-1, and NaN marks a band that was not measured.
+        wavelengths: In nm.
+        size: Each spot is the mean of a square this many pixels wide. Give one, or one for each.
+        names: What messages call the spots. By default their numbers, from 1.
+        quantity: ``"reflectance"`` or ``"radiance"``, if it is known.
+
+    Example:
+        >>> import numpy as np
+        >>> from bandlift import Spots, recover
+        >>> grey = Spots([(3, 2)], [[0.25, 0.25]], [400, 700])
+        >>> cube = recover(np.full((4, 6, 3), 0.6), spots=grey)
+        >>> round(float(cube.band(550)[0, 0]), 2)
+        0.25
+    """
+
+    places: Array
+    spectra: Floats
+    wavelengths: Floats
+    size: Array
+    names: tuple[str, ...]
+    quantity: str | None
+
+    def __init__(
+        self,
+        places: ArrayLike,
+        spectra: ArrayLike,
+        wavelengths: ArrayLike,
+        size: ArrayLike = 1,
+        names: Sequence[str] | None = None,
+        quantity: str | None = None,
+    ) -> None:
+        check_quantity(quantity)
+        grid, order = sorted_grid(wavelengths, "the spots")
+        try:
+            points, values = (np.array(a, float, ndmin=2) for a in (places, spectra))
+        except (TypeError, ValueError) as error:
+            raise InputError("The spots' places and spectra must be tables of numbers.") from error
+        if points.shape[1:] != (2,) or not len(points) or not np.all(np.abs(points) < 2**31):
+            raise InputError("Give each spot's place as two numbers, x and y, and at least one.")
+        if values.shape[1:-1] == (1,):  # as `read_spectra` returns them
+            values = values[:, 0]
+        if values.shape != (len(points), len(grid)):
+            raise InputError(
+                f"There are {len(points)} places and {len(grid)} wavelengths, but the spectra are "
+                f"shaped {values.shape}. Give a row for each place and a column for each band."
+            )
+        sizes = np.array(size, object, ndmin=1)
+        if sizes.shape not in ((1,), (len(points),)):
+            raise InputError(f"Give one size for all {len(points)} spots, or one for each.")
+        labels = tuple(map(str, range(1, len(points) + 1) if names is None else names))
+        if len(labels) != len(points):
+            raise InputError(f"There are {len(points)} spots but {len(labels)} names.")
+        vars(self).update(
+            places=np.floor(points + 0.5).astype(int),
+            spectra=np.where(np.isfinite(values), values, np.nan)[:, order],
+            wavelengths=grid,
+            size=np.resize([checked_size(side) for side in sizes], len(points)),
+            names=labels,
+            quantity=quantity,
+        )
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __repr__(self) -> str:
+        return f"<Spots: {len(self)} places, {len(self.wavelengths)} bands>"
+
+
+def checked_size(size: object) -> int:
+    """Return a spot's size, or refuse one that is not a whole number of pixels."""
+    if not isinstance(size, Real) or not 1 <= float(size) < 2**31 or float(size) % 1:
+        raise InputError(f"A spot's size is {size}. Give a whole number of pixels, from 1.")
+    return int(float(size))
 
 
 def read_places(path: Path) -> list[_Row]:
@@ -47,12 +130,7 @@ def read_spots(path: Path) -> Spots:
         files = [path.parent / _text(row["file"]).replace("\\", "/") for row in rows]
         cubes = _from_files(files, [str(row["name"]) for row in rows], path)
         grid = max((cube.wavelengths for cube in cubes), key=np.ptp)
-        spectra: Floats = np.array(
-            [
-                on_grid(cube.data[0, 0], cube.wavelengths, grid, file.name)
-                for cube, file in zip(cubes, files, strict=True)
-            ]
-        )
+        spectra: Floats = np.array([on_grid(c.data[0, 0], c.wavelengths, grid) for c in cubes])
     else:
         cubes = [_from_columns(path, len(rows))]
         grid, spectra = cubes[0].wavelengths, cubes[0].data
@@ -115,12 +193,17 @@ def _from_columns(path: Path, count: int) -> Cube:
 
 def _from_files(files: list[Path], names: list[str], table: Path) -> list[Cube]:
     """Return each row's spectrum: its file's only one, the one of its name, or the next in turn."""
-    read, uses = cache(read_spectra), Counter(files)
+    uses = Counter(files)
+    read = {file: read_spectra(file) for file in uses}
+    # A black in per cent looks like a fraction, so the unit is judged from all the files together.
+    if len(singles := [file for file, cube in read.items() if cube.shape[0] == 1]) > 1:
+        together = read_spectra(singles)
+        read |= {file: together.window(slice(row, row + 1)) for row, file in enumerate(singles)}
     cubes = []
     for row, (file, name) in enumerate(zip(files, names, strict=True)):
-        cube = read(file)
+        cube = read[file]
         labels, count = cube.metadata.get("labels", []), cube.shape[0]
-        if labels.count(name) == 1:
+        if count > 1 and labels.count(name) == 1:
             index = labels.index(name)
         elif count in (1, uses[file]):
             index = files[:row].count(file) % count

@@ -1,1 +1,0 @@
-"""A ColorChecker in the picture: finding it, reading it and calibrating from it."""

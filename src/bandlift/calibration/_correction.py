@@ -1,0 +1,355 @@
+"""What pairs add to the model's spectra, and applying that to strips of a photo.
+
+A pixel with colour y at place p, of which the model gives the spectrum m, gets
+
+    model_weight * m + [y, 1, s(y) * k(y, p) @ weights, s(y) * cells(p)] @ basis
+
+The terms are a linear regression, a Gaussian process, and what a coarse cube shows beyond those.
+The scale s grows with brightness, so that dark and bright pixels can share what is learnt. With c
+and d the distances in colour and in place from one of the process's nodes, its kernel is
+
+    k = share / (1 + c**2) + (1 - share) / (1 + c**2 + d**2)
+
+Both parts are rational quadratic (Rasmussen and Williams, Gaussian Processes for Machine Learning,
+equation 4.19). That is as accurate here as a Matern kernel, and costs one division.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bandlift._aliases import Bytes, Floats
+from bandlift._compiled import in_parallel, ordered_kernel, read_only
+from bandlift.calibration._pairs import DARK
+from bandlift.cube import Flag
+from bandlift.models._base import Estimator
+
+GROUP = 4
+"""The matrix products take this many rows at a time, so their weights are padded with zeros."""
+
+# Chosen on CAVE scenes. The error is within a few per cent over a wide range of each.
+_COLOUR_LENGTH, _BRIGHTNESS_WEIGHT = 0.6, 0.45
+_PLACE_LENGTH = 0.3  # of the picture's longer side
+_COLOUR_SHARE = 0.7
+_RUN, _BLOCK_PIXELS = 128, 2**14  # so that their values stay in the processor's cache
+_single = np.float32
+
+
+def residual_scale(colours: Floats) -> Floats:
+    """Return s for colours (..., channels). Errors grow a little more slowly than brightness."""
+    return np.asarray((colours.max(axis=-1).clip(0) + DARK) ** 0.75)
+
+
+def kernel_axes(channels: int, shape: tuple[int, ...] | None) -> Floats:
+    """Return the usual matrix from a pixel's features to coordinates in the kernel's lengths.
+
+    The features are each channel over the brightness, the brightness, x and y. `shape` is the
+    picture's, or None if places do not count.
+    """
+    colour = np.append(np.full(channels, np.sqrt(3 / channels)), _BRIGHTNESS_WEIGHT)
+    place = 0.0 if shape is None else 1 / (_PLACE_LENGTH * max(shape[:2]))
+    return np.diag(np.append(colour / _COLOUR_LENGTH, [place, place])).astype(np.float32)
+
+
+def coordinates(axes: Floats, colours: Floats, places: Floats) -> Floats:
+    """Return where pixels lie for the kernel, (axes, pixels), given its `kernel_axes`."""
+    features, points = np.empty((2, len(axes), len(colours)), np.float32)
+    colours, places = (read_only(np.array(v, np.float32, order="C")) for v in (colours, places))
+    _locate(axes, colours, places, features, points)
+    return points
+
+
+def similarity(nodes: Floats, points: Floats) -> Floats:
+    """Return the kernel (nodes, pixels) between two sets of `coordinates`."""
+    values = np.empty((nodes.shape[1], points.shape[1]), np.float32)
+    _compare(np.ascontiguousarray(nodes), np.ascontiguousarray(points), values)
+    return values
+
+
+class ErrorBars(NamedTuple):
+    """The variance of a corrected spectrum, given its novelty v: 1 less the largest k squared.
+
+        variance = g * model's + (1 - g) * (amplitude * s**2 * (v + nugget) * cells(p) + noise)
+
+    Here g = model_weight * v + lasting, up to 1.
+
+    Attributes:
+        amplitude: From cross-validation, for each band, or -1 where a band was not measured.
+        nugget: The part of a pair's error that even a pair of the same colour does not share.
+        model_weight: How much the model's own error bar counts for a colour unlike any pair's.
+        lasting: How much it counts however like a pair the colour is.
+        shading: The share of the spectrum by which its brightness is in doubt, to add to all that.
+        floor: The variance of the photo's noise in the dark.
+        shot: Its growth with brightness.
+    """
+
+    amplitude: Floats
+    nugget: float
+    model_weight: float
+    lasting: float
+    shading: float
+    floor: float
+    shot: float
+
+
+class Correction(NamedTuple):
+    """The terms of the module's formula. Every array is float32.
+
+    Attributes:
+        model_weight: How much of the model's spectrum is kept.
+        axes: The `kernel_axes`.
+        nodes: Their `coordinates`.
+        weights: (nodes, components).
+        to_cells: The homography from the photo's pixels to `cells`.
+        cells: (rows, columns, components + 1), interpolated bilinearly. The last is for `bars`.
+        basis: (features, bands), for the formula's features in order.
+        bars: How `std` changes.
+    """
+
+    model_weight: float
+    axes: Floats
+    nodes: Floats
+    weights: Floats
+    to_cells: Floats
+    cells: Floats
+    basis: Floats
+    bars: ErrorBars
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """An `Estimator` that corrects another.
+
+    Attributes:
+        estimator: The model's, or None if the model plays no part.
+        to_bands: The float32 matrix from the model's bands to the result's, or None if they agree.
+        correction: None gives the model's spectra on those bands.
+    """
+
+    estimator: Estimator | None
+    to_bands: Floats | None = None
+    correction: Correction | None = None
+
+    @property
+    def halo(self) -> int:
+        """See `Estimator.halo`."""
+        return 0 if self.estimator is None else self.estimator.halo
+
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """See `Estimator.estimate`."""
+
+        def fill(start: int, stop: int) -> None:
+            rows = slice(start, stop)
+            places = np.empty((stop - start, pixels.shape[1], 2), np.float32)
+            places[..., 0] = np.arange(pixels.shape[1])
+            places[..., 1] = np.arange(top + start, top + stop)[:, None]
+            errors = None if std is None else std[rows]
+            self._fill(pixels[rows], places, data[rows], errors, flags[rows], top + start)
+
+        height = len(pixels) if self.halo else max(1, _BLOCK_PIXELS // pixels.shape[1])
+        in_parallel(fill, len(pixels), height)
+
+    def at(
+        self, colours: Floats, places: Floats | None, bands: int, *, std: bool = False
+    ) -> tuple[Floats, Floats]:
+        """Return the spectra of separate colours (..., channels), and `std` if that is wanted."""
+        pixels = np.array(colours, np.float32).reshape(1, -1, colours.shape[-1])
+        count = pixels.shape[1]
+        where = np.zeros((1, count, 2), np.float32)
+        where[0] = 0 if places is None else places.reshape(-1, 2)
+        data, errors = np.zeros((2, 1, count, bands), np.float32)
+
+        def fill(start: int, stop: int) -> None:
+            part, flags = np.s_[:, start:stop], np.zeros((1, stop - start), np.uint8)
+            self._fill(
+                pixels[part], where[part], data[part], errors[part] if std else None, flags, 0
+            )
+
+        # A method that looks at neighbours gets a few colours one by one, and many as a row.
+        in_parallel(fill, count, 1 if self.halo and count < 8 * _RUN else _BLOCK_PIXELS)
+        return data.reshape(*colours.shape[:-1], bands), errors.reshape(*colours.shape[:-1], bands)
+
+    def _fill(
+        self,
+        pixels: Floats,
+        places: Floats,
+        data: Floats,
+        std: Floats | None,
+        flags: Bytes,
+        top: int,
+    ) -> None:
+        if self.estimator is None:
+            is_empty = ~np.isfinite(pixels).all(axis=2)
+            flags[is_empty] |= np.uint8(Flag.NO_DATA)
+            for layer in (data, std):
+                if layer is not None:
+                    layer[:] = np.where(is_empty, np.nan, 0)[..., None]
+        elif self.to_bands is None:
+            self.estimator.estimate(pixels, data, std, flags, top)
+        else:
+            spectra, errors = np.empty((2, *pixels.shape[:2], len(self.to_bands)), np.float32)
+            self.estimator.estimate(pixels, spectra, None if std is None else errors, flags, top)
+            np.matmul(spectra, self.to_bands, out=data)
+            if std is not None:
+                np.matmul(errors, self.to_bands, out=std)
+        if self.correction is not None:
+            given = self.correction, read_only(pixels), read_only(places), std is not None
+            _correct(*given, data, data if std is None else std)
+
+
+# A run of pixels lies along the last axis of every work array, so that each loop is vectorised.
+# Runs are always whole and start afresh on each row, so no pixel's rounding depends on the strip.
+@ordered_kernel
+def _locate(
+    axes: Floats, colours: Floats, places: Floats, features: Floats, points: Floats
+) -> None:
+    count, channels = colours.shape
+    brightness = features[channels]
+    for p in range(count):
+        brightness[p], features[-2, p], features[-1, p] = 0, places[p, 0], places[p, 1]
+    for channel in range(channels):
+        lifted = features[channel]
+        for p in range(count):
+            lifted[p] = max(colours[p, channel], _single(0)) + _single(DARK / 2)
+        for p in range(count):
+            brightness[p] += lifted[p] * _single(1 / channels)
+    # Roots stand in for logarithms, because processors compute several of them at once.
+    for channel in range(channels):
+        lifted = features[channel]
+        for p in range(count):
+            lifted[p] = _single(2) * np.sqrt(lifted[p] / brightness[p])
+    for p in range(count):
+        brightness[p] = _single(8) * np.sqrt(np.sqrt(np.sqrt(brightness[p])))
+    for axis in range(len(axes)):
+        total = points[axis]
+        total[:] = 0
+        for index in range(len(axes)):
+            weight, feature = axes[axis, index], features[index]
+            for p in range(count if weight else 0):
+                total[p] += weight * feature[p]
+
+
+@ordered_kernel
+def _compare(nodes: Floats, points: Floats, values: Floats) -> None:
+    x, y, count = points[-2], points[-1], points.shape[1]
+    for node in range(nodes.shape[1]):
+        line, centre, axis = values[node], nodes[0, node], points[0]
+        for p in range(count):
+            line[p] = _single(1) + (axis[p] - centre) * (axis[p] - centre)
+        for index in range(1, len(points) - 2):
+            centre, axis = nodes[index, node], points[index]
+            for p in range(count):
+                line[p] += (axis[p] - centre) * (axis[p] - centre)
+        node_x, node_y = nodes[-2, node], nodes[-1, node]
+        for p in range(count):
+            apart = (x[p] - node_x) * (x[p] - node_x) + (y[p] - node_y) * (y[p] - node_y)
+            line[p] = (line[p] + _single(_COLOUR_SHARE) * apart) / (line[p] * (line[p] + apart))
+
+
+@ordered_kernel
+def _multiply(weights: Floats, rows: Floats, product: Floats) -> None:
+    """Fill `product` with ``weights.T @ rows``, for an even number of its rows."""
+    for output in range(0, len(product), 2):
+        one, other = product[output], product[output + 1]
+        for p in range(_RUN):
+            one[p], other[p] = 0, 0
+        for at in range(0, len(weights), GROUP):
+            first, second, third, fourth = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+            a, b, c, d = weights[at : at + GROUP, output]
+            e, f, g, h = weights[at : at + GROUP, output + 1]
+            for p in range(_RUN):
+                w, x, y, z = first[p], second[p], third[p], fourth[p]
+                one[p] = one[p] + a * w + b * x + c * y + d * z
+                other[p] = other[p] + e * w + f * x + g * y + h * z
+
+
+@ordered_kernel
+def _interpolate(to_cells: Floats, cells: Floats, places: Floats, values: Floats) -> None:
+    rows, columns, components = cells.shape
+    for p in range(len(places)):
+        x, y = places[p, 0], places[p, 1]
+        depth = to_cells[2, 0] * x + to_cells[2, 1] * y + to_cells[2, 2]
+        u = (to_cells[0, 0] * x + to_cells[0, 1] * y + to_cells[0, 2]) / depth
+        v = (to_cells[1, 0] * x + to_cells[1, 1] * y + to_cells[1, 2]) / depth
+        u = min(u, _single(columns - 1)) if u > 0 else _single(0)
+        v = min(v, _single(rows - 1)) if v > 0 else _single(0)
+        left, top = min(int(u), columns - 2), min(int(v), rows - 2)
+        u, v = u - _single(left), v - _single(top)
+        for k in range(components):
+            upper = cells[top, left, k] + u * (cells[top, left + 1, k] - cells[top, left, k])
+            lower = cells[top + 1, left, k]
+            lower += u * (cells[top + 1, left + 1, k] - lower)
+            values[k, p] = upper + v * (lower - upper)
+
+
+@ordered_kernel
+def _set_error_bars(
+    bars: ErrorBars, k: Floats, scales: Floats, local: Floats, data: Floats, std: Floats
+) -> None:
+    nearest = np.zeros(_RUN, np.float32)
+    for node in range(len(k)):
+        for p in range(_RUN):
+            nearest[p] = k[node, p] if k[node, p] > nearest[p] else nearest[p]
+    for p in range(len(std)):
+        novelty = max(1 - nearest[p] * nearest[p], 0)
+        kept = _single(min(bars.model_weight * novelty + bars.lasting, 1))
+        near = _single((1 - kept) * scales[p] ** 2 * (novelty + bars.nugget) * local[p])
+        noise = _single((1 - kept) * (bars.floor + bars.shot * scales[p] ** (4 / 3)))
+        spectrum, errors = data[p], std[p]
+        for band in range(len(errors)):
+            model, amplitude = errors[band] * errors[band], bars.amplitude[band]
+            variance = model if amplitude < 0 else kept * model + near * amplitude + noise
+            shading = _single(bars.shading) * spectrum[band]
+            errors[band] = np.sqrt(variance + shading * shading)
+
+
+@ordered_kernel
+def _correct(
+    correction: Correction,
+    pixels: Floats,
+    places: Floats,
+    wants_std: bool,
+    data: Floats,
+    std: Floats,
+) -> None:
+    rows, columns, channels = pixels.shape
+    _, axes, nodes, weights, to_cells, cells, basis, bars = correction
+    first_cell = channels + 1 + weights.shape[1]
+    last = first_cell + cells.shape[2] - 1
+    work, points = np.empty((2, len(axes), _RUN), np.float32)
+    k = np.zeros((len(weights), _RUN), np.float32)
+    features = np.zeros((len(basis) + 1, _RUN), np.float32)
+    change, scales = np.empty((basis.shape[1], _RUN), np.float32), np.zeros(_RUN, np.float32)
+    local, model_weight = np.ones(_RUN, np.float32), _single(correction.model_weight)
+    for row in range(rows):
+        for left in range(0, columns, _RUN):
+            run = slice(left, left + _RUN)
+            colours, spectra = pixels[row, run], data[row, run]
+            _locate(axes, colours, places[row, run], work, points)
+            _compare(nodes, points, k)
+            _multiply(weights, k, features[channels + 1 : first_cell])
+            if cells.size > 1:
+                _interpolate(to_cells, cells, places[row, run], features[first_cell:])
+                for p in range(_RUN):
+                    local[p], features[last, p] = features[last, p], 0
+            for p in range(len(colours)):
+                scales[p], features[channels, p] = 0, 1
+                for channel in range(channels):
+                    features[channel, p] = colours[p, channel]
+                    scales[p] = max(scales[p], colours[p, channel])
+            for p in range(len(colours)):
+                root = np.sqrt(scales[p] + _single(DARK))
+                scales[p] = root * np.sqrt(root)
+            for feature in range(channels + 1, last):
+                for p in range(_RUN):
+                    features[feature, p] *= scales[p]
+            _multiply(basis, features, change)
+            for p in range(len(spectra)):
+                for band in range(spectra.shape[1]):
+                    value = model_weight * spectra[p, band] + change[band, p]
+                    spectra[p, band] = _single(0) if value < 0 else value  # NaN stays NaN
+            if wants_std:
+                _set_error_bars(bars, k, scales, local, spectra, std[row, run])

@@ -1,0 +1,480 @@
+"""The calibrator's first step: fitting a sensor and a response to pairs of any kind.
+
+For pair i and channel c, with the sensor's reading s linear in some Gaussian amounts:
+
+    tone(y_ic) / tone(card_ic) = exp(gain_c + light(place_i)) * (s_ic + flare_c)
+
+The misfit is in logs and heavy-tailed by pair, so a smudge or a misplaced spot counts for little.
+Each illuminant is fitted by Gauss-Newton, the best few also under more even light, and the best
+evidence (by Laplace's approximation) wins. Free sensitivities must beat that on held-out pairs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bandlift._aliases import Array, Floats
+from bandlift._wavelengths import fill_gaps, interpolation_matrix, is_within, on_grid
+from bandlift.calibration._pairs import DARK, Pairs
+from bandlift.calibration._response import TONE_KNOTS, LightFall, Response
+from bandlift.calibration._sensitivities import ANY_TINT, Family, fit_sensitivities, known_camera
+from bandlift.models._base import smooth_kernel
+from bandlift.sensors._camera import Camera
+from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Sensor
+
+# Standard deviations.
+_COLOUR_ERROR, _RENDERING_ERROR = 0.012, 0.06  # of a pair, in a linear and in a developed photo
+_FLARE, _FLARE_TINT = 0.01, 0.004
+_LIGHTS = (0.0, 0.08, 0.3)  # even light, a lamp off to one side, and a lamp close by
+_TONE, _TONE_LENGTH, _TONE_TERMS = 0.5, 0.6, 8
+_PEDESTAL = 0.03  # added before a log, as a dark value's error is not in proportion to it
+_DEGREES = 4.0  # of freedom of the misfit, and how many pairs its usual size is worth
+_SCREENED, _FINALISTS, _STEPS = 128, 3, 5
+_LEAST_SLOPE = 0.2
+_NEGLIGIBLE = 0.002
+_COVERED = 0.85  # a channel is compared only if this much of its response lies in measured bands
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ResponseFit:
+    """The likeliest explanation of some pairs.
+
+    Attributes:
+        camera: None for sRGB.
+        illuminant: The given one, or the likeliest.
+        response: From the photo's values, evened to the card's mean, to that camera's values.
+        light: What the linearised readings are divided by, if they have places.
+        pairs: With their colours calibrated, and the sensor that reads those.
+        misfits: How far each reading is from its spectrum's when left out, (pairs, channels).
+        lightness: The log of each pair's brightness over what the fit predicts.
+        colour: By how much its channels miss when left out, apart from that, as a log.
+        white_doubt: The posterior's standard deviation of the white balance, as a log.
+        tone_doubt: The same of the tone curve's shape.
+        evidence: The log of the posterior odds, comparable between fits to the same pairs.
+        is_free: Whether the sensitivities were fitted with no prior for their shape.
+    """
+
+    camera: Camera | None
+    illuminant: Illuminant
+    response: Response
+    light: LightFall | None
+    pairs: Pairs
+    misfits: Floats
+    lightness: Floats
+    colour: Floats
+    white_doubt: float
+    tone_doubt: float
+    evidence: float
+    is_free: bool = False
+
+
+class Freedom(NamedTuple):
+    """Leave to fit any smooth sensitivities.
+
+    Attributes:
+        name: What to call that camera.
+        illuminant: What they are under, unless a family has found a likelier one.
+        wavelengths: Their bands.
+        margin: How many times smaller they must make the misfit, to replace a family's.
+    """
+
+    name: str
+    illuminant: Illuminant
+    wavelengths: Floats
+    margin: float = 1.0
+
+
+def fit_response(
+    pairs: Pairs,
+    families: Sequence[Family],
+    freedom: Freedom | None,
+    *,
+    is_developed: bool,
+    card: Floats | None = None,
+) -> ResponseFit:
+    """Return the best fit of any family, or of free sensitivities.
+
+    Args:
+        pairs: As the photo reads them.
+        families: The sensors that it may have. There may be none if there is `freedom`.
+        freedom: Whether, and how, to try free sensitivities too.
+        is_developed: Whether the readings went through a tone curve.
+        card: A white card's values at the same places, (pairs, channels).
+    """
+    card = np.ones(pairs.readings.shape) if card is None else card
+    fits = [_Problem(pairs, family, card, is_developed).solve() for family in families]
+    best = max(fits, key=lambda fit: fit.evidence, default=None)
+    if freedom is not None:
+        illuminant = freedom.illuminant if best is None else best.illuminant
+        free = _free_fit(pairs, freedom._replace(illuminant=illuminant), card, is_developed)
+        if best is None or is_surely_less(_losses(free) + np.log(freedom.margin), _losses(best)):
+            return free
+    assert best is not None
+    return best
+
+
+def is_surely_less(losses: Floats, others: Floats, errors: float = 2.0) -> bool:
+    """Whether some pairs' losses are below their others by so many standard errors."""
+    gains = others - losses
+    return bool(gains.sum() > errors * np.sqrt(np.sum(gains**2)))
+
+
+def covered_channels(matrix: Floats, wavelengths: Floats, pairs: Pairs) -> Floats:
+    """Return how much of each channel's response lies within the pairs' measured range."""
+    measured = pairs.wavelengths[np.isfinite(pairs.spectra).any(axis=0)]
+    return np.asarray(
+        np.abs(matrix) @ is_within(wavelengths, measured) / np.abs(matrix).sum(axis=1)
+    )
+
+
+def smooth_inverse(sensor: Sensor, wavelengths: Floats) -> Floats:
+    """Return the Wiener filter (channels, bands) from readings to smooth spectra."""
+    cross = sensor.matrix @ (0.04 * smooth_kernel(sensor.wavelengths, 80) + 0.1)
+    noise = sensor.variance(np.full(sensor.channels, 0.18)) + 1e-6
+    inverse = np.linalg.solve(cross @ sensor.matrix.T + np.diag(noise), cross)
+    return np.asarray(inverse @ interpolation_matrix(sensor.wavelengths, wavelengths).T)
+
+
+def with_misfit_as_noise(sensor: Sensor, pairs: Pairs, misfits: Floats) -> Sensor:
+    """Return a sensor whose noise includes how far each channel misses the pairs' spectra."""
+    # Half of a misfit is mostly gloss, which moves all channels alike and does little harm. Its
+    # variance grows with the reading, as photon noise does.
+    dark = 0.1
+    shots = np.mean((misfits / 2) ** 2 / (pairs.readings.clip(0) + dark), axis=0)
+    noise = [
+        Noise(float(np.sqrt(own.floor**2 + dark * shot)), own.shot + shot)
+        for own, shot in zip(sensor.noise, shots.tolist(), strict=True)
+    ]
+    return sensor.with_noise(noise)
+
+
+def unshaded(fit: ResponseFit) -> Pairs:
+    """Return the calibrated pairs. If they may be shaded, each spectrum is as dark as it looks."""
+    pairs = fit.pairs
+    if not pairs.kind.is_shaded:
+        return pairs
+    return replace(pairs, spectra=pairs.spectra * np.exp(_log_ratios(pairs, together=True)))
+
+
+def tint_curves(pairs: Pairs, gains: Floats | None = None) -> Floats:
+    """Return smooth factors (..., bands) that give a spectrum's readings these gains.
+
+    By default there is one for each pair, with which its spectrum gives the readings that it has.
+    """
+    assert pairs.sensor is not None
+    logs = _log_ratios(pairs, together=False) if gains is None else np.log(gains)
+    mean = logs.mean(axis=-1, keepdims=True)
+    return np.asarray(
+        np.exp(mean + (logs - mean) @ smooth_inverse(pairs.sensor, pairs.wavelengths))
+    )
+
+
+def _log_ratios(pairs: Pairs, *, together: bool) -> Floats:
+    """Return the log of the readings over their spectra's, in each channel or in all together."""
+    assert pairs.sensor is not None
+    matrix, wavelengths = pairs.sensor.matrix, pairs.sensor.wavelengths
+    covered = covered_channels(matrix, wavelengths, pairs)
+    both = np.array([pairs.readings, _spectra_on(pairs, wavelengths) @ matrix.T]).clip(0)
+    if together:
+        both = np.average(both, axis=-1, weights=covered**8, keepdims=True)
+    return np.asarray(np.log((both[0] + DARK / 4) / (both[1] + DARK / 4)))
+
+
+def _losses(fit: ResponseFit) -> Floats:
+    relative = fit.misfits / (fit.pairs.readings.clip(0) + _PEDESTAL)
+    return np.asarray(np.log(np.mean(relative**2, axis=1) + _NEGLIGIBLE**2) / 2)
+
+
+def _spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
+    """Return the spectra on a sensor's bands, held flat beyond those that were measured."""
+    return fill_gaps(on_grid(pairs.spectra, pairs.wavelengths, wavelengths))
+
+
+def _free_fit(pairs: Pairs, freedom: Freedom, card: Floats, is_developed: bool) -> ResponseFit:
+    """Fit the sensitivities, and then the light and the flare that go with them, twice."""
+    name, illuminant, wavelengths, _ = freedom
+    radiance = _spectra_on(pairs, wavelengths) * illuminant_in_bands(illuminant, wavelengths)
+    folds = [np.any(pairs.folds[turn::4], axis=0) for turn in range(min(4, len(pairs.folds)))]
+    values = pairs.readings / card
+    lightness: Floats = np.zeros(len(pairs))
+    values = values * radiance.mean() / np.abs(values).mean(axis=0).clip(1e-30)
+    for _ in range(2):
+        errors = (values.mean(axis=1).clip(0) + 0.1) * np.hypot(1, lightness / pairs.kind.lightness)
+        curves, shifts = fit_sensitivities(values, radiance, wavelengths, 1 / errors, folds)
+        # A dead channel sees nothing, but a camera's every channel must see something.
+        camera = Camera(wavelengths, curves + 1e-9, name)
+        family = known_camera(camera, [(illuminant, 1.0)], ANY_TINT)
+        fit = _Problem(pairs, family, card, is_developed).solve()
+        shifts /= family.responses[0, 0].sum(axis=1)
+        values, lightness = fit.pairs.readings + fit.response.flare, fit.lightness
+    moved = replace(fit.pairs, shifts=fit.pairs.shifts + shifts)
+    return replace(fit, pairs=moved, misfits=fit.misfits + shifts, is_free=True)
+
+
+@cache
+def _tone_basis() -> Floats:
+    """Return smooth log gains at the knots, (knots, terms): a Matern process's main axes."""
+    distance = np.sqrt(5) * np.abs(TONE_KNOTS[:, None] - TONE_KNOTS) / _TONE_LENGTH
+    variances, axes = np.linalg.eigh((1 + distance + distance**2 / 3) * np.exp(-distance))
+    return np.asarray(_TONE * (axes * np.sqrt(variances.clip(0)))[:, -_TONE_TERMS:])
+
+
+def _tone_terms(values: Floats) -> Floats:
+    roots = np.sqrt(values.clip(0))
+    return np.stack([np.interp(roots, TONE_KNOTS, term) for term in _tone_basis().T], axis=-1)
+
+
+def _rising(gains: Floats) -> Floats:
+    """Return tone gains under which a brighter value always stays brighter."""
+    least = (_LEAST_SLOPE - 1) * 2 * np.diff(np.log(TONE_KNOTS[1:]))
+    steps = np.diff(np.log(gains[1:])).clip(least)
+    rising = gains[1] * np.exp(np.concatenate([[0, 0], np.cumsum(steps)]))
+    middle = len(gains) // 2
+    return np.asarray(rising * gains[middle] / rising[middle])
+
+
+def _softened(values: Floats) -> tuple[Floats, Floats]:
+    """Return a log that goes on as a line below zero, and its slope."""
+    lifted = values.clip(0) + _PEDESTAL
+    return np.log(lifted) + values.clip(max=0) / _PEDESTAL, 1 / lifted
+
+
+class _Trials(NamedTuple):
+    """Fits that run side by side. Each array starts with the trial's axis.
+
+    Attributes:
+        illuminants: The index of each one's illuminant.
+        lights: Which of `_LIGHTS` it has.
+        unknowns: Each is a unit Gaussian beforehand.
+        spreads: The size of a pair's misfit, in lightness and in colour.
+    """
+
+    illuminants: Array
+    lights: Floats
+    unknowns: Floats
+    spreads: Floats
+
+    def only(self, chosen: Array) -> "_Trials":
+        return _Trials(*(values[chosen] for values in self))
+
+
+class _Misfit(NamedTuple):
+    """The pairs under some trials. Each array starts with (trials, pairs, channels).
+
+    Attributes:
+        residuals: In logs.
+        jacobian: How each unknown lowers them.
+        shading: How they would change with a little more light on that pair alone.
+    """
+
+    residuals: Floats
+    jacobian: Floats
+    shading: Floats
+
+
+class _Problem:
+    """One family's fit."""
+
+    def __init__(self, pairs: Pairs, family: Family, card: Floats, is_developed: bool) -> None:
+        self.pairs, self.family, self.card, self.is_developed = pairs, family, card, is_developed
+        channels = card.shape[1]
+        whites = family.responses[:, 0].sum(axis=-1)
+        self.responses = family.responses / whites[:, None, :, None]
+        self.spectra = _spectra_on(pairs, family.wavelengths)
+        covered = covered_channels(self.responses[0, 0], family.wavelengths, pairs)
+        self.is_compared = covered >= min(_COVERED, 0.99 * covered.max())
+
+        # Noise rules the darkest pairs, so the brighter half gives each channel's first gain.
+        values, signals = pairs.readings / card, self.spectra @ self.responses[0, 0].T
+        is_lit = signals.mean(axis=1) >= np.median(signals.mean(axis=1))
+        gains = np.log(np.median(values[is_lit] / signals[is_lit].clip(1e-6), axis=0).clip(1e-20))
+        exposure = gains[self.is_compared].mean()
+        self.tints = np.log(whites / card.mean(axis=0))
+        self.tints += exposure - self.tints[:, self.is_compared].mean(axis=1, keepdims=True)
+        self.start = self.is_compared * (gains - self.tints) / family.tint
+        self.values = values
+        # A colour beyond the file's gamut reads 0 however far beyond it lies.
+        self.is_crushed = is_developed & (np.abs(values) < _NEGLIGIBLE * np.exp(gains))
+
+        # Within a cell, the brighter parts make up more of the mean.
+        shares = pairs.colours.clip(1e-9) / pairs.means(pairs.colours.clip(1e-9))[:, None]
+        self.tone: Floats = np.zeros((*values.shape, 0))
+        if is_developed:
+            self.tone = pairs.means(shares[..., None] * _tone_terms(pairs.colours))
+            self.tone -= _tone_terms(card)
+        self.light: LightFall | None = None
+        self.places: Floats = np.zeros((len(pairs), 0))
+        if pairs.places is not None:
+            self.light = LightFall.over(pairs.means(pairs.places))
+            self.places = self.light.terms(pairs.means(pairs.places))
+        common_or_own = np.column_stack([np.ones(channels), np.eye(channels)])
+        self.gain = common_or_own * [ANY_TINT, *[family.tint] * channels]
+        self.flare = common_or_own * [_FLARE, *[_FLARE_TINT] * channels]
+        sizes = [channels + 1, self.places.shape[1], channels + 1, self.responses.shape[1] - 1]
+        *self.cuts, self.size = np.cumsum([*sizes, self.tone.shape[2]])
+        self.usual = np.array([pairs.kind.lightness, _COLOUR_ERROR])
+        if is_developed:
+            self.usual[1] = _RENDERING_ERROR
+
+    def solve(self) -> ResponseFit:
+        count, some = len(self.responses), slice(None, None, -(-len(self.pairs) // _SCREENED))
+        unknowns = np.zeros((count, self.size))
+        unknowns[:, 1 : self.cuts[0]] = self.start
+        lights, spreads = np.full(count, _LIGHTS[-1]), np.tile(4 * self.usual, (count, 1))
+        trials = _Trials(np.arange(count), lights, unknowns, spreads)
+        finalists = np.argsort(-self._descend(trials, some, 3), kind="stable")[:_FINALISTS]
+        choices = _LIGHTS if self.light is not None else _LIGHTS[:1]
+        trials = trials.only(np.repeat(finalists, len(choices)))
+        trials.lights[:] = np.tile(choices, len(finalists))
+        trials = trials.only(self._descend(trials, some, _STEPS).argmax(axis=0, keepdims=True))
+        return self._fit(trials, float(self._descend(trials, slice(None), _STEPS)[0]))
+
+    def _misfit(self, trials: _Trials, some: slice) -> _Misfit:
+        gain, light, flare, amounts, tone = np.split(trials.unknowns, self.cuts, axis=1)
+        readings = (self.responses[trials.illuminants] @ self.spectra[some].T).transpose(0, 3, 2, 1)
+        variations = readings[..., 1:]
+        signal = readings[..., 0] + np.einsum("tnck,tk->tnc", variations, amounts)
+        signal += (flare @ self.flare.T)[:, None]
+        places = trials.lights[:, None, None] * self.places[some]
+        logs = (self.tints[trials.illuminants] + gain @ self.gain.T)[:, None]
+        logs = logs + places @ light[..., None] - np.einsum("nck,tk->tnc", self.tone[some], tone)
+        seen = self.values[some] * np.exp(-logs)
+
+        (observed, observed_slope), (expected, expected_slope) = _softened(seen), _softened(signal)
+        is_telling = self.is_compared & ~(self.is_crushed[some] & (expected < observed))
+        by_light, by_signal = is_telling * seen * observed_slope, is_telling * expected_slope
+        terms = (
+            by_light[..., None] * self.gain,
+            by_light[..., None] * places[:, :, None],
+            by_signal[..., None] * self.flare,
+            by_signal[..., None] * variations,
+            -by_light[..., None] * self.tone[some],
+        )
+        shading = (by_light.clip(0) + by_signal * signal.clip(0)) / 2 + 1e-9
+        return _Misfit((observed - expected) * is_telling, np.concatenate(terms, axis=-1), shading)
+
+    def _weighed(self, trials: _Trials, some: slice) -> tuple[Floats, Floats, Floats]:
+        """Update the spreads, and return the weighted Jacobian and residuals, and their cost."""
+        residuals, jacobian, shading = self._misfit(trials, some)
+        length = np.linalg.norm(shading, axis=-1, keepdims=True)
+        way, channels = shading / length, int(self.is_compared.sum())
+        doubt = self.pairs.doubt[some, None] ** 2
+        across = np.sqrt(trials.spreads[:, None, 1:] ** 2 + doubt / 4)
+        along = np.sqrt(across**2 + (trials.spreads[:, None, :1] ** 2 + doubt) * length**2)
+
+        columns = np.concatenate([jacobian, residuals[..., None]], axis=-1)
+        shades = way[..., None, :] @ columns
+        columns -= way[..., None] * shades * (1 - across / along)[..., None]
+        columns /= across[..., None]
+        squares = np.sum(columns[..., -1] ** 2, axis=-1, keepdims=True)
+        weights = (_DEGREES + channels) / (_DEGREES + squares)
+        cost = (_DEGREES + channels) * np.log1p(squares / _DEGREES)
+        cost += 2 * np.log(along) + 2 * (channels - 1) * np.log(across)
+
+        # A step of expectation maximisation, in which black pairs have no say.
+        shades, say = shades[..., -1] ** 2, length**2 / channels
+        others = np.sum(residuals**2, axis=-1, keepdims=True) - shades
+        found = np.concatenate([shades / channels, say * others / max(channels - 1, 1)], axis=-1)
+        total = np.sum(weights * found, axis=1) + _DEGREES * self.usual**2
+        spreads = np.sqrt(total / (np.sum(weights * say, axis=1) + _DEGREES))
+        trials.spreads[:] = np.minimum(spreads, self.pairs.kind.most_misfit * self.usual)
+        columns *= np.sqrt(weights)[..., None]
+        return columns[..., :-1], columns[..., -1], cost.sum(axis=(1, 2))
+
+    def _descend(self, trials: _Trials, some: slice, steps: int) -> Floats:
+        """Improve the trials in place, and return each one's log evidence."""
+        unknowns = trials.unknowns
+        for step in range(steps + 1):
+            rows, residuals, cost = self._weighed(trials, some)
+            rows = rows.reshape(len(unknowns), -1, self.size)
+            hessian = rows.mT @ rows + np.eye(self.size)
+            if step < steps:
+                pull = rows.mT @ residuals.reshape(len(unknowns), -1, 1) - unknowns[..., None]
+                change = np.linalg.solve(hessian, pull)
+                # No step is trusted to move a reading by more than a factor of about e.
+                reach = np.abs(rows @ change).max(axis=1) * trials.spreads[:, 1:]
+                unknowns += change[..., 0] / reach.clip(1)
+        cost += np.sum(unknowns**2, axis=1) + np.linalg.slogdet(hessian)[1]
+        odds = np.array([odds for _, odds in self.family.illuminants])
+        return np.asarray(np.log(odds[trials.illuminants]) - cost / 2)
+
+    def _cross_validated(self, trial: _Trials, jacobian: Floats) -> tuple[Floats, Floats]:
+        """Return how the residuals grow when their fold is left out, and the posterior covariance.
+
+        One Gauss-Newton step from the whole fit stands for a fit without the fold.
+        """
+        rows, residuals, _ = (each[0] for each in self._weighed(trial, slice(None)))
+        growth, folds = np.zeros(residuals.shape), self.pairs.folds
+        blocks = [rows[fold].reshape(-1, self.size) for fold in folds]
+        grams = [block.T @ block for block in blocks]
+        hessian = np.sum(grams, axis=0) + np.eye(self.size)
+        for fold, block, gram in zip(folds, blocks, grams, strict=True):
+            change = np.linalg.solve(hessian - gram, block.T @ residuals[fold].ravel())
+            growth[fold] = jacobian[fold] @ change
+        return growth, np.linalg.inv(hessian)
+
+    def _fit(self, trial: _Trials, evidence: float) -> ResponseFit:
+        gain, amounts_of_light, flare, amounts, tone = np.split(trial.unknowns[0], self.cuts)
+        index, pairs = trial.illuminants[0], self.pairs
+        camera, mixing = self.family.camera(amounts)
+        matrix = np.tensordot(np.append(1, amounts), self.responses[index], 1)
+        white = matrix.sum(axis=1)
+        flare = self.flare @ flare / white
+        response = Response(
+            tone=_rising(np.exp(_tone_basis() @ tone)) if self.is_developed else None,
+            white=np.exp(self.tints[index] + self.gain @ gain) * white,
+            flare=flare,
+            # Flare is negative if the reference includes a gloss that the camera does not see.
+            toe=max(DARK + float(flare.mean()), DARK / 2),
+            matrix=None if mixing is None else np.linalg.inv(mixing),
+        )
+        unmixing = np.eye(len(white)) if response.matrix is None else response.matrix
+        sensor = Sensor(unmixing @ (matrix / white[:, None]), self.family.wavelengths)
+        linear = response.linearised(pairs.colours) / response.linearised(self.card)[:, None]
+        light = self.light and self.light._replace(amounts=trial.lights[0] * amounts_of_light)
+        if light is not None and pairs.places is not None:
+            linear = linear / light.at(pairs.places)
+
+        residuals, jacobian, shading = (each[0] for each in self._misfit(trial, slice(None)))
+        growth, covariance = self._cross_validated(trial, jacobian)
+        way = shading / np.linalg.norm(shading, axis=1, keepdims=True)
+        hues = [each - way * np.sum(way * each, 1, keepdims=True) for each in (growth, residuals)]
+        moved, missed = hues if pairs.kind.is_shaded else (growth, residuals)
+        lifted = (pairs.means(linear) / response.white).clip(0) + _PEDESTAL
+        card = response.linearised(self.card).mean(axis=0)
+        lightness = np.average(residuals, axis=1, weights=lifted * self.is_compared)
+        colour = np.sqrt(np.mean((hues[0] + hues[1]) ** 2, axis=1))
+        sizes = np.hypot(lightness, colour)
+        return ResponseFit(
+            camera=camera,
+            illuminant=self.family.illuminants[index][0],
+            response=replace(response, white=response.white * card),
+            light=light,
+            pairs=replace(
+                pairs,
+                colours=response.corrected(linear),
+                shifts=(moved * lifted) @ unmixing.T,
+                doubt=np.hypot(pairs.doubt, (sizes - 3 * np.quantile(sizes, 0.75)).clip(0)),
+                sensor=sensor,
+            ),
+            misfits=((moved + missed) * lifted) @ unmixing.T,
+            lightness=lightness,
+            colour=colour,
+            white_doubt=self._doubt(self.gain, covariance[: self.cuts[0], : self.cuts[0]]),
+            tone_doubt=self._doubt(
+                _tone_basis()[4:, : len(tone)], covariance[self.cuts[-1] :, self.cuts[-1] :]
+            ),
+            evidence=evidence,
+        )
+
+    @staticmethod
+    def _doubt(effects: Floats, covariance: Floats) -> float:
+        """Return how uncertain the differences between some effects of the unknowns are."""
+        contrasts = effects - effects.mean(axis=0)
+        return float(np.sqrt(np.sum(contrasts @ covariance * contrasts) / len(effects)))
