@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+import xarray
 from made_up import smooth_cube
 
+import bandlift
 from bandlift import Cube, InputError
 
 
@@ -51,3 +53,51 @@ def test_to_xarray():
     np.testing.assert_array_equal(labelled["std"].sel(wavelength=550), cube.band(550) / 2)
     assert labelled["data"].dims == ("y", "x", "wavelength")
     assert labelled.attrs == {"a": 1}
+
+
+def test_a_cube_is_an_array_of_its_data_but_no_photo():
+    cube = smooth_cube()
+    assert np.shares_memory(np.asarray(cube), cube.data)
+    assert not np.shares_memory(np.array(cube), cube.data)
+    assert np.asarray(cube, np.float64).dtype == np.float64
+    with pytest.raises(InputError, match="no photo"):
+        bandlift.recover(cube.resampled([450, 550, 650]))
+
+
+@pytest.mark.parametrize("channels", [3, 5])
+@pytest.mark.parametrize("held_as", [np.asarray, np.ndarray.tolist, xarray.DataArray])
+def test_rows_as_long_as_the_sensor_has_channels_are_readings(channels, held_as):
+    grid = np.arange(400, 701, 10)
+    curves = np.exp(-(((grid - np.linspace(650, 450, channels)[:, None]) / 40) ** 2))
+    known = {} if channels == 3 else {"camera": bandlift.Sensor(curves, grid).balanced()}
+    readings = np.random.default_rng(0).uniform(0.3, 0.5, (7, channels))
+    column = bandlift.recover(readings[:, None], **known)
+    np.testing.assert_array_equal(bandlift.recover(held_as(readings), **known).data, column.data)
+
+
+def test_other_two_dimensional_arrays_are_greyscale():
+    with pytest.warns(bandlift.Caveat, match="grey"):
+        assert bandlift.recover(np.full((3, 4), 0.5)).shape == (3, 4, 31)
+
+
+def test_whatever_takes_a_cube_takes_its_dataset(tmp_path):
+    cube = bandlift.recover(np.random.default_rng(0).uniform(0.3, 0.5, (4, 5, 3)), std=True)
+    cube.metadata.update(note="true", lot="007", checked=True)
+    dataset = cube.to_xarray().transpose("wavelength", "x", "y")
+    bandlift.write_cube(dataset, tmp_path / "cube.npz")
+    back = bandlift.read_cube(tmp_path / "cube.npz")
+    assert cube.metadata.items() <= back.metadata.items()
+    np.testing.assert_array_equal(back.std, cube.std)
+    for use in (
+        bandlift.render,
+        lambda each: bandlift.metamers(each, 1, 2),
+        lambda each: bandlift.region_index(each, "R650/R550", (1, 2)).high,
+        lambda each: bandlift.rmse(each, truth=each),
+        lambda each: bandlift.Reduction(binning=2).apply(each),
+    ):
+        np.testing.assert_allclose(use(dataset), use(cube), rtol=1e-5)
+    np.testing.assert_allclose(
+        bandlift.render(dataset.isel(x=1, y=2))[0, 0], bandlift.render(cube)[2, 1], rtol=1e-5
+    )
+    with pytest.raises(InputError, match="over y, x and wavelength"):
+        bandlift.render(dataset.expand_dims("time"))

@@ -1,18 +1,26 @@
 """The spectral cube: values, their wavelengths, and how far to trust them."""
 
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntFlag
+from functools import wraps
 from numbers import Real
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from bandlift._aliases import Array, Bytes, Floats
 from bandlift._wavelengths import band_widths, describe_grid, resample, sorted_grid
 from bandlift.errors import InputError, require
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_AXES = ("y", "x", "wavelength")
 
 Z_90 = 1.645
 """A 90% interval is the estimate plus or minus this many `Cube.std`."""
@@ -40,6 +48,8 @@ class Flag(IntFlag):
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class Cube:
     """An image with a spectrum at every pixel. Bands are put in ascending order.
+
+    ``numpy.asarray(cube)`` is its data.
 
     Attributes:
         data: Values, (rows, columns, bands).
@@ -117,15 +127,18 @@ class Cube:
         """Return an `xarray.Dataset` of `data`, `std` and `flags` over y, x and wavelength.
 
         Metadata that netCDF cannot hold, such as a dict, becomes JSON text in the attributes.
+        Whatever takes a cube also takes this, or a selection from it.
         """
         xarray = require("xarray", extra="xarray", purpose="Cube.to_xarray")
-        axes = ("y", "x", "wavelength")
         layers = {"data": self.data, "std": self.std, "flags": self.flags}
         return xarray.Dataset(
-            {name: (axes[: a.ndim], a) for name, a in layers.items() if a is not None},
+            {name: (_AXES[: a.ndim], a) for name, a in layers.items() if a is not None},
             coords={"wavelength": ("wavelength", self.wavelengths, {"units": "nm"})},
             attrs={key: _attribute(value) for key, value in self.metadata.items()},
         )
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.data, dtype) if copy else np.asarray(self.data, dtype)
 
     def __repr__(self) -> str:
         rows, columns, bands = self.shape
@@ -138,6 +151,48 @@ class Cube:
         return notebook_html(self)
 
 
+def from_xarray(value: Any) -> Any:
+    """Return the cube in a dataset laid out as by `Cube.to_xarray`, and anything else as it is."""
+    xarray = sys.modules.get("xarray")
+    if xarray is None or not isinstance(value, xarray.Dataset):
+        return value
+    if "data" not in value or "wavelength" not in value.coords or {*value["data"].dims} - {*_AXES}:
+        raise InputError(
+            f"The Dataset holds {list(value)} over {list(value.dims)}. As a cube it needs 'data' "
+            "over y, x and wavelength, as from Cube.to_xarray. For a photo, give photo[NAME]."
+        )
+
+    def layer(name: str, axes: tuple[str, ...]) -> Any:
+        if name not in value:
+            return None
+        dropped = [axis for axis in axes if axis not in value[name].dims]  # by a selection
+        values = value[name].fillna(int(Flag.NO_DATA)) if name == "flags" else value[name]
+        return values.expand_dims(dropped).transpose(*axes).to_numpy()
+
+    return Cube(
+        layer("data", _AXES),
+        np.atleast_1d(value["wavelength"]),
+        layer("std", _AXES),
+        layer("flags", _AXES[:2]),
+        {key: _from_attribute(attribute) for key, attribute in value.attrs.items()},
+    )
+
+
+def takes_xarray(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Make a function take what `Cube.to_xarray` gave in place of a cube, also within lists."""
+
+    def converted(value: Any) -> Any:
+        if type(value) in (list, tuple) and "xarray" in sys.modules:
+            return type(value)(map(converted, value))
+        return from_xarray(value)
+
+    @wraps(function)
+    def taking(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        return function(*converted(arguments), **{k: converted(v) for k, v in keywords.items()})
+
+    return taking
+
+
 def check_quantity(quantity: str | None) -> None:
     """Refuse a quantity that is given and is not one of the two."""
     if quantity not in (None, "reflectance", "radiance"):
@@ -147,7 +202,16 @@ def check_quantity(quantity: str | None) -> None:
 def _attribute(value: Any) -> Any:
     items = value if isinstance(value, list | tuple) else [value]
     is_numeric = all(isinstance(item, Real) and not isinstance(item, bool) for item in items)
-    return value if is_numeric or isinstance(value, str) else json.dumps(value, default=str)
+    is_plain_text = isinstance(value, str) and _from_attribute(value) == value
+    return value if is_numeric or is_plain_text else json.dumps(value, default=str)
+
+
+def _from_attribute(value: Any) -> Any:
+    if isinstance(value, str):
+        with suppress(ValueError):
+            if type(parsed := json.loads(value)) not in (int, float):  # which are never made text
+                return parsed
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def nearest_band(wavelengths: Floats, wavelength: float) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats
 from bandlift._georeference import moved_georeference
 from bandlift._strips import combine_blocks, regrouped
-from bandlift.cube import Cube, nearest_band
+from bandlift.cube import Cube, nearest_band, takes_xarray
 from bandlift.errors import InputError
 
 _PER_BAND = ("fwhm", "band_names")
@@ -72,6 +72,7 @@ class Reduction:
         """Return the bands of the result, given the cube's, or refuse bands that it lacks."""
         return self._on_new_bands(Cube(np.zeros((1, 1, len(grid))), grid)).wavelengths
 
+    @takes_xarray
     def apply(self, cube: Cube) -> Cube:
         """Return a whole cube, reduced."""
         return next(self.stream([cube], cube.shape))

@@ -10,6 +10,7 @@ from bandlift._caveats import caveat
 from bandlift._levels import CubeSource, finite, white_level
 from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, fill_gaps
+from bandlift.cube import takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -49,6 +50,7 @@ def check_true_colour(cube: CubeSource, purpose: str) -> None:
 
 
 @protecting_inputs()
+@takes_xarray
 def write_master(
     cube: CubeOrFile,
     path: PathLike,
@@ -103,6 +105,7 @@ def write_master(
     return clipped
 
 
+@takes_xarray
 def colour_difference_map(
     cube: CubeOrFile,
     other: CubeOrFile | None = None,

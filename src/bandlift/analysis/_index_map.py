@@ -13,7 +13,7 @@ from bandlift._levels import CubeSource, sample_spans
 from bandlift._strips import row_spans
 from bandlift.analysis._expression import Expression
 from bandlift.analysis._indices import TAIL, Index
-from bandlift.cube import Flag
+from bandlift.cube import Flag, takes_xarray
 from bandlift.models._base import Model
 
 _TYPICAL, _SAMPLED_COLUMNS = 192, 256
@@ -21,6 +21,7 @@ _DESCRIBING_BANDS = 6
 _BLOCK = 2**12  # pixels whose distances to every typical one stay in the processor's cache
 
 
+@takes_xarray
 def index_map(
     cube: CubeSource, expression: str, *, model: PathLike | Model | None = None
 ) -> Floats:

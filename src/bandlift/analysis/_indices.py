@@ -11,7 +11,7 @@ from bandlift._levels import CubeSource
 from bandlift.analysis._errors import DRAWS, ErrorModel
 from bandlift.analysis._expression import Expression
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
-from bandlift.cube import Flag
+from bandlift.cube import Flag, takes_xarray
 from bandlift.models._base import Model
 
 TAIL = DRAWS // 20
@@ -43,6 +43,7 @@ class IndexValue:
     caveats: tuple[str, ...] = ()
 
 
+@takes_xarray
 def region_index(
     cube: CubeSource,
     expression: str,

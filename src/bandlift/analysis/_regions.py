@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._levels import CubeSource
 from bandlift._strips import STRIP_VALUES
-from bandlift.cube import Flag
+from bandlift.cube import Flag, takes_xarray
 from bandlift.errors import InputError
 
 Box: TypeAlias = tuple[int, int, int, int]
@@ -45,6 +45,7 @@ class Spectrum:
     flags: Flag
 
 
+@takes_xarray
 def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) -> Spectrum:
     """Return the mean spectrum of a region, with an error bar.
 
@@ -72,6 +73,7 @@ def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) 
     return _measure(cube, [label or position], [box])[0]
 
 
+@takes_xarray
 def label_spectra(
     cube: CubeSource, labels: ArrayLike, name: str = "the label image"
 ) -> list[Spectrum]:

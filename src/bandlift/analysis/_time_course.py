@@ -10,7 +10,7 @@ import numpy as np
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
-from bandlift.cube import Cube, Flag
+from bandlift.cube import Cube, Flag, from_xarray
 from bandlift.errors import InputError
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def time_courses(
         from bandlift.formats.frames import open_frames
 
         clip = open_frames(clip)
-    frames = iter(clip)
+    frames = map(from_xarray, clip)
     if (first := next(frames, None)) is None:
         raise InputError("The clip is empty: it has no frame 0. Give at least one frame.")
     names: Sequence[str | None] = labels or [None] * len(regions)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Corners, PathLike, Rectangle
-from bandlift.cube import Cube
+from bandlift.cube import Cube, from_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant, read_filter
@@ -40,6 +41,7 @@ class Capture:
 
     Attributes:
         photo: A file, or an array (rows, columns, channels). Floats are linear and white-balanced.
+            An array (n, channels) is n readings, and gives one column.
         camera: A measured camera's name, a table of spectral sensitivities or a `Camera`, for raw
             or linear data. A `Sensor` stands for both the camera and the illuminant. By default a
             raw file names its own camera, and anything else is sRGB.
@@ -173,10 +175,19 @@ class Setup(Capture):
         needs_hint = count != 3 or self.encoding == "linear"
         return count if needs_hint and self.profile.camera is not None else None
 
+    def as_image(self, source: Any) -> Any:
+        """Return (n, channels) readings as a photo of one column, and anything else as it is."""
+        channels = len(self.profile.response.white) if self.profile else self.channels or 3
+        with suppress(ValueError):  # rows of unequal length, which `open_photo` refuses
+            is_array = isinstance(source, list | tuple) or hasattr(source, "ndim")
+            if is_array and np.shape(source)[1:] == (channels,):
+                return np.expand_dims(source, 1)
+        return source
+
     def open(self, source: PhotoSource, channels: int = 3) -> Photo:
         """Open a photo, or its white card, as linear values. Other `channels` rule out alpha."""
         return open_photo(
-            source,
+            self.as_image(source),
             encoding=self.encoding,
             camera_channels=self.channels or (None if channels == 3 else channels),
             black_level=self.black_level,
@@ -252,5 +263,5 @@ _LOADERS: dict[str, Any] = {
     "filter": load_filter,
     "white": _located,
     "white_card": _located,
-    "chart_reference": _located,
+    "chart_reference": lambda reference: _located(from_xarray(reference)),
 }

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import in_parallel
 from bandlift._wavelengths import describe_grid, same_grid, sorted_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.evaluation._tally import Tally, tally
 from bandlift.sensors._colorimetry import colour_difference, visible_share, xyz_matrix, xyz_to_lab
@@ -26,6 +26,7 @@ MIN_VISIBLE_SHARE = 0.9
 _COLOUR_BLOCK = 4096
 
 
+@takes_xarray
 def rmse(
     estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, scale: float = 1.0
 ) -> float:
@@ -48,6 +49,7 @@ def rmse(
     return scale * _compare(estimate, truth, mask).rmse()
 
 
+@takes_xarray
 def relative_rmse(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
     """Root mean square of (estimate - truth) / truth. Dark values dominate it.
 
@@ -67,6 +69,7 @@ def relative_rmse(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None =
     return _compare(estimate, truth, mask).relative_rmse()
 
 
+@takes_xarray
 def mrae(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
     """Mean relative absolute error: the mean of abs((estimate - truth) / truth).
 
@@ -88,6 +91,7 @@ def mrae(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) ->
     return _compare(estimate, truth, mask).mrae()
 
 
+@takes_xarray
 def psnr(
     estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None, peak: float = 1.0
 ) -> float:
@@ -110,6 +114,7 @@ def psnr(
     return _compare(estimate, truth, mask).psnr(peak)
 
 
+@takes_xarray
 def sam(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> float:
     """Spectral angle: the mean angle between each pixel's two spectra, whatever their brightness.
 
@@ -132,6 +137,7 @@ def sam(estimate: Spectra, truth: Spectra, *, mask: ArrayLike | None = None) -> 
     return _compare(estimate, truth, mask).sam()
 
 
+@takes_xarray
 def coverage(
     estimate: Spectra,
     truth: Spectra,
@@ -165,6 +171,7 @@ def coverage(
     return _compare(estimate, truth, mask, std, level).coverage()
 
 
+@takes_xarray
 def ciede2000(
     estimate: Spectra,
     truth: Spectra,

@@ -15,7 +15,7 @@ from bandlift._aliases import Floats, Mask, PathLike, Progress, no_progress
 from bandlift._levels import CubeSource
 from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.evaluation._metrics import as_mask, colour_tally, has_colour
 from bandlift.evaluation._tally import Tally, check_peak, tally
@@ -62,6 +62,7 @@ class Comparison:
     notes: tuple[str, ...]
 
 
+@takes_xarray
 def score(
     estimate: Source,
     truth: Source,

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Floats, Mask, PathLike
 from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, same_grid, sorted_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments import forms
 from bandlift.formats._instruments.libraries import envi_header_beside, is_envi_library
@@ -459,6 +459,7 @@ def convert_spectra(
     return spectra
 
 
+@takes_xarray
 def write_spectra(spectra: Cube, path: PathLike, *, overwrite: bool = False) -> None:
     """Write spectra as CSV, one to a column, under headings that declare quantity and scale.
 

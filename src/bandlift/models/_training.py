@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Progress, no_progress
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._instruments.readings import Columns
 from bandlift.formats._spectra import holds_spectra, name_passed_over, read_tables
@@ -24,6 +24,7 @@ from bandlift.models._validation import validate_on
 Trainable: TypeAlias = Cube | CubeReader | PathLike
 
 
+@takes_xarray
 def train(
     cubes: Trainable | Iterable[Trainable],
     method: str = "mixture",

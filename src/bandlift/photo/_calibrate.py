@@ -21,7 +21,7 @@ from bandlift.calibration._profile import Profile
 from bandlift.calibration._profiling import profile_of_pairs, scored, stacked_pairs
 from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.calibration._spots import Spots, read_spots
-from bandlift.cube import Cube, Flag
+from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError, some_of
 from bandlift.formats._collection import find_photos
 from bandlift.formats._photos import Photo
@@ -47,6 +47,7 @@ _NAME_HEADINGS = ("", "name", "label", "sample", "patch", "id", "index", "no", "
 
 
 @takes_keywords
+@takes_xarray
 def calibrate(
     photo: Photos | None = None,
     *,

@@ -11,7 +11,7 @@ from bandlift._aliases import Array, Floats, PathLike
 from bandlift._levels import CubeSource, finite, white_level
 from bandlift._strips import row_spans
 from bandlift._wavelengths import fill_gaps
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
@@ -68,6 +68,7 @@ def cube_matrix(
     return matrix.astype(np.float32)
 
 
+@takes_xarray
 def simulate(
     cube: CubeOrFile,
     camera: CameraSource | Sensor | None = None,
@@ -111,6 +112,7 @@ def simulate(
         return _by_strips(source, sensor.channels, lambda data: sensor.simulate(data, rng))
 
 
+@takes_xarray
 def render(
     cube: CubeOrFile,
     illuminant: IlluminantSource | None = None,

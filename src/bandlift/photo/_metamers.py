@@ -5,7 +5,7 @@ import numpy as np
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
 from bandlift._wavelengths import same_grid
-from bandlift.cube import Cube, Flag
+from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
 from bandlift.models._base import Conditions, Model, Shading
@@ -17,6 +17,7 @@ from bandlift.sensors._sensor import Sensor
 MAX_METAMERS = 10_000
 
 
+@takes_xarray
 def metamers(
     cube: Cube | CubeReader,
     x: int,

@@ -16,7 +16,7 @@ from bandlift._aliases import Floats, PathLike, Rectangle
 from bandlift._caveats import gathering
 from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, ProfileSource, Setup
 from bandlift.calibration._measurement import nominal_sensor
-from bandlift.cube import Cube, check_quantity
+from bandlift.cube import Cube, check_quantity, from_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
@@ -167,7 +167,7 @@ def resolve_options(**keywords: Unpack[Keywords]) -> Options:
     model = load_model(given.pop("model", None))
     if (model.quantity, quantity) == ("radiance", "reflectance"):
         raise InputError(_ONLY_RADIANCE)
-    measured, evidence = {name: given.pop(name, None) for name in _EVIDENCE}, None
+    measured, evidence = {name: from_xarray(given.pop(name, None)) for name in _EVIDENCE}, None
     with gathering() as caveats:
         setup = Setup().updated(**given)
         if any(value is not None for value in measured.values()):

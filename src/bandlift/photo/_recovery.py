@@ -14,7 +14,7 @@ from bandlift._aliases import Array, PathLike, Progress, no_progress
 from bandlift._compiled import threads
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
-from bandlift.calibration._capture import Capture
+from bandlift.calibration._capture import Capture, Setup
 from bandlift.calibration._measurement import camera_name, check_channels, nominal_sensor
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError, require
@@ -248,11 +248,12 @@ def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
     dask_array = require("dask.array", extra="cluster", purpose="A lazy result")
     image: Any = captures[0].photo
     is_labelled = isinstance(image, xarray.DataArray)
-    values = [_as_dask(capture.photo, dask_array, xarray) for capture in captures]
+    values = [_as_dask(options.setup_of(each), dask_array, xarray) for each in captures]
     if len({each.shape[:-3] for each in values}) > 1:
         raise InputError("The captures are stacks of different lengths. Give each the same axes.")
     if is_labelled:
         axes = image.dims[: values[0].ndim - 1]
+        axes = axes if values[0].shape[:2] == image.shape[:2] else (axes[0], "column")
     else:
         axes = (*(f"dim_{n}" for n in range(values[0].ndim - 3)), "y", "x")
 
@@ -270,7 +271,8 @@ def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
     )
 
 
-def _as_dask(photo: Any, dask_array: Any, xarray: Any) -> Any:
+def _as_dask(setup: Setup, dask_array: Any, xarray: Any) -> Any:
+    photo: Any = setup.photo
     if isinstance(photo, str | os.PathLike):
         raise InputError("A lazy result needs every capture as an array. Read the file first.")
     values = dask_array.asarray(photo.data if isinstance(photo, xarray.DataArray) else photo)
@@ -278,7 +280,7 @@ def _as_dask(photo: Any, dask_array: Any, xarray: Any) -> Any:
         raise InputError(
             f"The photo is shaped {values.shape}. Give (rows, columns, channels), of known sizes."
         )
-    values = values[..., None] if values.ndim == 2 else values
+    values = dask_array.atleast_3d(setup.as_image(values))
     check_size("the photo", *values.shape[-3:])
     return values
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats
-from bandlift.cube import Cube
+from bandlift.cube import Cube, from_xarray
 from bandlift.errors import InputError
 from bandlift.video._clip import frame_name
 
@@ -21,7 +21,7 @@ Times: TypeAlias = Iterable[ArrayLike]
 
 def is_broad(frame: object) -> bool:
     """Whether a frame's channels have spectral sensitivities, and are not narrow bands."""
-    if isinstance(frame, Cube):
+    if isinstance(frame := from_xarray(frame), Cube):
         return "sensitivities" in frame.metadata
     from bandlift.calibration._capture import Capture
 
@@ -43,7 +43,7 @@ def as_cubes(
         raise InputError("times= must hold a time, or a list of them, for each frame.")
     clock = None if times is None else iter(times)
     latest = -np.inf
-    for index, frame in enumerate(frames, first):
+    for index, frame in enumerate(map(from_xarray, frames), first):
         if is_broad(frame) != (broad is not None) and (broad is None or isinstance(frame, Cube)):
             raise InputError(
                 f"Frame {index} is unlike the first: one has narrow bands, and the other has "

@@ -5,7 +5,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat, gathering
 from bandlift._compiled import in_parallel
-from bandlift.cube import Cube, Flag, nearest_band
+from bandlift.cube import Cube, Flag, nearest_band, takes_xarray
 from bandlift.errors import InputError
 from bandlift.registration._alignment import ANY_VIEW, SMALLEST_SIDE, align, parallax
 from bandlift.registration._warping import warped
@@ -14,6 +14,7 @@ from bandlift.video._clip import fill_holes
 _MUCH_PARALLAX = 0.02  # of the picture
 
 
+@takes_xarray
 def align_bands(cube: Cube, reference: float | None = None) -> Cube:
     """Bring the bands of one capture into register, and flag what no single map can align.
 

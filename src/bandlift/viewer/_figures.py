@@ -9,7 +9,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._levels import CubeSource, upper_level
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
-from bandlift.cube import Z_90, nearest_band
+from bandlift.cube import Z_90, nearest_band, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._figure_style import ERROR_COLOURS, UNCERTAINTY_COLOURS, as_text
@@ -26,6 +26,7 @@ SHEET_BANDS = 36
 NO_DATA_COLOUR = "#b9c4d6"
 
 
+@takes_xarray
 def plot_spectrum(
     cube: CubeSource,
     region: Region | Spectrum,
@@ -93,6 +94,7 @@ def plot_spectrum(
     return ax
 
 
+@takes_xarray
 def plot_picture(
     cube: CubeSource,
     ax: "Axes | None" = None,
@@ -126,6 +128,7 @@ def plot_picture(
     return ax
 
 
+@takes_xarray
 def plot_band(
     cube: CubeSource, wavelength: float, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":
@@ -146,6 +149,7 @@ def plot_band(
     return ax
 
 
+@takes_xarray
 def plot_bands(
     cube: CubeSource,
     ax: "Axes | None" = None,
@@ -197,6 +201,7 @@ def plot_bands(
     return ax
 
 
+@takes_xarray
 def plot_uncertainty(
     cube: CubeSource, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":
@@ -215,6 +220,7 @@ def plot_uncertainty(
     return _draw_map(_axis(ax), values, _extent(cube), UNCERTAINTY_COLOURS, label, limit)
 
 
+@takes_xarray
 def plot_error(
     cube: CubeSource, truth: CubeSource, ax: "Axes | None" = None, *, limit: float | None = None
 ) -> "Axes":

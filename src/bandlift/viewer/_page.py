@@ -16,7 +16,7 @@ from string import Template
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike, Progress, no_progress
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._documents import write_text
 from bandlift.formats._output import check_vacant
@@ -45,6 +45,7 @@ class Page:
         return target
 
 
+@takes_xarray
 def view(
     *cubes: Viewable,
     truth: Viewable | None = None,

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import PathLike
 from bandlift._limits import check_size
+from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos import pictures
@@ -136,6 +137,8 @@ def _read_npy(path: Path) -> Stored:
 
 
 def _from_array(source: ArrayLike, name: str) -> Stored:
+    if isinstance(source, Cube):
+        raise InputError("A Cube holds spectra, and is no photo. For its values, give cube.data.")
     try:
         samples = np.asarray(source)
     except ValueError as error:

@@ -14,7 +14,7 @@ from bandlift._aliases import Array, PathLike, Progress, no_progress
 from bandlift._limits import check_size
 from bandlift._strips import regrouped
 from bandlift._wavelengths import same_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import only_looking, protecting_inputs
 from bandlift.formats._output import (
@@ -42,6 +42,7 @@ NO_DATA = 65535
 _BY_ROWS = (ENVI, ZARR)
 
 
+@takes_xarray
 def write_cube(
     cube: Cube, path: PathLike, *, overwrite: bool = False, storage: str = "float32"
 ) -> float | None:

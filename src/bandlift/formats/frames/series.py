@@ -19,7 +19,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats, PathLike
 from bandlift._limits import check_size
 from bandlift._wavelengths import same_grid
-from bandlift.cube import Cube
+from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import check_format_version, decoding, parse_xml
 from bandlift.formats._output import check_free_space, check_replaceable, holds_only, staged_output
@@ -133,6 +133,7 @@ def check_series_output(path: PathLike, *, overwrite: bool, storage: str) -> Non
     check_replaceable(lambda: [Path(path)], overwrite=overwrite, may_delete=_is_ours)
 
 
+@takes_xarray
 def write_series(
     cubes: Sequence[Cube], path: PathLike, *, overwrite: bool = False, storage: str = "float32"
 ) -> float | None:
