@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numba
@@ -54,6 +54,19 @@ def ordered_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a small helper into each kernel that calls it."""
     return _compile(function, "always")
+
+
+def on_one_blas_thread(function: Function) -> Function:
+    """Run a function with one BLAS thread. More slow small problems, and change their rounding."""
+
+    @wraps(function)
+    def limited(*arguments: Any, **keywords: Any) -> Any:
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(1):
+            return function(*arguments, **keywords)
+
+    return cast(Function, limited)
 
 
 def read_only(values: Array) -> Array:

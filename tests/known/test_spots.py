@@ -125,10 +125,10 @@ def test_the_compiled_correction_follows_its_formula():
     points = coordinates(terms.axes, colours, [(x, 50) for x in range(128)])
     squares = (points[:, :, None] - terms.nodes[:, None]) ** 2
     k = 0.7 / (1 + squares[:-2].sum(axis=0)) + 0.3 / (1 + squares.sum(axis=0))
-    process = residual_scale(colours)[:, None] * (k @ terms.weights[: len(SPOTS)])
+    process = residual_scale(colours)[:, None] * (k @ terms.weights.T)
     features = np.column_stack([colours, np.ones(128), process])
     model = replace(plan, learned=None).rows(50, 51).data[0]
-    expected = terms.model_weight * model + features @ terms.basis[: features.shape[1], :31]
+    expected = terms.model_weight * model + features @ terms.basis
     np.testing.assert_allclose(plan.rows(50, 51).data[0], expected.clip(0), atol=2e-5)
 
 

@@ -111,7 +111,7 @@ def fit_agreement(
     """
     channels = sample.other.shape[1]
     is_settled = {"exposure": is_absolute, "white": is_absolute or channels == 1}
-    is_settled["mixing"] = is_calibrated
+    is_settled["mixing"] = is_settled["flare"] = is_calibrated
     choices = {name: (0,) if is_settled.get(name) else sizes for name, sizes in _SIZES.items()}
     mixed = _MixedModel(sample)
     sizes = {name: options[-1] for name, options in choices.items()} | {"misfit": 0}

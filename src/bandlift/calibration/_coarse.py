@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats, Mask, PathLike
 from bandlift._caveats import caveat
+from bandlift._compiled import on_one_blas_thread
 from bandlift._georeference import Georeference, georeference
 from bandlift.calibration._sampling import sample_rows, shrink
 from bandlift.cube import Cube, Flag
@@ -95,7 +95,7 @@ def _checked(points: ArrayLike) -> Floats:
 
 
 # BLAS's threads slow small problems, and change their rounding.
-@threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
+@on_one_blas_thread
 def locate(cube: CoarseCube, photo: Photo) -> Pose:
     """Return a coarse cube's pose in a photo, or refuse one that matches no part of it.
 

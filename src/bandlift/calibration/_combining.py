@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
-from bandlift._compiled import in_parallel, read_only
+from bandlift._compiled import in_parallel, on_one_blas_thread, read_only
 from bandlift._strips import row_spans
 from bandlift.calibration._agreement import Agreement, Sample, fit_agreement, match_rows
 from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
@@ -82,6 +81,7 @@ class _Further(NamedTuple):
     floor: float = 0
 
 
+@on_one_blas_thread
 def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     """Align captures to the first, make them agree with it, and stack their channels.
 
@@ -120,9 +120,8 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     further = []
     for n, (other, linear, error, is_repeat) in enumerate(others):
         mix = np.ones(first.sensor.channels) if are_bands else linear.mean(axis=0)
-        with threadpool_limits(1):  # BLAS's threads slow small problems, and change their rounding
-            found = _placed(base, other, theirs[n], n + 2, mix)
-            found = found if are_bands else _agreed(base, other, found, linear, error, model)
+        found = _placed(base, other, theirs[n], n + 2, mix)
+        found = found if are_bands else _agreed(base, other, found, linear, error, model)
         further.append(found)
         if is_repeat and not are_bands:
             caveat(

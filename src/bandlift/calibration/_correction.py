@@ -25,14 +25,11 @@ from bandlift.calibration._pairs import DARK
 from bandlift.cube import Flag
 from bandlift.models._base import Estimator
 
-GROUP = 4
-"""The matrix products take this many rows at a time, so their weights are padded with zeros."""
-
 # Chosen on CAVE scenes. The error is within a few per cent over a wide range of each.
 _COLOUR_LENGTH, _BRIGHTNESS_WEIGHT = 0.6, 0.45
 _PLACE_LENGTH = 0.3  # of the picture's longer side
 _COLOUR_SHARE = 0.7
-_RUN, _BLOCK_PIXELS = 128, 2**14  # so that their values stay in the processor's cache
+_RUN, _BLOCK_PIXELS = 64, 2**14  # small enough for the processor's cache, and for one BLAS thread
 _single = np.float32
 
 
@@ -63,7 +60,8 @@ def coordinates(axes: Floats, colours: Floats, places: Floats) -> Floats:
 def similarity(nodes: Floats, points: Floats) -> Floats:
     """Return the kernel (nodes, pixels) between two sets of `coordinates`."""
     values = np.empty((nodes.shape[1], points.shape[1]), np.float32)
-    _compare(np.ascontiguousarray(nodes), np.ascontiguousarray(points), values)
+    nodes, points = np.ascontiguousarray(nodes), np.ascontiguousarray(points)
+    _compare(nodes, points, (0,) * len(nodes), values)
     return values
 
 
@@ -100,7 +98,7 @@ class Correction(NamedTuple):
         model_weight: How much of the model's spectrum is kept.
         axes: The `kernel_axes`.
         nodes: Their `coordinates`.
-        weights: (nodes, components).
+        weights: (components, nodes).
         to_cells: The homography from the photo's pixels to `cells`.
         cells: (rows, columns, components + 1), interpolated bilinearly. The last is for `bars`.
         basis: (features, bands), for the formula's features in order.
@@ -196,8 +194,8 @@ class Corrected:
             if std is not None:
                 np.matmul(errors, self.to_bands, out=std)
         if self.correction is not None:
-            given = self.correction, read_only(pixels), read_only(places), std is not None
-            _correct(*given, data, data if std is None else std)
+            given = read_only(pixels), read_only(places), (0,) * len(self.correction.axes)
+            _correct(self.correction, *given, std is not None, data, data if std is None else std)
 
 
 # A run of pixels lies along the last axis of every work array, so that each loop is vectorised.
@@ -233,37 +231,17 @@ def _locate(
 
 
 @ordered_kernel
-def _compare(nodes: Floats, points: Floats, values: Floats) -> None:
-    x, y, count = points[-2], points[-1], points.shape[1]
+def _compare(nodes: Floats, points: Floats, axes: tuple[int, ...], values: Floats) -> None:
+    last = len(axes) - 2  # a tuple's length is known when compiling, so its loop is unrolled
     for node in range(nodes.shape[1]):
-        line, centre, axis = values[node], nodes[0, node], points[0]
-        for p in range(count):
-            line[p] = _single(1) + (axis[p] - centre) * (axis[p] - centre)
-        for index in range(1, len(points) - 2):
-            centre, axis = nodes[index, node], points[index]
-            for p in range(count):
-                line[p] += (axis[p] - centre) * (axis[p] - centre)
-        node_x, node_y = nodes[-2, node], nodes[-1, node]
-        for p in range(count):
-            apart = (x[p] - node_x) * (x[p] - node_x) + (y[p] - node_y) * (y[p] - node_y)
-            line[p] = (line[p] + _single(_COLOUR_SHARE) * apart) / (line[p] * (line[p] + apart))
-
-
-@ordered_kernel
-def _multiply(weights: Floats, rows: Floats, product: Floats) -> None:
-    """Fill `product` with ``weights.T @ rows``, for an even number of its rows."""
-    for output in range(0, len(product), 2):
-        one, other = product[output], product[output + 1]
-        for p in range(_RUN):
-            one[p], other[p] = 0, 0
-        for at in range(0, len(weights), GROUP):
-            first, second, third, fourth = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
-            a, b, c, d = weights[at : at + GROUP, output]
-            e, f, g, h = weights[at : at + GROUP, output + 1]
-            for p in range(_RUN):
-                w, x, y, z = first[p], second[p], third[p], fourth[p]
-                one[p] = one[p] + a * w + b * x + c * y + d * z
-                other[p] = other[p] + e * w + f * x + g * y + h * z
+        for p in range(points.shape[1]):
+            colour = _single(1)
+            for axis in range(last):
+                colour += (points[axis, p] - nodes[axis, node]) ** 2
+            apart = (points[last, p] - nodes[last, node]) ** 2
+            apart += (points[last + 1, p] - nodes[last + 1, node]) ** 2
+            share = colour + _single(_COLOUR_SHARE) * apart
+            values[node, p] = share / (colour * (colour + apart))
 
 
 @ordered_kernel
@@ -278,20 +256,19 @@ def _interpolate(to_cells: Floats, cells: Floats, places: Floats, values: Floats
         v = min(v, _single(rows - 1)) if v > 0 else _single(0)
         left, top = min(int(u), columns - 2), min(int(v), rows - 2)
         u, v = u - _single(left), v - _single(top)
+        a, b, c, d = (_single(1) - u) * (_single(1) - v), u * (_single(1) - v), v - u * v, u * v
         for k in range(components):
-            upper = cells[top, left, k] + u * (cells[top, left + 1, k] - cells[top, left, k])
-            lower = cells[top + 1, left, k]
-            lower += u * (cells[top + 1, left + 1, k] - lower)
-            values[k, p] = upper + v * (lower - upper)
+            upper = a * cells[top, left, k] + b * cells[top, left + 1, k]
+            values[k, p] = upper + c * cells[top + 1, left, k] + d * cells[top + 1, left + 1, k]
 
 
 @ordered_kernel
 def _set_error_bars(
     bars: ErrorBars, k: Floats, scales: Floats, local: Floats, data: Floats, std: Floats
 ) -> None:
-    nearest = np.zeros(_RUN, np.float32)
+    nearest = np.zeros(len(scales), np.float32)
     for node in range(len(k)):
-        for p in range(_RUN):
+        for p in range(len(nearest)):
             nearest[p] = k[node, p] if k[node, p] > nearest[p] else nearest[p]
     for p in range(len(std)):
         novelty = max(1 - nearest[p] * nearest[p], 0)
@@ -311,45 +288,43 @@ def _correct(
     correction: Correction,
     pixels: Floats,
     places: Floats,
+    one_for_each_axis: tuple[int, ...],
     wants_std: bool,
     data: Floats,
     std: Floats,
 ) -> None:
-    rows, columns, channels = pixels.shape
+    rows, columns, _ = pixels.shape
     _, axes, nodes, weights, to_cells, cells, basis, bars = correction
-    first_cell = channels + 1 + weights.shape[1]
-    last = first_cell + cells.shape[2] - 1
-    work, points = np.empty((2, len(axes), _RUN), np.float32)
-    k = np.zeros((len(weights), _RUN), np.float32)
-    features = np.zeros((len(basis) + 1, _RUN), np.float32)
-    change, scales = np.empty((basis.shape[1], _RUN), np.float32), np.zeros(_RUN, np.float32)
-    local, model_weight = np.ones(_RUN, np.float32), _single(correction.model_weight)
+    channels, bands = len(one_for_each_axis) - 3, basis.shape[1]
+    first_cell = channels + 1 + len(weights)
+    work = np.zeros((len(axes), _RUN), np.float32)
+    points = np.zeros_like(work)
+    k, scales = np.empty((nodes.shape[1], _RUN), np.float32), np.zeros(_RUN, np.float32)
+    features = np.ones((len(basis) + 1, _RUN), np.float32)  # the last is for the error bars
+    change, model_weight = np.empty((_RUN, bands), np.float32), _single(correction.model_weight)
     for row in range(rows):
         for left in range(0, columns, _RUN):
             run = slice(left, left + _RUN)
-            colours, spectra = pixels[row, run], data[row, run]
-            _locate(axes, colours, places[row, run], work, points)
-            _compare(nodes, points, k)
-            _multiply(weights, k, features[channels + 1 : first_cell])
+            colours, spectra = pixels[row][run], data[row][run]
+            _locate(axes, colours, places[row][run], work, points)
+            _compare(nodes, points, one_for_each_axis, k)
+            np.dot(weights, k, features[channels + 1 : first_cell])
             if cells.size > 1:
-                _interpolate(to_cells, cells, places[row, run], features[first_cell:])
-                for p in range(_RUN):
-                    local[p], features[last, p] = features[last, p], 0
+                _interpolate(to_cells, cells, places[row][run], features[first_cell:])
             for p in range(len(colours)):
-                scales[p], features[channels, p] = 0, 1
+                brightest = _single(0)
                 for channel in range(channels):
                     features[channel, p] = colours[p, channel]
-                    scales[p] = max(scales[p], colours[p, channel])
-            for p in range(len(colours)):
-                root = np.sqrt(scales[p] + _single(DARK))
+                    brightest = max(brightest, colours[p, channel])
+                root = np.sqrt(brightest + _single(DARK))
                 scales[p] = root * np.sqrt(root)
-            for feature in range(channels + 1, last):
+            for feature in range(channels + 1, len(basis)):
                 for p in range(_RUN):
                     features[feature, p] *= scales[p]
-            _multiply(basis, features, change)
-            for p in range(len(spectra)):
-                for band in range(spectra.shape[1]):
-                    value = model_weight * spectra[p, band] + change[band, p]
-                    spectra[p, band] = _single(0) if value < 0 else value  # NaN stays NaN
+            np.dot(features[:-1].T, basis, change)
+            values, changes = spectra.reshape(-1), change.reshape(-1)
+            for index in range(len(values)):
+                value = model_weight * values[index] + changes[index]
+                values[index] = _single(0) if value < 0 else value  # NaN stays NaN
             if wants_std:
-                _set_error_bars(bars, k, scales, local, spectra, std[row, run])
+                _set_error_bars(bars, k, scales, features[-1], spectra, std[row][run])

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
+from bandlift._compiled import on_one_blas_thread
 from bandlift._wavelengths import describe_grid, fill_gaps, interpolation_matrix, is_within
 from bandlift.calibration._assumptions import Guess
 from bandlift.calibration._charts import FEWEST_PATCHES
@@ -31,6 +32,7 @@ from bandlift.calibration._pairs import (
     DIMMEST,
     Pairs,
     cell_pairs,
+    errors_against,
     joined,
     spot_pairs,
     units_of,
@@ -75,6 +77,7 @@ class SceneEvidence:
     coarse: CoarseCube | None = None
     is_shared: bool = False
 
+    @on_one_blas_thread
     def calibrated(self, measurement: Measurement, model: Model) -> Measurement:
         """Return a measurement that agrees with the evidence, and has its pairs among `known`."""
         if self.is_shared and not measurement.absolute:
@@ -177,7 +180,8 @@ def _doubt_of_scan(
             "per cent by 100, and counts by a white reference (convert --white)."
         )
     cast = np.ptp(np.log(fit.response.white))
-    if cast > _SUSPECT and Guess.STAND_IN not in measurement.assumptions:
+    is_guessed = Guess.WHITE in measurement.assumptions  # a camera's own white may be far off
+    if cast > (1 + is_guessed) * _SUSPECT and Guess.STAND_IN not in measurement.assumptions:
         return (
             f"The photo and {name} differ in white balance, by {np.exp(cast):.1f} times. Either "
             "the photo is not balanced, or the cube is radiance that was never divided by a white "
@@ -200,10 +204,8 @@ def _with_spots(
 ) -> Measurement:
     photo, units = measurement.photo, measurement.units
     white = units or (1.0 if measurement.absolute else exposure_white(sample_rows(photo)))
-    pairs, faults = spot_pairs(spots, photo, white)
-    pairs = pairs.on((measurement.known[0] if measurement.known else model).wavelengths)
-    for index in np.flatnonzero(np.isnan(pairs.spectra).all(axis=1)).tolist():
-        faults[index] = "it has no value within the model's wavelengths"
+    bands = (measurement.known[0] if measurement.known else model).wavelengths
+    pairs, faults = spot_pairs(spots, photo, white, bands)
     units = units or (1.0 if model.quantity == "reflectance" else units_of(pairs))
     pairs = replace(pairs, spectra=pairs.spectra / units)
     if (mistake := _misreading(measurement, spots, pairs, faults)) is not None:
@@ -276,7 +278,7 @@ def _misreading(
     for mistake, moved in readings.items():
         if np.all((places := np.transpose(moved)) < size) and places.min() >= 0:
             elsewhere = Spots(places, spots.spectra, spots.wavelengths, spots.size)
-            found = spot_pairs(elsewhere, measurement.photo, 1.0)[0]
+            found = spot_pairs(elsewhere, measurement.photo, 1.0, spots.wavelengths)[0]
             if misfit(replace(pairs, colours=found.colours, places=found.places)) < limit:
                 return mistake
     return None
@@ -304,12 +306,11 @@ def _believed(
             # No scene is far brighter than white, and that outvotes a spot or two.
             level = fit.response.linearised(np.full(1, white)) / fit.response.white.mean()
             if level > BRIGHTEST and not measurement.absolute and len(kept) < len(reasons) + 3:
-                faults |= dict.fromkeys(
+                reasons = dict.fromkeys(
                     usable.tolist(), "the photo would be far brighter than white"
                 )
-                return None
             faults |= reasons
-            return fit
+            return fit if len(reasons) < len(usable) else None
         kept = kept[~is_wrong]
     if len(usable) > 1:
         reasons = dict.fromkeys(usable.tolist(), "most of the spots disagree with the photo")
@@ -324,7 +325,7 @@ def _beside_scan(measurement: Measurement, given: Pairs, fit: ResponseFit) -> Me
     _compare_scales("the spots", measurement.scan.cube.name, np.array([ratio]))
     sensor = measurement.known[0].sensor
     pairs = replace(given, colours=given.colours / measurement.units, sensor=sensor)
-    return replace(measurement, known=(*measurement.known, unshaded(replace(fit, pairs=pairs))))
+    return replace(measurement, known=(*measurement.known, unshaded(pairs)))
 
 
 def _compare_scales(name: str, other: str, ratios: Floats, *, refuses: bool = True) -> None:
@@ -381,7 +382,7 @@ def _calibrated(
     A photo's own white sets the scale and the white balance, so the spectra are changed to suit it.
     If they serve several photos, each is changed to suit all that this photo sees of it.
     """
-    response, pairs, setup = fit.response, unshaded(fit), measurement.setup
+    response, pairs, setup = fit.response, fit.pairs, measurement.setup
     assert fit.light is not None and pairs.sensor is not None and pairs.places is not None
     photo = response.corrected_photo(fit.light.evened(response.linearised_photo(measurement.photo)))
     notes, gains = dict(measurement.notes), np.full(photo.shape[2], units)
@@ -416,7 +417,10 @@ def _calibrated(
             )
         assert fit.camera is not None
         measurement = replace(measurement, camera_name=fit.camera.name)
-        assumed, notes["camera_from"] = assumed.without(Guess.STAND_IN), pairs.kind.name
+        assumed, notes["camera_from"] = (
+            assumed.without(Guess.STAND_IN, Guess.CAMERA),
+            pairs.kind.name,
+        )
     assert pairs.sensor is not None
     matrix = pairs.sensor.matrix @ interpolation_matrix(
         sensor.wavelengths, pairs.sensor.wavelengths
@@ -443,6 +447,7 @@ def _noted(measurement: Measurement, kind: str, record: dict[str, Any]) -> Measu
     return replace(measurement, notes=measurement.notes | {"known_spectra": records})
 
 
+@on_one_blas_thread
 def learn_from(
     measurement: Measurement, estimator: Estimator, noise: Noise
 ) -> tuple[Learned, dict[str, Any], list[str]]:
@@ -453,7 +458,7 @@ def learn_from(
     """
     pairs, scan, units = joined(measurement.known), measurement.scan, measurement.units or 1.0
     model = model_on(estimator, measurement.sensor.wavelengths, pairs)
-    learned, before, after = learn(
+    learned, *estimates = learn(
         pairs, model, noise, measurement.photo.shape, scan, measurement.shading
     )
     if scan is not None and pairs.sensor is not None:
@@ -469,14 +474,14 @@ def learn_from(
         rows, kind, start = slice(start, start + len(part)), part.kind.name, start + len(part)
         if part.places is None:  # a profile's pairs, whose errors it has told already
             continue
-        spectra, held_out = units * pairs.spectra[rows], units * after[rows]
-        errors = {"without": _errors(units * before[rows], spectra)}
-        errors["with"] = _errors(held_out, spectra)
+        scores = [errors_against(units * pairs.spectra[rows], units * v[rows]) for v in estimates]
+        errors = {
+            key: {"rmse": _rounded(np.sqrt(squares.mean())), "sam": _rounded(angles.mean())}
+            for key, (squares, angles) in zip(("without", "with"), scores, strict=True)
+        }
         records[kind] = records[kind] | {"left_out": {"count": len(part), **errors}}
-        if "used" in records[kind]:
-            misses = [_errors(*each)["rmse"] for each in zip(held_out, spectra, strict=True)]
-            spots = zip(records[kind]["used"], misses, strict=True)
-            records[kind]["used"] = [spot | {"rmse": miss} for spot, miss in spots]
+        for spot, square in zip(records[kind].get("used", ()), scores[1][0], strict=False):
+            spot["rmse"] = _rounded(np.sqrt(square))
         without, with_ = ("RMSE {rmse:.3g}, SAM {sam:.1f}°".format(**e) for e in errors.values())
         subject = "spots" if part.kind.is_shaded else "cells of the coarse cube"
         remarks.append(
@@ -487,14 +492,5 @@ def learn_from(
     return learned, records, remarks
 
 
-def _errors(estimates: Floats, spectra: Floats) -> dict[str, float]:
-    """Return the RMSE and the mean SAM over the bands that were measured."""
-    is_measured, spectra = np.isfinite(spectra), np.nan_to_num(spectra)
-    estimates = estimates * is_measured
-    lengths = np.linalg.norm(estimates, axis=-1) * np.linalg.norm(spectra, axis=-1)
-    cosines = np.sum(estimates * spectra, axis=-1) / np.maximum(lengths, 1e-30)
-    errors = {
-        "rmse": np.sqrt(np.mean((estimates - spectra)[is_measured] ** 2)),
-        "sam": np.degrees(np.arccos(cosines.clip(-1, 1))).mean(),
-    }
-    return {name: float(f"{value:.4g}") for name, value in errors.items()}
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

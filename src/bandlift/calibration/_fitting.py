@@ -23,8 +23,9 @@ from bandlift.calibration._response import TONE_KNOTS, LightFall, Response
 from bandlift.calibration._sensitivities import ANY_TINT, Family, fit_sensitivities, known_camera
 from bandlift.models._base import smooth_kernel
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._colorimetry import srgb_matrix
 from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.sensors._matrix import band_responses, illuminant_in_bands
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
@@ -50,7 +51,7 @@ class ResponseFit:
         illuminant: The given one, or the likeliest.
         response: From the photo's values, evened to the card's mean, to that camera's values.
         light: What the linearised readings are divided by, if they have places.
-        pairs: With their colours calibrated, and the sensor that reads those.
+        pairs: With their colours calibrated, the sensor that reads those, and `unshaded`.
         misfits: How far each reading is from its spectrum's when left out, (pairs, channels).
         lightness: The log of each pair's brightness over what the fit predicts.
         colour: By how much its channels miss when left out, apart from that, as a log.
@@ -111,8 +112,7 @@ def fit_response(
     fits = [_Problem(pairs, family, card, is_developed).solve() for family in families]
     best = max(fits, key=lambda fit: fit.evidence, default=None)
     if freedom is not None:
-        illuminant = freedom.illuminant if best is None else best.illuminant
-        free = _free_fit(pairs, freedom._replace(illuminant=illuminant), card, is_developed)
+        free = _free_fit(pairs, freedom, card, is_developed, best)
         if best is None or is_surely_less(_losses(free) + np.log(freedom.margin), _losses(best)):
             return free
     assert best is not None
@@ -154,9 +154,8 @@ def with_misfit_as_noise(sensor: Sensor, pairs: Pairs, misfits: Floats) -> Senso
     return sensor.with_noise(noise)
 
 
-def unshaded(fit: ResponseFit) -> Pairs:
-    """Return the calibrated pairs. If they may be shaded, each spectrum is as dark as it looks."""
-    pairs = fit.pairs
+def unshaded(pairs: Pairs) -> Pairs:
+    """Return calibrated pairs. If they may be shaded, each spectrum is made as dark as it looks."""
     if not pairs.kind.is_shaded:
         return pairs
     return replace(pairs, spectra=pairs.spectra * np.exp(_log_ratios(pairs, together=True)))
@@ -196,22 +195,28 @@ def _spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
     return fill_gaps(on_grid(pairs.spectra, pairs.wavelengths, wavelengths))
 
 
-def _free_fit(pairs: Pairs, freedom: Freedom, card: Floats, is_developed: bool) -> ResponseFit:
-    """Fit the sensitivities, and then the light and the flare that go with them, twice."""
+def _free_fit(
+    pairs: Pairs, freedom: Freedom, card: Floats, is_developed: bool, start: ResponseFit | None
+) -> ResponseFit:
+    """Fit the sensitivities, and then the light and the flare that go with them, in turn."""
     name, illuminant, wavelengths, _ = freedom
-    radiance = _spectra_on(pairs, wavelengths) * illuminant_in_bands(illuminant, wavelengths)
+    illuminant = illuminant if start is None else start.illuminant
+    power = illuminant_in_bands(illuminant, wavelengths)
+    radiance = _spectra_on(pairs, wavelengths) * power
     folds = [np.any(pairs.folds[turn::4], axis=0) for turn in range(min(4, len(pairs.folds)))]
     values = pairs.readings / card
     lightness: Floats = np.zeros(len(pairs))
+    if start is not None and start.light is not None and pairs.places is not None:
+        values = values / start.light.at(pairs.means(pairs.places))
     values = values * radiance.mean() / np.abs(values).mean(axis=0).clip(1e-30)
-    for _ in range(2):
+    for _ in range(3):
         errors = (values.mean(axis=1).clip(0) + 0.1) * np.hypot(1, lightness / pairs.kind.lightness)
         curves, shifts = fit_sensitivities(values, radiance, wavelengths, 1 / errors, folds)
         # A dead channel sees nothing, but a camera's every channel must see something.
         camera = Camera(wavelengths, curves + 1e-9, name)
         family = known_camera(camera, [(illuminant, 1.0)], ANY_TINT)
         fit = _Problem(pairs, family, card, is_developed).solve()
-        shifts /= family.responses[0, 0].sum(axis=1)
+        shifts /= camera.curves @ power
         values, lightness = fit.pairs.readings + fit.response.flare, fit.lightness
     moved = replace(fit.pairs, shifts=fit.pairs.shifts + shifts)
     return replace(fit, pairs=moved, misfits=fit.misfits + shifts, is_free=True)
@@ -384,8 +389,9 @@ class _Problem:
         total = np.sum(weights * found, axis=1) + _DEGREES * self.usual**2
         spreads = np.sqrt(total / (np.sum(weights * say, axis=1) + _DEGREES))
         trials.spreads[:] = np.minimum(spreads, self.pairs.kind.most_misfit * self.usual)
-        columns *= np.sqrt(weights)[..., None]
-        return columns[..., :-1], columns[..., -1], cost.sum(axis=(1, 2))
+        crowding = min(1, self.pairs.kind.worth / residuals.shape[1])
+        columns *= np.sqrt(crowding * weights)[..., None]
+        return columns[..., :-1], columns[..., -1], crowding * cost.sum(axis=(1, 2))
 
     def _descend(self, trials: _Trials, some: slice, steps: int) -> Floats:
         """Improve the trials in place, and return each one's log evidence."""
@@ -434,8 +440,13 @@ class _Problem:
             toe=max(DARK + float(flare.mean()), DARK / 2),
             matrix=None if mixing is None else np.linalg.inv(mixing),
         )
-        unmixing = np.eye(len(white)) if response.matrix is None else response.matrix
-        sensor = Sensor(unmixing @ (matrix / white[:, None]), self.family.wavelengths)
+        illuminant, bands = self.family.illuminants[index][0], self.family.wavelengths
+        matrix = (
+            srgb_matrix(illuminant, bands)
+            if camera is None
+            else band_responses(camera, illuminant, bands)
+        )
+        sensor = Sensor(matrix, bands).balanced()
         linear = response.linearised(pairs.colours) / response.linearised(self.card)[:, None]
         light = self.light and self.light._replace(amounts=trial.lights[0] * amounts_of_light)
         if light is not None and pairs.places is not None:
@@ -445,25 +456,29 @@ class _Problem:
         growth, covariance = self._cross_validated(trial, jacobian)
         way = shading / np.linalg.norm(shading, axis=1, keepdims=True)
         hues = [each - way * np.sum(way * each, 1, keepdims=True) for each in (growth, residuals)]
-        moved, missed = hues if pairs.kind.is_shaded else (growth, residuals)
         lifted = (pairs.means(linear) / response.white).clip(0) + _PEDESTAL
+        shifts = (hues[0] if pairs.kind.is_shaded else growth) * lifted
         card = response.linearised(self.card).mean(axis=0)
         lightness = np.average(residuals, axis=1, weights=lifted * self.is_compared)
         colour = np.sqrt(np.mean((hues[0] + hues[1]) ** 2, axis=1))
         sizes = np.hypot(lightness, colour)
-        return ResponseFit(
-            camera=camera,
-            illuminant=self.family.illuminants[index][0],
-            response=replace(response, white=response.white * card),
-            light=light,
-            pairs=replace(
+        pairs = unshaded(
+            replace(
                 pairs,
                 colours=response.corrected(linear),
-                shifts=(moved * lifted) @ unmixing.T,
+                shifts=shifts if response.matrix is None else shifts @ response.matrix.T,
                 doubt=np.hypot(pairs.doubt, (sizes - 3 * np.quantile(sizes, 0.75)).clip(0)),
                 sensor=sensor,
-            ),
-            misfits=((moved + missed) * lifted) @ unmixing.T,
+            )
+        )
+        expected = _spectra_on(pairs, bands) @ sensor.matrix.T
+        return ResponseFit(
+            camera=camera,
+            illuminant=illuminant,
+            response=replace(response, white=response.white * card),
+            light=light,
+            pairs=pairs,
+            misfits=(pairs.readings + pairs.shifts - expected) * self.is_compared,
             lightness=lightness,
             colour=colour,
             white_doubt=self._doubt(self.gain, covariance[: self.cuts[0], : self.cuts[0]]),

@@ -18,7 +18,6 @@ from scipy import ndimage
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._wavelengths import fill_gaps, interpolation_matrix, is_within, same_grid
 from bandlift.calibration._correction import (
-    GROUP,
     Corrected,
     Correction,
     ErrorBars,
@@ -46,7 +45,7 @@ _REACHES = (1, 0.5, 0.25, 2, 4)
 _SURPRISE = 2.0  # minus the log odds of a nugget ten times, or a reach e times, the usual one
 _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
-_LASTING = 0.01  # of the model's variance, which no pair removes
+_LASTING = 0.05  # of the model's variance, which no pair removes
 _WITHIN_CELLS = 4.0  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
 _NODES, _COMPONENTS = 256, 16
 _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
@@ -142,10 +141,10 @@ def learn(
         trust * best.model_weight,
         best.axes,
         np.ascontiguousarray(best.nodes),
-        _padded(trust * best.weights, GROUP, 2),
+        np.ascontiguousarray(trust * best.weights.T, np.float32),
         np.eye(3, dtype=np.float32),
         np.ones((1, 1, 1), np.float32),
-        _padded(np.vstack([linear, _padded(best.basis, 2, 1)]), GROUP, 2),
+        np.ascontiguousarray(np.vstack([linear, best.basis]), np.float32),
         bars,
     )
     uses_model = model.estimator is not None
@@ -195,7 +194,11 @@ def plain_regression(readings: Floats, spectra: Floats, folds: Sequence[Mask]) -
     # A constant this large escapes the penalty.
     design = np.column_stack([centred, np.full(len(centred), 100 * np.abs(readings).max())])
     penalties = (np.sum(centred**2) + 1e-6 * np.sum(readings**2)) * _RIDGES
-    return _Ridge(design, folds).best(fill_gaps(spectra), penalties).predicted
+    return (
+        _Ridge(design, folds, np.ones((len(design), 1)))
+        .best(fill_gaps(spectra), penalties)
+        .predicted
+    )
 
 
 class _Solution(NamedTuple):
@@ -210,7 +213,7 @@ class _Solution(NamedTuple):
 class _Ridge:
     """Ridge regression on one design, for any targets and penalties."""
 
-    def __init__(self, design: Floats, folds: Sequence[Mask], sizes: Floats | float = 1.0) -> None:
+    def __init__(self, design: Floats, folds: Sequence[Mask], sizes: Floats) -> None:
         """`sizes` undo the weights of the design's rows, so that errors count at their own size."""
         self.design, self.folds, self.sizes = design, folds, sizes
         gram = design.T @ design
@@ -220,13 +223,17 @@ class _Ridge:
     def best(self, targets: Floats, penalties: Floats, priors: Floats | float = 0.0) -> _Solution:
         """Return the solution with the least held-out error, given each penalty's prior cost."""
         products = self.design.T @ targets
-        predicted = np.empty((len(penalties), *targets.shape), np.float32)
-        for fold, (strengths, axes) in zip(self.folds, self.parts, strict=True):
-            rows = self.design[fold]
-            amounts = axes.T @ (products - rows.T @ targets[fold])
-            shrunk = (rows @ axes) / (strengths.clip(0) + penalties[:, None, None])
-            predicted[:, fold] = shrunk @ amounts
-        errors = np.array([np.sum(((each - targets) * self.sizes) ** 2) for each in predicted])
+
+        def held_out(tried: Floats) -> Iterator[tuple[Mask, Floats]]:
+            for fold, (strengths, axes) in zip(self.folds, self.parts, strict=True):
+                rows = self.design[fold]
+                amounts = axes.T @ (products - rows.T @ targets[fold])
+                yield fold, (rows @ axes) / (strengths.clip(0) + tried[:, None, None]) @ amounts
+
+        errors = sum(
+            np.sum(((each - targets[fold]) * self.sizes[fold]) ** 2, axis=(1, 2))
+            for fold, each in held_out(penalties)
+        )
         costs = len(self.design) * np.log(errors + 1e-12) + priors
         index, (strengths, axes) = int(costs.argmin()), self.whole
         penalty, amounts = penalties[index], axes.T @ products
@@ -235,7 +242,10 @@ class _Ridge:
         # that holds about four independent numbers.
         energy = max(np.sum(targets**2) - np.sum(amounts * shrunk), 1e-12)
         cost = 2 * (len(targets) * np.log(energy) + np.log1p(strengths.clip(0) / penalty).sum())
-        return _Solution(axes @ shrunk, penalty, cost, predicted[index])
+        predicted = np.empty(targets.shape)
+        for fold, each in held_out(penalties[index, None]):
+            predicted[fold] = each[0]
+        return _Solution(axes @ shrunk, penalty, cost, predicted)
 
 
 class _Stack(NamedTuple):
@@ -410,15 +420,13 @@ def with_residual(
     values = np.hstack([amounts, 0.5 + 0.5 * _blurred(energy, is_shown) / usual])
     outside = np.append(amounts.mean(axis=0), 1 + relative.var(axis=0).sum() / usual)
     cells, margin = _extended(values, is_shown, outside)
-    first = len(learned.correction.axes) - 2 + learned.correction.weights.shape[1]
-    own = learned.correction.basis[:first, : basis.shape[1]]
     to_cells = np.array([[1, 0, margin], [0, 1, margin], [0, 0, 1]]) @ np.linalg.inv(
         scan.pose.matrix
     )
     correction = learned.correction._replace(
         to_cells=to_cells.astype(np.float32),
         cells=cells,
-        basis=_padded(np.vstack([own, basis]), GROUP, 2),
+        basis=np.vstack([learned.correction.basis, basis], dtype=np.float32),
     )
     return learned._replace(correction=correction)
 
@@ -478,9 +486,3 @@ def _spread_out(points: Floats, scales: Floats) -> Array:
         distances = np.minimum(distances, np.sum((axes - axes[:, chosen[-1:]]) ** 2, axis=0))
         chosen.append(int(np.argmax(distances * favour)))
     return np.asarray(pool[np.unique(chosen)])
-
-
-def _padded(matrix: Floats, rows: int, columns: int) -> Floats:
-    """Return a C-ordered float32 matrix, with zeros up to multiples of these rows and columns."""
-    padding = ((0, -matrix.shape[0] % rows), (0, -matrix.shape[1] % columns))
-    return np.ascontiguousarray(np.pad(matrix, padding), np.float32)

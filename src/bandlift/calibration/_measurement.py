@@ -40,6 +40,8 @@ class Measurement:
         photo: In the camera's channels, or in linear sRGB.
         sensor: On the model's bands, with the noise that was given or that the file implies.
         first_channels: With several captures, how many of the channels are the first one's.
+        std_factor: What the stack's `std` is multiplied by, so that it falls from the first
+            capture's as much as a chart's cross-validated error does.
         setup: How it was taken, with the camera and the illuminant that were found.
         camera_name: What messages and metadata call the camera.
         illuminant: What lit the scene.
@@ -58,6 +60,7 @@ class Measurement:
     photo: Photo
     sensor: Sensor
     first_channels: int | None = None
+    std_factor: float = 1.0
     setup: Setup
     camera_name: str
     illuminant: Illuminant

@@ -13,7 +13,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._levels import upper_level
-from bandlift._wavelengths import on_grid
+from bandlift._wavelengths import describe_grid, on_grid
 from bandlift.calibration._coarse import CoarseCube, locate, no_match
 from bandlift.calibration._sampling import shrink
 from bandlift.calibration._spots import Spots
@@ -43,6 +43,8 @@ class Kind(NamedTuple):
         lightness: By how much a reading's brightness usually misses its spectrum's, as a log.
         most_misfit: How many times the usual misses the pairs may prove theirs to be. A chart is
             flat and well made, so more than the usual is a fault of some patches.
+        worth: How many independent pairs any number of them count for in the response's fit.
+            Cells share their misalignment, which would otherwise pass for flare or faded colours.
         is_shaded: Whether that miss is shading, which tells nothing of the material.
         teaches_prior: Whether the pairs are of the subject's own materials. A chart's paints are
             not, and a correction that is fitted to them makes other materials worse.
@@ -51,13 +53,14 @@ class Kind(NamedTuple):
     name: str
     lightness: float
     most_misfit: float = np.inf
+    worth: float = np.inf
     is_shaded: bool = False
     teaches_prior: bool = True
 
 
 CHART = Kind("chart", 0.025, most_misfit=1, teaches_prior=False)
 SPOTS = Kind("spots", 0.1, is_shaded=True)
-COARSE = Kind("coarse", 0.05)
+COARSE = Kind("coarse", 0.05, worth=12)
 READINGS = Kind("readings", 0.05)
 KINDS = {kind.name: kind for kind in (CHART, SPOTS, COARSE, READINGS)}
 
@@ -160,6 +163,15 @@ def units_of(pairs: Pairs) -> float:
     return 1.0 if DIMMEST < level < BRIGHTEST else level
 
 
+def errors_against(spectra: Floats, estimates: Floats) -> tuple[Floats, Floats]:
+    """Return each estimate's mean squared error and its angle in degrees, over measured bands."""
+    is_measured = np.isfinite(spectra)
+    ours, theirs = estimates * is_measured, np.nan_to_num(spectra)
+    sizes = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    angles = np.degrees(np.arccos((np.sum(ours * theirs, axis=1) / (sizes + 1e-20)).clip(-1, 1)))
+    return np.sum((ours - theirs) ** 2, axis=1) / is_measured.sum(axis=1), angles
+
+
 def joined(several: Sequence[Pairs]) -> Pairs:
     """Return several sets as one, of the first one's kind and on its bands.
 
@@ -187,8 +199,11 @@ def joined(several: Sequence[Pairs]) -> Pairs:
     return replace(sets[0], **arrays, names=tuple(name for each in sets for name in each.names))
 
 
-def spot_pairs(spots: Spots, photo: Photo, white: float) -> tuple[Pairs, dict[int, str]]:
-    """Return the spots beside the photo's readings, and why some, by index, are of no use."""
+def spot_pairs(
+    spots: Spots, photo: Photo, white: float, wavelengths: Floats
+) -> tuple[Pairs, dict[int, str]]:
+    """Return spots on some bands, with their readings, and why some, by index, are of no use."""
+    spectra = on_grid(spots.spectra, spots.wavelengths, wavelengths)
     rows, columns, channels = photo.shape
     readings, doubt = np.zeros((len(spots), channels)), np.zeros(len(spots))
     useless = {}
@@ -202,7 +217,9 @@ def spot_pairs(spots: Spots, photo: Photo, white: float) -> tuple[Pairs, dict[in
         pixels, flags = photo.read(slice(max(top, 0), min(top + size, rows)))
         across = slice(max(left, 0), left + size)
         square = pixels[:, across].reshape(-1, channels).astype(np.float64)
-        if not np.isfinite(square).all():
+        if np.isnan(spectra[index]).all():
+            useless[index] = f"it has no value within {describe_grid(wavelengths)}"
+        elif not np.isfinite(square).all():
             useless[index] = "the photo has no data there"
         elif flags is not None and np.mean(flags[:, across] & Flag.CLIPPED) > _MOST_CLIPPED:
             useless[index] = "the photo is clipped there"
@@ -211,7 +228,7 @@ def spot_pairs(spots: Spots, photo: Photo, white: float) -> tuple[Pairs, dict[in
         else:
             readings[index] = square.mean(axis=0)
             doubt[index] = texture(square.var(axis=0), readings[index], white)
-    pairs = Pairs.of(SPOTS, spots.names, readings, spots.spectra, spots.wavelengths, spots.places)
+    pairs = Pairs.of(SPOTS, spots.names, readings, spectra, wavelengths, spots.places)
     return replace(pairs, doubt=doubt), useless
 
 

@@ -18,7 +18,7 @@ from bandlift.formats._opening import decoding, first_bytes
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID
 from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._matrix import band_responses
+from bandlift.sensors._matrix import band_responses, check_coverage
 from bandlift.sensors._sensor import Sensor
 
 FORMAT, FORMAT_VERSION = "bandlift profile", 3
@@ -122,13 +122,14 @@ class Profile:
 
     def sensor(self, wavelengths: Floats | None = None) -> Sensor:
         """Return its white-balanced sensor on some bands, by default the camera's own."""
+        own = GRID if self.camera is None else self.camera.wavelengths
+        bands = own if wavelengths is None else wavelengths
         if self.camera is None:
-            return Sensor.of(None, self.illuminant, GRID if wavelengths is None else wavelengths)
-        bands = self.camera.wavelengths if wavelengths is None else wavelengths
-        if self.wavelengths is None and wavelengths is not None:
-            return Sensor.of(self.camera, self.illuminant, bands)
-        # With bands of its own, it does not need the model's to cover what the camera sees.
-        return Sensor(band_responses(self.camera, self.illuminant, bands), bands).balanced()
+            return Sensor.of(None, self.illuminant, bands)
+        sensor = Sensor(band_responses(self.camera, self.illuminant, bands), bands).balanced()
+        if self.wavelengths is None:  # or else the model need not cover what the camera sees
+            check_coverage(self.camera, self.illuminant, bands)
+        return sensor
 
     def for_brightness(self, brightness: float) -> "Profile":
         """Return it for a photo of this mean value. A dimmer linear photo has less flare.

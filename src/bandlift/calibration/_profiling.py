@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
+from bandlift._compiled import on_one_blas_thread
 from bandlift._wavelengths import describe_grid, fill_gaps, is_within, on_grid
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
@@ -26,7 +28,6 @@ from bandlift.calibration._fitting import (
     covered_channels,
     fit_response,
     is_surely_less,
-    unshaded,
     with_misfit_as_noise,
 )
 from bandlift.calibration._learning import learn, model_on, plain_regression
@@ -37,7 +38,7 @@ from bandlift.calibration._measurement import (
     reference_white,
     settled,
 )
-from bandlift.calibration._pairs import CHART, Pairs, units_of
+from bandlift.calibration._pairs import CHART, Pairs, errors_against, units_of
 from bandlift.calibration._profile import PatchError, Profile, mean_errors
 from bandlift.calibration._sampling import sample_rows
 from bandlift.calibration._sensitivities import (
@@ -67,6 +68,7 @@ _SAME_LEVEL = 0.03  # a lamp drifts by less than this, and a third of a stop is 
 _SPACES = {"raw": "a raw file", "linear": "linear data", "srgb": "a developed photo"}
 
 
+@on_one_blas_thread
 def measure_with_chart(
     photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]
 ) -> Measurement:
@@ -87,9 +89,8 @@ def measure_with_chart(
         return _fit(pairs.only(chosen), photo, setup, model, card[chosen], chart.is_colorimetric)
 
     fit, is_odd = fitted(used), np.zeros(len(chart), bool)
-    is_odd[used] = np.abs(fit.lightness) > (
-        _ODD if fit.response.tone is None else _ODD_IF_DEVELOPED
-    )
+    limit = _ODD if fit.response.tone is None else _ODD_IF_DEVELOPED
+    is_odd[used] = np.abs(fit.lightness) > limit
     if is_odd.sum() > _MOST_ODD * chart.measured.sum():
         raise InputError(
             f"The chart in {photo.name} is partly in shadow, in glare, covered or unlike its "
@@ -98,12 +99,9 @@ def measure_with_chart(
         )
     if is_odd.any():
         fit, used = fitted(used & ~is_odd), used & ~is_odd
+        warnings += [f"Left out of the chart's fit as in shadow or glare: {chart.listed(is_odd)}."]
     assert fit.light is not None
     warnings += _uneven_light(photo, fit.light.at(patches.centres))
-    if is_odd.any():
-        warnings.append(
-            f"Left out of the chart's fit as in shadow or glare: {chart.listed(is_odd)}."
-        )
 
     profile = replace(
         _profile(fit, photo, Path(photo.name).name),
@@ -114,12 +112,12 @@ def measure_with_chart(
     if setup.camera is not None or photo.shape[2] == 3:
         given = pairs.only(used)
         found = _by_white_alone(given, photo, setup, model)
-        errors = errors_of(found, given.on(model.wavelengths), profile)
+        errors = _errors_by_name(found, given.on(model.wavelengths), profile)
         profile = replace(profile, uncalibrated_errors=errors)
     linear, level = _evened(photo, profile, lighting)
     photo = profile.response.corrected_photo(fit.light.evened(linear))
     warnings += shadow_warnings(photo, profile.corners, was_found=setup.chart is True)
-    profile = scored([replace(profile, warnings=tuple(warnings), card=level)], model)
+    profile, _ = scored([replace(profile, warnings=tuple(warnings), card=level)], model)
     for warning in warnings:
         caveat(warning)
     notes = notes | {"balance_from": "chart"}
@@ -145,6 +143,7 @@ def _uneven_light(photo: Photo, light: Floats) -> list[str]:
     return [warning] if spread > _UNEVEN else []
 
 
+@on_one_blas_thread
 def profile_of_pairs(
     pairs: Pairs, photo: Photo, setup: Setup, model: Model, source: str, *, keeps_bands: bool
 ) -> Profile:
@@ -162,15 +161,16 @@ def profile_of_pairs(
     units = units_of(pairs)
     pairs = replace(pairs, spectra=pairs.spectra / units)
     fit, warnings = _fit(pairs, photo, setup, model), []
-    names, sizes = np.array(pairs.names, object), np.hypot(fit.lightness, fit.colour)
-    limit = max(4 * np.median(sizes), _ODD)
-    if odd := [name for name in dict.fromkeys(names) if np.median(sizes[names == name]) > limit]:
+    names, numbers = np.unique(pairs.names, return_inverse=True)
+    sizes = np.hypot(fit.lightness, fit.colour)
+    is_odd = ndimage.median(sizes, numbers, range(len(names))) > max(4 * np.median(sizes), _ODD)
+    if odd := names[is_odd].tolist():
         warnings.append(
             f"Left out of the profile, as their spectra do not fit their readings as the others' "
             f"do: {some_of(odd)}. Check each one's exposure, and that the two belong together."
         )
         caveat(warnings[0])
-        pairs = pairs.only(~np.isin(names, odd))
+        pairs = pairs.only(~is_odd[numbers])
         _check_variety(pairs, source)
         fit = _fit(pairs, photo, setup, model)
     profile = replace(
@@ -179,9 +179,11 @@ def profile_of_pairs(
         wavelengths=pairs.wavelengths if keeps_bands else None,
         units=units,
     )
-    profile, measured = scored([profile], model), unshaded(fit)
+    profile, measured = scored([profile], model)[0], fit.pairs
     plain, mean = (
-        errors_of(plain_regression(readings, measured.spectra, pairs.folds), measured, profile)
+        _errors_by_name(
+            plain_regression(readings, measured.spectra, pairs.folds), measured, profile
+        )
         for readings in (pairs.readings, np.ones((len(pairs), 1)))
     )
     if profile.mean_errors()["rmse"] > (1 - _SAME_LEVEL) * mean_errors(mean)["rmse"]:
@@ -271,7 +273,7 @@ def _covers(camera: Camera, illuminant: Illuminant, wavelengths: Floats) -> bool
 
 def _profile(fit: ResponseFit, photo: Photo, source: str) -> Profile:
     """Return a fit as a profile, which has yet to be scored."""
-    known = replace(unshaded(fit), places=None, sensor=None)
+    known = replace(fit.pairs, places=None, sensor=None)
     # Rounding keeps the file small, and is done now so that a saved profile gives the same cubes.
     rounded = {name: getattr(known, name).round(7) for name in ("colours", "areas", "spectra")}
     return Profile(
@@ -287,25 +289,30 @@ def _profile(fit: ResponseFit, photo: Photo, source: str) -> Profile:
     )
 
 
-def scored(profiles: Sequence[Profile], model: Model) -> Profile:
+@on_one_blas_thread
+def scored(profiles: Sequence[Profile], model: Model) -> tuple[Profile, float]:
     """Return the first profile, with the cross-validated errors of all these captures together.
 
     The calibration's own part in the error is the distance from what a perfect reading would have
-    given. The rest is already in `std`.
+    given. The rest is already in `std`. Also return the errors' size over that of their `std`.
     """
     first, pairs = profiles[0], stacked_pairs(profiles, model)
     assert pairs is not None
     pairs = pairs.on(model.wavelengths if first.wavelengths is None else first.wavelengths)
     sensor = Sensor.stack([_noisy(each, model.wavelengths) for each in profiles])
-    estimator = model.estimator(Conditions(sensor, denoise=sensor.channels > 3))
+    estimator = model.estimator(
+        Conditions(sensor, denoise=sensor.channels > 3, noise_is_cautious=len(profiles) > 1)
+    )
     base, bands = model_on(estimator, model.wavelengths, pairs), len(pairs.wavelengths)
     perfect = fill_gaps(pairs.on(model.wavelengths).spectra) @ sensor.matrix.T
-    ideal, found = base.at(np.array([perfect, pairs.readings + pairs.shifts]), None, bands)[0]
-    shares = np.sum((found - ideal) ** 2, axis=1) / (np.sum(ideal**2, axis=1) + 1e-12)
+    readings = np.array([perfect, pairs.readings + pairs.shifts])
+    (ideal, found), (_, std) = base.at(readings, None, bands, std=True)
+    surprise = float(np.nanmean(np.abs(found - pairs.spectra) / (std + 1e-9)))
+    share = np.linalg.norm(found - ideal) / (np.linalg.norm(ideal) + 1e-12)
     if pairs.kind.teaches_prior:
         found = learn(pairs, base, Noise())[2]
-    errors = errors_of(found, pairs, first)
-    return replace(first, errors=errors, camera_error=float(np.sqrt(np.mean(shares))))
+    errors = _errors_by_name(found, pairs, first)
+    return replace(first, errors=errors, camera_error=float(share)), surprise
 
 
 def stacked_pairs(profiles: Sequence[Profile], model: Model) -> Pairs | None:
@@ -344,13 +351,9 @@ def _noisy(profile: Profile, wavelengths: Floats | None = None) -> Sensor:
     return with_misfit_as_noise(profile.sensor(wavelengths), profile.known, profile.misfits)
 
 
-def errors_of(found: Floats, pairs: Pairs, profile: Profile) -> tuple[PatchError, ...]:
+def _errors_by_name(found: Floats, pairs: Pairs, profile: Profile) -> tuple[PatchError, ...]:
     """Compare estimates with the pairs' spectra where those were measured, for each name."""
-    is_measured = np.isfinite(pairs.spectra)
-    ours, theirs = found * is_measured, np.nan_to_num(pairs.spectra)
-    sizes = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-    angles = np.degrees(np.arccos((np.sum(ours * theirs, axis=1) / (sizes + 1e-20)).clip(-1, 1)))
-    squares = np.sum((ours - theirs) ** 2, axis=1) / is_measured.sum(axis=1)
+    squares, angles = errors_against(pairs.spectra, found)
     differences = np.full(len(pairs), np.nan)
     if profile.units == 1 and is_within(np.array([450, 650]), pairs.wavelengths).all():
         both = fill_gaps(on_grid(np.array([found, pairs.spectra]), pairs.wavelengths, GRID))
@@ -374,7 +377,7 @@ def _by_white_alone(pairs: Pairs, photo: Photo, setup: Setup, model: Model) -> F
 
 def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Model) -> Measurement:
     """Calibrate a photo by what a chart or pairs in other photos showed."""
-    check_same_kind(photo, profile)
+    _check_same_kind(photo, profile)
     brightness = _mean_value(photo)
     assumed = _of_another_camera(photo, profile, brightness)
     dimmed = profile.for_brightness(brightness)
@@ -389,29 +392,19 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
         and profile.card is not None
         and np.allclose(card, profile.card, rtol=_SAME_LEVEL)
     )
+    sets_scale = setup.white is not None and (setup.white_reflectance != 1 or not is_unchanged)
     if setup.white_patch is not None:
         photo = balanced(photo, reference_white(photo, setup))
         notes["balance_from"] = "white reference"
-    elif (
-        card is not None
-        and setup.white is not None
-        and (setup.white_reflectance != 1 or not is_unchanged)
-    ):
-        photo = balanced(photo, card / setup.white_reflectance)
-        notes["balance_from"] = "white card"
+    elif card is not None and sets_scale:
+        photo, notes["balance_from"] = balanced(photo, card / setup.white_reflectance), "white card"
     known = replace(setup, camera=profile.camera, illuminant=profile.illuminant)
     measurement = _with_profile(settled(photo, known, model, notes, assumed), profile)
     is_absolute = profile.units == 1 and (measurement.absolute or bool(is_unchanged))
-    if not profile.teaches_prior:
-        return replace(measurement, absolute=is_absolute)
-    scaled = balanced(photo, np.full(photo.shape[2], 1 / profile.units))
-    return replace(
-        measurement,
-        photo=photo if profile.units == 1 else scaled,
-        absolute=is_absolute,
-        known=_teaching([profile], model),
-        units=profile.units,
-    )
+    if profile.units != 1:
+        photo = balanced(photo, np.full(photo.shape[2], 1 / profile.units))
+    pairs, units = _teaching([profile], model), profile.units if profile.teaches_prior else None
+    return replace(measurement, photo=photo, absolute=is_absolute, known=pairs, units=units)
 
 
 def _teaching(profiles: Sequence[Profile], model: Model) -> tuple[Pairs, ...]:
@@ -442,7 +435,7 @@ def _mean_value(photo: Photo) -> float:
     return float(np.mean(np.where(np.isfinite(sample), sample, 0).clip(1e-20), dtype=np.float64))
 
 
-def check_same_kind(photo: Photo, profile: Profile) -> None:
+def _check_same_kind(photo: Photo, profile: Profile) -> None:
     """Refuse a profile that was made from another kind of photo, or by another camera."""
     channels = (len(profile.response.white), photo.shape[2])
     differences = [
@@ -509,14 +502,15 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     profiles = [each.profile for each in measurements if each.profile is not None]
     if len(profiles) < len(measurements) or stacked_pairs(profiles, model) is None:
         return [replace(each, known=()) for each in measurements]
-    kept, best = [0], scored(profiles[:1], model)
+    best, usual = scored(profiles[:1], model)
+    kept, std_factor = [0], 1.0
     alone = best.mean_errors()
     for index, profile in enumerate(profiles[1:], 1):
-        tried = scored([*(profiles[each] for each in kept), profile], model)
+        tried, surprise = scored([*(profiles[each] for each in kept), profile], model)
         so_far = {error.patch: error.rmse for error in best.errors}
         after, before = np.array([(each.rmse, so_far[each.patch]) for each in tried.errors]).T
         if is_surely_less(after, (1 - _SAME_LEVEL) * before):
-            kept, best = [*kept, index], tried
+            kept, best, std_factor = [*kept, index], tried, surprise / usual
         else:
             caveat(
                 f"Capture {index + 1} ({profile.source}) gains nothing for sure, so it is not "
@@ -530,6 +524,7 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
     stack = [each if each.sensor.channels > 3 else _with_noise(each) for each in stack]
     first = replace(
         stack[0],
+        std_factor=std_factor,
         known=_teaching([profiles[index] for index in kept], model),
         notes=stack[0].notes | {"chart": best.record() | {"first_capture_alone": alone}},
         remarks=(f"{best.describe_errors()} The first capture alone: RMSE {alone['rmse']:.3f}.",),

@@ -1,7 +1,7 @@
 """The spectral sensitivities and illuminants that might have given some readings."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID, CameraPrior, bundled_camera_prior
 from bandlift.sensors._colorimetry import srgb_matrix
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
-from bandlift.sensors._matrix import band_responses, illuminant_in_bands
+from bandlift.sensors._matrix import INFRARED_FROM, band_responses, illuminant_in_bands
 
 Illuminants = Sequence[tuple[Illuminant, float]]
 """Illuminants, each with its prior odds."""
@@ -80,6 +80,7 @@ def known_camera(camera: Camera, illuminants: Illuminants, tint: float) -> Famil
 
 def unknown_camera(prior: CameraPrior, name: str, illuminants: Illuminants, tint: float) -> Family:
     """Return any likely RGB camera."""
+    prior = replace(prior, components=prior.components * (GRID <= INFRARED_FROM))
     curves = np.concatenate([prior.mean[None], prior.variations()])
     responses = np.array([curves * illuminant_in_bands(each, GRID) for each, _ in illuminants])
     return Family(
@@ -145,25 +146,28 @@ def fit_sensitivities(
     """
     from scipy.optimize import nnls
 
-    bands, terms = len(wavelengths), np.column_stack([spectra, np.ones(len(spectra))])
+    bands, ones = len(wavelengths), np.ones(len(spectra))
+    terms = np.column_stack([spectra, ones, -ones])  # flare may have either sign
     design, targets = terms * weights[:, None], readings * weights[:, None]
     step = np.ptp(wavelengths) / max(bands - 1, 1) or 10
-    curvature = np.diff(np.eye(bands + 1)[:-1], 2, axis=0) * (10 / step) ** 2
-    roughness = curvature.T @ curvature + _RIDGE * np.eye(bands + 1)
-    roughness *= np.sum(design[:, :-1] ** 2) / bands + 1e-30
+    curvature = np.diff(np.eye(bands + 2)[:-2], 2, axis=0) * (10 / step) ** 2
+    roughness = curvature.T @ curvature + _RIDGE * np.eye(bands + 2)
+    roughness *= np.sum(design[:, :-2] ** 2) / bands + 1e-30
 
-    def solved(used: Mask, penalty: float) -> Floats:
-        factor = np.linalg.cholesky(design[used].T @ design[used] + penalty * roughness)
-        whitened = np.linalg.solve(factor, design[used].T @ targets[used])
+    moments = [(design[~f].T @ design[~f], design[~f].T @ targets[~f]) for f in folds]
+
+    def solved(gram: Floats, products: Floats, penalty: float) -> Floats:
+        factor = np.linalg.cholesky(gram + penalty * roughness)
+        whitened = np.linalg.solve(factor, products)
         return np.array([nnls(factor.T, each, maxiter=30 * bands)[0] for each in whitened.T])
 
     def predicted(penalty: float) -> Floats:
         values = np.empty_like(readings)
-        for fold in folds:
-            values[fold] = terms[fold] @ solved(~fold, penalty).T
+        for fold, of_others in zip(folds, moments, strict=True):
+            values[fold] = terms[fold] @ solved(*of_others, penalty).T
         return values
 
     trials = [(penalty, predicted(penalty)) for penalty in _PENALTIES]
     penalty, values = min(trials, key=lambda t: float(np.sum(weights @ np.abs(t[1] - readings))))
-    solution = solved(np.ones(len(readings), bool), penalty)
-    return solution[:, :-1], terms @ solution.T - values
+    solution = solved(design.T @ design, design.T @ targets, penalty)
+    return solution[:, :-2], terms @ solution.T - values

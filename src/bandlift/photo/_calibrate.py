@@ -101,7 +101,9 @@ def calibrate(
     assert photo is not None
     first, *further = profiles = [_of_capture(capture, options) for capture in as_captures(photo)]
     if further and stacked_pairs(profiles, options.model) is not None:
-        first = replace(first, errors=scored(profiles, options.model).errors, regression_errors=())
+        first = replace(
+            first, errors=scored(profiles, options.model)[0].errors, regression_errors=()
+        )
     return replace(first, further=tuple(further))
 
 
@@ -253,9 +255,8 @@ def _read_pair(setup: Setup, spectra: Any, name: str, count: int) -> tuple[Pairs
 def _in_photo(photo: Photo, measured: Spots | CoarseCube, most: int) -> Pairs:
     """Return spots, or a cube's cells in sixteen blocks, as neighbours share their errors."""
     if isinstance(measured, Spots):
-        pairs, useless = spot_pairs(measured, photo, exposure_white(sample_rows(photo)))
-        for index in np.flatnonzero(np.isnan(pairs.spectra).all(axis=1)).tolist():
-            useless[index] = "its spectrum is empty"
+        white = exposure_white(sample_rows(photo))
+        pairs, useless = spot_pairs(measured, photo, white, measured.wavelengths)
         for index, reason in useless.items():
             caveat(f"Spot {pairs.names[index]} of {photo.name} is set aside: {reason}.")
         if len(useless) == len(pairs):

@@ -72,7 +72,7 @@ class Plan:
         estimator = self.model.estimator(self.conditions)
         if channels := self.measurement.first_channels:
             alone = self.model.estimator(_of_first_channels(self.conditions, channels))
-            estimator = _Fallback(estimator, alone, channels)
+            estimator = _Fallback(estimator, alone, channels, self.measurement.std_factor)
         if self.allowances.causes:
             estimator = Widened(estimator, self.allowances, self.conditions.white)
         return estimator if self.learned is None else self.learned.correcting(estimator)
@@ -274,7 +274,8 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
         conditions, metadata["shading"] = replace(conditions, shading=shading), shading._asdict()
     gains = None
     if options.quantity != model.quantity:
-        gains = _radiance_gains(measurement.illuminant, options.wavelengths)
+        bands = measurement.known[0].wavelengths if measurement.known else model.wavelengths
+        gains = _radiance_gains(measurement.illuminant, bands)
     return Plan(
         measurement=measurement,
         model=model,
@@ -370,11 +371,13 @@ class _Fallback:
         stacked: The estimator for all the channels.
         first: The estimator for the first capture's.
         channels: How many those are.
+        std_factor: As in `Measurement`.
     """
 
     stacked: Estimator
     first: Estimator
     channels: int
+    std_factor: float
 
     @property
     def halo(self) -> int:
@@ -388,6 +391,8 @@ class _Fallback:
         where = np.divmod(np.flatnonzero(flags & np.uint8(Flag.UNMATCHED) > 0), flags.shape[1])
         marks = flags[where]
         self.stacked.estimate(pixels, data, std, flags, top)
+        if std is not None and self.std_factor != 1:
+            std *= np.float32(self.std_factor)
         if not len(marks):
             return
         # A method that looks at neighbours needs the whole strip, and any other only those pixels.

@@ -259,7 +259,7 @@ def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
 
     pairs = zip(captures, values, strict=True)
     known, *_ = (_known_ahead(capture, options, each.shape[-1]) for capture, each in pairs)
-    wavelengths = options.wavelengths
+    wavelengths = replace(options, setup=options.setup_of(captures[0])).wavelengths
     source = _Source(options, [options.loaded(replace(each, photo="")) for each in captures])
     layers = _layers(values, source, len(wavelengths), has_std=options.std)
     kept = image.coords.items() if is_labelled else ()
