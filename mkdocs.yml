@@ -22,10 +22,12 @@ nav:
       - tutorials/two-lamps.md
       - tutorials/known-spectra.md
       - tutorials/filter-wheel.md
+      - tutorials/mosaic.md
   - Photos:
       - photos.md
       - photo-files.md
       - cameras-and-lamps.md
+      - mosaics.md
   - More evidence:
       - calibration.md
       - captures.md

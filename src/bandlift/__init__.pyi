@@ -44,6 +44,7 @@ from .formats.frames.series import write_series as write_series
 from .models._base import Model as Model
 from .models._storage import load_model as load_model
 from .models._training import train as train
+from .mosaic._frames import demosaic as demosaic
 from .photo._calibrate import calibrate as calibrate
 from .photo._forward import render as render
 from .photo._forward import simulate as simulate

@@ -38,7 +38,7 @@ class Flag(IntFlag):
     NO_DATA = 8
     """Transparent or NaN in the input. These are the only pixels that are NaN."""
     UNSEEN = 16
-    """Video: no neighbouring frame saw this pixel, so its missing bands are predicted."""
+    """Predicted: no neighbouring frame of a video saw this pixel, or a mosaic's pixel is dead."""
     UNFAMILIAR = 32
     """Unlike anything that the model was trained on, so the spectrum is an extrapolation."""
     UNMATCHED = 64

@@ -27,6 +27,7 @@ def write_samples(folder: Path, overwrite: bool) -> None:
     _write_plants(folder, overwrite)
     _write_painting(folder, overwrite)
     _write_wheel(folder, overwrite)
+    _write_snapshot(folder, overwrite)
 
 
 def _write_plants(folder: Path, overwrite: bool) -> None:
@@ -58,6 +59,18 @@ def _write_wheel(folder: Path, overwrite: bool) -> None:
     images = [tiles[:, 2 * n : 2 * n + 160, n % len(_WHEEL)] for n in range(_TURNS * len(_WHEEL))]
     noisy = np.random.default_rng(0).normal(images, 0.002)
     _write_counts(noisy, folder / "wheel.tif", overwrite)
+
+
+def _write_snapshot(folder: Path, overwrite: bool) -> None:
+    """Write a scene, and the sensitivities of a mosaic camera of sixteen filters."""
+    write_cube(scenes.mosaic(2), folder / "tiles.hdr", overwrite=overwrite)
+    peaks = np.random.default_rng(0).permutation(np.linspace(420, 680, 16))
+    curves = np.exp(-0.5 * ((GRID[:, None] - peaks) / 12) ** 2)
+    rows = [
+        ["wavelength", *(f"filter {n}" for n in range(16))],
+        *np.c_[GRID, curves].round(5).tolist(),
+    ]
+    write_csv(rows, folder / "filters.csv", overwrite=overwrite)
 
 
 def _write_counts(values: Floats, path: Path, overwrite: bool) -> None:

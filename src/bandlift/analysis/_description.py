@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import gathering
 from bandlift.errors import InputError
+from bandlift.formats._imec import is_imec_calibration, read_imec_calibration
 from bandlift.formats._opening import first_bytes
 from bandlift.formats.containers import HDF5, SUFFIXES
 from bandlift.formats.containers.contents import EVERYTHING
@@ -54,6 +55,8 @@ def describe(
         return {"path": str(path), "kind": "time series", **series.facts}
     if path.is_file() and is_model(path):
         return {"path": str(path), "kind": "model", **_model(path)}
+    if path.is_file() and is_imec_calibration(path):
+        return {"path": str(path), "kind": "camera", **_mosaic_camera(path)}
     if path.exists() and variable is None and wavelengths is None and (clip := clip_facts(path)):
         return {"path": str(path), "kind": "clip", **clip}
     kind, facts = "cube", None
@@ -149,6 +152,19 @@ def _photo(path: Path) -> dict[str, Any]:
     if photo.camera_name:
         facts |= {"camera": photo.camera_name, "measured_camera": listed_name(photo.camera_name)}
     return facts
+
+
+def _mosaic_camera(path: Path) -> dict[str, Any]:
+    with gathering(quiet=True) as notes:
+        camera = read_imec_calibration(path)
+    return {
+        "layout": str(camera.mosaic),
+        "channels": len(camera.curves),
+        "peaks": camera.peaks.round().tolist(),
+        "sensor_size": list(camera.mosaic.sensor_size or ()),
+        "filter_area": list(camera.mosaic.area or ()),
+        "notes": notes,
+    }
 
 
 def _model(path: Path) -> dict[str, Any]:

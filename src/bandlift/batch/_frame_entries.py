@@ -46,7 +46,7 @@ class FrameEntries:
         named = {role: getattr(value, "name", value) for role, value in references.items()}
         if source.white:
             named["white_reflectance"] = source.white_reflectance
-        self._settings = settings | plain(named | vars(source.decoding))
+        self._settings = settings | plain(named | vars(source.decoding) | dict(source.capture))
         # Each band's first exposure sets the unit of the rest.
         exposures = [(band.wavelength, band.exposure) for band in source.first_bands]
         curves = list(source.sensitivities.values())

@@ -86,7 +86,7 @@ def restore_files(
         plan = plan_restoration(
             source,
             std=std,
-            wavelengths=None if source.sensitivities else source.wavelengths,
+            wavelengths=None if source.sensitivities or source.capture else source.wavelengths,
             times=None if source.is_timed else source.times,
             **options,
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +18,17 @@ from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant, read_filter
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._photos import Photo, open_photo
+from bandlift.mosaic._frames import (
+    MosaicSource,
+    check_for_mosaic,
+    chosen_mosaic,
+    load_mosaic,
+    open_frame,
+)
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._filter import band_pass
 from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._mosaic import Mosaic
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 if TYPE_CHECKING:
@@ -65,9 +73,12 @@ class Capture:
             channels, and estimated with more. Giving it also denoises three channels, which
             otherwise keep their colours exactly.
         encoding: ``"srgb"`` or ``"linear"``, where the file does not say or is wrong.
-        black_level: The stored count for no light, in linear data.
+        black_level: The stored count for no light, in linear data. For a mosaic, also a dark frame.
         white_level: The stored count at which the sensor saturates.
         ir_cut: The cut-off of the camera's infrared filter in nm, if its sensitivities omit it.
+        mosaic: The pattern of a raw mosaic frame, as for `demosaic`. By default that of the
+            camera's file or the profile, if they have one. False takes the photo as it is.
+        mosaic_offset: The (x, y) of that frame's corner on the sensor, if it was cropped.
         time: When it was taken, in seconds, as a frame for `restore`.
 
     Example:
@@ -94,6 +105,8 @@ class Capture:
     black_level: ArrayLike | None = None
     white_level: ArrayLike | None = None
     ir_cut: float | None = None
+    mosaic: MosaicSource | None = None
+    mosaic_offset: tuple[int, int] | None = None
     time: float | None = None
 
 
@@ -112,6 +125,7 @@ class Setup(Capture):
     chart: bool | Corners = False
     chart_reference: Path | Cube | None = None
     profile: "Profile | None" = None
+    mosaic: Mosaic | Literal[False] | None = None
 
     def updated(self, **keywords: Any) -> Self:
         """Return it with those keywords of a `Capture` that are not None."""
@@ -145,6 +159,10 @@ class Setup(Capture):
             )
         if isinstance(self.camera, Sensor) and (self.ir_cut, self.filter) != (None, None):
             raise InputError("A Sensor already holds its filters. Leave out ir_cut and filter.")
+        if (mosaic := self.pattern) is None and self.mosaic_offset is not None:
+            raise InputError("mosaic_offset needs a pattern. Give mosaic (--mosaic) as well.")
+        if mosaic is not None and self.channels is not None:
+            mosaic.check_channels(self.channels)
         if self.profile is not None:
             for name in ("chart", "camera", "illuminant", "filter", "ir_cut"):
                 if (value := getattr(self, name)) is not None and value is not False:
@@ -184,15 +202,32 @@ class Setup(Capture):
                 return np.expand_dims(source, 1)
         return source
 
+    @property
+    def pattern(self) -> Mosaic | None:
+        """The mosaic that was given, or else the camera's or the profile's."""
+        return chosen_mosaic(self.mosaic, self.profile or self.camera)
+
     def open(self, source: PhotoSource, channels: int = 3) -> Photo:
         """Open a photo, or its white card, as linear values. Other `channels` rule out alpha."""
-        return open_photo(
-            self.as_image(source),
+        image = self.as_image(source)
+        if self.pattern is not None and (self.mosaic or image is source):  # and not readings
+            levels: dict[str, Any] = {
+                "black_level": self.black_level,
+                "white_level": self.white_level,
+            }
+            return open_frame(
+                source, self.pattern, self.mosaic_offset, encoding=self.encoding, **levels
+            )
+        photo = open_photo(
+            image,
             encoding=self.encoding,
             camera_channels=self.channels or (None if channels == 3 else channels),
             black_level=self.black_level,
             white_level=self.white_level,
         )
+        if self.mosaic is None:
+            check_for_mosaic(photo, self.channels)
+        return photo
 
 
 def with_own_profiles(setups: Sequence[Setup]) -> list[Setup]:
@@ -261,6 +296,8 @@ _LOADERS: dict[str, Any] = {
     "chart": _chart_choice,
     "profile": _load_profile,
     "filter": load_filter,
+    "mosaic": load_mosaic,
+    "black_level": _located,
     "white": _located,
     "white_card": _located,
     "chart_reference": lambda reference: _located(from_xarray(reference)),

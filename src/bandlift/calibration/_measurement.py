@@ -20,8 +20,10 @@ from bandlift.calibration._white import (
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
+from bandlift.mosaic._frames import raw_white
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+from bandlift.sensors._mosaic import MosaicCamera
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
@@ -133,6 +135,8 @@ def measure_with_white(
             assumed |= assume(Guess.WHITE)
     if isinstance(setup.camera, Sensor):
         white = setup.camera.white if white is None else white
+    elif isinstance(setup.camera, MosaicCamera) and white is None:
+        white = raw_white(photo, setup.camera, setup.illuminant or standard_illuminant("D65"))
     elif photo.space == "raw":
         from bandlift.calibration._raw import raw_sensor
 
@@ -153,6 +157,9 @@ def settled(
         sensor = sensor.with_noise(setup.noise)
     elif not noise_is_given:
         sensor = sensor.with_noise(photo.noise or Noise())
+    if setup.pattern is not None:  # Interpolation adds to the noise, whatever the sensor's own.
+        sensor, noise_is_given = sensor.with_noise_of_at_least(photo.noise or Noise()), True
+        notes["mosaic"] = [list(row) for row in setup.pattern.pattern]
     if model.quantity == "radiance":
         notes["illuminant_from"] = "model"
     if (card := setup.card) is not None:

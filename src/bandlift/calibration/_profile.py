@@ -19,6 +19,7 @@ from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._matrix import band_responses, check_coverage
+from bandlift.sensors._mosaic import Mosaic
 from bandlift.sensors._sensor import Sensor
 
 FORMAT, FORMAT_VERSION = "bandlift profile", 3
@@ -86,6 +87,7 @@ class Profile:
         wavelengths: The bands of the cubes that it gives, or None for the model's.
         units: What the measured spectra were divided by, if they were not reflectance in 0-1.
         card: What the white card read at the chart, once calibrated, if there was one.
+        mosaic: The pattern of the frames that it is for, if they are raw mosaic frames.
     """
 
     source: str
@@ -109,6 +111,7 @@ class Profile:
     wavelengths: Floats | None = None
     units: float = 1.0
     card: Floats | None = None
+    mosaic: Mosaic | None = None
 
     @property
     def camera_name(self) -> str:
@@ -262,6 +265,7 @@ def _unpack(document: dict[str, Any]) -> Profile:
         wavelengths=known.wavelengths if known and document.get("wavelengths") else None,
         units=float(_numbers(document.get("units", 1), (), above=0)),
         card=None if card is None else _numbers(card, (channels,)),
+        mosaic=Mosaic.of(**document["mosaic"]) if document.get("mosaic") else None,
     )
 
 

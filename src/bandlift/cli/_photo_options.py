@@ -59,8 +59,20 @@ _OF_A_CAPTURE: dict[str, dict[str, Any]] = {
         "type": click.Choice(["srgb", "linear"]),
         "help": "How the values are stored, where the file does not say.",
     },
-    "black_level": {"type": float, "help": "The count for no light, in linear data."},
+    "black_level": {
+        "type": lambda text: Path(text) if Path(text).suffix[1:2].isalpha() else float(text),
+        "metavar": "COUNT|FILE",
+        "help": "The count for no light, in linear data. For a mosaic, also a dark frame.",
+    },
     "white_level": {"type": float, "help": "The count at which the sensor saturates."},
+    "mosaic": {
+        "metavar": "PATTERN",
+        "help": "A mosaic frame's pattern: 4x4, RGGB, rows such as 0,1/1,2, imec's XML or none.",
+    },
+    "mosaic_offset": {
+        "type": Numbers("X,Y", int),
+        "help": "That frame's corner on the sensor, if it was cropped.",
+    },
 }
 
 

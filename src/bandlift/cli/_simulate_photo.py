@@ -11,7 +11,12 @@ from bandlift.cli._options import (
     seed_option,
     wavelengths_option,
 )
-from bandlift.cli._photo_options import camera_option, illuminant_option, ir_cut_option
+from bandlift.cli._photo_options import (
+    camera_option,
+    capture_option,
+    illuminant_option,
+    ir_cut_option,
+)
 from bandlift.cli._terminal import say
 
 
@@ -27,6 +32,7 @@ from bandlift.cli._terminal import say
     help="By default 8 for JPEG, 16 for PNG and 32, which is linear float, for TIFF.",
 )
 @ir_cut_option
+@capture_option("mosaic")
 @wavelengths_option
 @seed_option
 @overwrite_option
@@ -38,6 +44,7 @@ def command(
     noise: float,
     bits: int | None,
     ir_cut: float | None,
+    mosaic: str | None,
     wavelengths: list[float] | None,
     seed: int,
     overwrite: bool,
@@ -51,6 +58,7 @@ def command(
     Examples:
       bandlift simulate photo scene.hdr -o scene.jpg
       bandlift simulate photo scene.hdr -o scene.tif --camera camera.csv --illuminant A
+      bandlift simulate photo scene.hdr -o frame.png --camera bands.csv --mosaic 4x4
     """
     from bandlift.formats._output import check_vacant
     from bandlift.formats._pictures import write_simulated
@@ -59,7 +67,10 @@ def command(
 
     with open_cube(cube, wavelengths) as reader:
         check_vacant(output, overwrite=overwrite)
-        photo = simulate(reader, camera, illuminant, noise=noise, ir_cut=ir_cut, seed=seed)
-    clipped = write_simulated(photo, output, is_srgb=camera is None, bits=bits, overwrite=overwrite)
+        photo = simulate(
+            reader, camera, illuminant, noise=noise, ir_cut=ir_cut, mosaic=mosaic, seed=seed
+        )
+    is_srgb = camera is None and photo.ndim == 3
+    clipped = write_simulated(photo, output, is_srgb=is_srgb, bits=bits, overwrite=overwrite)
     note = f" {clipped:.1%} were clipped: a .tif keeps them." if clipped >= 5e-4 else ""
     say(f"Wrote {output}: {photo.shape[1]} x {photo.shape[0]} pixels.{note}")

@@ -15,6 +15,7 @@ from bandlift.cli._options import (
     spectra_options,
     wavelengths_option,
 )
+from bandlift.cli._photo_options import capture_option
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import progress_bar, say
 
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 )
 @click.option("--white-reflectance", type=float, help="That reference's reflectance. By default 1.")
 @click.option("--align", is_flag=True, help="Bring the bands into register, and flag parallax.")
+@capture_option("mosaic")
+@capture_option("mosaic_offset")
 @spectra_options
 @storage_options
 @overwrite_option
@@ -58,7 +61,8 @@ def command(
     """Change a cube's format, wavelengths or size, or make one table of instruments' files.
 
     Its error bars, flags and metadata go with it. ENVI, Zarr, NPY, HDF5 and MATLAB 7.3 are read in
-    strips, so they may be larger than memory. A capture folder becomes reflectance.
+    strips, so they may be larger than memory. A capture folder becomes reflectance, and a raw
+    frame with --mosaic its channels at full size.
 
     \b
     Examples:
@@ -66,6 +70,7 @@ def command(
       bandlift convert scan.hdr -o small.zarr --resample 400:700:10 --bin 2
       bandlift convert scan.hdr --dark dark.hdr --white white.hdr -o reflectance.hdr
       bandlift convert bare.npy -o named.hdr --wavelengths 400:700:10
+      bandlift convert frame.png --mosaic imec.xml --white white.png -o channels.hdr
       bandlift convert readings/ -o readings.csv
     """
     from bandlift._wavelengths import describe_grid
@@ -73,6 +78,22 @@ def command(
     from bandlift.formats.cubes import convert_cube, open_cube
 
     given = {k: v for k, v in options.items() if v is not None and v is not False and v != {}}
+    if pattern := given.pop("mosaic", None):
+        from bandlift.mosaic._converting import convert_frame
+
+        if (
+            align
+            or unit
+            or columns
+            or given.keys() & {"relabel", "variable", "select", "band_axis"}
+        ):
+            raise click.UsageError("--mosaic takes a frame, and no option for reading cubes.")
+        given |= {"reduction": reduction, "storage": storage, "overwrite": overwrite}
+        rows, width, bands = convert_frame(cube, output, pattern, wavelengths=wavelengths, **given)
+        say(f"Wrote {output}: {width} x {rows} pixels, {bands} channels.")
+        return
+    if "mosaic_offset" in given:
+        raise click.UsageError("--mosaic-offset needs --mosaic.")
     is_for_cube = bool(given or align)
     if (holds_spectra(cube, wavelengths) or output.suffix.lower() == ".csv") and not is_for_cube:
         spectra = convert_spectra(

@@ -8,6 +8,7 @@ import click
 from bandlift.cli._batch_options import batch_options, long_progress
 from bandlift.cli._clip_options import PerBand, select_option
 from bandlift.cli._options import PATH, RECTANGLE_OR_FILE, output_option
+from bandlift.cli._photo_options import capture_option
 from bandlift.cli._storage_options import storage_options
 from bandlift.cli._terminal import say
 
@@ -21,6 +22,8 @@ _OF_THE_CLIP = (
     "encoding",
     "camera",
     "illuminant",
+    "mosaic",
+    "mosaic_offset",
     "select",
 )
 
@@ -73,6 +76,8 @@ _OF_THE_CLIP = (
 )
 @click.option("--camera", help="For broad bands: a camera's name or its spectral sensitivities.")
 @click.option("--illuminant", help="For broad bands that name no lamp: a CIE name or a table.")
+@capture_option("mosaic")
+@capture_option("mosaic_offset")
 @click.option("--model", type=PATH, help="For broad bands: a model from `train`.")
 @click.option("--bits", type=int, help="The sensor's depth, such as 12 for 0-4095 in 16-bit files.")
 @click.option(

@@ -17,6 +17,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift.errors import InputError
+from bandlift.formats._imec import is_imec_calibration, read_imec_calibration
 from bandlift.formats._opening import looks_like_file
 from bandlift.sensors._camera import Camera
 
@@ -61,7 +62,8 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
 
     Args:
         source: The name of a measured camera, such as ``"Nikon D700"``, ``"rebel t3i"`` or
-            ``"a7 III"``; or a CSV, TXT, XLSX, MAT or JSON file of sensitivity against wavelength.
+            ``"a7 III"``; a CSV, TXT, XLSX, MAT or JSON file of sensitivity against wavelength; or
+            the XML calibration of an imec mosaic sensor.
         folder: A copy of rawtoaces-data, from which to read a named camera in place of the
             bundled measurement.
 
@@ -76,7 +78,8 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
         return source
     text = str(source)
     if looks_like_file(text):
-        return _read_camera(Path(source))
+        path = Path(source)
+        return read_imec_calibration(path) if is_imec_calibration(path) else _read_camera(path)
     if camera := find_camera(text, folder=folder):
         return camera
     similar = _similar_names(text)

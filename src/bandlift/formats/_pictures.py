@@ -122,7 +122,7 @@ def write_simulated(
     is_encoded = is_srgb and bits < 32
     values = encode_srgb(photo) if is_encoded else photo
     write_picture(values, path, overwrite=overwrite, bits=bits, linear=not is_encoded)
-    return 0.0 if bits == 32 else float(np.any((photo < 0) | (photo > 1), axis=2).mean())
+    return 0.0 if bits == 32 else float(np.atleast_3d((photo < 0) | (photo > 1)).any(axis=2).mean())
 
 
 def write_figure(figure: Any, path: PathLike, *, overwrite: bool = False) -> None:

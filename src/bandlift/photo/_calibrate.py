@@ -117,13 +117,14 @@ def _of_capture(capture: Capture, options: Options) -> Profile:
                 caveat(assumed.doubt)
         profile = measurement.profile
         assert profile is not None
-        return profile
+        return replace(profile, mosaic=setup.pattern)
     setup = _setup(capture, options)
     photo, measured = setup.open(setup.photo), (options.evidence.coarse, options.evidence.spots)
     pairs = joined([_in_photo(photo, each, MOST_CELLS) for each in measured if each is not None])
     pairs, name = pairs.on(options.model.wavelengths), Path(photo.name).name
     setup = with_found_camera(photo, setup)
-    return profile_of_pairs(pairs, photo, setup, options.model, name, keeps_bands=False)
+    profile = profile_of_pairs(pairs, photo, setup, options.model, name, keeps_bands=False)
+    return replace(profile, mosaic=setup.pattern)
 
 
 def _setup(capture: Capture, options: Options) -> Setup:
@@ -178,7 +179,7 @@ def _of_pairs(given: Iterable[Any], options: Options) -> Profile:
         pairs = replace(joined(_on_shared_bands([each[0] for each in sets])), places=None)
     setup = with_found_camera(photo, setup)
     profile = profile_of_pairs(pairs, photo, setup, options.model, source, keeps_bands=True)
-    return replace(profile, warnings=(*failures, *profile.warnings))
+    return replace(profile, warnings=(*failures, *profile.warnings), mosaic=setup.pattern)
 
 
 def _described(space: str, channels: int, body: str | None) -> str:
@@ -235,7 +236,8 @@ def _read_pair(setup: Setup, spectra: Any, name: str, count: int) -> tuple[Pairs
     else:
         is_column = np.ndim(source) == 3 and np.shape(source)[1] == 1
         is_list = is_table(spectra) if is_path else getattr(spectra, "shape", (0, 0))[1] == 1
-        has_rows = is_column or (np.ndim(source) == 2 and is_list)
+        is_frame = setup.pattern and np.shape(source)[1:] != (setup.pattern.channels,)
+        has_rows = is_column or (np.ndim(source) == 2 and is_list and not is_frame)
     if has_rows:
         pairs, photo = _of_rows(setup, read_spectra(spectra) if is_path else spectra, name)
         names = tuple(f"{each} of {name}" for each in pairs.names) if count > 1 else pairs.names
@@ -291,7 +293,7 @@ def _of_rows(setup: Setup, spectra: Any, name: str) -> tuple[Pairs, Photo]:
     names = names or labels
     if len(set(names)) != len(column):
         names = [f"row {row + 1}" for row in range(len(column))]
-    photo = replace(setup.open(column, channels=column.shape[2]), name=name)
+    photo = replace(replace(setup, mosaic=False).open(column, channels=column.shape[2]), name=name)
     pixels, flags = photo.read(slice(0, len(column)))
     is_usable = np.isfinite(pixels[:, 0]).all(axis=1) & np.isfinite(measured).any(axis=1)
     if flags is not None:

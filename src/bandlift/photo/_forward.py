@@ -16,6 +16,7 @@ from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats.cubes import CubeReader, open_cube
+from bandlift.mosaic._frames import MosaicSource, chosen_mosaic, load_mosaic
 from bandlift.sensors._colorimetry import srgb_matrix, visible_share
 from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace, output_space
 from bandlift.sensors._illuminant import standard_illuminant
@@ -76,6 +77,7 @@ def simulate(
     *,
     noise: NoiseLevels | None = None,
     ir_cut: float | None = None,
+    mosaic: MosaicSource | None = None,
     seed: int = 0,
 ) -> Floats:
     """Return the linear, white-balanced photo ``T x`` of a cube.
@@ -87,10 +89,12 @@ def simulate(
         noise: The standard deviation of Gaussian noise to add, where white is 1. By default
             none, or a `Sensor`'s own.
         ir_cut: The cut-off of an infrared filter, in nm.
+        mosaic: Keep one channel at each pixel, by this pattern. By default that of the camera's
+            file, if it has one. False keeps every channel.
         seed: Of the noise.
 
     Returns:
-        float32, (rows, columns, channels).
+        float32, (rows, columns, channels), or (rows, columns) for a mosaic.
 
     Example:
         >>> import numpy as np
@@ -99,6 +103,8 @@ def simulate(
         >>> simulate(grey, illuminant="A").round(3)
         array([[[0.5, 0.5, 0.5]]], dtype=float32)
     """
+    camera = camera if camera is None or isinstance(camera, Sensor) else load_camera(camera)
+    pattern = chosen_mosaic(None if mosaic is None else load_mosaic(mosaic), camera)
     with opened(cube) as source:
         if not isinstance(camera, Sensor):
             matrix = cube_matrix(source, camera, illuminant, ir_cut, is_picture=False)
@@ -109,7 +115,8 @@ def simulate(
             raise InputError("A Sensor already holds its illuminant and filter. Leave them out.")
         sensor = sensor if noise is None else sensor.with_noise(noise)
         rng = np.random.default_rng(seed)
-        return _by_strips(source, sensor.channels, lambda data: sensor.simulate(data, rng))
+        photo = _by_strips(source, sensor.channels, lambda data: sensor.simulate(data, rng))
+    return photo if pattern is None else pattern.sample(photo)
 
 
 @takes_xarray

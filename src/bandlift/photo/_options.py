@@ -22,6 +22,7 @@ from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
+from bandlift.mosaic._frames import MosaicSource
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
@@ -58,6 +59,8 @@ class Keywords(TypedDict, total=False):
     black_level: ArrayLike | None
     white_level: ArrayLike | None
     ir_cut: float | None
+    mosaic: MosaicSource | None
+    mosaic_offset: tuple[int, int] | None
     spots: "PathLike | Spots | None"
     coarse: PathLike | Cube | None
     coarse_points: ArrayLike | None

@@ -69,7 +69,12 @@ class Plan:
     @cached_property
     def estimator(self) -> Estimator:
         """The model, prepared for this photo. Each process makes its own."""
-        estimator = self.model.estimator(self.conditions)
+        if self.measurement.setup.pattern is None:
+            estimator = self.model.estimator(self.conditions)
+        else:
+            from bandlift.mosaic._spectra import mosaic_estimator
+
+            estimator = mosaic_estimator(self.model, self.conditions, has_std=self.std)
         if channels := self.measurement.first_channels:
             alone = self.model.estimator(_of_first_channels(self.conditions, channels))
             estimator = _Fallback(estimator, alone, channels, self.measurement.std_factor)
@@ -237,8 +242,7 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
     if not measurement.absolute and measurement.units is None:
         white = exposure_white(sample[..., : measurement.first_channels])
     if sensor.channels > 3 and not measurement.noise_is_given:
-        floor = estimate_noise(sample, sensor)
-        sensor = sensor.with_noise([Noise(max(floor, n.floor), n.shot) for n in sensor.noise])
+        sensor = sensor.with_noise_of_at_least(Noise(estimate_noise(sample, sensor)))
     units = measurement.units or _units(model, white)
     if units == 1 and options.evidence is None and options.quantity == "reflectance":
         _refuse_float_counts(measurement, sample)

@@ -37,6 +37,7 @@ _FLAGS = {
     Flag.OUT_OF_GAMUT: "outside the model's gamut",
     Flag.BRIGHTER_THAN_WHITE: "brighter than the white reference",
     Flag.NO_DATA: "without data",
+    Flag.UNSEEN: "dead or without a filter",
     Flag.UNFAMILIAR: "unlike anything in the model",
     Flag.UNMATCHED: "from the first capture alone",
 }
@@ -86,7 +87,7 @@ def recover(
 
     Keyword Args:
         camera: The camera's spectral sensitivities. `Capture` describes this keyword, and those
-            down to `ir_cut`, in full.
+            down to `mosaic_offset`, in full.
         illuminant: What lit the scene.
         filter: A filter on the lens or the lamp.
         white: (x, y, width, height) of a neutral reference, or a photo of one.
@@ -101,6 +102,8 @@ def recover(
         black_level: The stored count for no light.
         white_level: The stored count at which the sensor saturates.
         ir_cut: The cut-off of the camera's infrared filter, in nm.
+        mosaic: The pattern of a raw mosaic frame, unless the camera's file gives it.
+        mosaic_offset: The (x, y) of that frame's corner on the sensor.
         spots: Spectra measured at some places in the photo: `Spots`, or a table of places with
             their spectra or the instrument's files. They set the scale and correct the model.
         coarse: A spectral cube of about the same view, at any resolution, or its file. The result

@@ -144,6 +144,12 @@ class Sensor:
         """Return the same T with other noise."""
         return Sensor(self.matrix, self.wavelengths, noise)
 
+    def with_noise_of_at_least(self, least: Noise) -> "Sensor":
+        """Return the same T, with each term of each channel's noise raised to this one's."""
+        return self.with_noise(
+            [Noise(max(own.floor, least.floor), max(own.shot, least.shot)) for own in self.noise]
+        )
+
     def variance(self, values: Floats) -> Floats:
         """Return the variance of the noise on readings (..., channels)."""
         terms = np.array([(noise.floor**2, noise.shot) for noise in self.noise], values.dtype)

@@ -21,6 +21,7 @@ from bandlift.models._base import Model
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import measure, plan_of
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._mosaic import Mosaic
 from bandlift.sensors._sensor import Sensor
 
 _MOST_CHANNELS = 100
@@ -36,11 +37,13 @@ class BroadBands:
         model: Which spectra are likely.
         rows: Each channel's row of T, by the wavelength that stands for the channel.
         is_complete: Whether a further channel is refused.
+        mosaic: The pattern from which the channels were interpolated, if any.
     """
 
     model: Model
     rows: dict[float, Floats] = field(default_factory=dict)
     is_complete: bool = False
+    mosaic: Mosaic | None = None
 
     @property
     def sensor(self) -> Sensor:
@@ -49,6 +52,11 @@ class BroadBands:
 
     def channels(self, frame: Cube | Capture, index: int) -> tuple[Cube, Array]:
         """Return a frame's linear channels as the bands of a cube, and the order that they took."""
+        if isinstance(frame, Cube) and "capture" in frame.metadata:  # a raw mosaic frame
+            known = {key: frame.metadata[key] for key in ("scale",) if key in frame.metadata}
+            cube, order = self.channels(Capture(frame, **frame.metadata["capture"]), index)
+            cube.metadata.update(known)
+            return cube, order
         if isinstance(frame, Cube):
             camera = Camera(**frame.metadata["sensitivities"])
             capture = Capture(frame.data.astype(np.float32), camera=camera, illuminant="E")
@@ -64,6 +72,7 @@ class BroadBands:
             pixels, flags = found.photo.read(slice(0, found.photo.shape[0]))
         except InputError as error:
             raise InputError(f"Frame {index}: {error}") from error
+        self.mosaic = setup.pattern
         keys = np.array([self._wavelength_of(row, index) for row in found.sensor.matrix])
         if len(set(keys)) < len(keys):
             raise InputError(
@@ -73,7 +82,8 @@ class BroadBands:
         metadata = {"caveats": caveats, "scale": "absolute" if found.absolute else "relative"}
         if isinstance(frame, Cube):
             std, flags, metadata = frame.std, frame.flags, frame.metadata
-        cube = Cube(pixels, keys, std, flags, {**metadata, "assumptions": found.assumptions})
+        known = {"assumptions": found.assumptions, "sensor_noise": found.sensor.mean_noise}
+        cube = Cube(pixels, keys, std, flags, metadata | known)
         return cube, np.argsort(keys)
 
     def spectra(self, channels: Cube, sources: Iterable[Mapping[str, Any]], *, std: bool) -> Cube:
@@ -81,15 +91,20 @@ class BroadBands:
 
         It takes on the assumptions in `sources`, the metadata of the frames that it came from.
         """
-        assert channels.std is not None and channels.flags is not None
-        noise = np.nanmedian(channels.std[::4, ::4], axis=(0, 1))
-        sensor = self.sensor.with_noise(np.nan_to_num(noise).tolist())
+        assert channels.flags is not None
+        sources = list(sources)
+        if channels.std is None:  # a mosaic's, whose estimator allows for outlines
+            sensor = self.sensor.with_noise(sources[len(sources) // 2]["sensor_noise"])
+        else:
+            noise = np.nanmedian(channels.std[::4, ::4], axis=(0, 1))
+            sensor = self.sensor.with_noise(np.nan_to_num(noise).tolist())
         options = resolve_options(camera=sensor, model=self.model, std=std)
         found = measure(options.setup_of(Capture(channels.data)), self.model)
         assumed = merged(*(each["assumptions"] for each in sources))
-        cube = plan_of(replace(found, assumptions=assumed), options).rows(0, channels.shape[0])
+        found = replace(found, assumptions=assumed, setup=replace(found.setup, mosaic=self.mosaic))
+        cube = plan_of(found, options).rows(0, channels.shape[0])
         assert cube.flags is not None
-        if cube.std is not None:
+        if cube.std is not None and channels.std is not None:
             # Recovery allowed for each channel's usual error. Outlines have more than that.
             excess = np.maximum(channels.std**2 - noise**2, 0)
             gains = np.square(_gain(sensor, noise, float(np.nanmean(channels.data))))

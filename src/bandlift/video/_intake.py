@@ -22,7 +22,7 @@ Times: TypeAlias = Iterable[ArrayLike]
 def is_broad(frame: object) -> bool:
     """Whether a frame's channels have spectral sensitivities, and are not narrow bands."""
     if isinstance(frame := from_xarray(frame), Cube):
-        return "sensitivities" in frame.metadata
+        return "sensitivities" in frame.metadata or "capture" in frame.metadata
     from bandlift.calibration._capture import Capture
 
     return isinstance(frame, Capture)

@@ -153,6 +153,10 @@ class Plan:
         return replace(self.layout, wavelengths=np.array(sorted(self.broad.rows)))
 
     def _restorer(self) -> Restorer:
+        if self.broad is not None and self.broad.mosaic is not None:
+            from bandlift.mosaic._clips import MosaicRestorer
+
+            return MosaicRestorer(self._measured.wavelengths)
         return make_restorer(self.method, self._measured, self.settings)
 
     def _reach(self, restorer: Restorer, index: int) -> tuple[range, range]:
@@ -230,7 +234,10 @@ def _plan(
     cubes = as_cubes(chain(_drained(first), sources), times, broad)
     layout, head = read_ahead(cubes, wavelengths)
     make_restorer(method, layout, settings)  # refuse bad settings now, not at the first frame
-    alignment = estimate_alignment(head, layout) if align else None
+    is_mosaic = broad is not None and broad.mosaic is not None
+    if is_mosaic and method != "fusion":
+        raise InputError(f"A clip of mosaic frames has every band already. Leave out {method!r}.")
+    alignment = estimate_alignment(head, layout) if align and not is_mosaic else None
     layout = replace(layout, causal=causal, alignment=alignment)
     if broad is not None:
         broad.is_complete = True

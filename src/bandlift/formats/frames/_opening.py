@@ -59,6 +59,7 @@ from bandlift.formats.frames._schedule import (
 )
 from bandlift.formats.frames._source import FrameSource
 from bandlift.formats.frames.series import Series, open_series
+from bandlift.sensors._mosaic import MosaicCamera
 
 _ByWavelength: TypeAlias = Mapping[float, Any]
 
@@ -78,6 +79,8 @@ def open_frames(
     encoding: str | float | None = None,
     camera: CameraSource | None = None,
     illuminant: IlluminantSource | None = None,
+    mosaic: Any = None,
+    mosaic_offset: tuple[int, int] | None = None,
     select: Mapping[str, int] | None = None,
 ) -> FrameSource:
     """Open a clip, measured or restored. Its frames are read when they are asked for.
@@ -101,6 +104,8 @@ def open_frames(
         encoding: ``"linear"``, ``"srgb"``, ``"bt709"``, ``"pq"``, ``"hlg"`` or a gamma.
         camera: For broad bands, the camera's spectral sensitivities. Colour images need them.
         illuminant: For broad bands, the illuminant of those that name no lamp.
+        mosaic: The pattern of raw mosaic frames, as for `demosaic`, if the camera has none.
+        mosaic_offset: The (x, y) of their corner on the sensor, if they were cropped.
         select: An index from 0 for each further axis, such as ``{"position": 1, "z": 0}``.
 
     Returns:
@@ -127,6 +132,21 @@ def open_frames(
     excluded = {file.resolve() for file in (dark_path, target) if isinstance(file, Path)}
     sensor = None if camera is None else load_camera(camera)
     lamp = None if illuminant is None else load_illuminant(illuminant)
+    capture: dict[str, Any] = {}
+    if mosaic is not None or isinstance(sensor, MosaicCamera):
+        if schedule is not None or sensor is None:
+            raise InputError("A clip of mosaic frames needs a camera (--camera), and no schedule.")
+        capture = {
+            "camera": sensor,
+            "illuminant": lamp,
+            "mosaic": mosaic,
+            "mosaic_offset": mosaic_offset,
+        }
+        if isinstance(target, tuple):  # It is read once each pixel has every channel.
+            capture |= {"white": target, "white_reflectance": white_reflectance}
+            target, white_reflectance = None, 1.0
+        # Each image is a whole frame, of one band whose wavelength means nothing.
+        schedule, sensor, lamp = [[sensor.wavelengths.mean()]], None, None
     with gathering() as caveats:
         series = open_series(clip)
         if series and schedule is not None:
@@ -184,6 +204,7 @@ def open_frames(
         decoding=decoding,
         cycle=cycle,
         sensitivities={key: sensitivities(band, sensor, lamp) for key, band in broad.items()},
+        capture=capture,
         select=LooseSelection(select or {}),
         sidecars=recording.sidecars,
         caveats=tuple(caveats),

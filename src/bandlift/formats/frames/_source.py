@@ -83,6 +83,7 @@ class FrameSource(Sequence[Cube]):
     ``sensitivities``, with the lamp and the filter in them, and its wavelengths are their centres.
 
     Attributes:
+        capture: For raw mosaic frames, the keywords of their `Capture`, which each frame carries.
         caveats: The doubts that opening it raised.
     """
 
@@ -94,6 +95,7 @@ class FrameSource(Sequence[Cube]):
     decoding: Decoding = field(default_factory=Decoding)
     cycle: tuple[float, ...] = ()
     sensitivities: Mapping[object, Floats] = field(default_factory=dict, repr=False)
+    capture: Mapping[str, Any] = field(default_factory=dict, repr=False)
     select: Mapping[str, int] = field(default_factory=dict)
     sidecars: tuple[Path, ...] = ()
     caveats: tuple[str, ...] = ()
@@ -229,6 +231,8 @@ class FrameSource(Sequence[Cube]):
         if self.sensitivities:
             curves = np.concatenate([self.sensitivities[band.identity] for band in bands])
             wavelengths, metadata["sensitivities"] = described(curves)
+        if self.capture:
+            metadata["capture"] = self.capture
         if self.is_timed:
             times = np.repeat([band.time or 0 for band in bands], images[0].values.shape[2])
             metadata["band_times"] = times[np.argsort(wavelengths)].tolist()

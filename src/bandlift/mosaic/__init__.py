@@ -1,0 +1,1 @@
+"""Snapshot mosaic cameras, which measure one channel at each pixel."""
