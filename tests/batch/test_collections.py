@@ -245,9 +245,9 @@ def test_free_space_is_checked_and_foreseen(tmp_path, photo, monkeypatch):
 
 
 def test_an_unwatched_run_logs_the_time_left(monkeypatch, capsys):
-    clock = iter([0, 1000, 1030, 1100])
+    clock = iter([0, 1000, 1100])  # The first result waits for compiling.
     monkeypatch.setattr(batch_options, "monotonic", lambda: next(clock))
     with batch_options.long_progress("Recovering") as progress:
-        for done in (0, 10, 25):
+        for done in (0, 1, 26):
             progress(done, 100)
-    assert capsys.readouterr().err == "Recovering: 25 of 100 done, about 0:05:00 left.\n"
+    assert capsys.readouterr().err == "Recovering: 26 of 100 done, about 0:04:56 left.\n"

@@ -58,15 +58,17 @@ def long_progress(description: str) -> Iterator[Progress]:
 
 
 def _logger(description: str) -> Progress:
-    start = last = monotonic()
+    """Time the work from its first result, which includes compiling and starting workers."""
+    start, last, first = 0.0, 0.0, 0
 
     def log(done: int, total: int) -> None:
-        nonlocal start, last
+        nonlocal start, last, first
         now = monotonic()
-        if not done:
-            start = last = now
+        if not first or done <= first:
+            start, last, first = now, now, done
         elif now - last >= LOG_SECONDS and done < total:
-            last, left = now, timedelta(seconds=round((now - start) * (total - done) / done))
+            pace = (now - start) / (done - first)
+            last, left = now, timedelta(seconds=round(pace * (total - done)))
             say(f"{description}: {done:,} of {total:,} done, about {left} left.")
 
     return log
