@@ -21,6 +21,7 @@ from bandlift.formats._pictures import read_counts
 from bandlift.formats.containers import ENVI, FOLDER, FORMATS
 from bandlift.formats.cubes import is_cube, open_cube
 from bandlift.formats.cubes._reader import format_to_read
+from bandlift.formats.frames.series import open_series
 
 if TYPE_CHECKING:
     from bandlift.photo._plan import Plan
@@ -162,6 +163,9 @@ def _without_companions(paths: Sequence[Path]) -> list[Path]:
 
 def _is_a_photo(path: Path, wavelengths: ArrayLike | None) -> bool:
     if path.suffix.lower() in _MAY_BE_EITHER:
+        with suppress(InputError):
+            if open_series(path):  # Opening it as a cube would list every plane of a long clip.
+                return False
         return wavelengths is None and path.exists() and not is_cube(path)
     # Some cameras and some cubes share the suffix .raw.
     return is_photo(path) and not (path.suffix.lower() in ENVI.suffixes and is_cube(path))

@@ -146,7 +146,7 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
         with progress_bar("Measuring") as progress:
             for result in query.results(progress):
                 spool.add(result.rows)
-                if plots or not kept:
+                if not kept or (plots and (query.indices or not query.is_clip)):
                     kept.append(result)
                 if plots:
                     check_plottable(sum(len(r.entries) for r in kept[: query.is_clip or None]))

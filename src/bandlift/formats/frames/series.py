@@ -7,6 +7,7 @@ second image in a group of that name, and the flags are a label image.
 
 import json
 import math
+import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
@@ -247,8 +248,9 @@ def _tiff_record(path: Path) -> str | None:
     with tifffile.TiffFile(path) as tiff:
         if tiff.pages.first.software != "bandlift" or not tiff.is_ome:
             return None
-        record = parse_xml(str(tiff.ome_metadata)).findtext("Image/Description")
-    return record if record and "series_format" in record else None
+        # The rest of the XML describes every plane, and would take far more memory to parse.
+        found = re.search("<Description>.*?</Description>", str(tiff.ome_metadata))
+    return parse_xml(found[0]).text if found and "series_format" in found[0] else None
 
 
 def _tiff_planes(path: Path, record: dict[str, Any]) -> Callable[[str, int], Array]:
@@ -258,17 +260,18 @@ def _tiff_planes(path: Path, record: dict[str, Any]) -> Callable[[str, int], Arr
     frames, bands = len(record["own"]), len(record["wavelengths"])
     lock = threading.Lock()
     with tifffile.TiffFile(path) as tiff:
-        for series in tiff.series:
-            check_size(str(path), series.keyframe.imagelength, series.keyframe.imagewidth, bands)
-        pages = [page for series in tiff.series for page in series]
+        pages = tiff.pages  # Unlike tifffile's series, this keeps only where each page lies.
 
     def planes(name: str, index: int) -> Array:
         count = 1 if name == "flags" else bands
         first = list(record["dtypes"]).index(name) * frames * bands + index * count
-        if len(own := list(filter(None, pages[first : first + count]))) < count:
-            raise InputError(f"{path} lacks some of its planes. Copy it again.")
         with lock, decoding(path, "a TIFF"), closing(tiff.filehandle) as file:
             file.open()  # and not the TIFF, whose first page holds the XML of the whole clip
+            if len(pages) < frames * (bands * (len(record["dtypes"]) - 1) + 1):
+                raise InputError(f"{path} lacks some of its planes. Copy it again.")
+            own = [pages[number].aspage() for number in range(first, first + count)]
+            for page in own:
+                check_size(str(path), page.imagelength, page.imagewidth, bands)
             return np.stack([page.asarray() for page in own])
 
     return planes
