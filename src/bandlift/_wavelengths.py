@@ -30,6 +30,20 @@ def sorted_grid(wavelengths: ArrayLike, name: str) -> tuple[Floats, Array | slic
     return grid, order
 
 
+def parse_steps(text: str) -> list[list[float]]:
+    """Read a schedule such as ``450,550/500,600``, and return each frame's wavelengths."""
+    try:
+        steps = [[float(word) for word in step.split(",")] for step in text.split("/")]
+    except ValueError as error:
+        raise InputError(
+            f"The schedule {text!r} is neither a file nor like 450,550/500,600, with commas "
+            "between the wavelengths of a frame and slashes between frames."
+        ) from error
+    for number, step in enumerate(steps):
+        sorted_grid(step, f"frame {number} of the schedule")
+    return steps
+
+
 def same_grid(first: Floats, second: Floats) -> bool:
     """Whether two grids name the same bands."""
     return first.shape == second.shape and bool(np.all(np.abs(first - second) < TOLERANCE))

@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from video.rigs import GRID, dense_clip, errors, measure
 
-from bandlift import Caveat, Cube, Flag, InputError, read_cube, write_cube
+from bandlift import Caveat, Cube, Flag, InputError, Schedule, read_cube, write_cube
 from bandlift.formats.frames import open_frames
 
 STEPS = [[550, 450], [500, 600]]
@@ -62,6 +62,69 @@ def test_a_multi_page_tiff_of_counts_or_floats(tmp_path):
 def test_schedule_tables(clip, table):
     (clip / "schedule.csv").write_text(table)
     assert_is_the_clip(open_frames(clip))
+
+
+@pytest.mark.parametrize("schedule", [Schedule(STEPS), "550,450/500,600"])
+def test_a_schedule_or_its_text(clip, schedule):
+    assert_is_the_clip(open_frames(clip, schedule))
+
+
+def wheel(count=40, speed=3):
+    """One image after another, of five bands in turn."""
+    return [frame[..., 2 * (t % 5)] for t, frame in enumerate(dense_clip(count, speed=speed))]
+
+
+@pytest.mark.parametrize(
+    ("kept", "cause"),
+    [
+        (np.r_[:17, 18:40], "1 lost before page 18"),
+        (np.r_[:17, 19:40], "2 lost before page 18"),
+        (np.r_[:18, 17:40], "1 too many at page 19"),
+        (np.r_[:8, 9:28, 27:40], "1 too many at page 28"),
+        (np.r_[:17, 18:41], "1 lost before page 18"),
+    ],
+)
+@pytest.mark.parametrize("schedule", ["450/500/550/600/650", "450,500,550/600,650"])
+def test_a_lost_or_doubled_image_leaves_the_rest_their_bands(tmp_path, kept, cause, schedule):
+    images = np.array(wheel(41))
+    np.save(tmp_path / "wheel.npy", images[kept])
+    with pytest.warns(Caveat, match=cause):
+        source = open_frames(tmp_path / "wheel.npy", schedule)
+    bands = np.concatenate([frame.wavelengths for frame in source])
+    np.testing.assert_array_equal(bands, 450 + 50 * (np.unique(kept) % 5))
+    found = np.dstack([frame.data for frame in source])
+    np.testing.assert_array_equal(np.moveaxis(found, 2, 0), images[np.unique(kept)])
+
+
+def test_flicker_a_cut_and_a_black_image_are_no_slip(tmp_path):
+    images = np.array(wheel(speed=7)) * (1 + 0.3 * np.sin(np.arange(40) * np.pi / 3))[:, None, None]
+    images[22:], images[11] = 1 - images[22:, ::-1] / 2, 0
+    np.save(tmp_path / "wheel.npy", images)
+    source = open_frames(tmp_path / "wheel.npy", "450/500/550/600/650")
+    assert (len(source), source.caveats) == (40, ())
+
+
+@pytest.mark.parametrize(
+    "name", ["turned.png", "turned.tif", "inverted.tif", "palette.png", "a.pgm"]
+)
+def test_grey_images_are_read_as_a_folder_of_bands_is(tmp_path, name):
+    counts = (COUNTS[0] // 16).astype(np.uint8)
+    kind, suffix = name.split(".")
+    for path in (tmp_path / f"band_{nm}nm.{suffix}" for nm in (450, 550)):
+        picture, exif = Image.fromarray(counts), Image.Exif()
+        exif[274] = 6 if kind == "turned" else 1
+        if kind == "palette":
+            picture.putpalette(np.arange(256)[::-1].repeat(3).tolist())
+        if suffix == "pgm":
+            path.write_bytes(b"P5 8 6 4000\n" + COUNTS[0].astype(">u2").tobytes())
+        elif kind == "inverted":
+            tifffile.imwrite(path, counts, photometric="miniswhite")
+        else:
+            picture.save(path, exif=exif)
+    expected = {"turned": np.rot90(counts, -1) / 255, "a": COUNTS[0] / 4000}
+    found = open_frames(tmp_path, "450,550")[0].data
+    np.testing.assert_allclose(found[..., 0], expected.get(kind, 1 - counts / 255), rtol=1e-5)
+    np.testing.assert_allclose(found, read_cube(tmp_path).data, rtol=1e-5)
 
 
 def test_wavelengths_in_the_names_are_a_schedule(clip):

@@ -128,17 +128,14 @@ def command(
       bandlift restore day -o dense --format zarr --scheduler tcp://head:8786
     """
     from bandlift.batch._video import restore_files
-    from bandlift.formats._opening import looks_like_file
     from bandlift.formats.frames import open_frames
-    from bandlift.video.schedule import Schedule
 
     given = {name: value for name, value in options.items() if value is not None}
     if shift:  # Shifts that were measured are not estimated again.
         given["align"] = False
-    is_typed = schedule is not None and not looks_like_file(schedule.replace("/", ""))
     source = open_frames(
         frames,
-        Schedule.parse(schedule).steps if schedule is not None and is_typed else schedule,
+        schedule,
         exposures=dict(exposure),
         shifts=dict(shift),
         **{name: given.pop(name) for name in _OF_THE_CLIP if name in given},

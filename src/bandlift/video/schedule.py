@@ -1,13 +1,13 @@
 """Which bands a rig measures in each frame."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats
-from bandlift._wavelengths import TOLERANCE, sorted_grid
+from bandlift._wavelengths import TOLERANCE, parse_steps, sorted_grid
 from bandlift.errors import InputError
 
 
@@ -44,14 +44,10 @@ class Schedule:
     @classmethod
     def parse(cls, text: str) -> "Schedule":
         """Read ``450,550/500,600``: commas between bands, and slashes between frames."""
-        try:
-            steps = [[float(word) for word in step.split(",")] for step in text.split("/")]
-        except ValueError as error:
-            raise InputError(
-                f"The schedule {text!r} is neither a file nor like 450,550/500,600, with commas "
-                "between the wavelengths of a frame and slashes between frames."
-            ) from error
-        return cls(steps)
+        return cls(parse_steps(text))
+
+    def __iter__(self) -> Iterator[tuple[float, ...]]:
+        return iter(self.steps)
 
     @property
     def cycle(self) -> int:

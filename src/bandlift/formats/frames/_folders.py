@@ -2,7 +2,7 @@
 
 A capture can be opened at any moment of the run. ``frames/`` has a TIFF for each frame, and
 ``schedule.csv`` a row for each image. A frame is listed only once its file is whole.
-``capture.json`` names the dark and white frames and the bit depth.
+``capture.json`` names the dark and white frames, the bit depth and the count of clipping.
 """
 
 import io
@@ -35,13 +35,13 @@ _SIMULATED = (
 
 
 def captured_options(clip: Path) -> dict[str, Any]:
-    """Return the ``dark``, ``white`` and ``bits`` of a captured clip, or nothing for any other."""
+    """Return the ``dark``, ``white``, ``bits`` and ``ceiling`` of a clip, if it was captured."""
     if not (path := clip / RECORD).is_file() or b'"capture_format"' not in path.read_bytes():
         return {}
     with decoding(path, "the record of a capture"):
         record = json.loads(path.read_bytes())
         check_format_version(clip, record["capture_format"], FORMAT_VERSION)
-        return {"bits": record["bits"]} | {name: clip / record[name] for name in ("dark", "white")}
+        return dict(record) | {name: clip / record[name] for name in ("dark", "white")}
 
 
 def check_new_capture(folder: Path) -> None:

@@ -1,10 +1,12 @@
-"""The images of a clip, whatever holds them: listing them, and reading them as linear values."""
+"""The images of a clip, whatever holds them: listing them, reading them, and finding slips."""
 
 import math
 import re
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from pathlib import Path
@@ -16,17 +18,17 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._compiled import kernel
 from bandlift._limits import check_size
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import decoding
 from bandlift.formats._photos import read_stored
 from bandlift.formats._photos.colour import UNSPECIFIED, Curve, from_code_points, power_curve
+from bandlift.formats._photos.photo import upright
 from bandlift.formats._photos.pictures import read_tiff_by_libvips
-from bandlift.formats._pictures import read_counts
 from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, VIDEO, format_of, open_container
 from bandlift.formats.containers.contents import Page, Variable
 from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
-from bandlift.formats.containers.tiff import first_image, read_page
+from bandlift.formats.containers.tiff import first_image, open_tiff, read_page
 from bandlift.formats.containers.video import VideoReader
 
 TRANSFERS = {
@@ -48,6 +50,10 @@ LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
 _CURVE_STEPS = 2**14  # from black to white, which leaves errors below float32's
 _BAND_AXES = ("channel", "wavelength", "sample")
 _LEAST_COLOUR = 0.02  # of the brightest value: channels that differ by less are one grey image
+_CELLS = 4  # along each side of an image's signature
+_SLIP_CYCLES = 2  # on each side: more would average out noise, but reach across more motion
+_LEAST_EVIDENCE = 2.5
+"""For a slip. Of the sound clips on which this was chosen, the worst gave 2.2, at a cut."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,9 @@ class Decoding:
         is_colour: Whether its images' channels differ.
         is_split: Whether those channels are taken as three narrow bands.
         is_guessed: Whether a curve was assumed, for want of a tag.
+        ceiling: The count at which the sensor clips, if the files state one of their own.
+        orientation: How a TIFF's tag says to turn its pages, 1-8.
+        is_inverted: Whether a TIFF stores white as zero.
     """
 
     bits: int | None = None
@@ -86,6 +95,14 @@ class Decoding:
     is_colour: bool = False
     is_split: bool = False
     is_guessed: bool = False
+    ceiling: int | None = None
+    orientation: int | None = None
+    is_inverted: bool = False
+
+    @property
+    def full_scale(self) -> int | None:
+        """The count that stands for 1, unless that is the most that the files' type holds."""
+        return 2**self.bits - 1 if self.bits else self.ceiling
 
 
 def transfer_curve(encoding: str) -> Curve:
@@ -106,13 +123,13 @@ def transfer_curve(encoding: str) -> Curve:
 def decoded(stored: Array, maximum: int | None, how: Decoding) -> Image:
     """Return stored (rows, columns, channels) as linear values. Linear counts stay counts."""
     values, clipped = stored.astype(np.float32, order="C"), None
-    bits, encoding, key_frame_bits = how.bits, how.encoding, how.key_frame_bits
-    white = 2**bits - 1 if bits and maximum else maximum
-    if white:
+    encoding, key_frame_bits = how.encoding, how.key_frame_bits
+    if white := maximum and (how.full_scale or maximum):
         if (top := stored.max()) > white:
+            bits = white.bit_length()
             raise InputError(f"it has a count of {top:.0f}, past {bits} bits. Check the bit depth.")
-        if top == white:
-            clipped = reduce(np.logical_or, np.moveaxis(stored == white, 2, 0))
+        if top >= (ceiling := min(how.ceiling or white, white)):
+            clipped = reduce(np.logical_or, np.moveaxis(stored >= ceiling, 2, 0))
     if encoding == "linear" and not key_frame_bits:
         return Image(values, maximum, clipped)
     curve, signal = transfer_curve(encoding), np.divide(values, white or 1, out=values)
@@ -374,10 +391,11 @@ class ImageReader:
                 if not isinstance(error.__cause__, ImportError):
                     raise
                 values = read_tiff_by_libvips(path, page.number)
-        elif self.decoding.is_colour:
-            values = read_stored(path).upright
+            values = upright(values, self.decoding.orientation)
+            if self.decoding.is_inverted and (maximum := largest_count(values)):
+                values = (self.decoding.ceiling or maximum) - values
         else:
-            values = read_counts(path)[..., None]
+            values = read_stored(path).upright
         return values, largest_count(values)
 
 
@@ -390,7 +408,7 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
     first, suffix = pages[0], pages[0].path.suffix.lower()
     bits, encoding, loss = bits or stated.bits, encoding or stated.encoding, stated.key_frame_bits
     try:
-        samples = list(map(ImageReader(Decoding(is_colour=True)).stored, pages[:3]))
+        samples, tags = list(map(ImageReader(Decoding()).stored, pages[:3])), _tags(first.path)
     except InputError:  # The frame that needs this image will say what is wrong with it.
         return Decoding(bits, encoding or "linear")
     is_colour = first.sample is None and any(_has_colour(values) for values, _ in samples)
@@ -405,7 +423,21 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
             f"No transfer curve is known for {first.path.name}, so its values are taken as "
             f"{encoding}. If they are not, give the encoding (--encoding)."
         )
-    return Decoding(bits, encoding or "linear", loss, is_colour, is_guessed=is_guessed)
+    return Decoding(bits, encoding or "linear", loss, is_colour, is_guessed=is_guessed, **tags)
+
+
+def _tags(path: Path) -> dict[str, Any]:
+    """Return the fields of `Decoding` that a picture's header gives, as for a folder of bands."""
+    if path.suffix.lower() not in TIFF.suffixes:
+        return {"ceiling": read_stored(path).maximum} if path.suffix.lower() in BAND_IMAGES else {}
+    with open_tiff(path) as tiff:
+        page, depth = tiff.pages.first, np.max(tiff.pages.first.bitspersample).item()
+        return {
+            "ceiling": 2**depth - 1 if depth % 8 else None,
+            "orientation": page.tags.valueof("Orientation"),
+            # ImageJ saves an inverted look-up table that way, over counts that are as measured.
+            "is_inverted": page.photometric.name == "MINISWHITE" and not tiff.is_imagej,
+        }
 
 
 def _has_colour(values: Array) -> bool:
@@ -419,3 +451,73 @@ def split_colours(recording: Recording) -> Recording:
     """Return a recording in which the blue, green and red of each image are three pages."""
     pages = [page and replace(page, sample=n) for page in recording.pages for n in (2, 1, 0)]
     return replace(recording, pages=pages, channels=None)
+
+
+def without_slips(pages: list[Page | None], period: int) -> list[Page | None]:
+    """Return pages whose bands repeat: with None for each lost image, and no doubled one.
+
+    After such a slip, every image would be taken for another band. At each image, the cycles
+    before it are compared with those after it, as they are and shifted. Motion, flicker and cuts
+    spoil all those comparisons alike. Only a slip makes a shifted one the best by far.
+    """
+    reader, margin = ImageReader(Decoding()), _SLIP_CYCLES * period
+    unknown = np.full(3 * _CELLS**2, np.nan, np.float32)
+    signatures = [unknown] * (len(pages) + 2 * margin)
+    with suppress(InputError):  # The frame that needs this image will say what is wrong with it.
+        for place, page in enumerate(pages):
+            signatures[margin + place] = _signature(reader.read(page).values) if page else unknown
+
+    def judged(places: range) -> list[tuple[float, int]]:
+        windows = (np.array(signatures[at : at + 2 * margin]) for at in places)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing
+            return [_best_shift(window, period) for window in windows]
+
+    pages, shifts, slips = list(pages), judged(range(len(pages))), dict[Page, str]()
+    while (best := max(shifts))[0] > _LEAST_EVIDENCE:
+        place, lost = shifts.index(best), best[1]
+        if (page := next(filter(None, pages[place:]))) in slips:
+            raise InputError(
+                f"The bands slip against their cycle near {page}, where images seem to be lost or "
+                "doubled. Split the clip there, or list every image in the schedule."
+            )
+        lost, extra = (lost, 0) if lost <= period / 2 else (0, period - lost)
+        slips[page] = f"{lost} lost before {page}" if lost else f"{extra} too many at {page}"
+        pages[place : place + extra] = [None] * lost
+        signatures[margin + place : margin + place + extra] = [unknown] * lost
+        near = range(len(pages))[max(place - margin, 0) : place + lost + margin]
+        shifts[near.start : near.stop - lost + extra] = judged(near)
+    if slips:
+        caveat(
+            f"Images slip against the cycle of bands: {some_of(list(slips.values()))}. Later ones "
+            "get the bands that they match. To overrule that, list every image in the schedule."
+        )
+    return pages
+
+
+def _signature(image: Floats) -> Floats:
+    """Return what tells bands apart: the layout, and the histogram with and without its level.
+
+    A pan changes the layout, and flicker the level, but seldom does anything change all three.
+    """
+    import cv2
+
+    small = cv2.resize(image[..., 0], (8 * _CELLS, 8 * _CELLS), interpolation=cv2.INTER_AREA)
+    small = np.sqrt(np.maximum(np.nan_to_num(small, posinf=0), 0))
+    level = np.sqrt(np.mean(small**2)) or 1
+    layout = small.reshape(_CELLS, 8, _CELLS, 8).mean(axis=(1, 3)).ravel()
+    histogram = np.sort(small, axis=None).reshape(_CELLS**2, -1).mean(axis=1)
+    return np.concatenate([layout / level, histogram / level, histogram])
+
+
+def _best_shift(window: Floats, period: int) -> tuple[float, int]:
+    """Return the evidence for a slip in the middle of some signatures, and how many it skips."""
+    sides = window.reshape(2, _SLIP_CYCLES, period, -1)
+    before, after = np.nanmean(sides, axis=1)
+    changes = after - before[np.add.outer(range(period), range(period)) % period]
+    mismatch = np.nanvar(changes, axis=1)  # for each shift, less what all bands share
+    # What differs anyway: the cycles of one side, the two sides in all bands alike, and rounding.
+    scatter = np.nanmean(np.nanvar(sides - np.nanmean(sides, 2, keepdims=True), 1), (0, 1))
+    usual = scatter + np.nanmean(changes, (0, 1)) ** 2 / 2 + 1e-7 * np.nanmean(window**2, 0) + 1e-30
+    gain = np.log((mismatch[0] + usual) / (mismatch + usual)).mean(axis=1)
+    evidence = np.nan_to_num(gain * np.sqrt(np.isfinite(changes[..., 0]).sum(axis=1)))
+    return float(evidence.max()), int(evidence.argmax())

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -12,10 +12,11 @@ import numpy as np
 
 from bandlift._aliases import PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
-from bandlift._wavelengths import TOLERANCE, same_grid
+from bandlift._wavelengths import TOLERANCE, parse_steps, same_grid
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._opening import looks_like_file
 from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.containers import (
     ENVI,
@@ -48,6 +49,7 @@ from bandlift.formats.frames._images import (
     list_images,
     split_colours,
     transfer_curve,
+    without_slips,
     without_strays,
 )
 from bandlift.formats.frames._schedule import (
@@ -66,7 +68,7 @@ _ByWavelength: TypeAlias = Mapping[float, Any]
 
 def open_frames(
     path: PathLike,
-    schedule: PathLike | Sequence[Sequence[float]] | None = None,
+    schedule: PathLike | Iterable[Sequence[float]] | None = None,
     *,
     first_step: int = 0,
     dark: PathLike | None = None,
@@ -85,13 +87,15 @@ def open_frames(
 ) -> FrameSource:
     """Open a clip, measured or restored. Its frames are read when they are asked for.
 
-    What is given here or in the schedule comes before what the clip's files record.
+    What is given here or in the schedule comes before what the clip's files record. Where a cycle
+    repeats over plain images, they are all looked through now, for a lost or doubled one.
 
     Args:
         path: A folder of cubes or images, a TIFF or NPY stack, an acquisition of Micro-Manager,
             a video, or a time series from `restore_files`.
-        schedule: A table, or the wavelengths in nm of each frame of a cycle. By default, a
-            ``schedule.csv`` that lies with the clip, or else the files' own wavelengths.
+        schedule: A table, or one cycle: a `Schedule`, text such as ``"450,550/500,600"``, or each
+            frame's wavelengths in nm. By default, a ``schedule.csv`` that lies with the clip, or
+            else the files' own wavelengths.
         first_step: The frame of the cycle at which the clip starts, from 0.
         dark: A cube or images to subtract.
         white: A cube or images to divide by, or the (x, y, width, height) of a white target in
@@ -201,7 +205,7 @@ def open_frames(
         dark=dark_path,
         white=target,
         white_reflectance=white_reflectance,
-        decoding=decoding,
+        decoding=replace(decoding, ceiling=captured.get("ceiling", decoding.ceiling)),
         cycle=cycle,
         sensitivities={key: sensitivities(band, sensor, lamp) for key, band in broad.items()},
         capture=capture,
@@ -310,9 +314,12 @@ def _in_order(
 
 
 def _read_steps(
-    clip: Path, schedule: PathLike | Sequence[Sequence[float]] | None
+    clip: Path, schedule: PathLike | Iterable[Sequence[float]] | None
 ) -> tuple[list[Step], Path | None, tuple[float, ...]]:
     """Return a schedule's steps, its table if it has one, and its wavelengths if it was typed."""
+    is_text = isinstance(schedule, str) and not os.path.isfile(schedule)  # noqa: PTH113
+    if is_text and not looks_like_file(str(schedule).replace("/", "")):
+        schedule = parse_steps(str(schedule))
     if schedule is None or isinstance(schedule, str | os.PathLike):
         table = find_schedule(clip) if schedule is None else Path(schedule).absolute()
         return [] if table is None else read_schedule(table), table, ()
@@ -458,6 +465,10 @@ def _match_in_order(
         pages = _against_channels(pages, recording.channels, steps, files[0])
     elif listed != len(pages) and None not in pages:
         _check_no_gap(files)
+    found = pages
+    is_one_image = len(steps) == 1 and recording.present[0].sample is not None
+    if 1 < listed < len(pages) and not (is_one_image or any(p and p.wavelength for p in pages)):
+        pages = without_slips(pages, _period([b.identity for step in steps for b in step.bands]))
     if listed > len(pages) and not is_cycle:
         ends = np.cumsum([len(step.bands) for step in steps])
         raise InputError(
@@ -470,7 +481,7 @@ def _match_in_order(
     while dealt < len(pages):
         step = next(ahead)
         own = pages[dealt : dealt + len(step.bands)]
-        if len(own) < len(step.bands) and not recording.channels:
+        if len(own) < len(step.bands) and not recording.channels and len(pages) == len(found):
             raise InputError(
                 f"The schedule does not fit {clip}: frame {len(frames)}, from {own[0]} on, has "
                 f"{len(own)} of its {len(step.bands)} bands. Check the schedule, and that no "
@@ -530,11 +541,10 @@ def _repeated(steps: list[Step], first_step: int, clip: str) -> Iterator[Step]:
         raise InputError(f"The first step must be 0 to {len(steps) - 1}, not {first_step}.")
     yield from steps[first_step:]
     bands = [[band.identity for band in step.bands] for step in steps]
-    period = next((p for p in range(1, len(steps) // 2 + 1) if bands[p:] == bands[:-p]), None)
     has_gaps = steps[-1].number - steps[0].number != len(steps) - 1
     times = sorted({band.time for step in steps for band in step.bands if band.time is not None})
     is_timed_log = times and (len(times) < 2 or bands[0] in bands[1:])
-    if has_gaps or is_timed_log or len(steps) % (period or 1):
+    if has_gaps or is_timed_log or len(steps) % _period(bands):
         raise InputError(
             f"The schedule ends before frame {len(steps) - first_step} of {clip}, and is not a "
             "cycle that can repeat. List every frame, or exactly one cycle."
@@ -545,6 +555,11 @@ def _repeated(steps: list[Step], first_step: int, clip: str) -> Iterator[Step]:
         if times:
             steps = [step.timed((b.time or 0) + duration for b in step.bands) for step in steps]
         yield from steps
+
+
+def _period(items: list[Any]) -> int:
+    """Return after how many items a list repeats, or its length if it does not."""
+    return next((p for p in range(1, len(items) // 2 + 1) if items[p:] == items[:-p]), len(items))
 
 
 def _cycle_duration(steps: list[Step], times: list[float]) -> float:

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from bandlift._aliases import Floats, Mask, Rectangle
+from bandlift._aliases import Bytes, Floats, Rectangle
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
@@ -52,8 +52,8 @@ class _Reference:
     exposures: dict[object, float | None]
     is_counts: bool = False
 
-    def values(self, band: Band, like: Image, bits: int | None) -> Floats:
-        """Return one band in the units of a frame's image, from a sensor of this depth."""
+    def values(self, band: Band, like: Image, full_scale: int | None) -> Floats:
+        """Return one band in the units of a frame's image, from a sensor of this full scale."""
         image = self.images[band.identity]
         values, size, own = image.values, like.values.shape, image.values.shape
         if own[:2] != size[:2] or own[2] not in (1, size[2]):
@@ -61,15 +61,14 @@ class _Reference:
                 f"it is {size[1]} x {size[0]} pixels, but {self.path} is {own[1]} x {own[0]}, or "
                 "has other channels. Record both alike."
             )
-        depth = 2**bits - 1 if bits else None
         if like.maximum is None:
             is_scaled = image.maximum and not (like.values > 2).any()
-            return values / np.float32(depth or image.maximum) if is_scaled else values
+            return values / np.float32(full_scale or image.maximum) if is_scaled else values
         if image.maximum:
             return values * np.float32(like.maximum / image.maximum)
         # Floats are either a mean of counts, or counts that were scaled to 0-1.
         is_counts = self.is_counts or np.nanmax(values) > 1
-        return values if is_counts else values * np.float32(depth or like.maximum)
+        return values if is_counts else values * np.float32(full_scale or like.maximum)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -217,8 +216,7 @@ class FrameSource(Sequence[Cube]):
         if cube is not None and cube.flags is not None:
             flags |= cube.flags
         for image, band in zip(images, bands, strict=True):
-            if any(band.shift):
-                flags[_uncovered(flags.shape, band.shift)] |= np.uint8(Flag.UNSEEN)
+            flags |= _unshifted(image.values, band.shift)[1]
             if image.clipped is not None:
                 flags[image.clipped] |= np.uint8(Flag.CLIPPED)
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
@@ -262,17 +260,17 @@ class FrameSource(Sequence[Cube]):
         return images, None
 
     def _black(self, image: Image, band: Band) -> Floats:
-        dark = self._references[0]
-        return dark.values(band, image, self.decoding.bits) if dark else np.zeros(1, np.float32)
+        dark, full_scale = self._references[0], self.decoding.full_scale
+        return dark.values(band, image, full_scale) if dark else np.zeros(1, np.float32)
 
     def _corrected(self, frame: Step, place: int, image: Image) -> Image:
-        band, white, bits = frame.bands[place], self._references[1], self.decoding.bits
+        band, white, full_scale = frame.bands[place], self._references[1], self.decoding.full_scale
         black = self._black(image, band)
         debut, first_place = self._debuts[band.identity]
         exposure = debut.bands[first_place].exposure  # The white reference had this one.
         unit: Any = 1
         if white:
-            unit = white.values(band, image, bits) - black
+            unit = white.values(band, image, full_scale) - black
             unit = without_dead_pixels(unit, unit[:: 1 + len(unit) // _SAMPLED_ROWS], white.path)
             if frame.pages and frame.pages[place].exposure == band.exposure:
                 exposure = white.exposures.get(band.identity) or exposure
@@ -281,16 +279,16 @@ class FrameSource(Sequence[Cube]):
         else:
             exposure = max(other.exposure or 0 for other in self.first_bands)
             if image.maximum and not frame.cube:
-                unit = 2**bits - 1 if bits else image.maximum
+                unit = full_scale or image.maximum
         ratio = band.exposure / exposure if exposure and band.exposure else 1
 
         def scaled(values: Floats, dark: Any = 0) -> Floats:
             values = corrected(values, dark, unit, ratio, self.white_reflectance)
-            return _unshifted(values.astype(np.float32, copy=False), band.shift)
+            return _unshifted(values, band.shift)[0]
 
         clipped = image.clipped
         if clipped is not None and any(band.shift):
-            clipped = _unshifted(clipped.astype(np.float32), band.shift) > 0.2
+            clipped = _unshifted(clipped.astype(np.float32), band.shift)[0] > 0.2
         std = None if image.std is None else np.abs(scaled(image.std))
         return Image(scaled(image.values, black), None, clipped, std)
 
@@ -361,27 +359,19 @@ def _white_in_view(image: Image, lit: Floats, rectangle: Rectangle, band: Band) 
             f"{where} is clipped at {band.wavelength:g} nm. Use a grey patch with its "
             "white_reflectance, or a shorter exposure."
         )
-    patch = _unshifted(lit, band.shift)[area]
+    patch = _unshifted(lit, band.shift)[0][area]
     patch = patch[np.isfinite(patch).all(axis=2)]
     if not len(patch) or np.any((reading := patch.mean(axis=0, dtype=np.float64)) <= 0):
         raise InputError(f"{where} is black at {band.wavelength:g} nm. Choose a lit patch.")
     return np.asarray(reading, np.float32)
 
 
-def _unshifted(values: Floats, shift: tuple[float, float]) -> Floats:
-    """Move an image back by (x, y) pixels, repeating its edge where that leaves a gap."""
+def _unshifted(values: Floats, shift: tuple[float, float]) -> tuple[Floats, Bytes]:
+    """Move an image back by (x, y) pixels. Its edge is repeated over the gap, which is flagged."""
     if not any(shift):
-        return values
+        return values.astype(np.float32, copy=False), np.zeros((), np.uint8)
 
-    import cv2
+    from bandlift.registration._warping import CUBIC, warped
 
-    motion = np.array([[1, 0, shift[0]], [0, 1, shift[1]]], np.float64)
-    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-    moved = cv2.warpAffine(values, motion, values.shape[1::-1], None, flags, cv2.BORDER_REPLICATE)
-    return np.asarray(moved, np.float32).reshape(values.shape)
-
-
-def _uncovered(shape: tuple[int, ...], shift: tuple[float, float]) -> Mask:
-    """Return the pixels that `_unshifted` has to fill from the edge."""
-    y, x = np.arange(shape[0]) + shift[1], np.arange(shape[1]) + shift[0]
-    return np.logical_or.outer((y < -0.5) | (y > shape[0] - 0.5), (x < -0.5) | (x > shape[1] - 0.5))
+    motion = np.array([[1, 0, shift[0]], [0, 1, shift[1]], [0, 0, 1]], np.float64)
+    return warped(values, motion, weights=CUBIC, outside=Flag.UNSEEN)
