@@ -17,9 +17,9 @@ class Bench:
     def __init__(self):
         self.wavelength, self.is_open, self.shows_white = 500.0, False, True
         self.images, self.fault = 0, lambda number: None
-        self.settled_at = 0.0
+        self.settled_at, self.ceiling = 0.0, FULL_SCALE
         self._scene, self._rng = scene(1), np.random.default_rng(0)
-        self._light = np.linspace(0.7, 1, SHAPE[1])
+        self.light = np.linspace(0.7, 1, SHAPE[1])
 
     def reflectance(self, image):
         """Every band at the time of an image. The scene pans by a pixel every second one."""
@@ -35,8 +35,8 @@ class Bench:
             self.images += 1
         transmittance = 0.001 if self.wavelength == DIM_BAND else (self.wavelength - 380) / 300
         is_lit = self.is_open and time.monotonic() >= self.settled_at
-        counts = BLACK + is_lit * 50 * milliseconds * transmittance * self._light * seen
-        return np.rint(self._rng.normal(counts, 0.7)).clip(0, FULL_SCALE)
+        counts = BLACK + is_lit * 50 * milliseconds * transmittance * self.light * seen
+        return np.rint(self._rng.normal(counts, 0.7)).clip(0, self.ceiling)
 
 
 def simulated_core(bench, settling=0.0):

@@ -6,6 +6,7 @@ import json
 import signal
 import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,9 @@ pytest.importorskip("pymmcore_plus")
 from capture.simulated_rig import BLACK, DIM_BAND, FULL_SCALE, Bench, simulated_core
 from video.rigs import GRID
 
-from bandlift import Caveat, Cube, InputError, Schedule, open_frames, restore
+from bandlift import Caveat, Cube, Flag, InputError, Schedule, open_frames, restore
 from bandlift.capture import Rig, calibrate_rig, record
-from bandlift.capture._live import window
+from bandlift.capture._run import window
 
 BANDS = GRID[::2].round()
 SCHEDULE = Schedule.interleaved(BANDS, 3)
@@ -69,6 +70,42 @@ def test_exposures_come_from_the_white_and_a_dark_band_is_dropped(tmp_path):
     with pytest.raises(InputError, match="a capture replaces nothing"):
         record(rig, found, Schedule([[440]]), tmp_path, frames=1)
     core.unloadAllDevices()
+
+
+def test_the_ceiling_and_the_settling_time_are_measured(tmp_path):
+    bench = Bench()
+    bench.ceiling = 120
+    rig = Rig(core := simulated_core(bench, settling=0.06), "Filter", timeout=1)
+    found = calibrate_rig(rig, [440, 680], average=2)
+    assert found.ceiling == 120
+    assert 0.06 <= rig.wait < 0.5
+    assert found.white.data[:, -1].mean() * FULL_SCALE == pytest.approx(0.8 * 120, rel=0.05)
+    bench.light[:32] = 2
+    record(rig, found, Schedule([[440, 680]]), tmp_path, frames=1)
+    frame = open_frames(tmp_path)[0]
+    assert np.all(frame.flags[:, :32] == Flag.CLIPPED)
+    assert not frame.flags[:, 32:].any()
+    assert frame.data[:, 32:].mean() == pytest.approx(1, abs=0.01)
+    core.unloadAllDevices()
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_closed_terminal_closes_the_shutter(run, bench, tmp_path, monkeypatch, request, name):
+    if not (number := getattr(signal, name, None)):
+        pytest.skip("Windows has no such signal.")
+    earlier = signal.signal(number, lambda *_: None)
+    request.addfinalizer(lambda: signal.signal(number, earlier))
+
+    def hang_up(image):
+        if image in (2, 3):
+            _thread.interrupt_main(number)
+
+    bench.fault = hang_up
+    monkeypatch.setattr("bandlift.capture.open_rig", lambda *_, **__: nullcontext(bench.rig))
+    monkeypatch.setattr("bandlift.capture.calibrate_rig", lambda *_, **__: bench.calibration)
+    words = "--filter", "Filter", "--bands", BANDS[0], "--frames", 1000, "--yes"
+    run("capture", "rig.cfg", "-o", tmp_path / "clip", *words, status=130)
+    assert (report(tmp_path / "clip")["ended"], bench.is_open) == ("by the user", False)
 
 
 @pytest.mark.parametrize("fault", ["error", "hang", "full disk", "Ctrl-C"])
@@ -152,11 +189,12 @@ def test_the_command_on_the_demo_devices(run, demo, tmp_path):
     [
         (("--filter", "LCTF"), "no device 'LCTF'. The rig has: DHub, Camera"),
         (("--filter", "Z"), "Z is no wheel"),
-        (("--filter", "Emission"), "which position of Emission is 450 nm"),
+        (("--filter", "Emission"), "count from 0: 0 is Chroma-HQ620"),
+        (("--filter", "Camera:MultiROIFillValue"), "cannot hold 450.6 nm. The nearest is 451 nm"),
     ],
 )
 def test_a_filter_that_does_not_fit(run, demo, tmp_path, words, message):
-    assert message in run(*demo, *words, "--bands", 450, status=2).output
+    assert message in run(*demo, *words, "--bands", 450.6, status=2).output
     assert not (tmp_path / "clip").exists()
 
 

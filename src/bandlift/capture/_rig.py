@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Array, PathLike
+from bandlift._wavelengths import TOLERANCE
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import first_bytes
 
 _LOADING_SECONDS = 120  # Stages and wheels find their home positions first.
+SHORTEST_SETTLING = 0.05
+"""The seconds allowed to a shutter, and at least to a filter, unless the user gives a time."""
 
 
 class DeviceFault(InputError):
@@ -34,14 +37,16 @@ class Rig:
         core: A ``CMMCorePlus`` or ``UniMMCore`` of pymmcore-plus, with its devices loaded.
         filter: The label of a tunable filter that has the property ``Wavelength``, or of a wheel.
             ``"LABEL:PROPERTY"`` names another property that takes nm.
-        positions: For a wheel, the label or number of each wavelength's position. By default, the
-            label that has the wavelength in it, such as ``Chroma-HQ535``.
+        positions: For a wheel, each wavelength's label, or its position counted from 0. By default,
+            the label that has the wavelength in it, such as ``Chroma-HQ535``.
         settle: The seconds to wait after the filter or the shutter reports that it is ready.
+            Many report that too early, so by default `calibrate_rig` measures the filter's.
         timeout: The seconds after which a device is given up, besides the exposure.
 
     Attributes:
         bits: The camera's depth.
         shutter: The shutter's label, which is empty if there is none.
+        wait: The seconds that it now waits after each change of band.
     """
 
     def __init__(
@@ -50,12 +55,13 @@ class Rig:
         filter: str,
         *,
         positions: Mapping[float, str | int] | None = None,
-        settle: float = 0.05,
+        settle: float | None = None,
         timeout: float = 5,
     ) -> None:
-        if not (0 <= settle < math.inf and 0 < timeout < math.inf):
+        if not (0 <= (settle or 0) < math.inf and 0 < timeout < math.inf):
             raise InputError("The settling time must be zero or more, and the timeout above zero.")
-        self._core, self._settle, self._timeout = core, settle, timeout
+        self._core, self.settle, self.timeout = core, settle, timeout
+        self.wait = timeout / 2 if settle is None else settle
         self._positions = dict(positions or {})
         self._wavelength: float | None = None
         self._pending: threading.Thread | None = None
@@ -89,7 +95,13 @@ class Rig:
                 raise InputError(
                     f"{self._filter} tunes from {low:g} to {high:g} nm, not to {wavelength:g} nm."
                 )
-            return self._property, f"{wavelength:g}"
+            # Micro-Manager would cut the fraction off an integer, and say nothing.
+            is_whole = self._core.getPropertyType(self._filter, self._property).name == "Integer"
+            if is_whole and abs(wavelength - (whole := round(wavelength))) > TOLERANCE:
+                raise InputError(
+                    f"{self._filter} cannot hold {wavelength:g} nm. The nearest is {whole} nm."
+                )
+            return self._property, str(whole) if is_whole else f"{wavelength:g}"
         labels = list(self._core.getStateLabels(self._filter))
         if (given := str(self._positions.get(wavelength, ""))).isdigit() and given not in labels:
             found = labels[int(given) : int(given) + 1]
@@ -99,7 +111,8 @@ class Rig:
         if len(found) != 1:
             raise InputError(
                 f"Cannot tell which position of {self._filter} is {wavelength:g} nm. Give it as "
-                f"--position {wavelength:g}=LABEL. The labels are: {', '.join(labels)}."
+                f"--position {wavelength:g}=LABEL, or as a number. Positions count from 0: "
+                f"{', '.join(f'{n} is {label}' for n, label in enumerate(labels))}."
             )
         return "Label", found[0]
 
@@ -108,7 +121,7 @@ class Rig:
         core = self._core
         if wavelength != self._wavelength:
             setting, self._wavelength = self.setting(wavelength), None
-            self._move(self._filter, lambda: core.setProperty(self._filter, *setting))
+            self._move(self._filter, lambda: core.setProperty(self._filter, *setting), self.wait)
             self._wavelength = wavelength
 
         def expose() -> tuple[Array, float, float]:
@@ -127,7 +140,8 @@ class Rig:
     def set_shutter(self, is_open: bool) -> None:
         """Open or close the shutter, if there is one."""
         if self.shutter:
-            self._move(self.shutter, lambda: self._core.setShutterOpen(is_open))
+            wait = SHORTEST_SETTLING if self.settle is None else self.settle
+            self._move(self.shutter, lambda: self._core.setShutterOpen(is_open), wait)
 
     @contextmanager
     def lit(self) -> Iterator[None]:
@@ -154,22 +168,22 @@ class Rig:
             return 0, math.inf
         return core.getPropertyLowerLimit(device, name), core.getPropertyUpperLimit(device, name)
 
-    def _move(self, device: str, command: Callable[[], object]) -> None:
+    def _move(self, device: str, command: Callable[[], object], wait: float) -> None:
         def move() -> None:
             command()
-            deadline = time.monotonic() + 2 * self._timeout
+            deadline = time.monotonic() + 2 * self.timeout
             while self._core.deviceBusy(device) and time.monotonic() < deadline:
                 time.sleep(0.001)
 
         self._call(device, move)
-        time.sleep(self._settle)
+        time.sleep(wait)
 
     def _call(self, device: str, command: Callable[[], Any], seconds: float = 0) -> Any:
         if self._pending:  # Ctrl-C cut its wait short, and it must not overtake this command.
-            self._pending.join(self._timeout)
+            self._pending.join(self.timeout)
         self._pending, answer = _started(command)
         try:
-            return _awaited(answer, device, self._timeout + seconds)
+            return _awaited(answer, device, self.timeout + seconds)
         except NoAnswer:
             self._pending = None
             raise
@@ -218,6 +232,8 @@ def open_rig(configuration: PathLike, filter: str, **options: Any) -> Iterator[R
     first_bytes(Path(configuration))
     library = require("pymmcore_plus", extra="capture", purpose="Driving a rig")
     core = library.CMMCorePlus()
+    # The core's own thread passes events to Python, and one that comes as Python exits aborts it.
+    super(library.CMMCorePlus, core).registerCallback(None)
     try:
         loading = _started(lambda: core.loadSystemConfiguration(str(configuration)))[1]
         _awaited(loading, f"Loading {configuration}", _LOADING_SECONDS)

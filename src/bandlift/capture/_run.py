@@ -1,4 +1,4 @@
-"""Running a schedule. Images are taken on a thread of their own, so a preview cannot delay them."""
+"""Running a schedule, and previewing it. Images have their own thread, so nothing delays them."""
 
 import math
 import threading
@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,10 @@ from bandlift.capture._calibration import Calibration
 from bandlift.capture._rig import DeviceFault, Rig
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.formats._output import check_vacant
+from bandlift.formats._pictures import write_picture
 from bandlift.formats.frames._folders import CaptureWriter, TakenBand
+from bandlift.video._preview import preview_picture
 from bandlift.video.schedule import Schedule
 
 _MOST_FAILURES_IN_A_ROW = 3
@@ -85,6 +89,8 @@ def record(
         "version": __version__,
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "bits": rig.bits,
+        "ceiling": calibration.ceiling,
+        "settle": rig.wait,
         "too_dark": calibration.too_dark,
     }
     writer = CaptureWriter(Path(folder), calibration.dark, calibration.white, facts)
@@ -107,23 +113,20 @@ def record(
     return run.outcome
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        rig: Rig,
-        calibration: Calibration,
-        schedule: Schedule,
-        writer: CaptureWriter,
-        frames: int | None,
-        period: float | None,
-        progress: Progress,
-    ) -> None:
-        self.rig, self.calibration, self.schedule = rig, calibration, schedule
-        self._writer, self._progress = writer, progress
-        self._frames, self._period = frames, period
+    rig: Rig
+    calibration: Calibration
+    schedule: Schedule
+    _writer: CaptureWriter
+    _frames: int | None
+    _period: float | None
+    _progress: Progress
+
+    def __post_init__(self) -> None:
         self._start = 0.0
         self.outcome, self.stop = Outcome(), threading.Event()
-        self.latest: deque[tuple[list[Array], list[TakenBand]]] = deque(maxlen=schedule.cycle)
+        self.latest: deque[tuple[list[Array], list[TakenBand]]] = deque(maxlen=self.schedule.cycle)
 
     def take_all(self) -> None:
         ended = "unexpectedly"
@@ -213,3 +216,36 @@ def _reflectance(
     )
     values = (np.dstack(images) / np.float32(2**bits - 1) - dark) / np.maximum(white - dark, 1e-3)
     return Cube(values, wavelengths, metadata={"band_times": [band.time for band in sorted(bands)]})
+
+
+def picture_file(path: Path) -> Callable[[Cube], None]:
+    """Return a preview that keeps replacing one picture, for a rig with no display."""
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise InputError(f"Cannot tell how to write the preview {path}. End it in .png or .jpg.")
+    if path.exists():
+        raise InputError(f"{path} already exists, and a capture replaces nothing. Name another.")
+    check_vacant(path, overwrite=False)
+    return lambda cube: write_picture(preview_picture(cube) / 255, path, overwrite=True)
+
+
+def window() -> Callable[[Cube], None]:
+    """Return a preview that draws in a window, or refuse where there can be none."""
+    from matplotlib import pyplot
+
+    figure, ax = pyplot.subplots(num="bandlift capture", layout="constrained")
+    if figure.canvas.required_interactive_framework is None:
+        pyplot.close(figure)
+        raise InputError("No window can be opened here. Name a picture: --preview live.png.")
+    ax.set_axis_off()
+    shown: list[Any] = []
+
+    def show(cube: Cube) -> None:
+        if not shown:
+            shown.append(ax.imshow(preview_picture(cube)))
+            figure.show()
+        shown[0].set_data(preview_picture(cube))
+        ax.set_title(f"{cube.metadata['time']:.1f} s")
+        figure.canvas.draw_idle()
+        figure.canvas.flush_events()
+
+    return show

@@ -2,6 +2,8 @@
 
 import math
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,25 @@ def _positions(ctx: click.Context, param: click.Parameter, values: list[str]) ->
         return {float(nm): label for nm, label in (value.split("=", 1) for value in values)}
     except ValueError as error:
         raise click.BadParameter("Give each as NM=LABEL, such as 450=Blue.") from error
+
+
+@contextmanager
+def _stopped_as_by_ctrl_c() -> Iterator[None]:
+    """Have a closed terminal or a request to end interrupt the block, which closes the shutter."""
+
+    def interrupt(number: int, frame: object) -> None:
+        for each in earlier:  # A closing terminal and its shell each send one.
+            signal.signal(each, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    known = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+    heeded = [each for each in known if signal.getsignal(each) is not signal.SIG_IGN]  # for nohup
+    earlier = {each: signal.signal(each, interrupt) for each in heeded}
+    try:
+        yield
+    finally:
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
 
 
 @click.command("capture")
@@ -46,7 +67,8 @@ def _positions(ctx: click.Context, param: click.Parameter, values: list[str]) ->
     metavar="NM=LABEL",
     multiple=True,
     callback=_positions,
-    help="A wheel's label or number for a band, if no label has the wavelength in it. Repeatable.",
+    help="A wheel's label for a band, or its position counted from 0, if no label has the "
+    "wavelength in it. Repeatable.",
 )
 @click.option("--frames", type=click.IntRange(min=1), metavar="N", help="By default, until Ctrl-C.")
 @click.option(
@@ -55,7 +77,9 @@ def _positions(ctx: click.Context, param: click.Parameter, values: list[str]) ->
     metavar="SECONDS",
     help="From one frame to the next. By default, as fast as the rig goes.",
 )
-@click.option("--settle", type=_MS, default=50, metavar="MS", help="Wait after each filter change.")
+@click.option(
+    "--settle", type=_MS, metavar="MS", help="Wait after each filter change. By default, measured."
+)
 @click.option(
     "--longest-exposure",
     type=_MS,
@@ -96,8 +120,8 @@ def command(
       bandlift capture rig.cfg -o clip --filter LCTF --bands 400:720:10 --frames 60
       bandlift capture rig.cfg -o clip --filter Wheel --schedule 460/535/620/700 --preview
     """
-    from bandlift.capture import _live as live
     from bandlift.capture import calibrate_rig, open_rig, record
+    from bandlift.capture._run import picture_file, window
     from bandlift.formats.frames._folders import check_new_capture
     from bandlift.video.schedule import Schedule
 
@@ -113,17 +137,15 @@ def command(
         raise click.UsageError("Give either --bands, perhaps with --cycle, or --schedule.")
     planned = interleaved(bands or []) if schedule is None else Schedule.parse(schedule)
     check_new_capture(output)
-    show = (
-        None if preview is None else live.picture_file(Path(preview)) if preview else live.window()
-    )
+    show = None if preview is None else picture_file(Path(preview)) if preview else window()
     devices = {name: options.pop(name) for name in ("filter", "positions", "timeout")}
-    devices["settle"] = options.pop("settle") / 1000
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # to close the shutter
+    devices["settle"] = (settle := options.pop("settle")) and settle / 1000
     try:
-        with open_rig(configuration, **devices) as rig:
+        with _stopped_as_by_ctrl_c(), open_rig(configuration, **devices) as rig:
             calibration = calibrate_rig(rig, planned.wavelengths, ask=ask, **options)
             exposures = ([f"{nm:g}", f"{ms:.3g}"] for nm, ms in calibration.exposures.items())
             print_table([["nm", "exposure (ms)"], *exposures])
+            say(f"Clipping at {calibration.ceiling:,} counts; {rig.wait * 1000:.0f} ms to settle.")
             if bands:
                 planned = interleaved(list(calibration.exposures))
             ask(
@@ -139,6 +161,4 @@ def command(
         saved = f" Every whole frame is saved in {output}." if output.exists() else ""
         say(f"Stopped, with the shutter closed.{saved}")
         raise click.exceptions.Exit(130) from None
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
     say(f"Saved {outcome.saved:,} frames in {output}.")
