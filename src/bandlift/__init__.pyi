@@ -1,8 +1,8 @@
 from ._version import __version__ as __version__
 from .analysis._colour import colour_difference_map as colour_difference_map
 from .analysis._colour import write_master as write_master
-from .analysis._index_map import index_map as index_map
 from .analysis._indices import IndexValue as IndexValue
+from .analysis._indices import index_map as index_map
 from .analysis._indices import region_index as region_index
 from .analysis._region_table import region_table as region_table
 from .analysis._regions import Spectrum as Spectrum

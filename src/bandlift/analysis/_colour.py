@@ -21,6 +21,7 @@ from bandlift.photo._forward import CubeOrFile, encoded_picture, opened
 from bandlift.sensors._colorimetry import (
     adaptation,
     colour_difference,
+    spectra_to_lab,
     visible_share,
     xyz_matrix,
     xyz_to_lab,
@@ -47,6 +48,27 @@ def check_true_colour(cube: CubeSource, purpose: str) -> None:
             f"{purpose} needs three or more bands that span about 420-680 nm. The cube has "
             f"{len(cube.wavelengths)}, over {describe_grid(cube.wavelengths)}."
         )
+
+
+def illuminant_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illuminant | None:
+    """Return the chosen illuminant or else the cube's own, or None if the cube has no CIELAB."""
+    is_reflectance = cube.metadata.get("quantity") != "radiance" and white_level(cube) <= 2
+    if illuminant is None:
+        has_lab = is_reflectance and has_true_colour(cube)
+        return own_illuminant(cube.metadata) if has_lab else None
+    check_true_colour(cube, "CIELAB")
+    if not is_reflectance:
+        raise InputError(
+            "CIELAB needs reflectance in 0-1, and this cube holds radiance or counts. "
+            "Divide it by a white reference, or leave out the illuminant."
+        )
+    return load_illuminant(illuminant)
+
+
+def lab_of(spectra: Floats, wavelengths: Floats, illuminant: Illuminant) -> Floats:
+    """Return CIELAB for spectra (count, bands), bridging gaps. It is NaN where there is no data."""
+    lab = spectra_to_lab(fill_gaps(spectra), wavelengths, illuminant)
+    return np.where(np.isnan(spectra).all(axis=-1, keepdims=True), np.nan, lab)
 
 
 @protecting_inputs()

@@ -1,12 +1,14 @@
 """One table of regions for many cubes or photos, which are read one at a time."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +16,10 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._levels import CubeSource
+from bandlift.analysis._colour import illuminant_for_lab, lab_of
 from bandlift.analysis._expression import Expression
-from bandlift.analysis._indices import Index
+from bandlift.analysis._indices import Index, IndexValue
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
-from bandlift.analysis._rows import Entry, Row, illuminant_for_lab, index_row, spectrum_rows
 from bandlift.analysis._sources import Labels, Recovered, Source, find_sources
 from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube
@@ -28,10 +30,14 @@ from bandlift.formats.cubes import open_cube
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.photo._options import Keywords, Options, resolve_options, takes_keywords
+from bandlift.sensors._colorimetry import colour_difference
 from bandlift.sensors._illuminant import Illuminant
 
 if TYPE_CHECKING:
     from bandlift.analysis._time_course import TimeCourse
+
+Row: TypeAlias = dict[str, Any]
+"""Cells by their column's heading. One that has no value is None, or is left out."""
 
 
 @takes_keywords
@@ -84,6 +90,19 @@ def region_table(
         keywords=dict(options),
     )
     return (row for result in query.results() for row in result.rows)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A region's spectrum, and any metamers (count, bands) that were drawn for it."""
+
+    spectrum: Spectrum
+    metamers: Floats | None = None
+
+    @property
+    def colours(self) -> Floats:
+        """The mean spectrum and then the metamers, (1 + count, bands)."""
+        return np.vstack([self.spectrum.mean, *([] if self.metamers is None else self.metamers)])
 
 
 class Result(NamedTuple):
@@ -305,3 +324,92 @@ def _names_by_number(names: Sequence[str], others: int, image: Array, path: Path
             f"{len(own)}. Number the labels from 1, and name each."
         )
     return [*names[:others], *(own[number - 1] for number in numbers)]
+
+
+def spectrum_rows(
+    entry: Entry, source: str, metadata: Mapping[str, Any], illuminant: Illuminant | None
+) -> Iterator[Row]:
+    """Yield rows for a region's mean, std, spread and metamers."""
+    spectrum, colours = entry.spectrum, entry.colours
+    cells: list[Row] = [{} for _ in colours]
+    if illuminant is not None:
+        lab = lab_of(colours, spectrum.wavelengths, illuminant)
+        names = ["L*", "a*", "b*"] + ["dE00"] * (entry.metamers is not None)
+        cells = [
+            {"lamp": illuminant.name} | dict(zip(names, map(_cell, numbers), strict=False))
+            for numbers in np.c_[lab, colour_difference(lab[0], lab)].round(2) + 0
+        ]
+    statistics = [
+        ("mean", cells[0], spectrum.mean),
+        ("std", {}, spectrum.std),
+        ("spread", {}, spectrum.spread if spectrum.pixels > 1 else None),
+        *((f"metamer {n}", cells[n], colours[n]) for n in range(1, len(colours))),
+    ]
+    about = _place(spectrum) | {"source": source} | _provenance(metadata)
+    for name, colour, values in statistics:
+        if values is not None:
+            bands = {
+                f"{nm:.10g}": _cell(v) for nm, v in zip(spectrum.wavelengths, values, strict=True)
+            }
+            yield {"label": spectrum.label, "statistic": name} | about | colour | bands
+
+
+def index_row(
+    spectrum: Spectrum,
+    source: str,
+    metadata: Mapping[str, Any],
+    name: str,
+    expression: str,
+    found: IndexValue,
+) -> Row:
+    """Return the row for one index of one region."""
+    numbers = {key: _cell(getattr(found, key)) for key in ("value", "low", "high")}
+    row = {"source": source, "label": spectrum.label, "index": name} | numbers
+    return (
+        row | {"expression": expression} | _place(spectrum) | _provenance(metadata, found.caveats)
+    )
+
+
+def flag_names(spectrum: Spectrum) -> str:
+    """Return a region's flags in words."""
+    return "; ".join(str(flag.name).lower().replace("_", " ") for flag in spectrum.flags)
+
+
+def _place(spectrum: Spectrum) -> Row:
+    box: Row = dict(zip(("x", "y", "width", "height"), spectrum.box, strict=True))
+    return box | {"pixels": spectrum.pixels, "flags": flag_names(spectrum)}
+
+
+def _provenance(metadata: Mapping[str, Any], further: Iterable[str] = ()) -> Row:
+    caveats = " ".join(dict.fromkeys([*metadata.get("caveats", ()), *further]))
+    return {key: metadata.get(key) for key in ("quantity", "scale")} | {"caveats": caveats}
+
+
+def _cell(value: float) -> float | None:
+    return None if np.isnan(value) else float(f"{value:.7g}")
+
+
+class Spool:
+    """Rows kept on disk until the last has come, as only then are all the columns known."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile("w+", encoding="ascii")  # noqa: SIM115
+        self._headings: dict[str, None] = {}
+
+    def add(self, rows: Iterable[Row]) -> None:
+        """Keep some rows."""
+        for row in rows:
+            self._headings |= dict.fromkeys(row)
+            print(json.dumps(row), file=self._file)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        """Yield the heading, with the wavelengths last and in order, and then each row."""
+        heading = sorted(self._headings, key=lambda key: float(key) if key[0].isdigit() else 0)
+        yield heading
+        self._file.seek(0)
+        for line in self._file:
+            yield list(map(json.loads(line).get, heading))
+
+    def close(self) -> None:
+        """Delete the rows."""
+        self._file.close()

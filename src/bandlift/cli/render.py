@@ -110,7 +110,7 @@ def command(
 
     from bandlift.analysis._colour import colour_difference_map, has_true_colour, write_master
     from bandlift.analysis._expression import named_expressions
-    from bandlift.analysis._index_map import index_map
+    from bandlift.analysis._indices import index_map
     from bandlift.formats._figure_style import fitted_figure, report_axis
     from bandlift.formats._output import check_vacant
     from bandlift.formats._pictures import write_figure, write_values

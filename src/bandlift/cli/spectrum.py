@@ -133,7 +133,7 @@ def command(
 
 def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "list[Result]":
     """Write or print the table and the plots. Only a plot keeps more than the first result."""
-    from bandlift.analysis._rows import Spool
+    from bandlift.analysis._region_table import Spool
     from bandlift.formats._output import atomic_output
     from bandlift.formats._pictures import write_figure
     from bandlift.formats._tables import csv_text
@@ -194,7 +194,7 @@ def _summarise(result: "Result", has_indices: bool) -> None:
 
     import numpy as np
 
-    from bandlift.analysis._rows import lab_of
+    from bandlift.analysis._colour import lab_of
     from bandlift.sensors._colorimetry import colour_difference
     from bandlift.sensors._illuminant import standard_illuminant
 

@@ -8,8 +8,7 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import fill_gaps
-from bandlift.analysis._colour import check_true_colour, has_true_colour
-from bandlift.analysis._rows import illuminant_for_lab
+from bandlift.analysis._colour import check_true_colour, has_true_colour, illuminant_for_lab
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
 from bandlift.photo._forward import cube_matrix

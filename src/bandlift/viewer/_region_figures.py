@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bandlift._aliases import Floats
-from bandlift.analysis._region_table import Result
-from bandlift.analysis._rows import Row
+from bandlift.analysis._region_table import Result, Row
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._figure_style import UNCERTAINTY_COLOURS, as_text, fitted_figure, report_axis
