@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, Mask
 from bandlift.cube import Cube
 
 SAMPLE_VALUES = 2**21
@@ -47,9 +47,16 @@ def upper_level(values: Array, quantile: float = 0.995) -> float:
     return float(np.quantile(sizes, quantile, method="lower")) if sizes.size else 1.0
 
 
+def good_bands(source: CubeSource) -> Mask:
+    """Return which bands are not marked as bad. Marks on all of them tell none apart."""
+    is_bad = np.isin(source.wavelengths, source.metadata.get("bad_bands") or [])
+    return np.asarray(~is_bad | is_bad.all())
+
+
 def white_level(source: CubeSource) -> float:
     """Return the value that is drawn as white: 1 for reflectance, else a high quantile."""
-    rows = [source.window(span).data.ravel() for span in sample_spans(source)]
+    good = good_bands(source)
+    rows = [source.window(span).data[..., good].ravel() for span in sample_spans(source)]
     step = sum(map(len, rows)) // SAMPLE_VALUES | 1
     top = upper_level(finite(np.concatenate([row[::step] for row in rows])))
     # Radiance that was recovered under a named lamp is reflectance times a lamp of mean 1.

@@ -1,13 +1,16 @@
 """Working through a picture in strips of rows, so that it may be larger than memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bandlift._aliases import Array
 from bandlift.cube import Cube
+
+_Item = TypeVar("_Item")
 
 STRIP_VALUES = 2**22
 """How many values a strip holds by default: 16 MB of float32."""
@@ -75,3 +78,8 @@ def combine_blocks(values: Array, side: int, operation: np.ufunc, dtype: Any = N
             operation(result[: len(part)], part, out=result[: len(part)])
         values = result.swapaxes(0, 1)
     return values
+
+
+def spread(inputs: Collection[_Item], count: int = 50) -> list[_Item]:
+    """Return at most this many inputs, from all along a collection."""
+    return list(islice(inputs, 0, None, 1 + len(inputs) // count))

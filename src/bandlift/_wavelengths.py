@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, Mask
 from bandlift.errors import InputError
 
+WIDEST_GAP = 25.0  # nm; a line between bands further apart could miss a red edge
 TOLERANCE = 1e-3
 """Wavelengths closer than this, in nm, are the same band."""
 

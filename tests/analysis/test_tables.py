@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
-from bandlift import Caveat, Cube, region_table, write_cube
+from bandlift import Caveat, Cube, InputError, recover_files, region_table, write_cube
 from bandlift.photo import _plan
 
 INDEX = ("--index", "redness=R650/R550")
@@ -150,3 +151,101 @@ def test_one_photo_is_held_at_a_time(run, monkeypatch):
         save_photo(f"all/{name}.png")
     run("spectrum", "all", "--point", "1,1", *INDEX)
     assert len(held) == 3
+
+
+def test_a_label_image_is_turned_as_its_photo_is():
+    exif = Image.Exif()
+    exif[274] = 6
+    save_photo("a.png")
+    save_labels("labels.png")
+    upright = [row["650"] for row in region_table("a.png", labels="labels.png")]
+    Image.open("a.png").save("b.png", exif=exif)
+    for mode in ("L", "P"):
+        Image.open("labels.png").convert(mode).save("turned.png", exif=exif)
+        turned = [row["650"] for row in region_table("b.png", labels="turned.png")]
+        assert turned == pytest.approx(upright, abs=1e-5)
+
+
+def test_usual_indices_by_name_with_a_row_for_each_plant(run):
+    save_cube("a.npz", grid=range(400, 701, 10))  # from 0.1 to 0.2
+    save_labels("labels.png")
+    words = ("spectrum", "a.npz", "--labels", "labels.png", "--index", "ari", "--index", "2*R550")
+    long, wide = rows_of(run(*words)), rows_of(run(*words, "--wide"))
+    assert long[0]["expression"] == "1/R550-1/R700"
+    assert [row["label"] for row in wide] == ["region 1", "region 2"]
+    assert list(wide[1])[2:6] == ["ari", "ari low", "ari high", "2*R550"]
+    assert float(wide[1]["ari"]) == pytest.approx(1 / 0.15 - 1 / 0.2)
+    assert wide[1]["2*R550 high"] == long[3]["high"]
+    with pytest.raises(InputError, match="name of another column"):
+        list(region_table("a.npz", [(0, 0)], indices={"x": "PRI"}, wide=True))
+
+
+def save_day(day, corner=0, exposure=1.0, subject=0):
+    """Save a linear photo with a card of 0.9, which is label 1, and a leaf of 0.2, label 2."""
+    rng = np.random.default_rng(subject)
+    scene = (rng.uniform(0.1, 0.3, (4, 4, 3)) * 0.6**subject).repeat(6, 0).repeat(6, 1)
+    labels = np.zeros((24, 24))
+    for place, label, value in ((corner, 1, 0.9), (8, 2, 0.2)):
+        square = np.s_[place : place + 6, place : place + 6]
+        scene[square], labels[square] = value, label
+    save(f"masks/{day}.png", labels)
+    Path("days").mkdir(exist_ok=True)
+    tifffile.imwrite(f"days/{day}.tif", np.float32(exposure * scene), photometric="rgb")
+
+
+WHITE = {"white": (1, 1, 4, 4), "white_reflectance": 0.9}
+
+
+@pytest.mark.parametrize(
+    ("corners", "exposures", "subjects", "wrong"),
+    [
+        ((0, 0, 18, 0), (1, 1, 1, 1), (0, 0, 0, 0), {2}),
+        ((0, 0, 18, 18), (1, 1, 1, 1), (0, 0, 0, 0), {2, 3}),
+        ((0, 18, 0, 0), (1, 2, 0.5, 0.25), (0, 0, 0, 0), {1}),
+        ((18, 0, 0, 0), (1, 1, 1, 1), (0, 1, 2, 3), {0}),
+        ((0, 0, 0, 0), (1, 1, 1, 0.25), (0, 0, 0, 0), set()),
+        ((0, 0, 0, 0), (1, 2, 0.5, 0.25), (0, 1, 2, 3), set()),
+    ],
+)
+def test_a_moved_card_fails_its_photo_and_a_new_exposure_does_not(
+    run, corners, exposures, subjects, wrong
+):
+    for day, each in enumerate(zip(corners, exposures, subjects, strict=True)):
+        save_day(day, *each)
+    words = ("--white", "1,1,4,4", "--white-reflectance", 0.9, "--point", "9,9")
+    result = run("spectrum", "days", *words, status=int(bool(wrong)))
+    assert {int(Path(row["source"]).stem) for row in rows_of(result)} == {0, 1, 2, 3} - wrong
+    summary = recover_files("days", "cubes", warn=print, **WHITE)
+    assert {int(Path(photo).stem) for photo in summary.failed} == wrong
+    assert all("card has moved" in reason for reason in summary.failed.values())
+
+
+def test_a_resumed_run_compares_the_card_with_the_photos_that_are_done():
+    save_day(0, corner=18)
+    assert not recover_files("days", "cubes", warn=print, **WHITE).failed
+    for day, corner in ((1, 0), (2, 0), (3, 0)):
+        save_day(day, corner)
+    assert recover_files("days", "cubes", warn=print, **WHITE).names == ["1.hdr", "2.hdr", "3.hdr"]
+    save_day(4, corner=18)
+    summary = recover_files("days", "cubes", warn=print, **WHITE)
+    assert (summary.kept, [Path(photo).stem for photo in summary.failed]) == (3, ["0", "4"])
+
+
+def test_photos_beyond_those_that_tell_what_is_usual_are_checked_too(monkeypatch):
+    for day in range(4):
+        save_day(day, corner=18 * (day == 3))
+    for module in ("batch._photos", "analysis._region_table"):
+        monkeypatch.setattr(f"bandlift.{module}.spread", lambda photos: list(photos)[:3])
+    assert recover_files("days", "cubes", warn=print, **WHITE).names == ["0.hdr", "1.hdr", "2.hdr"]
+    with pytest.warns(Caveat, match="Left out days/3.tif"):
+        list(region_table("days", [(9, 9)], **WHITE))
+
+
+def test_a_label_marks_the_card_wherever_it_lies(run):
+    for day, corner in enumerate((0, 18, 0)):
+        save_day(day, corner, exposure=0.5**day)
+    words = ("spectrum", "days", "--labels", "masks", "--white-reflectance", 0.9, "--index", "R550")
+    rows = rows_of(run(*words, "--white-label", 1, "--name", "leaf"))
+    assert [(row["label"], row["scale"]) for row in rows] == [("leaf", "absolute")] * 3
+    assert [float(row["value"]) for row in rows] == pytest.approx([0.2] * 3, abs=0.01)
+    assert "No pixel has the white label 7" in run(*words, "--white-label", 7, status=2).stderr

@@ -236,3 +236,16 @@ def test_a_scheduler_without_workers(tmp_path, photo, monkeypatch):
         recover_files(
             photo(tmp_path / "a.png"), tmp_path / "out", scheduler=empty.scheduler_address
         )
+
+
+def test_workers_fail_the_photo_whose_card_moved(client, tmp_path):
+    (tmp_path / "days").mkdir()
+    for day, corner in enumerate((0, 0, 8, 0)):
+        pixels = np.full((12, 12, 3), 0.2)
+        pixels[corner : corner + 4, corner : corner + 4] = 0.9
+        np.save(tmp_path / "days" / f"{day}.npy", pixels)
+    summary = recover_files(
+        tmp_path / "days", tmp_path / "cubes", white=(0, 0, 4, 4), scheduler=client, warn=print
+    )
+    assert summary.names == ["0.hdr", "1.hdr", "3.hdr"]
+    assert "card has moved" in summary.failed[str(tmp_path / "days" / "2.npy")]

@@ -184,3 +184,32 @@ def test_the_command_maps_differences(run, tmp_path, chart):
     assert "icc_profile" in Image.open(tmp_path / "a.png").info
     words = ("render", path, "--difference", path, "--space", "lab", "-o", tmp_path / "b.tif")
     assert "--space has no use" in run(*words, status=2).stderr
+
+
+def test_bad_bands_play_no_part_in_colour(tmp_path, chart):
+    data = chart.data.copy()
+    data[..., np.isin(GRID, [550, 555])] = 60000
+    marked = Cube(data, GRID, metadata=REFLECTANCE | {"bad_bands": [550, 555]})
+    assert colour_difference_map(chart, marked).max() < 0.2
+    lab = bandlift.render(chart, "D50", space="lab")
+    np.testing.assert_allclose(bandlift.render(marked, "D50", space="lab"), lab, atol=0.2)
+    bandlift.write_cube(marked, tmp_path / "a.hdr")
+    mean = next(bandlift.region_table(tmp_path / "a.hdr", [(1, 2)], lab_illuminant="D50"))
+    np.testing.assert_allclose([mean["L*"], mean["a*"], mean["b*"]], lab[2, 1], atol=0.2)
+
+
+def test_wide_gaps_are_filled_from_the_model_or_refused(tmp_path, chart):
+    def only(*wavelengths):
+        return Cube(chart.data[..., np.isin(GRID, wavelengths)], wavelengths, metadata=REFLECTANCE)
+
+    few = only(*range(420, 701, 40))
+    with pytest.warns(bandlift.Caveat, match="filled from the bundled model"):
+        filled = colour_difference_map(chart, few)
+    lines = [np.interp(GRID, few.wavelengths, each) for each in few.data.reshape(24, -1)]
+    bridged = colour_difference_map(chart, Cube(np.reshape(lines, chart.shape), GRID))
+    assert filled.mean() < 0.7 * bridged.mean()
+    with pytest.warns(bandlift.Caveat, match="filled"):
+        grey = bandlift.render(Cube(np.full((1, 1, 8), 0.18), few.wavelengths), space="lab")
+    np.testing.assert_allclose(grey[0, 0], [49.5, 0, 0], atol=0.05)
+    with pytest.raises(InputError, match="50 nm apart"):
+        write_master(only(400, 500, 600, 700), tmp_path / "a.tif")

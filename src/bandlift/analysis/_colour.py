@@ -7,7 +7,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
-from bandlift._levels import CubeSource, finite, white_level
+from bandlift._levels import CubeSource, good_bands, white_level
 from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, fill_gaps
 from bandlift.cube import takes_xarray
@@ -17,12 +17,17 @@ from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._opening import protecting_inputs
 from bandlift.formats._output import check_vacant
 from bandlift.formats._pictures import master_bits, write_picture
-from bandlift.photo._forward import CubeOrFile, encoded_picture, opened
+from bandlift.photo._forward import (
+    CubeOrFile,
+    colour_bands,
+    encoded_picture,
+    has_true_colour,
+    opened,
+    without_unused_bands,
+)
 from bandlift.sensors._colorimetry import (
     adaptation,
     colour_difference,
-    spectra_to_lab,
-    visible_share,
     xyz_matrix,
     xyz_to_lab,
 )
@@ -30,23 +35,16 @@ from bandlift.sensors._colour_spaces import output_space
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._illuminant_record import own_illuminant, same_illuminant
 
-_LEAST_VISIBLE_SHARE = 0.8
 _PIXELS_AT_ONCE = 2**13  # so that the many steps of CIEDE2000 stay in the processor's cache
-
-
-def has_true_colour(cube: CubeSource) -> bool:
-    """Whether the cube has enough bands over enough of the visible range to have a colour."""
-    grid = cube.wavelengths
-    visible = np.count_nonzero((grid >= 380) & (grid <= 780))
-    return bool(visible >= 3 and visible_share(grid) >= _LEAST_VISIBLE_SHARE)
 
 
 def check_true_colour(cube: CubeSource, purpose: str) -> None:
     """Refuse something that needs a colour, if the cube has none."""
     if not has_true_colour(cube):
+        grid = cube.wavelengths[good_bands(cube)]
         raise InputError(
-            f"{purpose} needs three or more bands that span about 420-680 nm. The cube has "
-            f"{len(cube.wavelengths)}, over {describe_grid(cube.wavelengths)}."
+            f"{purpose} needs good bands that span about 420-680 nm, at most about 50 nm apart. "
+            f"The cube has {len(grid)}, over {describe_grid(grid)}."
         )
 
 
@@ -65,10 +63,10 @@ def illuminant_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) ->
     return load_illuminant(illuminant)
 
 
-def lab_of(spectra: Floats, wavelengths: Floats, illuminant: Illuminant) -> Floats:
-    """Return CIELAB for spectra (count, bands), bridging gaps. It is NaN where there is no data."""
-    lab = spectra_to_lab(fill_gaps(spectra), wavelengths, illuminant)
-    return np.where(np.isnan(spectra).all(axis=-1, keepdims=True), np.nan, lab)
+def lab_of(spectra: Floats, cube: CubeSource, illuminant: Illuminant) -> Floats:
+    """Return CIELAB for spectra (count, bands) of a cube. It is NaN where there is no data."""
+    matrix = _xyz_matrix(cube, illuminant)
+    return xyz_to_lab(_xyz(spectra, matrix), matrix.sum(axis=1))
 
 
 @protecting_inputs()
@@ -165,8 +163,8 @@ def colour_difference_map(
         changed = own if other_illuminant is None else load_illuminant(other_illuminant)
         _doubt_relighting(first, own)
         _doubt_relighting(second, changed)
-        to_first = xyz_matrix(own, first.wavelengths)
-        to_second = xyz_matrix(changed, second.wavelengths)
+        to_first = _xyz_matrix(first, own)
+        to_second = _xyz_matrix(second, changed)
         white = to_first.sum(axis=1)
         to_second = adaptation(to_second.sum(axis=1), white) @ to_second
 
@@ -183,9 +181,14 @@ def colour_difference_map(
     return differences
 
 
+def _xyz_matrix(cube: CubeSource, illuminant: Illuminant) -> Floats:
+    bands = colour_bands(cube)
+    return xyz_matrix(illuminant, bands.wavelengths) @ bands.matrix
+
+
 def _xyz(spectra: Floats, matrix: Floats) -> Floats:
     """Return (pixels, 3), with gaps in a spectrum bridged, and NaN for a pixel with no data."""
-    spectra = finite(spectra).reshape(-1, matrix.shape[1])
+    spectra, matrix = without_unused_bands(spectra.reshape(-1, matrix.shape[1]), matrix)
     xyz = spectra @ matrix.T.astype(np.float32)
     gappy = np.flatnonzero(np.isnan(xyz[:, 0]))
     gappy = gappy[~np.isnan(spectra[gappy]).all(axis=1)]
@@ -202,6 +205,8 @@ def _check_comparable(first: CubeSource, second: CubeSource) -> None:
                 f"{name} holds radiance or counts, and a colour difference needs reflectance in "
                 "0-1. Divide it by a white reference, as `bandlift convert --white` does."
             )
+        for doubt in colour_bands(cube).caveats:
+            caveat(doubt)
         if cube.metadata.get("scale") == "relative" and second is not first:
             caveat(
                 f"{name} has a relative scale, so a change of exposure counts as a change of "

@@ -2,18 +2,31 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._wavelengths import TOLERANCE, describe_grid, interpolation_matrix
+from bandlift._wavelengths import TOLERANCE, WIDEST_GAP, describe_grid, interpolation_matrix
 from bandlift.errors import InputError
 
 LONGEST = 400  # characters, which also keeps the nesting within Python's stack
-WIDEST_GAP = 25.0  # nm; a line between bands further apart could miss a red edge
 NEAR = 3.0  # nm; where nothing can be interpolated, a band this close stands in
+
+NAMED = {
+    "ARI": "1/R550-1/R700",
+    "CRI550": "1/R510-1/R550",
+    "CRI700": "1/R510-1/R700",
+    "GLI": "(2*R530-R670-R480)/(2*R530+R670+R480)",
+    "MCARI": "((R700-R670)-0.2*(R700-R550))*R700/R670",
+    "NPCI": "(R680-R430)/(R680+R430)",
+    "PRI": "(R531-R570)/(R531+R570)",
+    "RGRI": "R670/R560",
+    "VARI": "(R550-R670)/(R550+R670-R480)",
+    "VIGREEN": "(R550-R670)/(R550+R670)",
+}
+"""The usual indices of plants within 400-700 nm. docs/analysis.md has their sources."""
 
 _Formula: TypeAlias = Callable[[Floats], Any]
 _OPERATORS: dict[type, np.ufunc] = {
@@ -42,7 +55,7 @@ class Expression:
     """A formula whose terms are bands, ``R650``, or means over a range of them, ``R[600:700]``."""
 
     def __init__(self, text: str) -> None:
-        self.text = text.strip()
+        self.text = NAMED.get(text.strip().upper(), text.strip())
         self._terms: list[tuple[float, ...]] = []
         if len(self.text) > LONGEST:
             raise InputError(f"An index may have {LONGEST} characters, not {len(self.text):,}.")
@@ -107,14 +120,16 @@ class Expression:
         return InputError(
             f"Cannot read the index {self.text!r}. Write arithmetic on bands in nm, such as "
             "(R680-R500)/(R680+R500), with + - * / ^, R[600:700] for a mean, and "
-            f"{', '.join(_FUNCTIONS)}."
+            f"{', '.join(_FUNCTIONS)}. Or name one of {', '.join(NAMED)}."
         )
 
 
-def named_expressions(definitions: Iterable[str]) -> dict[str, Expression]:
+def named_expressions(definitions: Iterable[str] | Mapping[str, str]) -> dict[str, Expression]:
     """Return expressions by name, from ``NAME=EXPRESSION`` or from one that is its own name."""
+    if isinstance(definitions, Mapping):
+        return {name: Expression(text) for name, text in definitions.items()}
     found: dict[str, Expression] = {}
-    for definition in definitions:
+    for definition in [definitions] if isinstance(definitions, str) else definitions:
         name, _, text = definition.partition("=") if "=" in definition else ("", "", definition)
         if (name := name.strip() or text.strip()) in found:
             raise InputError(f"Two indices are named {name!r}. Give each its own name.")

@@ -222,7 +222,7 @@ def region_index(
         cube: A `Cube`, or a reader from `open_cube`.
         expression: Arithmetic on bands in nm, such as ``"(R680-R500)/(R680+R500)"``. It may use
             ``+ - * / ^``, ``R[600:700]`` for the mean of those bands, and ``sqrt``, ``ln``,
-            ``log10``, ``exp``, ``abs``, ``min`` and ``max``.
+            ``log10``, ``exp``, ``abs``, ``min`` and ``max``. Or a usual name, such as ``"PRI"``.
         region: As for `region_spectrum`, or its result.
         model: The model that made the cube, if it was not the bundled one.
 

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,19 +16,22 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._levels import CubeSource
+from bandlift._strips import spread
 from bandlift.analysis._colour import illuminant_for_lab, lab_of
-from bandlift.analysis._expression import Expression
+from bandlift.analysis._expression import Expression, named_expressions
 from bandlift.analysis._indices import Index, IndexValue
+from bandlift.analysis._references import Exposure, UsualExposure, exposure_of
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
 from bandlift.analysis._sources import Labels, Recovered, Source, find_sources
 from bandlift.calibration._capture import Capture
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats._pictures import read_counts
+from bandlift.formats._pictures import read_labels
 from bandlift.formats.cubes import open_cube
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
+from bandlift.photo._forward import colour_bands
 from bandlift.photo._options import Keywords, Options, resolve_options, takes_keywords
 from bandlift.sensors._colorimetry import colour_difference
 from bandlift.sensors._illuminant import Illuminant
@@ -47,7 +50,9 @@ def region_table(
     *,
     labels: PathLike | None = None,
     names: Sequence[str] = (),
-    indices: Mapping[str, str] | None = None,
+    white_label: int | None = None,
+    indices: Mapping[str, str] | Sequence[str] | None = None,
+    wide: bool = False,
     lab_illuminant: IlluminantSource | None = None,
     wavelengths: ArrayLike | None = None,
     **options: Unpack[Keywords],
@@ -55,7 +60,8 @@ def region_table(
     """Yield the table of ``bandlift spectrum``, for any number of cubes or photos.
 
     Photos are recovered in strips, and nothing is written. Among several files, a bad one is named
-    in a `Caveat` at the end, and the rest are done.
+    in a `Caveat` at the end, and the rest are done. So is a photo whose white reference disagrees
+    with the other photos'.
 
     Args:
         sources: Cubes, photos, or folders of them; or one restored clip.
@@ -63,8 +69,11 @@ def region_table(
         labels: One label image for all sources; a folder with one named like each source; or a
             pattern such as ``"photos/{name}_mask.png"``.
         names: One for each region, and then for each label.
-        indices: Expressions by their names, as for `region_index`. With any, there is a row for
-            each region and index, in place of the spectra.
+        white_label: The number of the label that marks the white reference, in place of `white`.
+            It gets no row and no name.
+        indices: Expressions by their names, as for `region_index`, or a list such as
+            ``["PRI", "ARI"]``. There is then a row for each region and index, in place of spectra.
+        wide: Whether to give one row for each region, with three columns for each index.
         lab_illuminant: For CIELAB. By default, each cube's own.
         wavelengths: For cubes that record none.
         **options: How the photos were taken, as for `recover`. `model` also serves cubes.
@@ -84,12 +93,14 @@ def region_table(
         regions=regions,
         labels=None if labels is None else Labels(Path(labels)),
         names=names,
-        indices={name: Expression(text) for name, text in (indices or {}).items()},
+        white_label=white_label,
+        indices=named_expressions(indices or ()),
+        wide=wide,
         lab_illuminant=lab_illuminant,
         wavelengths=wavelengths,
         keywords=dict(options),
     )
-    return (row for result in query.results() for row in result.rows)
+    return (row for result in query.results() for row in result.table)
 
 
 @dataclass(frozen=True)
@@ -106,13 +117,14 @@ class Entry:
 
 
 class Result(NamedTuple):
-    """The regions of one cube, photo or frame, and their rows."""
+    """The regions of one cube, photo or frame. `table` is `rows`, or else their wide form."""
 
     source: str
     metadata: dict[str, Any]
     entries: list[Entry]
     illuminant: Illuminant | None
     rows: list[Row]
+    table: list[Row]
 
 
 @dataclass
@@ -131,7 +143,9 @@ class RegionQuery:
     regions: Sequence[Region] = ()
     labels: Labels | None = None
     names: Sequence[str] = ()
+    white_label: int | None = None
     indices: Mapping[str, Expression] = field(default_factory=dict)
+    wide: bool = False
     lab_illuminant: IlluminantSource | None = None
     wavelengths: ArrayLike | None = None
     keywords: dict[str, Any] = field(default_factory=dict)
@@ -200,14 +214,50 @@ class RegionQuery:
 
     @cached_property
     def _shared_labels(self) -> Array | None:
-        return read_counts(self.labels.path) if self.labels and self.labels.is_shared else None
+        return read_labels(self.labels.path) if self.labels and self.labels.is_shared else None
+
+    @cached_property
+    def _exposures(self) -> dict[Source, Exposure | None]:
+        """Those of some photos from all along the run, which tell what is usual."""
+        exposures = {}
+        for source in spread([source for source in self.sources if source.is_photo]):
+            with suppress(InputError):  # which is reported when that photo's turn comes
+                exposures[source] = exposure_of(self._options.setup_of(self._capture(source)))
+        return exposures
+
+    @cached_property
+    def _usual(self) -> UsualExposure:
+        return UsualExposure(self._exposures.values())
+
+    def _label_image(self, source: Source) -> Array:
+        assert self.labels is not None
+        shared = self._shared_labels
+        return read_labels(self.labels.of(source)) if shared is None else shared
+
+    def _capture(self, source: Source) -> Capture:
+        """Return a photo. Its white is the largest square within the label that marks the card."""
+        if self.white_label is None:
+            return Capture(source.path)
+        from scipy.ndimage import distance_transform_cdt
+
+        depths = distance_transform_cdt(np.pad(self._label_image(source) == self.white_label, 1))
+        if not (depth := int(depths.max())):
+            raise InputError(f"No pixel has the white label {self.white_label}. Mark the card.")
+        y, x = map(int, np.unravel_index(depths.argmax(), depths.shape))
+        return Capture(source.path, white=(x - depth, y - depth, 2 * depth - 1, 2 * depth - 1))
 
     def _check_ahead(self) -> None:
         _ = self._model, self._shared_labels
+        if self.wide and not self.indices:
+            raise InputError("A wide table has columns for indices. Name some (--index).")
+        has_white = self.keywords.get("white") is not None
+        if self.white_label is not None and (has_white or not (self.labels and self.white_label)):
+            raise InputError("--white-label is a number in --labels, not 0, in place of --white.")
         if self.lab_illuminant is not None:
             self.lab_illuminant = load_illuminant(self.lab_illuminant)
         photos = 0 if self.is_clip else sum(source.is_photo for source in self.sources)
-        given = [k for k, v in self.keywords.items() if v is not None and v is not False]
+        keywords = self.keywords | {"white_label": self.white_label}
+        given = [key for key, value in keywords.items() if value is not None and value is not False]
         if not photos and (unused := [key for key in given if key not in ("model", "illuminant")]):
             raise InputError(
                 f"--{unused[0].replace('_', '-')} says how a photo was taken, and there are only "
@@ -223,7 +273,11 @@ class RegionQuery:
         if source.is_photo:
             from bandlift.photo._plan import open_plan
 
-            yield Recovered(open_plan([Capture(source.path)], self._options))
+            capture = self._capture(source)
+            if len(self.sources) > 2:  # one photo cannot outvote another
+                known = self._exposures.get(source)
+                self._usual.check(known or exposure_of(self._options.setup_of(capture)))
+            yield Recovered(open_plan([capture], self._options))
         else:
             with open_cube(source.path, self.wavelengths) as cube:
                 yield cube
@@ -254,7 +308,7 @@ class RegionQuery:
         names = [spectrum.label for spectrum in self._spectra(first, source)]
         illuminant = self._illuminant(first, source)
         if self.labels is not None:
-            image = read_counts(self.labels.of(source))
+            image = self._label_image(source)
             regions += [image == number for number in np.unique(image[image != 0])]
         self.courses = time_courses(frames(), regions, follow=self.follow, labels=names)
         times, unit = self.courses[0].times, self.courses[0].time_unit
@@ -262,16 +316,21 @@ class RegionQuery:
             spectra = [course.spectra[number] for course in self.courses]
             result = self._result(source, metadata, spectra, illuminant)
             when = {"frame": number, f"time ({unit})": float(f"{times[number]:.9g}")}
-            yield result._replace(rows=[when | row for row in result.rows])
+            rows, table = ([when | row for row in each] for each in (result.rows, result.table))
+            yield result._replace(rows=rows, table=table)
 
     def _spectra(self, cube: CubeSource, source: Source) -> list[Spectrum]:
         spectra, names = [region_spectrum(cube, region) for region in self.regions], self.names
         if self.labels is not None:
-            path, image = self.labels.of(source), self._shared_labels
-            image = read_counts(path) if image is None else image
-            spectra += label_spectra(cube, image, str(path))
-            if names and not self.labels.is_shared:
-                names = _names_by_number(names, len(self.regions), image, path)
+            path, image = self.labels.of(source), self._label_image(source)
+            if self.white_label is not None:
+                image = np.where(image == self.white_label, 0, image)
+            if image.any() or not (spectra and self.white_label):
+                spectra += label_spectra(cube, image, str(path))
+            if names and image.any() and not self.labels.is_shared:
+                numbers = np.unique(image[image != 0]).astype(int)
+                numbers -= numbers > (self.white_label or np.inf)  # as the card has no name
+                names = _names_by_number(names, len(self.regions), numbers, path)
         if names and len(names) != len(spectra):
             raise InputError(f"There are {len(spectra)} regions but {len(names)} names.")
         return [replace(s, label=name) for s, name in zip(spectra, names, strict=False)] or spectra
@@ -292,18 +351,31 @@ class RegionQuery:
     ) -> Result:
         means = Cube([[s.mean for s in spectra]], spectra[0].wavelengths, metadata=metadata)
         entries = [Entry(spectrum, self._metamers(means, x)) for x, spectrum in enumerate(spectra)]
-        if self.indices:
-            found = {
-                n: Index(means, e, self._model).of_regions(spectra) for n, e in self.indices.items()
-            }
+        if not self.indices:
+            for doubt in () if illuminant is None else colour_bands(means).caveats:
+                caveat(doubt)
+                metadata = metadata | {"caveats": [*metadata.get("caveats", ()), doubt]}
+            about = {"source": source.name} | _provenance(metadata)
             rows = [
-                index_row(spectrum, source.name, metadata, name, expression.text, found[name][n])
-                for n, spectrum in enumerate(spectra)
-                for name, expression in self.indices.items()
+                row for each in entries for row in _spectrum_rows(each, means, about, illuminant)
             ]
-        else:
-            rows = [r for e in entries for r in spectrum_rows(e, source.name, metadata, illuminant)]
-        return Result(source.name, metadata, entries, illuminant, rows)
+            return Result(source.name, metadata, entries, illuminant, rows, rows)
+        each_index = (Index(means, each, self._model) for each in self.indices.values())
+        found = zip(*(index.of_regions(spectra) for index in each_index), strict=True)
+        rows, wide = [], []
+        for spectrum, values in zip(spectra, found, strict=True):
+            first = {"source": source.name, "label": spectrum.label}
+            cells: list[tuple[str, float | None]] = []
+            for (name, expression), value in zip(self.indices.items(), values, strict=True):
+                numbers = {key: _cell(getattr(value, key)) for key in ("value", "low", "high")}
+                row = first | {"index": name} | numbers | {"expression": expression.text}
+                rows.append(row | _place(spectrum) | _provenance(metadata, value))
+                cells += zip((name, f"{name} low", f"{name} high"), numbers.values(), strict=True)
+            last = _place(spectrum) | _provenance(metadata, *values)
+            wide.append(first | dict(cells) | last)
+            if self.wide and len(wide[-1]) < len(first) + len(cells) + len(last):
+                raise InputError("An index has the name of another column. Rename it.")
+        return Result(source.name, metadata, entries, illuminant, rows, wide if self.wide else rows)
 
     def _metamers(self, means: Cube, x: int) -> Floats | None:
         if self.metamers is None:
@@ -313,9 +385,9 @@ class RegionQuery:
         return metamers(means, x, 0, self.metamers, self._model, self.seed)
 
 
-def _names_by_number(names: Sequence[str], others: int, image: Array, path: Path) -> list[str]:
+def _names_by_number(names: Sequence[str], others: int, numbers: Array, path: Path) -> list[str]:
     """Give label n the nth name after those of other regions, as an image may lack some labels."""
-    numbers, own = np.unique(image[image != 0]).astype(int), names[others:]
+    own = names[others:]
     if len(numbers) == len(own) == 1:  # a plain mask, which is often painted 255
         return list(names)
     if numbers[0] < 1 or numbers[-1] > len(own):
@@ -326,14 +398,14 @@ def _names_by_number(names: Sequence[str], others: int, image: Array, path: Path
     return [*names[:others], *(own[number - 1] for number in numbers)]
 
 
-def spectrum_rows(
-    entry: Entry, source: str, metadata: Mapping[str, Any], illuminant: Illuminant | None
+def _spectrum_rows(
+    entry: Entry, cube: Cube, about: Row, illuminant: Illuminant | None
 ) -> Iterator[Row]:
     """Yield rows for a region's mean, std, spread and metamers."""
     spectrum, colours = entry.spectrum, entry.colours
     cells: list[Row] = [{} for _ in colours]
     if illuminant is not None:
-        lab = lab_of(colours, spectrum.wavelengths, illuminant)
+        lab = lab_of(colours, cube, illuminant)
         names = ["L*", "a*", "b*"] + ["dE00"] * (entry.metamers is not None)
         cells = [
             {"lamp": illuminant.name} | dict(zip(names, map(_cell, numbers), strict=False))
@@ -345,7 +417,7 @@ def spectrum_rows(
         ("spread", {}, spectrum.spread if spectrum.pixels > 1 else None),
         *((f"metamer {n}", cells[n], colours[n]) for n in range(1, len(colours))),
     ]
-    about = _place(spectrum) | {"source": source} | _provenance(metadata)
+    about = _place(spectrum) | about
     for name, colour, values in statistics:
         if values is not None:
             bands = {
@@ -354,33 +426,14 @@ def spectrum_rows(
             yield {"label": spectrum.label, "statistic": name} | about | colour | bands
 
 
-def index_row(
-    spectrum: Spectrum,
-    source: str,
-    metadata: Mapping[str, Any],
-    name: str,
-    expression: str,
-    found: IndexValue,
-) -> Row:
-    """Return the row for one index of one region."""
-    numbers = {key: _cell(getattr(found, key)) for key in ("value", "low", "high")}
-    row = {"source": source, "label": spectrum.label, "index": name} | numbers
-    return (
-        row | {"expression": expression} | _place(spectrum) | _provenance(metadata, found.caveats)
-    )
-
-
-def flag_names(spectrum: Spectrum) -> str:
-    """Return a region's flags in words."""
-    return "; ".join(str(flag.name).lower().replace("_", " ") for flag in spectrum.flags)
-
-
 def _place(spectrum: Spectrum) -> Row:
     box: Row = dict(zip(("x", "y", "width", "height"), spectrum.box, strict=True))
-    return box | {"pixels": spectrum.pixels, "flags": flag_names(spectrum)}
+    flags = "; ".join(str(flag.name).lower().replace("_", " ") for flag in spectrum.flags)
+    return box | {"pixels": spectrum.pixels, "flags": flags}
 
 
-def _provenance(metadata: Mapping[str, Any], further: Iterable[str] = ()) -> Row:
+def _provenance(metadata: Mapping[str, Any], *indices: IndexValue) -> Row:
+    further = [text for index in indices for text in index.caveats]
     caveats = " ".join(dict.fromkeys([*metadata.get("caveats", ()), *further]))
     return {key: metadata.get(key) for key in ("quantity", "scale")} | {"caveats": caveats}
 
@@ -404,7 +457,8 @@ class Spool:
 
     def __iter__(self) -> Iterator[list[Any]]:
         """Yield the heading, with the wavelengths last and in order, and then each row."""
-        heading = sorted(self._headings, key=lambda key: float(key) if key[0].isdigit() else 0)
+        bands = {key: float(key) for key in self._headings if key.replace(".", "", 1).isdecimal()}
+        heading = sorted(self._headings, key=lambda key: bands.get(key, 0))
         yield heading
         self._file.seek(0)
         for line in self._file:

@@ -12,6 +12,7 @@ import numpy as np
 from bandlift._aliases import PathLike, Progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import regrouped, row_spans
+from bandlift.analysis._references import Exposure, UsualExposure, exposure_of
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._results import Halt, new_draft, writing
 from bandlift.batch._runner import Runner
@@ -46,11 +47,19 @@ def files_of(captures: Sequence[Capture]) -> list[str]:
 
 
 class PhotoTask(NamedTuple):
-    """A scene's captures, what messages call its cube, and a shared folder for drafts."""
+    """One cube to make.
+
+    Attributes:
+        captures: Of its scene.
+        target: What messages call the cube.
+        drafts: A shared folder.
+        usual: What to check each capture's white reference against, unless that has been done.
+    """
 
     captures: tuple[Capture, ...]
     target: Path
     drafts: Path
+    usual: tuple[UsualExposure, ...] = ()
 
 
 class Made(NamedTuple):
@@ -63,19 +72,26 @@ class Made(NamedTuple):
 
 def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     """Write a photo's cube as a draft."""
-    inputs, plan = _opened(task.captures, job.options)
+    inputs, plan = _opened(task, job.options)
     draft = new_draft(task.drafts, task.target.name)
     with writing(task.target, draft):
         report = write_plan(plan, draft, job.reduction, job.storage)
     yield Made(draft, inputs, report)
 
 
-def _opened(captures: Sequence[Capture], options: Options) -> tuple[dict[str, Content], Plan]:
+def read_exposures(job: PhotoJob, task: PhotoTask) -> Iterator[list[Exposure | None]]:
+    """Read each capture's white reference."""
+    yield [exposure_of(job.options.setup_of(capture)) for capture in task.captures]
+
+
+def _opened(task: PhotoTask, options: Options) -> tuple[dict[str, Content], Plan]:
     """Return what the photos' files hold, and their plan. The run passes on the caveats."""
-    paths = paths_among(*(capture.photo for capture in captures))
+    paths = paths_among(*(capture.photo for capture in task.captures))
     inputs = {str(path): content_of(str(path)) for path in paths}
+    for usual, capture in zip(task.usual, task.captures, strict=False):
+        usual.check(exposure_of(options.setup_of(capture)))
     with gathering(quiet=True):
-        return inputs, open_plan(captures, options)
+        return inputs, open_plan(task.captures, options)
 
 
 def make_on_workers(
@@ -192,7 +208,7 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
 def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[_Opened]:
     """Decode and calibrate a photo once, and leave its pixels where every part can read them."""
     _, task = numbered
-    inputs, plan = _opened(task.captures, job.options)
+    inputs, plan = _opened(task, job.options)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
     with writing(task.target):
         photo = _spooled(plan.measurement.photo, new_draft(task.drafts, "pixels"))

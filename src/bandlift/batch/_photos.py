@@ -12,6 +12,8 @@ from natsort import natsorted
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat
+from bandlift._strips import spread
+from bandlift.analysis._references import UsualExposure
 from bandlift.batch._fingerprints import Content, content_of
 from bandlift.batch._manifest import Entry
 from bandlift.batch._names import name_cubes
@@ -22,9 +24,10 @@ from bandlift.batch._photo_tasks import (
     files_of,
     make_in_parts,
     make_whole,
+    read_exposures,
 )
 from bandlift.batch._results import Halt, Results, new_draft, open_results
-from bandlift.batch._runner import Runner, open_runner, spread
+from bandlift.batch._runner import Runner, open_runner
 from bandlift.batch._settings import checked_suffix, recorded
 from bandlift.batch._summary import Summary
 from bandlift.calibration._capture import Capture
@@ -58,8 +61,9 @@ def recover_files(
 ) -> Summary:
     """Recover photos to a folder of cubes, making only those that are missing or out of date.
 
-    A bad photo is skipped and listed in `Summary.failed`. The folder's manifest records each
-    photo, its settings and its outcome, and lets a later call carry on from any interruption.
+    A bad photo is skipped and listed in `Summary.failed`, as is one whose white reference disagrees
+    with the other photos'. The folder's manifest records each photo, its settings and its outcome,
+    and lets a later call carry on from any interruption.
 
     Args:
         photos: Files and folders. Subfolders are searched too, and mirrored in the output.
@@ -172,6 +176,8 @@ class _Run:
         self._settings_digest = digest(self._settings)
         self._bytes_written, self._has_warned = 0, False
         self._remarks: set[str] = set()
+        self._usual: tuple[UsualExposure, ...] = ()
+        self._compared: set[str] = set()
 
     def needs(self, photo: str) -> bool:
         """Whether a photo's cube must be made, and may be."""
@@ -190,6 +196,9 @@ class _Run:
 
     def make(self, photos: list[str], runner: Runner, progress: Progress) -> None:
         """Make and publish cubes."""
+        if photos and any(setup.white is not None for setup in self.scenes.setups):
+            self._compare_references(runner)
+            photos = [photo for photo in photos if photo not in self.summary.failed]
         for done, (photo, made) in enumerate(self._drafts(photos, runner, progress), 1):
             try:
                 if isinstance(made, Exception):
@@ -205,15 +214,34 @@ class _Run:
             self._remark(photo, made.report)
             self._look_ahead(entry, len(photos) - done)
 
+    def _compare_references(self, runner: Runner) -> None:
+        """Learn what is usual from some of all the photos, so that a resumed run judges alike."""
+        some = [p for p in spread(self.scenes.found[0].photos) if p not in self.summary.failed]
+        read = {
+            str(task.captures[0].photo): exposures
+            for task, exposures in runner.run(read_exposures, self.job, map(self._task, some))
+            if not isinstance(exposures, Exception)  # which is reported when its turn comes
+        }
+        self._usual = tuple(map(UsualExposure, zip(*read.values(), strict=True)))
+        self._compared = set(read)
+        for photo in filter(read.__contains__, some):
+            try:
+                for usual, exposure in zip(self._usual, read[photo], strict=True):
+                    usual.check(exposure)
+            except InputError as error:
+                self._fail(photo, error)
+
+    def _task(self, photo: str) -> PhotoTask:
+        target = self.results.folder / self._output(photo)
+        usual = () if photo in self._compared else self._usual
+        return PhotoTask(self.scenes.captures(photo), target, self.results.drafts, usual)
+
     def _drafts(
         self, photos: list[str], runner: Runner, progress: Progress
     ) -> Iterator[tuple[str, Made | Exception]]:
-        folder, drafts = self.results.folder, self.results.drafts
-        tasks = (
-            PhotoTask(self.scenes.captures(p), folder / self._output(p), drafts) for p in photos
-        )
+        tasks = map(self._task, photos)
         if photos and 2 * len(photos) <= runner.slots:
-            cubes = [(task, new_draft(drafts, task.target.name)) for task in tasks]
+            cubes = [(task, new_draft(task.drafts, task.target.name)) for task in tasks]
             for task, made in make_in_parts(runner, self.job, cubes, progress=progress):
                 yield str(task.captures[0].photo), made
             return

@@ -1,8 +1,7 @@
 """Where tasks run: in this process, or on Dask."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -64,8 +63,3 @@ def open_runner(workers: int | None, scheduler: Any) -> AbstractContextManager[R
     from bandlift.batch import _cluster as cluster
 
     return cluster.joined(scheduler) if workers is None else cluster.started(workers)
-
-
-def spread(inputs: Collection[Task], count: int = 50) -> list[Task]:
-    """Return some inputs from all along a collection, as a test of what workers can see."""
-    return list(islice(inputs, 0, None, 1 + len(inputs) // count))

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
+from bandlift._strips import spread
 from bandlift.batch._frame_entries import FrameEntries, clip_home, frame_output
 from bandlift.batch._manifest import Entry
 from bandlift.batch._results import Results, new_draft, open_results, writing
-from bandlift.batch._runner import InProcess, open_runner, spread
+from bandlift.batch._runner import InProcess, open_runner
 from bandlift.batch._settings import checked_suffix, recorded
 from bandlift.batch._summary import Summary
 from bandlift.batch._time_series import join_parts, parts_folder, wants_series

@@ -108,13 +108,14 @@ def command(
     """
     from contextlib import nullcontext
 
-    from bandlift.analysis._colour import colour_difference_map, has_true_colour, write_master
+    from bandlift.analysis._colour import colour_difference_map, write_master
     from bandlift.analysis._expression import named_expressions
     from bandlift.analysis._indices import index_map
     from bandlift.formats._figure_style import fitted_figure, report_axis
     from bandlift.formats._output import check_vacant
     from bandlift.formats._pictures import write_figure, write_values
     from bandlift.formats.cubes import open_cube
+    from bandlift.photo._forward import has_true_colour
     from bandlift.viewer import _figures as figures
     from bandlift.viewer._maps import error_map, uncertainty_map
     from bandlift.viewer._region_figures import index_map_figure

@@ -36,13 +36,16 @@ _EVERYDAY_ILLUMINANTS = ("D65", "A", "FL11", "LED-B3")
 @click.option(
     "--name", "names", multiple=True, help="Name each point, then each rectangle, then each label."
 )
+@click.option("--white-label", type=int, metavar="N", help="The label that marks the white card.")
 @click.option(
     "--index",
     "indices",
     metavar="NAME=EXPRESSION",
     multiple=True,
-    help="Give this index and its 90% interval, in place of spectra. Repeatable.",
+    help="Give this index and its 90% interval, in place of spectra. Or just a usual name, such "
+    "as PRI, ARI or VARI. Repeatable.",
 )
+@click.option("--wide", is_flag=True, help="One row for each region, with its indices as columns.")
 @click.option(
     "-o",
     "--output",
@@ -69,7 +72,9 @@ def command(
     rectangles: tuple[tuple[int, int, int, int], ...],
     labels: Path | None,
     names: tuple[str, ...],
+    white_label: int | None,
     indices: tuple[str, ...],
+    wide: bool,
     outputs: tuple[Path, ...],
     lab_illuminant: str | None,
     follow: bool,
@@ -111,7 +116,9 @@ def command(
         regions=[*points, *rectangles],
         labels=None if labels is None else Labels(labels),
         names=names,
+        white_label=white_label,
         indices=named_expressions(indices),
+        wide=wide,
         lab_illuminant=lab_illuminant,
         wavelengths=wavelengths,
         keywords=as_keywords(of_photos),
@@ -145,7 +152,7 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
     with closing(Spool()) as spool:
         with progress_bar("Measuring") as progress:
             for result in query.results(progress):
-                spool.add(result.rows)
+                spool.add(result.table)
                 if not kept or (plots and (query.indices or not query.is_clip)):
                     kept.append(result)
                 if plots:
@@ -195,6 +202,7 @@ def _summarise(result: "Result", has_indices: bool) -> None:
     import numpy as np
 
     from bandlift.analysis._colour import lab_of
+    from bandlift.cube import Cube
     from bandlift.sensors._colorimetry import colour_difference
     from bandlift.sensors._illuminant import standard_illuminant
 
@@ -202,9 +210,8 @@ def _summarise(result: "Result", has_indices: bool) -> None:
     illuminants = {illuminant.name: illuminant} | everyday
     table = [["region", *illuminants]]
     for entry in result.entries:
-        labs = [
-            lab_of(entry.colours, entry.spectrum.wavelengths, one) for one in illuminants.values()
-        ]
+        cube = Cube([entry.colours], entry.spectrum.wavelengths, metadata=result.metadata)
+        labs = [lab_of(entry.colours, cube, one) for one in illuminants.values()]
         shifts = [colour_difference(lab[0], lab[1:]) for lab in labs]
         table.append(
             [entry.spectrum.label, *(f"{np.median(s):.1f} / {s.max():.1f}" for s in shifts)]

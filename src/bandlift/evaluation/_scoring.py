@@ -271,6 +271,6 @@ def _read_mask(mask: ArrayLike | PathLike | None, shape: tuple[int, int]) -> Mas
         return None
     if not isinstance(mask, str | OsPath):
         return as_mask(mask, shape, "The mask")
-    from bandlift.formats._pictures import read_counts
+    from bandlift.formats._pictures import read_labels
 
-    return as_mask(read_counts(Path(mask)), shape, f"The mask {mask}")
+    return as_mask(read_labels(Path(mask)), shape, f"The mask {mask}")

@@ -22,6 +22,7 @@ from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
 from bandlift.formats._photos import read_stored
+from bandlift.formats._photos.photo import upright
 from bandlift.formats._photos.pictures import LINEAR_NOTE
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.containers.contents import Page
@@ -281,6 +282,11 @@ def read_counts(path: PathLike) -> Array:
             f"{path} is in colour, and one value for each pixel is needed. Save it as grey."
         )
     return np.ascontiguousarray(colours[..., 0])
+
+
+def read_labels(path: PathLike) -> Array:
+    """Return a label image or a mask, turned upright by its EXIF tag as a photo is."""
+    return upright(read_counts(path), read_stored(Path(path)).orientation)
 
 
 def _indices(path: Path) -> Array | None:

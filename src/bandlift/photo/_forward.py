@@ -3,21 +3,28 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeAlias
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from bandlift._aliases import Array, Floats, PathLike
-from bandlift._levels import CubeSource, finite, white_level
+from bandlift._caveats import caveat
+from bandlift._levels import CubeSource, finite, good_bands, white_level
 from bandlift._strips import row_spans
-from bandlift._wavelengths import fill_gaps
+from bandlift._wavelengths import WIDEST_GAP, fill_gaps, interpolation_matrix
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats._cameras import CameraSource, load_camera
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats.cubes import CubeReader, open_cube
 from bandlift.mosaic._frames import MosaicSource, chosen_mosaic, load_mosaic
-from bandlift.sensors._colorimetry import srgb_matrix, visible_share
+from bandlift.sensors._colorimetry import (
+    colour_difference,
+    spectra_to_lab,
+    srgb_matrix,
+    visible_share,
+)
 from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace, output_space
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._illuminant_record import own_illuminant, recorded_illuminant, same_illuminant
@@ -28,6 +35,87 @@ CubeOrFile: TypeAlias = Cube | CubeReader | PathLike
 
 _GAMUT_TOLERANCE = 1e-3  # Less than this beyond 0-1 is rounding, and is not counted as clipped.
 _LEAST_VISIBLE_SHARE = 0.2  # of the eye's response; a cube with less has no colour to show
+_TRUE_COLOUR_SHARE = 0.8
+_MOST_COLOUR_ERROR = 8.0  # CIEDE2000; five bands 50 nm apart pass, and three or four do not
+
+
+class ColourBands(NamedTuple):
+    """The bands that a cube's colours are computed from.
+
+    Attributes:
+        wavelengths: Its good bands, and the bundled model's wherever those leave a wide gap.
+        matrix: From its own bands to those, (wavelengths, bands).
+        error: The CIEDE2000 that such gaps stay within, for nine in ten of the model's spectra.
+    """
+
+    wavelengths: Floats
+    matrix: Floats
+    error: float = 0.0
+
+    @property
+    def caveats(self) -> list[str]:
+        """What to say, if the model plays a part."""
+        text = (
+            "The good bands leave wide gaps, which were filled from the bundled model. So colours "
+            f"are estimates, usually within {self.error:.0f} CIEDE2000. For measured colours, have "
+            f"a band every {WIDEST_GAP:g} nm from 400 to 700."
+        )
+        return [text] if self.error else []
+
+
+def has_true_colour(cube: CubeSource) -> bool:
+    """Whether the cube has enough good bands over enough of the visible range to have a colour."""
+    is_spanned = _spans_the_visible(cube.wavelengths[good_bands(cube)])
+    return is_spanned and colour_bands(cube).error <= _MOST_COLOUR_ERROR
+
+
+def _spans_the_visible(grid: Floats) -> bool:
+    visible = np.count_nonzero((grid >= 380) & (grid <= 780))
+    return bool(visible >= 3 and visible_share(grid) >= _TRUE_COLOUR_SHARE)
+
+
+def colour_bands(cube: CubeSource) -> ColourBands:
+    """Leave out a cube's bad bands, and fill any wide gap in the visible range from the model."""
+    good = good_bands(cube)
+    grid, chosen = cube.wavelengths[good], np.eye(len(good))[good]
+    gaps = np.diff([400, *grid.clip(400, 700), 700])
+    if gaps.max() <= WIDEST_GAP or not _spans_the_visible(grid):
+        return ColourBands(grid, chosen)
+    filled = _filled_by_model(tuple(grid.tolist()))
+    return filled._replace(matrix=filled.matrix @ chosen)
+
+
+@lru_cache(maxsize=4)
+def _filled_by_model(wavelengths: tuple[float, ...]) -> ColourBands:
+    """Bridge the gaps with lines, and regress what those miss on spectra drawn from the model."""
+    from bandlift.models._mixture.prior import Prior
+    from bandlift.models._storage import load_model
+
+    grid, prior = np.array(wavelengths), cast(Prior, load_model())
+    known, spectra = prior.wavelengths, prior.sample(4000, np.random.default_rng(0)).clip(0, 1)
+    is_missing = np.abs(known[:, None] - grid).min(axis=1) > WIDEST_GAP / 4
+    wanted = np.union1d(grid, known[is_missing])
+    lines, seen = interpolation_matrix(grid, wanted), spectra @ interpolation_matrix(known, grid).T
+    # Only differences between bands count, so that a grey stays that grey.
+    inside = interpolation_matrix(grid, known).any(axis=0)
+    differences = np.diff(np.eye(len(grid))[inside], axis=0)
+    weights = 1 / np.sqrt(spectra.mean(axis=1, keepdims=True) + 0.01)  # the eye sees dark errors
+    inputs = weights * seen @ differences.T
+    misses = weights * (spectra @ interpolation_matrix(known, wanted).T - seen @ lines.T)
+    # The ridge allows for noise in a measured band.
+    gram = inputs.T @ inputs + np.sum((0.01 * weights) ** 2) * differences @ differences.T
+    matrix = lines + np.linalg.solve(gram, inputs.T @ misses).T @ differences
+    daylight = standard_illuminant("D65")
+    errors = colour_difference(
+        spectra_to_lab(spectra, known, daylight), spectra_to_lab(seen @ matrix.T, wanted, daylight)
+    )
+    return ColourBands(wanted, matrix, float(np.quantile(errors, 0.9)))
+
+
+def without_unused_bands(spectra: Array, matrix: Floats) -> tuple[Floats, Floats]:
+    """Return spectra as `finite` does, and a matrix for them, on just the bands that it weighs."""
+    used = slice(None) if matrix.any(axis=0).all() else matrix.any(axis=0)
+    return finite(spectra[..., used]), matrix[:, used]
 
 
 def cube_matrix(
@@ -40,7 +128,7 @@ def cube_matrix(
 ) -> Floats:
     """Return the float32 (channels, bands) matrix from a cube's values to a white-balanced photo.
 
-    A picture has three channels, and may guess at the ends of the visible range.
+    A picture has three channels, and is computed from the `colour_bands`.
     """
     named = None if camera is None else load_camera(camera)
     if is_picture and named is not None and len(named.curves) != 3:
@@ -58,11 +146,12 @@ def cube_matrix(
             "This cube is radiance, which already holds its illuminant. "
             "Leave out the illuminant, or use a cube of reflectance."
         )
-    if is_picture and named is None and visible_share(grid) > _LEAST_VISIBLE_SHARE:
+    bands = colour_bands(cube) if is_picture else ColourBands(grid, np.eye(len(grid)))
+    if is_picture and named is None and visible_share(bands.wavelengths) > _LEAST_VISIBLE_SHARE:
         refuse_filter_on_srgb(ir_cut)
-        matrix = srgb_matrix(lighting, grid)
+        matrix = srgb_matrix(lighting, bands.wavelengths) @ bands.matrix
     else:
-        matrix = Sensor.of(named, lighting, grid, ir_cut=ir_cut).matrix
+        matrix = Sensor.of(named, lighting, bands.wavelengths, ir_cut=ir_cut).matrix @ bands.matrix
     if is_radiance:  # the illuminant is in the values, so it must not count twice
         light = illuminant_in_bands(lighting, grid)
         matrix = np.divide(matrix, light, out=np.zeros_like(matrix), where=light > 1e-6)
@@ -131,7 +220,8 @@ def render(
     """Return a picture of a cube. `write_master` saves one with its ICC profile.
 
     The eye is taken to have adapted to the illuminant, so white stays white. Counts and per cent
-    are scaled so that they can be seen, gaps in a spectrum are bridged, and no data is black.
+    are scaled so that they can be seen, and no data is black. Bad bands are left out. Gaps between
+    bands are bridged or, with a `Caveat` if they are wide, filled from the bundled model.
 
     Args:
         cube: A cube, or its file.
@@ -169,11 +259,14 @@ def encoded_picture(
         )
     matrix = cube_matrix(cube, camera, illuminant, ir_cut, is_picture=True)
     matrix = (space.from_srgb @ matrix / white).astype(np.float32)
+    for doubt in colour_bands(cube).caveats:
+        caveat(doubt)
     clipped = 0
 
     def colours(spectra: Array) -> Floats:
         nonlocal clipped
-        linear = fill_gaps(finite(spectra)) @ matrix.T
+        spectra, weights = without_unused_bands(spectra, matrix)
+        linear = fill_gaps(spectra) @ weights.T
         bounded = linear[..., 1:2] if space is CIELAB else linear  # Only L* has a near limit.
         clipped += int(np.any(np.abs(bounded - 0.5) > 0.5 + _GAMUT_TOLERANCE, axis=2).sum())
         return space.encode(linear)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from bandlift._aliases import Floats
+from bandlift._caveats import caveat
 from bandlift._levels import CubeSource, white_level
 from bandlift._wavelengths import fill_gaps
-from bandlift.analysis._colour import check_true_colour, has_true_colour, illuminant_for_lab
+from bandlift.analysis._colour import check_true_colour, illuminant_for_lab
 from bandlift.formats._cameras import CameraSource
 from bandlift.formats._illuminants import IlluminantSource
-from bandlift.photo._forward import cube_matrix
+from bandlift.photo._forward import colour_bands, cube_matrix, has_true_colour
 from bandlift.sensors._colorimetry import (
     XYZ_TO_SRGB,
     encode_srgb,
@@ -59,6 +60,8 @@ def picture(
         check_true_colour(cube, "Relighting")
     matrix = None if is_false else cube_matrix(cube, camera, illuminant, ir_cut, is_picture=True)
     white = white_level(cube)
+    for doubt in () if is_false else colour_bands(cube).caveats:
+        caveat(doubt)
 
     def colours(rows: slice) -> Floats:
         spectra = fill_gaps(binned(cube.window(rows).data, binning)) / np.float32(white)
@@ -89,12 +92,13 @@ def lighting_matrices(cube: CubeSource, illuminants: dict[str, Illuminant]) -> d
         matrix = cube_matrix(cube, is_picture=True).astype(float)
         return {"fixed": _rounded(matrix), "label": "Radiance, under the scene's own light"}
     has_lab = illuminant_for_lab(cube, None) is not None
+    grid, fill, _ = colour_bands(cube)
     return {
         "illuminants": {
             caption: {
-                "balanced": _rounded(srgb_matrix(illuminant, grid)),
-                "cast": _rounded(_with_cast(illuminant, grid)),
-                "xyz": _rounded(_relative_xyz(illuminant, grid)) if has_lab else None,
+                "balanced": _rounded(srgb_matrix(illuminant, grid) @ fill),
+                "cast": _rounded(_with_cast(illuminant, grid) @ fill),
+                "xyz": _rounded(_relative_xyz(illuminant, grid) @ fill) if has_lab else None,
             }
             for caption, illuminant in illuminants.items()
         }

@@ -4,6 +4,7 @@ from typing import Any
 
 from bandlift._levels import CubeSource
 from bandlift._wavelengths import describe_grid
+from bandlift.photo._forward import colour_bands, has_true_colour
 
 _HEADINGS = {
     "source": "Source",
@@ -58,9 +59,10 @@ def facts(cube: CubeSource) -> list[tuple[str, str]]:
 
 
 def caveats(cube: CubeSource) -> list[str]:
-    """Return the doubts that were recorded when the cube was made."""
+    """Return the doubts that were recorded when the cube was made, and any of its colours."""
     recorded = cube.metadata.get("caveats") or []
-    return [str(text) for text in (recorded if isinstance(recorded, list | tuple) else [recorded])]
+    texts = recorded if isinstance(recorded, list | tuple) else [recorded]
+    return [*map(str, texts), *(colour_bands(cube).caveats if has_true_colour(cube) else ())]
 
 
 def limitation(cube: CubeSource, *, is_truth: bool = False) -> str | None:
