@@ -79,7 +79,7 @@ def command(
 
     given = {k: v for k, v in options.items() if v is not None and v is not False and v != {}}
     if pattern := given.pop("mosaic", None):
-        from bandlift.mosaic._converting import convert_frame
+        from bandlift.mosaic._frames import convert_frame
 
         if (
             align

@@ -3,19 +3,24 @@
 import os
 import re
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats, Mask, PathLike
+from bandlift._aliases import Bytes, Floats, Mask, PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._cameras import load_camera
-from bandlift.formats._opening import looks_like_file
+from bandlift.formats._imec import read_imec_calibration
+from bandlift.formats._opening import looks_like_file, protecting_inputs
 from bandlift.formats._photos import Photo, Strip, open_photo
+from bandlift.formats._pictures import write_values
+from bandlift.formats.cubes import check_output, write_cube
 from bandlift.models._base import smooth_kernel
+from bandlift.reduction import Reduction
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._matrix import band_responses
@@ -23,7 +28,8 @@ from bandlift.sensors._mosaic import WIDEST_PATTERN, Mosaic, MosaicCamera
 
 MosaicSource: TypeAlias = PathLike | ArrayLike | Mosaic | Camera
 
-_EVIDENT = 50  # an F statistic, which is about 1 where places in the pattern do not differ
+_EVIDENT = 20  # an F statistic, which is about 1 where places in the pattern do not differ
+_SAMPLED_SIDE = 360
 
 
 def load_mosaic(source: MosaicSource) -> Mosaic | Literal[False]:
@@ -47,6 +53,10 @@ def load_mosaic(source: MosaicSource) -> Mosaic | Literal[False]:
     if not isinstance(camera, MosaicCamera):
         raise InputError(f"{camera.name} has no mosaic. Give the pattern itself, such as 4x4.")
     return camera.mosaic
+
+
+def _no_pattern() -> NoReturn:
+    raise InputError("Demosaicing needs a pattern. Give one, such as 4x4.")
 
 
 def chosen_mosaic(given: Mosaic | Literal[False] | None, owner: object) -> Mosaic | None:
@@ -83,7 +93,7 @@ def demosaic(
         >>> demosaic(frame, [[0, 1], [1, 2]])[5, 5].round(2)
         array([0.2, 0.4, 0.8], dtype=float32)
     """
-    mosaic = load_mosaic(pattern) or Mosaic.of([])
+    mosaic = load_mosaic(pattern) or _no_pattern()
     photo = open_frame(frame, mosaic, offset, black_level=black_level, white_level=white_level)
     return photo.read(slice(None)).pixels
 
@@ -94,7 +104,7 @@ def open_frame(
     offset: tuple[int, int] | None = None,
     *,
     encoding: str | None = None,
-    black_level: PathLike | ArrayLike | None = None,
+    black_level: Any = None,
     white_level: ArrayLike | None = None,
 ) -> Photo:
     """Open a frame as `open_photo` opens a photo. Its noise includes the interpolation's error."""
@@ -102,12 +112,10 @@ def open_frame(
 
     from bandlift.mosaic._interpolation import interpolate
 
-    has_dark = isinstance(black_level, str | os.PathLike) or getattr(black_level, "ndim", 0) > 1
-    level = (
-        None if has_dark else np.asarray(black_level, float) if black_level is not None else None
-    )
-    photo, frame, clipped = _read(source, encoding, level, white_level)
-    if has_dark and black_level is not None:
+    is_file = isinstance(black_level, str | os.PathLike)
+    has_dark = is_file or getattr(black_level, "ndim", 0) > 1
+    photo, frame, clipped = _read(source, encoding, None if has_dark else black_level, white_level)
+    if has_dark:
         dark = _read(black_level, encoding, None, white_level)[1]
         if dark.shape != frame.shape:
             raise InputError(f"The dark frame is not the size of {photo.name}. Crop both alike.")
@@ -118,16 +126,15 @@ def open_frame(
             f"{photo.name} is {frame.shape[1]} x {frame.shape[0]} pixels, which is smaller than "
             f"its {mosaic}. Give a whole frame."
         )
-    x, y = corner = _corner(photo, mosaic, offset)
+    corner = _corner(photo, mosaic, offset)
     unseen = np.zeros(frame.shape, bool)
     if mosaic.area is not None:  # A sensor may have a rim with no filters.
-        left, top, width, height = mosaic.area
+        start = np.subtract(mosaic.area[:2], corner)
+        (left, top), (right, bottom) = start.clip(0), (start + mosaic.area[2:]).clip(0)
         unseen[:] = True
-        unseen[
-            max(top - y, 0) : max(top + height - y, 0), max(left - x, 0) : max(left + width - x, 0)
-        ] = False
+        unseen[top:bottom, left:right] = False
         if unseen.all():
-            raise InputError(f"At {x},{y}, {photo.name} lies off the sensor. Check mosaic_offset.")
+            raise InputError(f"{photo.name} lies off the sensor's filters. Check mosaic_offset.")
     no_data = ~np.isfinite(frame)
     layout = mosaic.layout(frame.shape, corner)
     channels = interpolate(frame, layout, period, missing=no_data | unseen, clipped=clipped)
@@ -239,14 +246,14 @@ def check_for_mosaic(photo: Photo, camera_channels: int | None) -> None:
     mend = "Give its pattern as mosaic (--mosaic), or the camera's calibration file as camera."
     if photo.is_grey and camera_channels not in (None, 3):
         raise InputError(f"{photo.name} has one channel, and its camera {camera_channels}. {mend}")
-    pixels = photo.read(slice(max(middle - 120, 0), min(middle + 120, photo.shape[0]))).pixels
-    sample = np.nan_to_num(
-        pixels[:, max(photo.shape[1] // 2 - 240, 0) :, 1][:, :480], posinf=0, neginf=0
-    )
+    top, left = max(middle - _SAMPLED_SIDE // 2, 0), max((photo.shape[1] - _SAMPLED_SIDE) // 2, 0)
+    pixels = photo.read(slice(top, min(top + _SAMPLED_SIDE, photo.shape[0]))).pixels
+    sample = np.nan_to_num(pixels[:, left : left + _SAMPLED_SIDE, 1], posinf=0, neginf=0)
     sides = range(2, min(WIDEST_PATTERN, min(sample.shape) // 4) + 1)
     strengths = [min(_repetition(each, side) for each in (sample, sample.T)) for side in sides]
-    if max(strengths, default=0) > _EVIDENT:
-        side = sides[int(np.argmax(strengths))]
+    if any(strengths):
+        # A multiple of the period repeats as strongly, and a part of it less.
+        side = sides[int(np.argmax(np.greater(strengths, 0.6 * max(strengths))))]
         caveat(
             f"{photo.name} looks like a raw mosaic frame, with a pattern that repeats every {side} "
             f"pixels, but is taken as a greyscale photo. {mend}"
@@ -254,10 +261,81 @@ def check_for_mosaic(photo: Photo, camera_channels: int | None) -> None:
 
 
 def _repetition(values: Floats, side: int) -> float:
-    """Return how much more the steps between rows differ by their place than by chance."""
+    """Return the variance of the steps between rows that a pattern explains, or 0 if chance may.
+
+    It goes by tiles, as the patterns of different colours would cancel over a whole frame.
+    """
     steps = np.diff(values.astype(float), axis=0)
-    rows, columns = (size // side for size in steps.shape)
-    places = steps[: rows * side, : columns * side].reshape(rows, side, columns, side)
-    between, within = places.mean(axis=(0, 2)).var(ddof=1), places.var(axis=(0, 2)).mean()
+    repeats = min(min(steps.shape) // side, 16)
+    rows, columns = (size // (repeats * side) for size in steps.shape)
+    tiles = steps[: rows * repeats * side, : columns * repeats * side]
+    tiles = tiles.reshape(rows, repeats, side, columns, repeats, side)
+    between = tiles.mean(axis=(1, 4)).var(axis=(1, 3))
     # Rounding in a smooth ramp repeats too, but is small beside the values.
-    return float(rows * columns * between / (within + 1e-2 * np.mean(values**2) + 1e-30))
+    within = tiles.var(axis=(1, 4)).mean(axis=(1, 3)) + 3e-3 * np.mean(values**2)
+    is_evident = between * repeats**2 > _EVIDENT * within
+    return float(np.mean(between * is_evident)) if is_evident.mean() > 0.2 else 0.0
+
+
+@protecting_inputs()
+def convert_frame(
+    source: Path,
+    output: Path,
+    pattern: str,
+    *,
+    mosaic_offset: tuple[int, int] | None = None,
+    wavelengths: ArrayLike | None = None,
+    dark: Path | None = None,
+    white: Path | Rectangle | None = None,
+    white_reflectance: float = 1.0,
+    reduction: Reduction,
+    storage: str,
+    overwrite: bool,
+) -> tuple[int, ...]:
+    """Write a frame's channels at full size, and return their shape.
+
+    They are a cube if they have wavelengths: those given, in the order of the channels' numbers, or
+    else the peaks in the camera's file. Otherwise they are a plain TIFF or NPY in that order.
+    """
+    mosaic = load_mosaic(pattern) or _no_pattern()
+
+    def channels(path: Path) -> tuple[Floats, Bytes]:
+        pixels, flags = open_frame(path, mosaic, mosaic_offset, black_level=dark).read(slice(None))
+        return pixels, np.zeros(pixels.shape[:2], np.uint8) if flags is None else flags
+
+    with gathering() as caveats:
+        if wavelengths is None and Path(pattern).is_file():
+            wavelengths = read_imec_calibration(Path(pattern)).peaks
+        is_plain = output.suffix.lower() in (".tif", ".tiff", ".npy") and storage == "float32"
+        if wavelengths is None and not (is_plain and reduction == Reduction()):
+            raise InputError(
+                "Without wavelengths, the channels can only be saved whole, as .tif or .npy. Give "
+                "one for each channel (--wavelengths), or the camera's XML file as --mosaic."
+            )
+        check_output(output, overwrite=overwrite, storage=storage, inputs=[source])
+        data, flags = channels(source)
+        if white is not None:
+            lit, marks = channels(white) if isinstance(white, Path) else (data, flags)
+            data *= white_reflectance / _white(lit, marks, white, data.shape)
+    if wavelengths is None:
+        write_values(data, output, overwrite=overwrite)
+        return data.shape
+    metadata = {"source": source.name, "mosaic": mosaic.pattern, "caveats": caveats}
+    if white is not None:
+        metadata |= {"quantity": "reflectance", "scale": "absolute"}
+    flags[np.isnan(data[..., 0])] |= np.uint8(Flag.NO_DATA)
+    cube = reduction.apply(Cube(data, wavelengths, None, flags, metadata))
+    write_cube(cube, output, overwrite=overwrite, storage=storage)
+    return cube.shape
+
+
+def _white(lit: Floats, flags: Bytes, white: Path | Rectangle, shape: tuple[int, ...]) -> Floats:
+    """Return what white reads: at each pixel of a white frame, or over a rectangle."""
+    if lit.shape != shape:
+        raise InputError(f"The white frame {white} is not the size of the frame. Crop both alike.")
+    if not isinstance(white, Path):
+        area = Reduction(crop=white).area(shape)
+        lit, flags = lit[area].mean(axis=(0, 1), dtype=float), flags[area]
+    if np.mean(flags & Flag.CLIPPED) > 0.1 or not np.mean(lit > 0) > 0.9:
+        raise InputError("The white reference is clipped or black. Give one that is well exposed.")
+    return np.where(lit > 0, lit, np.nan)

@@ -70,8 +70,10 @@ class Interpolation:
             # One product for each row, so that rounding cannot depend on a strip's bounds.
             for row, values in zip(wanted[start:stop], result[start:stop], strict=True):
                 repeat, phase = divmod(row, self.period[0])
-                seen = np.hstack([_windows(self.roots, row, self.period), self.colours[repeat]])
-                roots = seen @ self.filters[phase]
+                windows = _windows(self.roots, row, self.period)
+                roots = (
+                    np.hstack([windows, self.colours[repeat, : len(windows)]]) @ self.filters[phase]
+                )
                 np.square(roots.ravel()[: len(values)], out=values)
                 values *= means
                 values -= pedestals
@@ -93,44 +95,24 @@ def interpolate(
         missing: The pixels that tell nothing, which include any that are not finite.
         clipped: The pixels whose true value is at least what they read.
     """
-    pattern, is_given = layout[: period[0], : period[1]], ~missing
-    values = np.where(is_given, frame, np.float32(0))
-    sizes, counts = (
-        _by_channel(each, pattern).mean(axis=(0, 1), dtype=float)
-        for each in (np.abs(values), is_given)
-    )
-    means = np.maximum(sizes / np.maximum(counts, 1e-9), 1e-3 * sizes.max() + 1e-30)
-    means = means.astype(np.float32)
+    pattern, reach = layout[: period[0], : period[1]], _reach(period)
+    values = np.where(missing, np.float32(0), frame)
+    means = _means(values, ~missing, pattern)
     roots = np.sqrt(np.maximum(values / means[layout] + np.float32(_PEDESTAL), 0))
-    defects = _defects(_padded(roots, period), *period, *_reach(period))[
-        : len(frame), : frame.shape[1]
-    ]
-    defects &= is_given
-    is_known = is_given & ~defects
+    defects = _defects(_padded(roots, period), frame.shape, period, reach) & ~missing
+    is_known = ~(missing | defects)
+    colours = _blurred_colours(roots, is_known, pattern)
 
-    weights, totals = (
-        _blurred(_by_channel(each, pattern)) for each in (is_known, roots * is_known)
-    )
-    colours = np.pad(
-        (totals + 1e-6) / (weights + 1e-6),
-        [
-            *((0, int(size % side > 0)) for size, side in zip(frame.shape, period, strict=True)),
-            (0, 0),
-        ],
-        "edge",
-    )
-    y, x = np.nonzero(~is_known | clipped)
+    y, x = np.divmod(np.flatnonzero(~is_known | clipped), frame.shape[1])
     least = roots[y, x] * is_known[y, x]
     roots[y, x] = np.maximum(colours[y // period[0], x // period[1], layout[y, x]], least)
     padded = _padded(roots, period)
     with BLAS.limit(limits=1):
-        covariance = _covariance(colours.reshape(-1, len(means)))
-        prior, residual = _best_prior(covariance, padded, pattern, is_known & ~clipped)
-        filters, predictors = map(
-            np.array, zip(*(prior.filters(pattern, row) for row in range(period[0])), strict=True)
-        )
+        prior, residual = _best_prior(_covariance(colours), padded, pattern, is_known & ~clipped)
+        each_row = [prior.filters(pattern, row) for row in range(period[0])]
+    filters, predictors = map(np.array, zip(*each_row, strict=True))
     if len(y):
-        roots[y, x] = _predicted(padded, predictors, y, x, least, *_reach(period))
+        roots[y, x] = _predicted(padded, predictors, y, x, least, reach)
         padded = _padded(roots, period)
     # An error e in a value's square root is an error 2 e sqrt(x) in the value x.
     level, error = float(means.mean()), _SHARE_OF_RESIDUAL * residual
@@ -138,22 +120,33 @@ def interpolate(
     return Interpolation(padded, frame.shape[1], means, colours, filters, period, defects, noise)
 
 
+def _means(values: Floats, is_given: Mask, pattern: Array) -> Floats:
+    """Return each channel's mean size, which is above zero even if the channel is black."""
+    totals, counts = (
+        _by_channel(each, pattern).sum(axis=0).sum(axis=0) for each in (np.abs(values), is_given)
+    )
+    means = totals / np.maximum(counts, 1)
+    return np.asarray(np.maximum(means, 1e-3 * means.max() + 1e-30), np.float32)
+
+
+def _blurred_colours(roots: Floats, is_known: Mask, pattern: Array) -> Floats:
+    """Return the local mean of each channel's known roots, at each repeat of the pattern."""
+    weights, totals = (
+        cv2.GaussianBlur(_by_channel(each, pattern), (0, 0), _COLOUR_BLUR)
+        for each in (is_known, roots * is_known)
+    )
+    # Far from any known pixel this is 1, the frame's mean. The last repeats may be incomplete.
+    return np.asarray(np.pad((totals + 1e-6) / (weights + 1e-6), ((0, 1), (0, 1), (0, 0)), "edge"))
+
+
 def _by_channel(values: Array, pattern: Array) -> Floats:
     """Return each channel's mean in each whole repeat of the pattern, (rows, columns, channels)."""
-    (height, width), places = (
-        pattern.shape,
-        np.eye(pattern.max() + 1, dtype=np.float32)[pattern.ravel()],
-    )
+    height, width = pattern.shape
     rows, columns = len(values) // height, values.shape[1] // width
     repeats = values[: rows * height, : columns * width].reshape(rows, height, columns, width)
     by_place = repeats.swapaxes(1, 2).reshape(rows, columns, -1).astype(np.float32, copy=False)
+    places = np.eye(pattern.max() + 1, dtype=np.float32)[pattern.ravel()]
     return np.asarray(by_place @ (places / places.sum(axis=0)))
-
-
-def _blurred(values: Floats) -> Floats:
-    return np.asarray(cv2.GaussianBlur(values, (0, 0), _COLOUR_BLUR), np.float32).reshape(
-        values.shape
-    )
 
 
 def _reach(period: tuple[int, ...]) -> tuple[int, ...]:
@@ -163,9 +156,8 @@ def _reach(period: tuple[int, ...]) -> tuple[int, ...]:
 
 def _padded(roots: Floats, period: tuple[int, ...]) -> Floats:
     """Add the filter's reach and complete the last repeat, from the nearest pixel of each place."""
-    for axis, (size, side, reach) in enumerate(
-        zip(roots.shape, period, _reach(period), strict=True)
-    ):
+    for axis, reach in enumerate(_reach(period)):
+        size, side = roots.shape[axis], period[axis]
         index = np.arange(-reach, size + -size % side + reach)
         first, last = index % side, size - 1 - (size - 1 - index) % side
         roots = roots.take(index.clip(first, last), axis)
@@ -175,16 +167,14 @@ def _padded(roots: Floats, period: tuple[int, ...]) -> Floats:
 def _windows(padded: Floats, row: int, period: tuple[int, ...]) -> Floats:
     """Return what the filter sees about each repeat along a row, (repeats, pixels), by columns."""
     reach_y, reach_x = _reach(period)
-    band = padded[row : row + 2 * reach_y + 1].T.ravel()
-    height = 2 * reach_y + 1
-    return sliding_window_view(band, height * (period[1] + 2 * reach_x))[
-        :: height * period[1]
-    ].copy()
+    height, width = 2 * reach_y + 1, 2 * reach_x + period[1]
+    band = padded[row : row + height].T.ravel()
+    return sliding_window_view(band, height * width)[:: height * period[1]]
 
 
 def _covariance(colours: Floats) -> Floats:
-    """Return how the channels vary together, from a frame's blurred colours (count, channels)."""
-    colours = colours[:: 1 + len(colours) // 2**16].astype(float)
+    """Return how the channels vary together, from a frame's blurred colours."""
+    colours = colours[::2, ::2].reshape(-1, colours.shape[2]).astype(float)
     moments = colours.T @ colours / len(colours)
     # A small thing of its own colour adds little to the moments, and would be taken for texture.
     precision = np.linalg.inv(moments + _FLOOR * np.eye(len(moments)))
@@ -215,16 +205,14 @@ class _Prior(NamedTuple):
         distances = np.sqrt((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 + 1)
         spatial = np.exp(-distances / _CORRELATION_LENGTH)
         seen = pattern[(row + y) % height, x % width]
-        fading, constant = self.covariance[seen], _FLOOR * np.eye(len(self.covariance))[seen]
-        identity = np.eye(len(seen))
-        precision = np.linalg.inv(
-            fading[:, seen] * spatial + constant[:, seen] + self.noise * identity
-        )
+        channels, pixels = np.eye(len(self.covariance)), np.eye(len(seen))
+        fading, constant = self.covariance[seen], _FLOOR * channels[seen]
+        among = spatial * fading[:, seen] + constant[:, seen]
+        precision = np.linalg.inv(among + self.noise * pixels)
+        predictors = pixels[own] - precision[own] / precision[own, own, None]
         wanted = spatial[:, own, None] * fading[:, None] + constant[:, None]
-        predictors = identity[own] - precision[own] / precision[own, own, None]
         weights = precision @ wanted.reshape(len(seen), -1)
         # The prior's mean is the blurred colour, so a broad area keeps exactly its own.
-        channels = np.eye(len(self.covariance))
         weights = np.vstack([weights, np.tile(channels, width) - channels[seen].T @ weights])
         return weights.astype(np.float32), predictors.astype(np.float32)
 
@@ -251,16 +239,10 @@ def _best_prior(
 
 @kernel
 def _predicted(
-    padded: Floats,
-    predictors: Floats,
-    y: Array,
-    x: Array,
-    least: Floats,
-    reach_y: int,
-    reach_x: int,
+    padded: Floats, predictors: Floats, y: Array, x: Array, least: Floats, reach: tuple[int, ...]
 ) -> Floats:
     """Predict each of these pixels from all the others in turn (Gauss-Seidel), in place."""
-    height, width, _ = predictors.shape
+    (height, width, _), (reach_y, reach_x) = predictors.shape, reach
     result = np.empty_like(least)
     for _ in range(_SWEEPS):
         for n in range(len(y)):
@@ -275,27 +257,27 @@ def _predicted(
 
 
 @inlined
-def _stray(padded: Floats, y: int, x: int, height: int, width: int) -> float:
+def _stray(padded: Floats, y: int, x: int, period: tuple[int, ...]) -> float:
     """Return how far a pixel lies outside the range of the four nearest at its place."""
-    above, below = padded[y - height, x], padded[y + height, x]
-    left, right = padded[y, x - width], padded[y, x + width]
-    value = padded[y, x]
-    return float(
-        max(value - max(above, below, left, right), min(above, below, left, right) - value)
-    )
+    above, below = padded[y - period[0], x], padded[y + period[0], x]
+    left, right = padded[y, x - period[1]], padded[y, x + period[1]]
+    low, high = min(above, below, left, right), max(above, below, left, right)
+    return float(max(padded[y, x] - high, low - padded[y, x]))
 
 
 @kernel
-def _defects(padded: Floats, height: int, width: int, reach_y: int, reach_x: int) -> Mask:
+def _defects(
+    padded: Floats, shape: tuple[int, ...], period: tuple[int, ...], reach: tuple[int, ...]
+) -> Mask:
     """Find pixels that stand out alone. A lens would spread a real speck over those beside it."""
-    found = np.zeros((padded.shape[0] - 2 * reach_y, padded.shape[1] - 2 * reach_x), np.bool_)
-    for y in range(reach_y, reach_y + found.shape[0]):
-        for x in range(reach_x, reach_x + found.shape[1]):
-            stray = _stray(padded, y, x, height, width)
+    found = np.zeros(shape, np.bool_)
+    for y in range(reach[0], reach[0] + shape[0]):
+        for x in range(reach[1], reach[1] + shape[1]):
+            stray = _stray(padded, y, x, period)
             if stray > _DEFECT:
                 alike = 0
                 for v in range(y - 1, y + 2):
                     for u in range(x - 1, x + 2):
-                        alike += _ISOLATION * _stray(padded, v, u, height, width) > stray
-                found[y - reach_y, x - reach_x] = alike == 1
+                        alike += _ISOLATION * _stray(padded, v, u, period) > stray
+                found[y - reach[0], x - reach[1]] = alike == 1
     return found

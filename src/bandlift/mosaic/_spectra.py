@@ -1,13 +1,19 @@
-"""From a mosaic's interpolated channels to spectra, with the error that interpolation adds."""
+"""From a mosaic's interpolated channels to spectra, with the error that interpolation adds.
 
+In a clip, motion brings other filters over each point of the scene. The neighbouring frames' errors
+then differ from a frame's own, and averaging lowers them.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
 from bandlift._compiled import in_parallel
-from bandlift.cube import Flag
+from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model, smooth_kernel
 from bandlift.mosaic._interpolation import BLAS
 
@@ -15,13 +21,18 @@ _SHARE_OF_CONTRAST = 0.6  # a spectrum's further error, over the local step betw
 _FITTED_PIXELS = 2000
 _MOST_MISFIT, _MOST_FLAGGED = 0.7, 0.1  # of the model's own error bar, and of those pixels
 
+_NEIGHBOURS = 2  # frames on each side
+_DETAIL = 8.0  # in pixels: only finer detail comes from the neighbours
+_TOLERANCE = 0.07  # the mismatch in the root of the brightness at which a neighbour counts half
+_SMALLEST = 32  # pixels on a side, for optical flow
+
 
 def mosaic_estimator(model: Model, conditions: Conditions, *, has_std: bool) -> Estimator:
     """Return the model's estimator, or a linear map if that gives nearly the same spectra."""
     return _WithDetailError(_linear_map(model, conditions) or model.estimator(conditions), has_std)
 
 
-def detail_error(pixels: Floats) -> Floats:
+def _detail_error(pixels: Floats) -> Floats:
     """Return the error that interpolation adds at edges and in texture, (rows, columns, 1)."""
     energy = np.zeros(pixels.shape[:2], np.float32)
     for total, values in ((energy, pixels), (energy.T, pixels.swapaxes(0, 1))):
@@ -35,7 +46,7 @@ def detail_error(pixels: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class _WithDetailError:
-    """An estimator whose `std` includes `detail_error`."""
+    """An estimator whose `std` includes `_detail_error`."""
 
     inner: Estimator
     has_std: bool
@@ -52,7 +63,7 @@ class _WithDetailError:
         self.inner.estimate(pixels, data, std, flags, top)
         if std is not None and self.has_std:
             np.square(std, out=std)
-            std += detail_error(pixels) ** 2
+            std += _detail_error(pixels) ** 2
             np.sqrt(std, out=std)
 
 
@@ -127,3 +138,62 @@ def _linear_map(model: Model, conditions: Conditions) -> _LinearMap | None:
         return None
     spreads = np.mean(np.hypot(std, misfits) / sizes, axis=0)
     return _LinearMap(matrix.astype(np.float32), spreads.astype(np.float32), dark)
+
+
+@dataclass(frozen=True)
+class MosaicRestorer:
+    """The video method for frames that have every channel already, at these wavelengths."""
+
+    wavelengths: Floats
+
+    def needs(self, index: int) -> range:
+        """Return the frames that one result depends on."""
+        return range(index - _NEIGHBOURS, index + _NEIGHBOURS + 1)
+
+    def restore(self, index: int, window: Mapping[int, Any], *, std: bool) -> Cube:
+        """Return a frame's channels. Their error bars come later, with the spectra."""
+        others = (frame.data for number, frame in window.items() if number != index)
+        return Cube(_sharpened(window[index].data, others), self.wavelengths)
+
+
+def _sharpened(frame: Floats, neighbours: Iterable[Floats]) -> Floats:
+    """Return a frame (rows, columns, channels) with the mean detail of those that match it.
+
+    Its broad colours stay its own, so that a region's changes over time are not smoothed.
+    """
+    guide = _brightness(frame)
+    white = float(np.quantile(guide, 0.995)) or 1.0
+    places = np.ascontiguousarray(np.indices(guide.shape, np.float32)[::-1].transpose(1, 2, 0))
+    change, weights = np.zeros_like(frame), np.ones_like(guide)
+    for other in neighbours if min(guide.shape) >= _SMALLEST else ():
+        own, theirs = (_picture(each / white) for each in (guide, _brightness(other)))
+        matcher = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_MEDIUM)
+        flow = matcher.calc(own, theirs, np.zeros_like(places))
+        moved = _sampled(other, places + flow)
+        mismatch = cv2.GaussianBlur(((_brightness(moved) - guide) / white) ** 2, (0, 0), 1.5)
+        weight = 1 / (1 + (mismatch / np.float32(_TOLERANCE**2)) ** 2)
+        change += weight[..., None] * (moved - frame)
+        weights += weight
+    change /= weights[..., None]
+    return np.asarray(
+        frame + change - cv2.GaussianBlur(change, (0, 0), _DETAIL).reshape(frame.shape)
+    )
+
+
+def _brightness(channels: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.maximum(np.einsum("yxc->yx", channels), 0)))
+
+
+def _picture(values: Floats) -> Bytes:
+    return np.asarray(255 * values.clip(0, 1), np.uint8)
+
+
+def _sampled(channels: Floats, places: Floats) -> Floats:
+    """OpenCV rounds small shifts away on more than four channels, so they go four at a time."""
+    parts = np.array_split(channels, range(4, channels.shape[2], 4), axis=2)
+    return np.dstack(
+        [
+            cv2.remap(part, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+            for part in parts
+        ]
+    )

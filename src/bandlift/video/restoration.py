@@ -154,7 +154,7 @@ class Plan:
 
     def _restorer(self) -> Restorer:
         if self.broad is not None and self.broad.mosaic is not None:
-            from bandlift.mosaic._clips import MosaicRestorer
+            from bandlift.mosaic._spectra import MosaicRestorer
 
             return MosaicRestorer(self._measured.wavelengths)
         return make_restorer(self.method, self._measured, self.settings)
