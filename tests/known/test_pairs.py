@@ -69,6 +69,16 @@ def test_tables_are_matched_by_name_and_a_wrong_row_is_named(tmp_path, run):
     assert report["rmse"] < 0.02 and len(report["patches"]) == 39
 
 
+@pytest.mark.parametrize("heading", ["", "450,490,530,570,610,650\n", "a,b,c,d,e,f\n"])
+def test_a_bad_cell_costs_its_row_and_not_its_channel(tmp_path, heading):
+    rows = [[str(value) for value in row] for row in READINGS[:12]]
+    rows[3][0] = "#N/A"
+    (tmp_path / "a.csv").write_text(heading + "\n".join(map(",".join, rows)))
+    with pytest.warns(Caveat, match="clipped or empty: row 4"):
+        profile = calibrate(pairs=[(tmp_path / "a.csv", Cube(SPECTRA[:12, None], GRID))])
+    assert profile.known.readings.shape == (11, 6)
+
+
 def test_a_folder_of_photos_and_cubes_serves_new_photos_and_a_bad_pair_is_named(tmp_path, run):
     strange = scene(1, WIDE, tiles=(9, 12))[::3, ::3]
     for name, seen, measured in zip("abcd", PLOTS, [*PLOTS[:3], strange], strict=True):

@@ -1,6 +1,7 @@
 """`calibrate`: a chart, or any readings with their measured spectra, to a profile."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -43,7 +44,7 @@ from bandlift.sensors._illuminant import standard_illuminant
 Pair: TypeAlias = tuple[PhotoSource | Capture, PathLike | Cube | Spots]
 
 _MOST_ROWS = 20_000
-_NAME_HEADINGS = ("", "name", "label", "sample", "patch", "id", "index", "no", "number")
+_NAME_HEADING = re.compile(r"(?i)^(name|label|sample|patch|id|index|no\.?|number)(\W(id|name))?$")
 
 
 @takes_keywords
@@ -277,7 +278,8 @@ def _of_rows(setup: Setup, spectra: Any, name: str) -> tuple[Pairs, Photo]:
             f"The spectra of {name} have no wavelengths. Give a file, what read_spectra returns, "
             "or bandlift.Cube(spectra[:, None], wavelengths)."
         )
-    names, values = None, setup.photo
+    names: list[str] = []
+    values = setup.photo
     if isinstance(values, str | os.PathLike):
         names, values = _read_readings(Path(values))
     column = np.reshape(values, (len(np.asarray(values)), 1, -1))
@@ -304,28 +306,29 @@ def _of_rows(setup: Setup, spectra: Any, name: str) -> tuple[Pairs, Photo]:
     return pairs.only(is_usable), photo
 
 
-def _read_readings(path: Path) -> tuple[list[str] | None, Floats]:
+def _read_readings(path: Path) -> tuple[list[str], Floats]:
     """Return the names, if any, and the channels of a table with a row for each sample."""
-    rows = [row for row in read_rows(path) if any(cell != "" for cell in row)]
-    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    has_numbers = [len(row) == width and isinstance(row[-1], float) for row in rows]
-    first = has_numbers.index(True) if any(has_numbers) else len(rows)
-    heading = rows[first - 1] if first and len(rows[first - 1]) == width else None
-    if heading is None and first < len(rows) and str(rows[first][0]).lower() in _NAME_HEADINGS:
-        heading, first = rows[first], first + 1  # whose channels are named by numbers
-    body = rows[first:]
-    has_names = any(isinstance(row[0], str) and row[0] for row in body) or (
-        heading is not None and str(heading[0]).lower() in _NAME_HEADINGS
-    )
-    try:
-        values = [[np.nan if c == "" else float(c) for c in row[has_names:]] for row in body]
-        readings = np.array(values, float).reshape(len(body), width - has_names)
-    except ValueError:
-        readings = np.empty((0, 0))
-    if not readings.size:
+    rows = read_rows(path)
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    rows = [row for row in rows if len(row) > width / 2]  # which leaves out titles and notes
+    cells = np.array([[*row, *[""] * width][:width] for row in rows], object)
+    values = np.array([[c if isinstance(c, float) else np.nan for c in row] for row in cells])
+    is_number = np.isfinite(values).mean(axis=0) > 0.5
+    # Channels may be headed by numbers, such as their wavelengths, which are whole and ascend.
+    first, rest = values[0, is_number], values[1:, is_number]
+    is_counted = np.all(first % 1 == 0) and np.all(np.diff(first) > 0) and np.any(rest % 1 > 0)
+    headings = [""] * width
+    if is_counted or np.isnan(first).mean() > 0.5 or _NAME_HEADING.search(str(cells[0, 0])):
+        headings, cells, values = list(map(str, cells[0])), cells[1:], values[1:]
+    is_number &= [not _NAME_HEADING.search(heading) for heading in headings]
+    if not is_number.any() or not len(cells):
         raise InputError(
             f"{path} is not a table of readings. It needs a row for each sample, with an optional "
-            "name and then a number for each channel."
+            "name and a number for each channel."
         )
-    names = [f"{row[0]:g}" if isinstance(row[0], float) else row[0] for row in body]
-    return names if has_names else None, readings
+    texts = [column for column in np.flatnonzero(~is_number) if any(cells[:, column] != "")]
+    if texts[1:]:
+        unused = [headings[column] or column + 1 for column in texts[1:]]
+        caveat(f"These columns of {path.name} are not used: {some_of(unused)}.")
+    names = [f"{c:g}" if isinstance(c, float) else c for c in cells[:, texts[:1]].ravel()]
+    return names, values[:, is_number]
