@@ -72,7 +72,7 @@ def test_tables_are_matched_by_name_and_a_wrong_row_is_named(tmp_path, run):
 @pytest.mark.parametrize("heading", ["", "450,490,530,570,610,650\n", "a,b,c,d,e,f\n"])
 def test_a_bad_cell_costs_its_row_and_not_its_channel(tmp_path, heading):
     rows = [[str(value) for value in row] for row in READINGS[:12]]
-    rows[3][0] = "#N/A"
+    rows[3][0] = "n/a"
     (tmp_path / "a.csv").write_text(heading + "\n".join(map(",".join, rows)))
     with pytest.warns(Caveat, match="clipped or empty: row 4"):
         profile = calibrate(pairs=[(tmp_path / "a.csv", Cube(SPECTRA[:12, None], GRID))])
