@@ -50,8 +50,8 @@ class Jitter:
     def _move_photos(self):
         plain = Setup.open
 
-        def open_photo(setup, source):
-            photo = plain(setup, source)
+        def open_photo(setup, source, **options):
+            photo = plain(setup, source, **options)
 
             def read(rows):
                 strip = photo.read(rows)

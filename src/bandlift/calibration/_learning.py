@@ -409,7 +409,7 @@ def with_residual(
     spread = spread[np.flatnonzero(is_shown)]
     mixing = means @ spread.multiply(scales / spread.sum(axis=0).clip(1e-9)).T
     amounts, totals = np.zeros_like(wanted), mixing.sum(axis=1)[:, None]
-    for _ in range(3):
+    for _ in range(6):
         amounts += (wanted - mixing @ amounts) / totals
 
     # The error bar follows the size of the residual's detail, which is larger where the match is
