@@ -76,7 +76,7 @@ class Passband:
         return [Path(name) for name in (self.lamp, self.filter) if name and Path(name).is_file()]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)  # A clip keeps one for every band of every frame.
 class Band:
     """One image of one frame.
 
