@@ -41,6 +41,7 @@ nav:
       - capture.md
   - Using the result:
       - analysis.md
+      - matching.md
       - colour.md
       - viewing.md
       - cubes.md

@@ -4,6 +4,9 @@ from .analysis._colour import write_master as write_master
 from .analysis._indices import IndexValue as IndexValue
 from .analysis._indices import index_map as index_map
 from .analysis._indices import region_index as region_index
+from .analysis._matching import Matches as Matches
+from .analysis._matching import lamps_for_library as lamps_for_library
+from .analysis._matching import match as match
 from .analysis._region_table import region_table as region_table
 from .analysis._regions import Spectrum as Spectrum
 from .analysis._regions import label_spectra as label_spectra

@@ -10,6 +10,7 @@ from bandlift._aliases import Array, Floats
 from bandlift._demo import scenes
 from bandlift._demo.ladder import CAMERA, hand_held
 from bandlift._demo.scenes import GRID
+from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.formats._output import atomic_output
 from bandlift.formats._pictures import write_picture
 from bandlift.formats._tables import write_csv
@@ -48,6 +49,10 @@ def _write_painting(folder: Path, overwrite: bool) -> None:
     day, lamp = (simulate(painting, CAMERA, name, noise=0.001) for name in ("D65", "A"))
     _write_counts(0.8 * day, folder / "day.tif", overwrite)
     _write_counts(0.8 * hand_held(lamp), folder / "lamp.tif", overwrite)
+    paints = dict(zip(COLORCHECKER.names, 0.8 * chart_spectra(GRID), strict=True))
+    paints["modern grey"] = scenes.retouched(paints["neutral 5"], CAMERA)
+    table = np.column_stack([GRID, *paints.values()]).round(5).tolist()
+    write_csv([["wavelength", *paints], *table], folder / "paints.csv", overwrite=overwrite)
     write_cube(Reduction(binning=12).apply(painting), folder / "scan.hdr", overwrite=overwrite)
     rows = [[x, y, *painting.data[y, x].round(5).tolist()] for x, y in _SPOTS]
     write_csv([["x", "y", *GRID.tolist()], *rows], folder / "spots.csv", overwrite=overwrite)

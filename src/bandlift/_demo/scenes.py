@@ -49,18 +49,22 @@ def painting(camera: str) -> Cube:
     """Return tiles of paint beside a ColorChecker, with a retouching that daylight hides."""
     values = np.full((216, 480, len(GRID)), 0.03)
     values[:, :288] = mosaic(3, (216, 288)).data
-    # The retouching differs from the paint by a curve that this camera cannot see in daylight.
-    seen = Sensor.of(load_camera(camera), load_illuminant("D65"), GRID).matrix
-    curve = np.sin((GRID - 400) / 22)
-    unseen = curve - np.linalg.pinv(seen) @ seen @ curve
     y, x = np.indices(values.shape[:2])
     stroke = np.hypot((x - 170) / 45, (y - 120 - (x - 170) / 3) / 12) < 1
-    values[stroke] += 0.5 * values[stroke].min(axis=1, keepdims=True) * unseen
+    values[stroke] = retouched(values[stroke], camera)
     for (column, row), spectrum in zip(
         COLORCHECKER.cells.astype(int), chart_spectra(GRID), strict=True
     ):
         values[52 + 29 * row :, 300 + 29 * column :][:24, :24] = spectrum
     return _reflectance(np.asarray(cv2.GaussianBlur(values, (0, 0), 0.7), np.float64))
+
+
+def retouched(paints: Floats, camera: str) -> Floats:
+    """Return spectra that differ from these by a curve that a camera cannot see in daylight."""
+    seen = Sensor.of(load_camera(camera), load_illuminant("D65"), GRID).matrix
+    curve = np.sin((GRID - 400) / 22)
+    unseen = curve - np.linalg.pinv(seen) @ seen @ curve
+    return np.asarray(paints + 0.5 * paints.min(axis=-1, keepdims=True) * unseen)
 
 
 def leaf_spectra(chlorophyll: Floats, rng: np.random.Generator) -> Floats:

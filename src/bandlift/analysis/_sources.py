@@ -115,7 +115,7 @@ def find_sources(
         place = Path() if path == root else path.parent.relative_to(root)
         can_list = path.is_dir() and os.access(path, os.R_OK | os.X_OK)
         if not can_list or _is_one_cube(path, wavelengths):
-            yield Source(path, _is_a_photo(path, wavelengths), place)
+            yield Source(path, is_a_photo(path, wavelengths), place)
             return
         if path.resolve() in skipped and path != root:  # labels, or a link that leads back
             return
@@ -161,7 +161,8 @@ def _without_companions(paths: Sequence[Path]) -> list[Path]:
     return [path for path in paths if not is_companion(path)]
 
 
-def _is_a_photo(path: Path, wavelengths: ArrayLike | None) -> bool:
+def is_a_photo(path: Path, wavelengths: ArrayLike | None) -> bool:
+    """Whether a path is a photo, and not a cube."""
     if path.suffix.lower() in _MAY_BE_EITHER:
         with suppress(InputError):
             if open_series(path):  # Opening it as a cube would list every plane of a long clip.

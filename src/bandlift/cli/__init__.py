@@ -21,6 +21,7 @@ COMMANDS = (
     "view",
     "render",
     "spectrum",
+    "match",
     "train",
     "calibrate",
     "suggest",

@@ -157,7 +157,7 @@ class Plan:
 def open_plan(captures: Sequence[Capture], options: Options) -> Plan:
     """Open the captures of one scene, and settle their sensor, white, noise and exposure."""
     with gathering() as caveats:
-        plan = plan_of(_measured(captures, options), options)
+        plan = plan_of(measure_captures(captures, options), options)
         if plan.measurement.known:
             plan = _with_known_spectra(plan)
     plan.metadata["caveats"] = list(dict.fromkeys([*options.caveats, *caveats]))
@@ -216,7 +216,8 @@ def with_found_camera(photo: Photo, setup: Setup) -> Setup:
     return replace(setup, camera=camera)
 
 
-def _measured(captures: Sequence[Capture], options: Options) -> Measurement:
+def measure_captures(captures: Sequence[Capture], options: Options) -> Measurement:
+    """Open the captures of one scene, combine them, and calibrate them by any known spectra."""
     setups = with_own_profiles([options.setup_of(capture) for capture in captures])
     can_fit = options.evidence is not None and len(captures) == 1
     each = [measure(setup, options.model, has_evidence=can_fit) for setup in setups]

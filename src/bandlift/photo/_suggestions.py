@@ -358,8 +358,6 @@ def suggest_lamps(
             f"The method {plan.model.method} cannot draw spectra, so it cannot rank lamps. "
             "Use a mixture model."
         )
-    lights = [load_illuminant(lamp) for lamp in (lamps if lamps or filters else COMMON_LAMPS)]
-    lights += [filtered(plan.measurement.illuminant, load_filter(each)) for each in filters]
     spectra = _plausible_spectra(plan)
 
     def error(sensor: Sensor) -> float:
@@ -371,14 +369,20 @@ def suggest_lamps(
     least = _LEAST_NOISE * plan.conditions.white
     first = first.with_noise([Noise(max(noise.floor, least), noise.shot) for noise in first.noise])
     present = error(first)
-    errors = [
-        error(Sensor.stack([first, _under(light, plan, first.mean_noise)])) for light in lights
-    ]
-    candidates = (
-        Candidate(light.name, min(rmse, present), max(1 - rmse / present, 0))
-        for light, rmse in zip(lights, errors, strict=True)
-    )
+    candidates = []
+    for name, second in second_captures(plan, lamps, filters, first.mean_noise):
+        rmse = min(error(Sensor.stack([first, second])), present)
+        candidates.append(Candidate(name, rmse, 1 - rmse / present))
     return sorted(candidates, key=lambda candidate: candidate.rmse)
+
+
+def second_captures(
+    plan: Plan, lamps: Sequence[IlluminantSource], filters: Sequence[FilterSource], noise: Noise
+) -> list[tuple[str, Sensor]]:
+    """Return the name and the sensor of each capture that `suggest_lamps` tries."""
+    lights = [load_illuminant(lamp) for lamp in (lamps if lamps or filters else COMMON_LAMPS)]
+    lights += [filtered(plan.measurement.illuminant, load_filter(each)) for each in filters]
+    return [(light.name, _under(light, plan, noise)) for light in lights]
 
 
 def _plausible_spectra(plan: Plan) -> Floats:
