@@ -87,7 +87,7 @@ def command(
     from bandlift import match, read_spectra
     from bandlift.analysis._matching import output_files
     from bandlift.formats._output import check_distinct, check_vacant
-    from bandlift.formats._pictures import read_counts
+    from bandlift.formats._pictures import read_labels
 
     if (library is None) == (materials is None):
         raise click.UsageError("Say what to look for, with either --library or --material.")
@@ -100,7 +100,7 @@ def command(
     for file in files:
         check_vacant(file, overwrite=overwrite)
     materials, regions = (
-        read_counts(v) if isinstance(v, Path) else v for v in (materials, regions)
+        read_labels(v) if isinstance(v, Path) else v for v in (materials, regions)
     )
     listed = materials if library is None else read_spectra(library, unit=unit, columns=columns)
     captures, shared = as_captures(sources, options)
