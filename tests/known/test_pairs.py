@@ -10,6 +10,7 @@ from known_scene import CAMERA, GRID, WIDE, binned, error, photo_of, scene, sens
 
 import bandlift
 from bandlift import Caveat, Cube, InputError, Spots, calibrate, load_profile, recover
+from bandlift.calibration import _learning
 
 TRUTH = scene(grid=WIDE)
 PLOTS = [TRUTH[:48, :64], TRUTH[48:, :64], TRUTH[:48, 64:], TRUTH[48:, 64:]]
@@ -203,3 +204,12 @@ def test_a_profile_of_the_second_format_gives_nearly_what_it_gave(name, tmp_path
         found = data if len(photos) == 1 else data[6::12, 6::12]
         # With over three channels, 0.2.0 added a quarter of a correction for the chart's paints.
         assert rms(found - expected) < (1e-5 if name in ("chart", "spots") else 0.02)
+
+
+def test_a_profiles_correction_is_fitted_once_and_owes_nothing_to_other_photos(monkeypatch):
+    profile, fits, learn = calibrate(pairs=[(READINGS[:40], ROWS)]), [], _learning.learn
+    monkeypatch.setattr(_learning, "learn", lambda *given: fits.append(given) or learn(*given))
+    first = recover(READINGS[40:50], profile=profile, noise=0.003).data
+    second = recover(READINGS[45:], profile=profile, noise=0.003).data
+    assert len(fits) == 1
+    np.testing.assert_allclose(first[5:], second[:5], atol=1e-6)

@@ -1,11 +1,12 @@
 """What every method's model offers: fitting, storage, and an estimator for a given sensor."""
 
 import hashlib
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+from functools import cached_property, lru_cache, wraps
+from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from bandlift.models._storage import save_model
 from bandlift.sensors._sensor import Sensor
 
 Quantity: TypeAlias = Literal["reflectance", "radiance"]
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 MID_GREY = 0.18
 """The share of white at which channels' noise is compared."""
@@ -231,3 +235,25 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.method} model of {self.quantity}, {len(self.wavelengths)} bands>"
+
+
+@dataclass(frozen=True)
+class _Call:
+    digest: bytes
+    run: Callable[[], Any] = field(compare=False)
+
+
+def remembered(prepare: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep the last few results of a costly preparation, which a run's photos often share.
+
+    Arguments are compared by content, so a result never depends on which photos came before.
+    """
+    cached = lru_cache(maxsize=4)(lambda call: call.run())
+
+    @wraps(prepare)
+    def recalled(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        digest = hashlib.sha256(pickle.dumps((arguments, keywords))).digest()
+        result: _Result = cached(_Call(digest, lambda: prepare(*arguments, **keywords)))
+        return result
+
+    return recalled

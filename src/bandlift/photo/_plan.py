@@ -21,7 +21,7 @@ from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._cameras import find_camera
 from bandlift.formats._photos import Photo
-from bandlift.models._base import Conditions, Estimator, Model
+from bandlift.models._base import Conditions, Estimator, Model, remembered
 from bandlift.photo._allowances import Allowances, Widened, allowances_for
 from bandlift.photo._options import Options
 from bandlift.sensors._filter import filtered
@@ -33,6 +33,7 @@ from bandlift.sensors._sensor import Sensor
 
 if TYPE_CHECKING:
     from bandlift.calibration._learning import Learned
+    from bandlift.calibration._pairs import Pairs
 
 _SAMPLED_PIXELS = 30_000
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
@@ -325,7 +326,15 @@ def _radiance_gains(illuminant: Illuminant, wavelengths: Floats) -> Floats:
 def _with_known_spectra(plan: Plan) -> Plan:
     from bandlift.calibration._evidence import learn_from
 
-    measurement, estimator = plan.measurement, plan.estimator
+    measurement, (pairs, *others) = plan.measurement, plan.measurement.known
+    is_plain = measurement.setup.pattern is None and measurement.first_channels is None
+    if pairs.places is None and not others and is_plain:  # a profile's pairs alone
+        sensor, denoise = plan.conditions.sensor, plan.conditions.denoise
+        sensor = sensor.with_noise([noise.rounded() for noise in sensor.noise])
+        conditions = Conditions(sensor, denoise=denoise, sample=pairs.readings.astype(np.float32))
+        learned = _taught(pairs, plan.model, conditions)
+        return replace(plan, measurement=replace(measurement, known=()), learned=learned)
+    estimator = plan.estimator
     learned, records, remarks = learn_from(
         measurement, estimator, plan.conditions.sensor.mean_noise
     )
@@ -339,6 +348,15 @@ def _with_known_spectra(plan: Plan) -> Plan:
     )
     vars(plan)["estimator"] = learned.correcting(estimator)  # so that it is not prepared twice
     return plan
+
+
+@remembered
+def _taught(pairs: "Pairs", model: Model, conditions: Conditions) -> "Learned":
+    """Learn a profile's correction, which owes nothing to the photo but its level of noise."""
+    from bandlift.calibration._learning import learn, model_on
+
+    base = model_on(model.estimator(conditions), model.wavelengths, pairs)
+    return learn(pairs, base, conditions.sensor.mean_noise)[0]
 
 
 def common_metadata(options: Options, *, absolute: bool) -> dict[str, Any]:

@@ -31,3 +31,11 @@ class Noise:
     def scaled(self, gain: float) -> "Noise":
         """Return the noise of the same measurement multiplied by a gain."""
         return Noise(self.floor * gain, self.shot * gain)
+
+    def rounded(self) -> "Noise":
+        """Return it to a third of an octave, so that photos with like noise share preparations."""
+
+        def nearest(value: float, steps: float) -> float:
+            return float(2 ** (round(np.log2(value) * steps) / steps)) if value else 0.0
+
+        return Noise(nearest(self.floor, 3), nearest(self.shot, 1.5))

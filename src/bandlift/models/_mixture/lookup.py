@@ -95,11 +95,7 @@ class Lookup:
 def tabulated(prior: Prior, conditions: Conditions) -> Lookup:
     """Return the look-up for these conditions. Photos with like noise share one table."""
     noises = (noise.scaled(1 / conditions.white) for noise in conditions.sensor.noise)
-    rounded = tuple(Noise(_rounded(noise.floor, 3), _rounded(noise.shot, 1.5)) for noise in noises)
+    rounded = tuple(noise.rounded() for noise in noises)
     matrix = np.asarray(conditions.sensor.matrix, dtype=np.float64)
     table = _tabulate(prior, matrix.tobytes(), rounded, conditions.denoise)
     return Lookup(table, conditions)
-
-
-def _rounded(value: float, steps_per_octave: float) -> float:
-    return float(2 ** (round(np.log2(value) * steps_per_octave) / steps_per_octave)) if value else 0

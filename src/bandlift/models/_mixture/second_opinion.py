@@ -12,10 +12,11 @@ from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Floats
 from bandlift._compiled import kernel
-from bandlift.models._base import Conditions, smooth_kernel
+from bandlift.models._base import Conditions, remembered, smooth_kernel
 from bandlift.sparse._coding import combine_rows
 
-_LENGTHS = np.array([0.3, 1.0, 3.0])
+_LONGEST = 3.0
+_RATES = (10, 3, 1)  # that over each of the kernel's lengths; whole, so they share one exponential
 _NOISES = (0.003, 0.03, 0.3, 3.0)
 _WHITENING = 0.35  # from 0 to 0.5: how far weak directions of colour count like strong ones
 _LEAST_NOISE = 0.001  # of white: a fit to exact colours would amplify any real photo's noise
@@ -35,12 +36,22 @@ def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regressi
     sensor = conditions.sensor
     if exemplars is None:
         return Regression(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0)))
+    colours = np.einsum("knb,cb->knc", exemplars, sensor.matrix).reshape(-1, sensor.channels)
+    noise = sensor.variance(conditions.white * colours) / conditions.white**2
+    noise = np.maximum(noise, _LEAST_NOISE**2)
+    return _fit(exemplars, sensor.matrix, sensor.wavelengths, noise, conditions.denoise)
+
+
+@remembered
+def _fit(
+    exemplars: Floats, matrix: Floats, grid: Floats, noise: Floats, denoise: bool
+) -> Regression:
+    from scipy.linalg.lapack import dpotrf, dpotri
+
     copies, count, bands = exemplars.shape
-    spectra, matrix = exemplars.reshape(-1, bands).astype(np.float64), sensor.matrix
+    spectra, each = exemplars.reshape(-1, bands).astype(np.float64), np.arange(count)
     with threadpool_limits(1):  # LAPACK's rounding depends on its thread count
         colours = spectra @ matrix.T
-        noise = sensor.variance(conditions.white * colours) / conditions.white**2
-        noise = np.maximum(noise, _LEAST_NOISE**2)
         jitter = np.sqrt(noise) * np.random.default_rng(0).standard_normal(colours.shape)
         brightness = np.abs(colours).mean(axis=1, keepdims=True)
         inputs = np.column_stack([colours, brightness / (brightness + _DARK)])
@@ -55,28 +66,26 @@ def fit_regression(exemplars: Floats | None, conditions: Conditions) -> Regressi
         centres = roots @ axes
         distances = np.sqrt(sum((axis[:, None] - axis) ** 2 for axis in centres.T))
         errors, weights = [], []
-        for length in _LENGTHS:
-            scaled = np.sqrt(3) * distances / length
-            strengths, modes = np.linalg.eigh((1 + scaled) * np.exp(-scaled))
-            projected, grouped = (
-                modes.T @ residuals,
-                modes.reshape(copies, count, -1).swapaxes(0, 1),
-            )
+        for rate in _RATES:
+            scaled = np.sqrt(3) * rate / _LONGEST * distances
+            similarities = (1 + scaled) * np.exp(-scaled)
             for noise_share in _NOISES:
-                inverse = 1 / (strengths + copies * noise_share)
-                weights.append(modes @ (inverse[:, None] * projected))
+                factor = dpotrf(similarities + copies * noise_share * np.eye(len(spectra)))[0]
+                upper = dpotri(factor)[0]
+                inverse = upper + upper.T - np.diag(upper.diagonal())
+                weights.append(inverse @ residuals)
                 # A spectrum's copies are left out together.
-                blocks = grouped * inverse @ grouped.swapaxes(1, 2)
+                blocks = inverse.reshape(copies, count, copies, count)[:, each, :, each]
                 misses = np.linalg.solve(
                     blocks, weights[-1].reshape(exemplars.shape).swapaxes(0, 1)
                 )
                 errors.append(np.mean(misses**2 * brightness.reshape(copies, -1, 1).swapaxes(0, 1)))
     support = ((min(errors) + 1e-30) / (np.array(errors) + 1e-30)) ** (count / 8)
     shared = np.array(weights) * (support / support.sum())[:, None, None]
-    by_length = shared.reshape(len(_LENGTHS), len(_NOISES), -1, bands).sum(axis=1)
+    by_length = shared.reshape(len(_RATES), len(_NOISES), -1, bands).sum(axis=1)
     rows = np.concatenate([*by_length, linear])
-    if not conditions.denoise:  # put back, as a smooth spectrum, what the colour is missed by
-        cross = matrix @ smooth_kernel(sensor.wavelengths, 60)
+    if not denoise:  # put back, as a smooth spectrum, what the colour is missed by
+        cross = matrix @ smooth_kernel(grid, 60)
         smooth = np.linalg.pinv(cross @ matrix.T, rcond=1e-12, hermitian=True) @ cross
         rows -= np.einsum("nc,cb->nb", np.einsum("nb,cb->nc", rows, matrix), smooth)
         rows[-1 - len(matrix) : -1] += smooth
@@ -100,8 +109,10 @@ def regress(regression: Regression, pixel: Floats, white: float, spectrum: Float
         brightness += abs(pixel[axis]) / channels / white
     amounts[-1] = white * brightness / (brightness + _DARK)
     size = white * np.sqrt(brightness + _DARK) * min(brightness / _DARK, 1.0)
-    for index in range(len(_LENGTHS)):
-        for n in range(count):
-            scaled = np.sqrt(3 * squares[n]) / _LENGTHS[index]
-            amounts[index * count + n] = size * (1 + scaled) * np.exp(-scaled)
+    for n in range(count):
+        scaled = np.sqrt(3 * squares[n]) / _LONGEST
+        decay = np.exp(-scaled)
+        for index in range(len(_RATES)):
+            rate = _RATES[index]
+            amounts[index * count + n] = size * (1 + rate * scaled) * decay**rate
     combine_rows(rows, np.arange(len(rows)), amounts, len(rows), spectrum)
