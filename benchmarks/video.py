@@ -62,8 +62,9 @@ def report(label: str, clip: ComposedClip, cubes: Iterator[bandlift.Cube]) -> No
 def accuracy() -> None:
     print("Clip | RMSE on moving pixels, 0-255 | 90% interval coverage")
     for label, settings in CLIPS.items():
-        clip, frames = clip_of(settings, 2 * settings[3], (320, 320))
-        report(label, clip, bandlift.restore(frames, std=True))
+        for draft in (False, True):
+            clip, frames = clip_of(settings, 2 * settings[3], (320, 320))
+            report(label + ", draft" * draft, clip, bandlift.restore(frames, std=True, draft=draft))
 
 
 def effects() -> None:
@@ -79,9 +80,12 @@ def speed() -> None:
     frames = list(clip_of(CLIPS["Five of 30 bands, 15 pixels a frame"], 12, (480, 752))[1])
     pair = [np.clip(255 * frame.data[..., 2], 0, 255).astype(np.uint8) for frame in frames[:2]]
     flow = timed(lambda: cv2.calcOpticalFlowFarneback(*pair, None, 0.5, 3, 15, 3, 5, 1.2, 0), 2)
-    wall, cpu, count = timed(lambda: sum(1 for _ in bandlift.restore(frames)), 2)
-    clock, work = wall / count, cpu / count
-    print(f"A 752 x 480 frame: {clock:.2f} s ({work:.2f} s of CPU), {clock / flow.wall:.1f} flows")
+    print("A 752 x 480 frame | Seconds | Of CPU | In flows")
+    for options in ({}, {"draft": True}, {"draft": True, "causal": True}):
+        wall, cpu, count = timed(lambda o=options: sum(1 for _ in bandlift.restore(frames, **o)), 2)
+        print(
+            f"{options} | {wall / count:.2f} | {cpu / count:.2f} | {wall / count / flow.wall:.1f}"
+        )
 
 
 def restore_streamed(count: int) -> None:

@@ -1,4 +1,4 @@
-"""Fit the weights of the `fusion` method's error bars, and print them for error_bars.py.
+"""Fit the weights of the `fusion` method's error bars, and print them for evidence.py.
 
 Run: python scripts/fit_video_error_bars.py. It needs cave/ and video/ from BANDLIFT_DATA.
 
@@ -20,7 +20,7 @@ from scipy.special import expit
 
 import bandlift
 from bandlift.cube import Z_90
-from bandlift.video._fusion.error_bars import WEIGHTS, ErrorBudget
+from bandlift.video._fusion.evidence import WEIGHTS
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.simulation import Effects, compose, thin
 
@@ -91,21 +91,20 @@ def recorded() -> Iterator[Clip]:
 def observe(clip: Clip) -> tuple[np.ndarray, np.ndarray]:
     """Return errors, and their variance with no weight and then from each, in the clip's units."""
     _, frames, scored = clip
-    budgets, total = [], ErrorBudget.variance
-    errors, terms = [], []
     plan = plan_restoration(frames, std=True)
-    with patch.object(ErrorBudget, "variance", lambda self: budgets.append(self) or total(self)):
-        cubes = plan.restore(frames, min(scored), max(scored) + 1)
-        for cube, (truth, mask) in zip(cubes, scored.values(), strict=True):
-            places = np.random.default_rng(0).permutation(np.argwhere(mask))[:VALUES]
-            y, x, band = places.T
-            budget, none = budgets.pop(), dict.fromkeys(WEIGHTS, 0.0)
-            choices = [WEIGHTS, none, *(none | {name: 1.0} for name in WEIGHTS)]
-            usual, fixed, *each = (total(budget, weights)[y, band, x] for weights in choices)
-            units = cube.std[y, x, band] ** 2 / usual
-            terms.append(units * np.array([fixed, *np.maximum(each - fixed, 0)]))
-            errors.append(np.abs(cube.data - truth)[y, x, band])
-    return np.concatenate(errors), np.hstack(terms)
+    truths, masks = map(np.array, zip(*scored.values(), strict=True))
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(masks))[: VALUES * len(scored)]
+
+    def restored(weights: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        with patch.dict(WEIGHTS, dict.fromkeys(WEIGHTS, 0.0) | weights):
+            cubes = list(plan.restore(frames, min(scored), max(scored) + 1))
+        return np.take([c.data for c in cubes], chosen), np.take(
+            [c.std for c in cubes], chosen
+        ) ** 2
+
+    data, fixed = restored({})
+    each = np.array([restored({name: 1.0})[1] for name in list(WEIGHTS)])
+    return np.abs(data - truths.take(chosen)), np.array([fixed, *np.maximum(each - fixed, 0)])
 
 
 def half_widths(weights: np.ndarray, terms: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ from .sensors._camera import Camera as Camera
 from .sensors._illuminant import Illuminant as Illuminant
 from .sensors._noise import Noise as Noise
 from .sensors._sensor import Sensor as Sensor
-from .video._still_alignment import align_bands as align_bands
+from .video._alignment import align_bands as align_bands
 from .video.restoration import restore as restore
 from .video.schedule import Schedule as Schedule
 from .viewer._figures import plot_band as plot_band

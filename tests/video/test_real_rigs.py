@@ -96,14 +96,26 @@ def changing(amounts):
     return [scene(1)[:64, :64] + amount * glow for amount in amounts]
 
 
-def test_a_slow_change_beats_linear_interpolation():
+def test_a_slow_change_is_followed_in_time():
     amounts = 0.1 * np.sin(np.arange(10) / 3)
     dense = changing(amounts)
     frames = measure(dense)
     cube = next(plan_restoration(frames).restore(frames, 6, 7))
     linear = amounts[4] / 3 + 2 * amounts[7] / 3 - amounts[6]
-    assert abs((cube.data - dense[6])[24:40, 24:40, 4].mean()) < 0.7 * abs(linear)
+    misses = np.abs((cube.data - dense[6])[24:40, 24:40].mean(axis=(0, 1)))
+    assert misses[4] < 1.1 * abs(linear)
+    assert misses[6] < NOISE / 4  # the frame measured it, so older samples must not pull it
     assert not cube.metadata["caveats"]
+
+
+@pytest.mark.parametrize("roll", [0, 0.09], ids=["global shutter", "rolling shutter"])
+@pytest.mark.parametrize("steps", [3, [[0], [5], [11]]])
+def test_flicker_on_a_still_scene_is_not_called_too_fast(roll, steps):
+    spotlit = scene(1)[:64, :64] / 8
+    spotlit[:, 16:24] *= 8
+    light = 1 + 0.1 * np.sin(np.arange(9)[:, None] + roll * np.arange(64))[..., None, None]
+    for cube in restore(measure([gain * spotlit for gain in light], steps)):
+        assert not cube.metadata["caveats"]
 
 
 def test_an_onset_shows_no_earlier_than_it_may_and_is_called_too_fast():

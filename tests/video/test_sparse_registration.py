@@ -4,13 +4,13 @@ from moving_scenes import GRID, moving_clip, rms, still
 
 from bandlift import Cube
 from bandlift.video.sparse._flow import (
+    Links,
     band_flow,
     comparable_bands,
     mosaic_flow,
     spatio_spectral_image,
     warp,
 )
-from bandlift.video.sparse._links import Links
 from bandlift.video.sparse.masks import training_pixels
 from bandlift.video.sparse.registration import register
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from moving_scenes import GRID, rms, still
 
-from bandlift.video.sparse._sampling import draw_pixels
 from bandlift.video.sparse.spatial import learn_patches, restore_bands
 from bandlift.video.sparse.spectral import (
     band_weights,
+    draw_pixels,
     learn_spectra,
     neighbour_median,
     restore_spectra,

@@ -97,6 +97,8 @@ def restore_files(
     settings = recorded(
         method=plan.method, std=std, **plan.settings, **vars(job.reduction), storage=storage
     )
+    if plan.draft:
+        settings["draft"] = True
     summary = Summary(Path(folder), [frame_output(index, suffix) for index in range(len(source))])
     with (
         open_results(folder, overwrite=overwrite, is_input=job.reads) as results,

@@ -199,7 +199,9 @@ def _show(run: _Run, taking: "Future[None]", preview: Callable[[Cube], object]) 
                 wait([taking], _POLL_SECONDS / 5)
 
     try:
-        for cube in restore(arrivals(), wavelengths=run.schedule.wavelengths, causal=True):
+        for cube in restore(
+            arrivals(), wavelengths=run.schedule.wavelengths, causal=True, draft=True
+        ):
             preview(cube)
     except Exception as error:
         if run.outcome.saved:

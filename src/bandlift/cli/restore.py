@@ -92,6 +92,9 @@ _OF_THE_CLIP = (
     "--causal", is_flag=True, default=None, help="Use only earlier frames, as a live view must."
 )
 @click.option(
+    "--draft", is_flag=True, default=None, help="Several times faster, with less fine detail."
+)
+@click.option(
     "--no-align",
     "align",
     flag_value=False,

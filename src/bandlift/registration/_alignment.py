@@ -254,12 +254,12 @@ def parallax(first: Floats, second: Floats) -> Mask:
     return np.asarray(cv2.dilate(is_apart.view(np.uint8), np.ones((7, 7), np.uint8)) > 0)
 
 
-def dense_flow(first: Bytes, second: Bytes, *, fine: bool = False) -> Floats:
-    """Return each pixel's displacement by DIS flow, found at half size or, if `fine`, at full."""
+def dense_flow(first: Bytes, second: Bytes, *, halvings: int = 1) -> Floats:
+    """Return each pixel's displacement by DIS flow, found after halving the size this often."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setPatchStride(4)
     search.setGradientDescentIterations(16)
-    search.setFinestScale(0 if fine else 1)
+    search.setFinestScale(halvings)
     return np.asarray(search.calc(first, second, None))  # type: ignore[call-overload]
 
 

@@ -5,31 +5,35 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
-import cv2
 import numpy as np
 
-from bandlift._aliases import Floats, Mask
+from bandlift._aliases import Array, Floats, Mask
+from bandlift._caveats import caveat, gathering
 from bandlift._compiled import in_parallel
-from bandlift.cube import Cube, Flag
+from bandlift.cube import Cube, Flag, nearest_band, takes_xarray
 from bandlift.errors import InputError
 from bandlift.registration._alignment import (
+    ANY_VIEW,
     PRECISE,
     ROUGH,
     SMALLEST_SIDE,
     Effort,
     align,
     largest_shift,
+    parallax,
 )
 from bandlift.registration._pose import project
 from bandlift.registration._warping import warped
-from bandlift.video._clip import Frame, Layout
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._clip import Frame, Layout, fill_holes
+from bandlift.video._scaling import ScaledFrame
 
 # Bands whose root mean square shift is under this many pixels are left alone, unless one of them is
 # off by three times as much. Good lenses stay within it, and resampling would only blur.
 _IN_REGISTER = 0.6
 _SCREENING_SIDE = 180  # frames are first tested at about this size, as most clips are in register
 _SAME_PLACE = 0.5  # pixels: two middle bands that lie this close share the reference
+
+_MUCH_PARALLAX = 0.02  # of the picture
 
 
 def estimate_alignment(cubes: Sequence[Cube], layout: Layout) -> Floats | None:
@@ -48,9 +52,9 @@ def estimate_alignment(cubes: Sequence[Cube], layout: Layout) -> Floats | None:
         return None
     factor = min(max(layout.shape) // _SCREENING_SIDE, min(layout.shape) // (2 * SMALLEST_SIDE))
     factor = max(factor, 1)
-    shrunk = [ScaledFrame.of(_shrunk(frame, factor)) for frame in frames]
+    shrunk = [ScaledFrame.of(frame.shrunk(factor)) for frame in frames]
     rough = _band_maps(shrunk, layout.wavelengths, ROUGH)
-    if _is_in_register(rough, shrunk[0].flags.shape, factor):
+    if _is_in_register(rough, shrunk[0].frame.flags.shape, factor):
         return None
     maps = _band_maps([ScaledFrame.of(frame) for frame in frames], layout.wavelengths, PRECISE)
     return None if _is_in_register(maps, layout.shape, 1) else maps
@@ -82,20 +86,9 @@ def aligned(frame: Frame, alignment: Floats | None) -> Frame:
     )
 
 
-def _shrunk(frame: Frame, factor: int) -> Frame:
-    if factor == 1:
-        return frame
-    rows, columns = (side // factor for side in frame.flags.shape)
-    planes = np.moveaxis(frame.data[: rows * factor, : columns * factor], 2, 0)
-    data = np.dstack([cv2.resize(p, (columns, rows), interpolation=cv2.INTER_AREA) for p in planes])
-    return replace(
-        frame, data=data, flags=frame.flags[::factor, ::factor][:rows, :columns], noise=None
-    )
-
-
 def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effort) -> Floats:
     """Match bands in pairs, and join the pairs into each band's map."""
-    shape = frames[0].flags.shape
+    shape = frames[0].frame.flags.shape
     still = [_still_pixels(frame, frames) for frame in frames]
 
     def match(one: int, other: int) -> Floats | None:
@@ -105,7 +98,7 @@ def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effor
         if not all(homes):
             return None
         a, b = min(((a, b) for a in homes[0] for b in homes[1]), key=lambda n: abs(n[0] - n[1]))
-        usable = (frames[a].flags | frames[b].flags) == 0
+        usable = (frames[a].frame.flags | frames[b].frame.flags) == 0
         if a != b or frames[a].frame.offsets is not None:
             usable &= still[a] & still[b]
         planes = (
@@ -145,5 +138,94 @@ def _still_pixels(scaled: ScaledFrame, frames: Sequence[ScaledFrame]) -> Mask:
         f for f in frames if f is not scaled and np.array_equal(f.frame.bands, scaled.frame.bands)
     ]
     if not repeats:
-        return np.zeros(scaled.flags.shape, bool)
+        return np.zeros(scaled.frame.flags.shape, bool)
     return scaled.unchanged(min(repeats, key=lambda f: abs(f.frame.index - scaled.frame.index)))
+
+
+@takes_xarray
+def align_bands(cube: Cube, reference: float | None = None) -> Cube:
+    """Bring the bands of one capture into register, and flag what no single map can align.
+
+    Each band gets a homography, which covers shift, rotation, magnification and tilt. Things at
+    another distance from a camera with several lenses stay displaced: that is parallax.
+
+    Args:
+        cube: Bands that show one scene at one moment.
+        reference: The wavelength in nm of the band that stays as it is. By default the middle one.
+
+    Returns:
+        A float32 cube. `Flag.UNMATCHED` marks parallax, and the border that a band did not reach.
+        ``metadata["alignment"]`` has each band's 3x3 map from the result's (x, y, 1) to its own.
+
+    Raises:
+        InputError: If the cube is too small to match.
+
+    References:
+        Fitch, Kadyrov, Christmas and Kittler (2002), Orientation correlation, BMVC.
+
+    Example:
+        >>> import cv2
+        >>> texture = cv2.blur(np.random.default_rng(0).random((100, 100)), (3, 3))
+        >>> cube = Cube(np.dstack([np.roll(texture, 4, axis=1), texture]), [550, 800])
+        >>> maps = np.array(align_bands(cube).metadata.get("alignment"))
+        >>> round(maps[0, 0, 2])
+        4
+    """
+    rows, columns, bands = cube.shape
+    if min(rows, columns) < SMALLEST_SIDE:
+        raise InputError(
+            f"The cube is {columns} x {rows} pixels. Aligning needs {SMALLEST_SIDE} on each side."
+        )
+    fixed = bands // 2 if reference is None else nearest_band(cube.wavelengths, reference)
+    data = np.array(cube.data, np.float32)
+    holes: Mask = np.asarray(~np.isfinite(data).all(axis=2))
+    if holes.mean() > 0.5:
+        raise InputError("Most of the cube has no data, so its bands cannot be aligned. Crop it.")
+    fill_holes(data, holes.view(np.uint8))
+    std = None if cube.std is None else np.array(cube.std, np.float32)
+    if std is not None:
+        fill_holes(std, holes.view(np.uint8))
+    given: Array = holes * np.uint8(Flag.NO_DATA) | (
+        np.uint8(0) if cube.flags is None else cube.flags
+    )
+    maps: dict[int, Floats] = {fixed: np.eye(3)}
+    flags, partners = given.copy(), {}
+
+    with gathering() as caveats:
+        for band in sorted(set(range(bands)) - {fixed}, key=lambda band: abs(band - fixed)):
+            # The nearest wavelength that is already in place looks most like this one.
+            for other in sorted(maps, key=lambda other: abs(other - band))[:3]:
+                found = align(data[..., other], data[..., band], flags == 0, ANY_VIEW)
+                if found is not None:
+                    break
+            else:
+                caveat(
+                    f"The band at {cube.wavelengths[band]:g} nm shares too little detail with the "
+                    "others to be aligned, and is left as it was."
+                )
+                continue
+            partners[band], maps[band] = other, found
+            data[..., band], moved = warped(data[..., band], found, flags=given)
+            flags |= moved
+            if std is not None:  # interpolation overshoots
+                std[..., band] = warped(std[..., band], found)[0].clip(np.nanmin(std[..., band]))
+
+        pairs = [(data[..., other], data[..., band]) for band, other in partners.items()]
+        masks = in_parallel(lambda pair, _: parallax(*pairs[pair]), len(pairs))
+        is_apart = np.any([np.zeros_like(holes), *masks], axis=0) & (flags == 0)
+        if is_apart.mean() > _MUCH_PARALLAX:
+            caveat(
+                f"Parallax or movement leaves the bands apart in {is_apart.mean():.0%} of the "
+                "picture, which is flagged UNMATCHED. Take the picture from further away."
+            )
+    flags[is_apart | (len(maps) < bands)] |= np.uint8(Flag.UNMATCHED)
+    for values in (data, std):
+        if values is not None:
+            values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
+    # A reader's advice to align the bands has now been followed.
+    earlier = [text for text in cube.metadata.get("caveats", ()) if "align_bands" not in text]
+    metadata = cube.metadata | {
+        "alignment": [maps.get(band, np.eye(3)).tolist() for band in range(bands)],
+        "caveats": [*earlier, *caveats],
+    }
+    return Cube(data, cube.wavelengths, std, flags, metadata)

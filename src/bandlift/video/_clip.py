@@ -1,7 +1,7 @@
 """A clip's layout, and its frames checked against that layout."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cv2
@@ -49,6 +49,22 @@ class Frame:
     noise: Floats | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     is_resampled: bool = False
+
+    def only(self, band: int) -> "Frame":
+        """Return the frame with one of its measured bands alone."""
+        data, bands = self.data[..., [band]], self.bands[[band]]
+        return replace(self, data=data, bands=bands, offsets=None, noise=None)
+
+    def shrunk(self, factor: int) -> "Frame":
+        """Return the frame with about `factor` pixels on a side averaged into one."""
+        size = [-(-side // factor) for side in self.flags.shape[::-1]]
+        planes = np.moveaxis(self.data, 2, 0)
+        return replace(
+            self,
+            data=np.dstack([cv2.resize(p, size, interpolation=cv2.INTER_AREA) for p in planes]),
+            flags=self.flags[::factor, ::factor].copy(),
+            noise=None if self.noise is None else self.noise / factor**2,
+        )
 
 
 @dataclass(frozen=True, eq=False)

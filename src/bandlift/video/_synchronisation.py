@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from bandlift._aliases import Array, Floats, Mask
+from bandlift._aliases import Floats, Mask
 from bandlift.cube import Flag
 from bandlift.video._clip import Frame
-from bandlift.video._motion.estimation import Motion, estimate_motion, pixel_grid
-from bandlift.video._motion.guides import Guide
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._motion import Guide, Motion, estimate_motion, pixel_grid, sampled
+from bandlift.video._scaling import ScaledFrame
 
 _LEAST_AGREEMENT = 0.4  # with a lower `Motion.agreement`, a neighbour shows another scene
-_CONSISTENT = 1.0  # pixels of forward-backward error
+_CONSISTENT = 1.0  # a squared forward-backward error, in pixels
 _OTHER_SURFACE = 0.7  # pixels by which two displacements differ
 
 
@@ -65,15 +64,12 @@ class Synchroniser:
             self._motions[first.index] = estimate_motion(
                 *guides, np.zeros_like(guides[0].grey, bool)
             )
-        motion, (rows, columns) = self._motions[first.index], frame.flags.shape
+        motion = self._motions[first.index]
         delay = _middle_time(other) - _middle_time(frame)
         if (motion.agreement or 0) < _LEAST_AGREEMENT or not delay:
             return None
-        outward, inward = (motion.forward, motion.backward)[:: other.index - frame.index]
-        grid = pixel_grid(outward.shape[:2])
-        inward = _sampled(inward - grid, outward, cv2.INTER_NEAREST)
-        is_seen = np.linalg.norm(outward - grid + inward, axis=2) < _CONSISTENT
-        return _Side(other, delay, (outward - grid)[:rows, :columns], is_seen[:rows, :columns])
+        steps = motion.forward if other is second else motion.backward
+        return _Side(other, delay, steps[..., :2].copy(), steps[..., 2] < _CONSISTENT)
 
 
 def _middle_band(frame: Frame) -> int:
@@ -89,9 +85,7 @@ def _middle_time(frame: Frame) -> float:
 
 
 def _middle_guide(frame: Frame) -> Guide:
-    band = [_middle_band(frame)]
-    alone = replace(frame, data=frame.data[..., band], bands=frame.bands[band], noise=None)
-    return Guide.of(ScaledFrame.of(alone))
+    return Guide.of(ScaledFrame.of(frame.only(_middle_band(frame))))
 
 
 def _resampled(frame: Frame, sides: list[_Side]) -> Frame:
@@ -106,25 +100,25 @@ def _resampled(frame: Frame, sides: list[_Side]) -> Frame:
     origins = grid - at_mean  # where each output pixel was at the time of the middle band
 
     def places(time: float) -> Floats:
-        return grid + _sampled(displacement(time) - at_mean, origins, cv2.INTER_NEAREST)
+        return grid + sampled(displacement(time) - at_mean, origins, cv2.INTER_NEAREST)
 
     data, flags = np.empty_like(frame.data), frame.flags.copy()
     for band in range(len(frame.bands)):
         time = _band_time(frame, band)
         where = places(time)
-        data[..., band] = _sampled(frame.data[..., band], where)
-        flags |= _sampled(frame.flags & ~np.uint8(Flag.NO_DATA), where, cv2.INTER_NEAREST)
+        data[..., band] = sampled(frame.data[..., band], where)
+        flags |= sampled(frame.flags & ~np.uint8(Flag.NO_DATA), where, cv2.INTER_NEAREST)
         ahead = [side for side in sides if side.delay * (time - start) > 0]
         behind = [side for side in sides if side.delay * (time - start) < 0]
         hidden = _is_outside(where)
         if ahead:
             covered = _covered(displacement(time), ahead[0].is_seen).view(np.uint8)
-            hidden |= _sampled(covered, origins, cv2.INTER_NEAREST) > 0
+            hidden |= sampled(covered, origins, cv2.INTER_NEAREST) > 0
         if behind and hidden.any():
             # The frame on the other side saw these pixels, in a band that is much the same.
             other = behind[0].frame
             nearest = int(np.abs(other.bands - frame.bands[band]).argmin())
-            guess = _sampled(other.data[..., nearest], places(_band_time(other, nearest)))
+            guess = sampled(other.data[..., nearest], places(_band_time(other, nearest)))
             gain = np.abs(data[..., band]).mean() / (np.abs(guess).mean() or 1)
             data[hidden, band] = gain * guess[hidden]
         flags[hidden] |= np.uint8(Flag.UNMATCHED)
@@ -163,7 +157,3 @@ def _covered(displacement: Floats, stays_seen: Mask) -> Mask:
 def _is_outside(places: Floats) -> Mask:
     limits = np.array(places.shape[1::-1]) - 0.5
     return np.asarray(((places < -0.5) | (places > limits)).any(axis=2))
-
-
-def _sampled(image: Array, places: Floats, interpolation: int = cv2.INTER_CUBIC) -> Array:
-    return np.asarray(cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE))

@@ -15,6 +15,7 @@ from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.video._alignment import aligned, estimate_alignment
 from bandlift.video._clip import Frame, Layout, read_ahead
+from bandlift.video._draft import draft_factor, lifted
 from bandlift.video._intake import AnyFrame, Times, as_cubes, is_broad
 from bandlift.video._methods import Restorer, make_restorer
 from bandlift.video._synchronisation import Synchroniser
@@ -32,6 +33,7 @@ def restore(
     wavelengths: ArrayLike | None = None,
     times: Times | None = None,
     causal: bool = False,
+    draft: bool = False,
     align: bool = True,
     model: "PathLike | Model | None" = None,
     **settings: Any,
@@ -52,6 +54,8 @@ def restore(
             ``metadata["band_times"]`` or a capture's `time`; without those, bands are simultaneous.
         causal: Use no later frame, so that each result is ready as soon as its frame is, once
             the clip's bands are known. This is less accurate, and suits a live preview.
+        draft: Restore at a half to a quarter of the resolution, and lift each result to full size
+            by its frame's own bands. This is several times faster, and less accurate in detail.
         align: Whether to bring bands that are out of register onto the middle band.
         model: For broad bands, a trained model or its file. By default the bundled one.
         **settings: The method's own settings.
@@ -79,7 +83,7 @@ def restore(
             "Open a clip on disk with bandlift.open_frames."
         )
     plan, cubes = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
-    return plan._stream(cubes, first=0, indices=count())
+    return replace(plan, draft=draft)._stream(cubes, first=0, indices=count())
 
 
 def plan_restoration(
@@ -90,6 +94,7 @@ def plan_restoration(
     wavelengths: ArrayLike | None = None,
     times: Times | None = None,
     causal: bool = False,
+    draft: bool = False,
     align: bool = True,
     model: "PathLike | Model | None" = None,
     **settings: Any,
@@ -98,7 +103,7 @@ def plan_restoration(
 
     Args:
         frames: The clip. Only its first cycles are read.
-        method: As for `restore`, like `std`, `wavelengths`, `times`, `causal`, `align` and `model`.
+        method: As for `restore`, like the other named arguments.
         **settings: The method's own settings.
 
     Returns:
@@ -112,7 +117,7 @@ def plan_restoration(
     if times is not None and np.iterable(times):
         times = tuple(islice(times, len(frames)))
     plan, _ = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
-    return replace(plan, times=None if times is None else tuple(times))
+    return replace(plan, draft=draft, times=None if times is None else tuple(times))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +130,7 @@ class Plan:
     settings: Mapping[str, Any]
     broad: "BroadBands | None" = None
     times: Sequence[ArrayLike] | None = None
+    draft: bool = False
 
     def needs(self, start: int, stop: int, length: int) -> range:
         """Return the frames that results [start, stop) depend on, in a clip of this length."""
@@ -152,6 +158,11 @@ class Plan:
             return self.layout
         return replace(self.layout, wavelengths=np.array(sorted(self.broad.rows)))
 
+    @property
+    def _factor(self) -> int:
+        """How many pixels on a side the method sees as one."""
+        return draft_factor(self.layout.shape) if self.draft else 1
+
     def _restorer(self) -> Restorer:
         if self.broad is not None and self.broad.mosaic is not None:
             from bandlift.mosaic._spectra import MosaicRestorer
@@ -175,26 +186,37 @@ class Plan:
             for index, cube in enumerate(cubes, first)
         )
         held: dict[int, Frame] = {}
+        full_size: dict[int, Frame] = {}  # in a draft, the frames that are yet to be lifted
         read = first
         for index in indices:
             used, needed = self._reach(restorer, index)
             held = {number: frame for number, frame in held.items() if number in needed}
             for frame in islice(frames, needed.stop - read):
                 held[frame.index] = frame
+                if self._factor > 1:
+                    held[frame.index], full_size[frame.index] = frame.shrunk(self._factor), frame
                 read += 1
             if index not in held:
                 return
-            yield self._result(restorer, index, synchroniser.window(held, used))
+            full_size = {number: frame for number, frame in full_size.items() if number >= index}
+            yield self._result(
+                restorer, index, synchroniser.window(held, used), full_size.get(index)
+            )
 
-    def _result(self, restorer: Restorer, index: int, window: Mapping[int, Frame]) -> Cube:
+    def _result(
+        self, restorer: Restorer, index: int, window: Mapping[int, Frame], full_size: Frame | None
+    ) -> Cube:
         frame = window[index]
         with gathering() as caveats:
             cube = restorer.restore(index, window, std=self.std or self.broad is not None)
-            for values in (cube.data, cube.std):
-                if values is not None:
-                    values[frame.flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
+            data, std = cube.data, cube.std
             flags = frame.flags | (np.uint8(0) if cube.flags is None else cube.flags)
-            cube = Cube(cube.data, cube.wavelengths, cube.std, flags, cube.metadata)
+            if full_size is not None:
+                data, std, flags = lifted(data, std, flags, full_size)
+            for values in (data, std):
+                if values is not None:
+                    values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
+            cube = Cube(data, cube.wavelengths, std, flags, cube.metadata)
             if self.broad is not None:
                 sources = (each.metadata for each in window.values())
                 cube = self.broad.spectra(cube, sources, std=self.std)
@@ -205,6 +227,7 @@ class Plan:
             cube.metadata["alignment"] = self.layout.alignment.tolist()
         cube.metadata.update(
             method=self.method,
+            draft=self.draft,
             version=__version__,
             frame=index,
             time=frame.time,

@@ -1,29 +1,39 @@
-"""The `fusion` method: from a window of frames to one dense frame."""
+"""The `fusion` method: from a window of frames to one dense frame.
+
+All that is global is learnt from a lattice of the frame's pixels. The frame is then restored in
+strips, each of which goes through every stage while it is in the cache.
+"""
 
 from collections.abc import Mapping, Sequence
+from math import ceil
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Floats
 from bandlift._caveats import caveat
-from bandlift._compiled import in_parallel
+from bandlift._compiled import concurrently, in_parallel
 from bandlift._settings import CheckedSettings
 from bandlift.cube import Cube, Flag
 from bandlift.video._clip import Frame, Layout
-from bandlift.video._fusion.change import follow_change
-from bandlift.video._fusion.error_bars import ErrorBudget
-from bandlift.video._fusion.estimate import estimate
-from bandlift.video._fusion.few_bands import repair
-from bandlift.video._fusion.flicker import remove_flicker
-from bandlift.video._fusion.gaussian import STRIP, Gaussian
-from bandlift.video._fusion.sample_errors import SampleErrors
-from bandlift.video._fusion.samples import Samples, choose_sources, gather
+from bandlift.video._fusion.evidence import WEIGHTS, Evidence, squared_gradient
+from bandlift.video._fusion.few_bands import Repairer
+from bandlift.video._fusion.prediction import Clusters, Predictor, Regression, error_factors, fuse
+from bandlift.video._fusion.samples import (
+    CELL,
+    Sources,
+    changes_too_fast,
+    remove_drift,
+    remove_flicker,
+    squared_changes,
+)
 from bandlift.video._fusion.shots import Shots
-from bandlift.video._motion.guides import FEW_BANDS
-from bandlift.video._motion.repeat_flow import RepeatFlow
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._motion import FEW_BANDS
+from bandlift.video._scaling import ScaledFrame
 
+_LATTICE = 40_000  # the most pixels that are learnt from
+_STRIP = 16_000  # about how many a strip has
 _UNKNOWN = 0.5  # the error of a value that nothing measured, as a share of the brightest level
+_WHITEST = 4.0  # white's largest value in a dim band, over that in a typical one
 
 
 class FusionRestorer:
@@ -34,8 +44,7 @@ class FusionRestorer:
     def __init__(self, layout: Layout, settings: CheckedSettings) -> None:
         self._layout = layout
         self._shots = Shots(layout.cycle, causal=layout.causal)
-        # Fresh memory for every frame would cost a tenth of the time.
-        self._memory: Floats = np.empty(0, np.float32)
+        self._repairer = Repairer()
 
     def needs(self, index: int) -> range:
         """Return the frames that one result depends on: three cycles before, and two after."""
@@ -43,66 +52,66 @@ class FusionRestorer:
 
     def restore(self, index: int, window: Mapping[int, Frame], *, std: bool) -> Cube:
         """Return every band of a frame."""
-        wavelengths, (rows, columns) = self._layout.wavelengths, self._layout.shape
+        layout, (rows, columns) = self._layout, window[index].flags.shape
         self._shots.slide(index, window)
         scaled = self._shots.scaled(index)
         walks = [self._shots.walk(index, direction) for direction in (-1, 1)]
-        sides, picks = choose_sources(walks, len(wavelengths))
-        shot = [scaled, *(step.scaled for side in sides for step in side)]
-        levels, unknown = self._levels(shot, window)
+        sources = Sources(scaled, walks, len(layout.wavelengths))
+        levels, unknown = self._levels(sources.shot, window)
+        sources.set_levels(levels)
+        white = np.minimum(np.median(levels) / levels, _WHITEST)
+        white /= np.sqrt(np.mean(white**2))
 
-        shape = (3, 2, scaled.flags.shape[0], len(wavelengths), scaled.flags.shape[1])
-        if self._memory.shape != shape:
-            self._memory = np.empty(shape, np.float32)
-        result, evidence = Gaussian(*self._memory[0]), Gaussian(*self._memory[1])
-        samples = gather(scaled, sides, picks, levels, self._memory[2])
-        flicker = remove_flicker(scaled, samples)
-        period = self._layout.cycle * self._layout.interval
-        earlier = [] if flicker.any() else [step.scaled for step in self._shots.walk(index, -1)]
-        change = follow_change(scaled, samples, earlier, wavelengths, levels, period)
-        if change.is_too_fast:
+        step = max(ceil(np.sqrt(rows * columns / _LATTICE)), 2)
+        lattice = np.s_[::step, ::step]
+        gradient = squared_gradient(scaled.planes)
+        samples, clusters = concurrently(
+            lambda: sources.sample(lattice), lambda: Clusters(scaled, lattice)
+        )
+        flicker = remove_flicker(samples)
+        if changes_too_fast(samples):
             caveat(
                 "Part of the scene changes too fast for the schedule, so its bands are uncertain "
                 "between their measurements. Measure them more often, with a shorter cycle."
             )
-        errors = SampleErrors(scaled, samples, self._layout.interval)
-        estimate(result, evidence, scaled, samples, errors, wavelengths, levels, std=std)
-        repairs = None
-        if len(scaled.planes) < FEW_BANDS:
-            repairs = repair(
-                result, scaled, samples, self._repeat_flows(index, picks, samples), levels
-            )
-        data = self._unpacked(result.mean, levels)
-        spread = None
         if std:
-            variance = ErrorBudget(
-                result, scaled, errors, change, flicker, unknown, repairs
-            ).variance()
-            spread = self._unpacked(np.sqrt(variance, out=variance), levels)
-        return Cube(
-            data, wavelengths, spread, errors.unseen[:rows, :columns] * np.uint8(Flag.UNSEEN)
+            changes = squared_changes(samples, layout.wavelengths, layout.cycle * layout.interval)
+            cells = (WEIGHTS["change"] * changes + unknown[:, None]).astype(np.float32)
+        remove_drift(samples)
+        predictor, loadings = _learn(
+            Evidence(samples, gradient), clusters, layout.wavelengths, white
         )
 
-    def _repeat_flows(self, index: int, picks: Array, samples: Samples) -> dict[int, RepeatFlow]:
-        """Return the flow across a frame for each missing band that has a repeat on both sides."""
-        flows = {}
-        for band, (before, after) in enumerate(picks.T.tolist()):
-            if 0 <= before < index < after and samples.noise[:, band, 0].max() < 1:
-                bands = [self._shots.scaled(at).frame.bands for at in (before, after, index)]
-                if np.array_equal(bands[0], bands[1]) and band not in bands[2]:
-                    flows[band] = self._shots.repeat_flow(before, after)
-        return flows
+        has_few_bands = len(scaled.planes) < FEW_BANDS
+        shape, flags = (rows, columns, len(levels)), np.empty((rows, columns), np.uint8)
+        data, spread, gaps = (np.empty(shape, np.float32) for _ in range(3))
 
-    def _unpacked(self, values: Floats, levels: Floats) -> Floats:
-        """Return (rows, bands, columns) in units of the levels as a cube's data, less padding."""
-        rows, columns = self._layout.shape
-        data = np.empty((rows, columns, len(levels)), np.float32)
+        def restore_strip(top: int, bottom: int) -> None:
+            strip = np.s_[top:bottom, :]
+            samples = sources.sample(strip)
+            evidence = Evidence(samples, gradient)
+            result = predictor.predict(samples.planes, clusters.labels(strip))
+            evidence.relight(result, white)
+            evidence.penalise_outliers(result)
+            fuse(result, evidence.pooled(), loadings, std=std)
+            np.multiply(result.mean.swapaxes(1, 2), levels, data[strip])
+            flags[strip] = evidence.unseen * np.uint8(Flag.UNSEEN)
+            if has_few_bands:
+                gaps[strip] = (samples.values[1] - samples.values[0]).swapaxes(1, 2)
+            if std:
+                variance = evidence.variance(result, flicker)
+                near = cells[np.arange(top, bottom) // (step * CELL)]
+                variance += near.repeat(step * CELL, axis=2)[..., :columns]
+                np.multiply(np.sqrt(variance).swapaxes(1, 2), levels, spread[strip])
 
-        def work(top: int, bottom: int) -> None:
-            np.multiply(values[top:bottom, :, :columns].swapaxes(1, 2), levels, data[top:bottom])
-
-        in_parallel(work, rows, STRIP)
-        return data
+        in_parallel(restore_strip, rows, max(_STRIP // columns, 16))
+        if has_few_bands:
+            data /= levels
+            moved = self._repairer.repair(data, gaps, sources)
+            data *= levels
+            if std:
+                np.hypot(spread, np.sqrt(WEIGHTS["repair"] * moved) * levels, out=spread)
+        return Cube(data, layout.wavelengths, spread if std else None, flags)
 
     def _levels(
         self, shot: Sequence[ScaledFrame], window: Mapping[int, Frame]
@@ -121,3 +130,24 @@ class FusionRestorer:
         levels = np.where(levels > 0, levels, brightest)
         unknown = ~is_known * np.minimum(_UNKNOWN * brightest / levels, 1e15) ** 2
         return levels.astype(np.float32), unknown.astype(np.float32)
+
+
+def _learn(
+    evidence: Evidence, clusters: Clusters, wavelengths: Floats, white: Floats
+) -> tuple[Predictor, Floats]:
+    """Return a predictor and its error factors, from rounds that each correct the samples."""
+    samples, labels = evidence.samples, clusters.on_lattice
+    regression = Regression(samples, evidence.tolerance, clusters)
+    linear = regression.linear(evidence.pooled(), wavelengths, white)
+    first = linear.predict(samples.planes, labels)
+    evidence.relight(first, white)
+
+    # Borrow much, or a cluster with few samples would fit the wrong ones.
+    rough = regression.clustered(evidence.pooled(), linear, first.mean, borrowed=60)
+    second = rough.predict(samples.planes, labels)
+    evidence.relight(second, white)
+    evidence.penalise_outliers(second)
+
+    pooled = evidence.pooled()
+    final = regression.clustered(pooled, linear, first.mean, borrowed=6)
+    return final, error_factors(final.predict(samples.planes, labels), pooled, evidence.tolerance)

@@ -9,10 +9,8 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift._compiled import concurrently
 from bandlift.video._clip import Frame
-from bandlift.video._motion.estimation import Motion, estimate_motion
-from bandlift.video._motion.guides import Guide
-from bandlift.video._motion.repeat_flow import RepeatFlow
-from bandlift.video._motion.scaling import ScaledFrame
+from bandlift.video._motion import Guide, Motion, estimate_motion
+from bandlift.video._scaling import ScaledFrame
 
 _LEAST_AGREEMENT = 0.65  # below this `Motion.agreement`, two frames may lie across a cut
 _STEADY, _ABRUPT = 0.05, 0.25  # relative changes of a band's level over a cycle
@@ -20,11 +18,10 @@ _STEADY, _ABRUPT = 0.05, 0.25  # relative changes of a band's level over a cycle
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One step away from the restored frame: the frame reached, and the motion out and back."""
+    """One step away from the restored frame: the frame reached, and the motion to it."""
 
     scaled: ScaledFrame
-    outward: Floats
-    inward: Floats
+    motion: Floats
 
 
 class Shots:
@@ -39,7 +36,6 @@ class Shots:
         self._scaled: dict[int, ScaledFrame] = {}
         self._guides: dict[int, tuple[Guide, Mask]] = {}
         self._motions: dict[int, Motion | None] = {}
-        self._repeat_flows: dict[tuple[int, int], RepeatFlow] = {}
 
     def reach(self, index: int) -> range:
         """Return the frames that a walk from one frame may visit, and their repeats."""
@@ -50,7 +46,6 @@ class Shots:
         self._window = window
         _forget(self._scaled, index - 2 * self._cycle)
         _forget(self._motions, index - 2 * self._cycle)
-        self._repeat_flows = {p: flow for p, flow in self._repeat_flows.items() if p[1] > index}
 
     def scaled(self, index: int) -> ScaledFrame:
         """Return a frame of the window, scaled."""
@@ -64,15 +59,7 @@ class Shots:
             motion = self._motion(other - (direction > 0)) if other in self._window else None
             if motion is None:
                 return
-            maps = (motion.forward, motion.backward)[::direction]
-            yield Step(self.scaled(other), *maps)
-
-    def repeat_flow(self, first: int, second: int) -> RepeatFlow:
-        """Return the flow between two frames that have the same bands."""
-        if (first, second) not in self._repeat_flows:
-            flow = RepeatFlow.between(self.scaled(first), self.scaled(second))
-            self._repeat_flows[first, second] = flow
-        return self._repeat_flows[first, second]
+            yield Step(self.scaled(other), motion.forward if direction > 0 else motion.backward)
 
     def _motion(self, index: int) -> Motion | None:
         """Return the motion from a frame to the next, or None across a cut."""
@@ -87,7 +74,7 @@ class Shots:
 
     def _guide(self, index: int) -> tuple[Guide, Mask]:
         scaled, repeat = self.scaled(index), self._repeat(index)
-        unknown = np.zeros(scaled.flags.shape, bool)
+        unknown = np.zeros(scaled.frame.flags.shape, bool)
         return concurrently(
             lambda: Guide.of(scaled), lambda: scaled.unchanged(repeat) if repeat else unknown
         )

@@ -11,8 +11,7 @@ import numpy as np
 from bandlift._aliases import Floats, Mask
 from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube
-from bandlift.video.sparse._flow import standardised
-from bandlift.video.sparse._links import CHANGE, Link, local_difference
+from bandlift.video.sparse._flow import CHANGE, Link, local_difference, standardised
 
 _MARGIN = np.ones((5, 5), np.uint8)
 _CONSISTENT = 0.6  # pixels of forward-backward error, summed along the flows

@@ -10,8 +10,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._wavelengths import interpolation_matrix
 from bandlift.cube import Cube
-from bandlift.video.sparse._flow import warp
-from bandlift.video.sparse._links import LOST, Link, Links
+from bandlift.video.sparse._flow import LOST, Link, Links, warp
 from bandlift.video.sparse.masks import in_one_scene, moving_pixels
 
 

@@ -12,7 +12,7 @@ from bandlift.evaluation._protocols.video.baselines import denoise_volume, inter
 from bandlift.evaluation._protocols.video.stages import FrameStages
 from bandlift.evaluation._tally import tally
 from bandlift.video.simulation import ComposedClip
-from bandlift.video.sparse._uncertainty import estimate_std
+from bandlift.video.sparse._restorer import estimate_std
 from bandlift.video.sparse.masks import training_pixels
 from bandlift.video.sparse.spatial import ATOMS, learn_patches, restore_bands
 from bandlift.video.sparse.spectral import learn_spectra

@@ -18,8 +18,7 @@ from bandlift.video._clip import fill_holes, read_ahead
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import ComposedClip, Effects, thin
-from bandlift.video.sparse._flow import band_flow
-from bandlift.video.sparse._links import Links
+from bandlift.video.sparse._flow import Links, band_flow
 from bandlift.video.sparse._restorer import SparseRestorer, SparseSettings
 from bandlift.video.sparse.masks import training_pixels
 from bandlift.video.sparse.registration import Registration, register

@@ -1,1 +1,0 @@
-"""Motion between frames that measured different bands."""
