@@ -62,7 +62,7 @@ class UsualExposure:
         self._steady = int(np.sum(np.abs(whites - self._white).max(axis=1) < _STEADY))
         self._is_fixed = self._steady >= max(3, 0.75 * len(known))
         distances = np.median(np.abs(pictures - self._picture).max(axis=2), axis=1)
-        self._has_one_view = np.sum(distances < _CHANGED / 2) >= max(2, len(known) / 2)
+        self._has_one_view = np.sum(distances < _CHANGED) >= max(2, len(known) / 2)
 
     def check(self, exposure: Exposure | None) -> None:
         """Refuse a photo whose reference has changed, although its picture has not changed so."""
@@ -73,7 +73,7 @@ class UsualExposure:
         if self._is_fixed:
             is_suspect = change > _CHANGED
         else:
-            is_same_view = self._has_one_view and np.median(np.abs(shifts - shift)) < _CHANGED / 2
+            is_same_view = self._has_one_view and np.median(np.abs(shifts - shift)) < _CHANGED
             is_suspect = is_same_view and not (change < _STEADY and self._steady > 1)
         if is_suspect and np.abs(shift).max() > _CHANGED:
             raise InputError(
