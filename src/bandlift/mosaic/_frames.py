@@ -248,6 +248,8 @@ def check_for_mosaic(photo: Photo, camera_channels: int | None) -> None:
         raise InputError(f"{photo.name} has one channel, and its camera {camera_channels}. {mend}")
     top, left = max(middle - _SAMPLED_SIDE // 2, 0), max((photo.shape[1] - _SAMPLED_SIDE) // 2, 0)
     pixels = photo.read(slice(top, min(top + _SAMPLED_SIDE, photo.shape[0]))).pixels
+    if not _has_equal_channels(pixels):  # one grey row, such as a chart's frame, says little
+        return
     sample = np.nan_to_num(pixels[:, left : left + _SAMPLED_SIDE, 1], posinf=0, neginf=0)
     sides = range(2, min(WIDEST_PATTERN, min(sample.shape) // 4) + 1)
     strengths = [min(_repetition(each, side) for each in (sample, sample.T)) for side in sides]
