@@ -108,13 +108,11 @@ def test_a_slow_change_is_followed_in_time():
     assert not cube.metadata["caveats"]
 
 
-@pytest.mark.parametrize("roll", [0, 0.09], ids=["global shutter", "rolling shutter"])
-@pytest.mark.parametrize("steps", [3, [[0], [5], [11]]])
-def test_flicker_on_a_still_scene_is_not_called_too_fast(roll, steps):
-    spotlit = scene(1)[:64, :64] / 8
-    spotlit[:, 16:24] *= 8
-    light = 1 + 0.1 * np.sin(np.arange(9)[:, None] + roll * np.arange(64))[..., None, None]
-    for cube in restore(measure([gain * spotlit for gain in light], steps)):
+@pytest.mark.parametrize("roll", [0, 1 / 15], ids=["global shutter", "rolling shutter"])
+def test_flicker_on_a_still_scene_is_not_called_too_fast(data, roll):
+    apples = bandlift.read_cube(data / "cave" / "real_and_fake_apples_ms").data[::6, ::6, 2:26:2]
+    light = 1 + 0.25 * np.sin(2.4 * np.arange(8)[:, None] + roll * np.arange(len(apples)))
+    for cube in restore(measure([apples * gains[:, None, None] for gains in light])):
         assert not cube.metadata["caveats"]
 
 
