@@ -178,7 +178,7 @@ def test_relighting_removes_a_planted_gain_and_offset(draw):
     values, noise = np.stack([1.4 * mean + 0.3] * 2), np.full((2, 4, 2), 1e-5, np.float32)
     limits = np.ones((2, 9), np.float32)
     limits[1] = 0
-    lent = np.array([np.zeros(4, int), np.arange(4), np.ones(4, int)])
+    lent = np.array([np.zeros(4, int), np.arange(4), np.arange(4), np.ones(4, int)])
     evidence._relight(values, lent, noise, white, limits, Gaussian(mean, 0 * mean))
     np.testing.assert_allclose(values[0, 0], mean[0], atol=0.03)
     np.testing.assert_array_equal(values[0, 1], values[1, 1])

@@ -86,7 +86,7 @@ class Evidence:
         self._excess = shifts * self._texture
         self._excess[self._occluded] += 0.2 + 0.01 * fb_error[self._occluded]
         places = self._sources.places
-        self._repeats = [n for n, (_, b) in enumerate(self._sources.lent) if places[b].min() >= 0]
+        self._repeats = [n for n, one in enumerate(self._sources.lent) if places[one[1]].min() >= 0]
         self._closures = [self._closure(number) for number in self._repeats]
         self._light_limits = self._squared_light_changes()
 
@@ -103,10 +103,7 @@ class Evidence:
         """Bring the samples to each pixel's own light, as far as repeats show it to change."""
         values, sources = self.samples.values, self._sources
         for number, limits in self._light_limits.items():
-            # Bands between the same two measured ones share the prediction's error, like a gain.
-            gaps = sources.scaled.frame.bands.searchsorted(sources.lent[number][1])
-            lent = np.vstack([sources.lent[number], np.bincount(gaps)[gaps] ** 2])
-            _relight(values, lent, sources.noise, white, limits, prediction)
+            _relight(values, sources.lent[number], sources.noise, white, limits, prediction)
 
     def penalise_outliers(self, prediction: Gaussian) -> None:
         """Raise the variance of samples that lie far from a prediction."""
@@ -158,7 +155,7 @@ class Evidence:
         return np.asarray(total)
 
     def _closure(self, number: int) -> _LoopClosure:
-        sources, (slots, bands) = self._sources, self._sources.lent[number]
+        sources, (slots, bands, *_) = self._sources, self._sources.lent[number]
         misses = self.samples.values[slots, :, bands] - self.samples.planes[sources.places[bands]]
         occlusion = np.float32(10) * self._occluded[number]
         return _LoopClosure(sources.delays[number], np.mean(misses * misses, axis=0), occlusion)
@@ -183,7 +180,7 @@ class Evidence:
         """Return how much each neighbour's brightness may differ from the frame's, squared."""
         samples, sources, changes = self.samples, self._sources, {}
         known = (samples.values, sources.lenders, samples.fb_error, samples.planes, sources.places)
-        for number, (slots, bands) in enumerate(sources.lent):
+        for number, (slots, bands, *_) in enumerate(sources.lent):
             if len(bands) > 2:  # a gain and an offset would explain two bands away
                 noise = _NOISE_MARGIN * sources.noise[slots, bands].sum() / len(bands) ** 2
                 changes[number] = np.empty_like(self._noise)
@@ -317,7 +314,7 @@ def _relight(
 ) -> None:
     """Remove one neighbour's most probable gain and offset, a chunk of pixels at a time.
 
-    Each column of `lent` has a sample's slot and band, and a factor on the prediction's variance.
+    Bands between the same two measured ones count for less: they share the prediction's error.
     """
     (means, variances), slots, bands = prediction, lent[0], lent[1]
     rows, _, columns = means.shape
@@ -334,7 +331,7 @@ def _relight(
                 band = bands[k]
                 value = values[slots[k], row, band, start:]
                 mean, variance = means[row, band, start:], variances[row, band, start:]
-                floor, w, doubt = noise[slots[k], band, 0], white[band], np.float32(lent[2, k])
+                floor, w, doubt = noise[slots[k], band, 0], white[band], np.float32(lent[3, k] ** 2)
                 for x in range(len(limit)):
                     # The spectrum s, white w and the residual r, weighed by their precision.
                     s, r = half * (value[x] + mean[x]), value[x] - mean[x]

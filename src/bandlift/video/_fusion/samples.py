@@ -55,7 +55,8 @@ class Sources:
         delays: How much later each of them was taken, in the frames' own time.
         steps: The same, in frames.
         lenders: (2, bands): the neighbour of each of a band's two samples, or -1 for none.
-        lent: For each neighbour, the slots and the bands of its samples, (2, count).
+        lent: For each neighbour, (4, samples): the slot, the band, its own plane of that band, and
+            how many of its bands lie between the same two of the frame's.
         places: Each band's index in the frame's planes, or -1 if the frame did not measure it.
         gains: (2, bands): what a neighbour's plane is multiplied by.
         noise: (2, bands, 2), as `ScaledFrame.noise`.
@@ -72,7 +73,11 @@ class Sources:
         self.delays = np.array([one.frame.time - scaled.frame.time for one in self.neighbours])
         self.steps = [index - scaled.frame.index for index in self._indices]
         self.lenders = np.where(picks >= 0, np.searchsorted(self._indices, picks), -1)
-        self.lent = [np.argwhere(picks == index).T.copy() for index in self._indices]
+        self.lent = []
+        for neighbour in self.neighbours:
+            slots, lent = np.nonzero(picks == neighbour.frame.index)
+            planes, gaps = (one.frame.bands.searchsorted(lent) for one in (neighbour, scaled))
+            self.lent.append(np.array([slots, lent, planes, np.bincount(gaps)[gaps]]))
         self.places = np.full(bands, -1)
         self.places[scaled.frame.bands] = np.arange(len(scaled.planes))
         self.gains, self.noise = np.ones((2, bands), np.float32), np.ones((2, bands, 2), np.float32)
@@ -85,8 +90,7 @@ class Sources:
 
     def set_levels(self, levels: Floats) -> None:
         """Set the unit of each band's samples."""
-        for neighbour, (slots, bands) in zip(self.neighbours, self.lent, strict=True):
-            own = np.searchsorted(neighbour.frame.bands, bands)
+        for neighbour, (slots, bands, own, _) in zip(self.neighbours, self.lent, strict=True):
             gains = self.gains[slots, bands] = neighbour.levels[own] / levels[bands]
             self.noise[slots, bands] = neighbour.noise[own] * gains[:, None] ** [2, 1] + [1e-9, 0]
 
@@ -110,10 +114,7 @@ class Sources:
                 fb_error[number] = errors
                 if (unusable := step.scaled.unusable) is not None:
                     fb_error[number][cv2.remap(unusable, x, y, cv2.INTER_NEAREST) > 0] = _LOST
-                jobs = np.vstack(
-                    [self.lent[number], frame.bands.searchsorted(self.lent[number][1])]
-                )
-                _interpolate(step.scaled.bordered, jobs, x, y, self.gains, values)
+                _interpolate(step.scaled.bordered, self.lent[number], x, y, self.gains, values)
         for (slot, band), drift in self.drifts.items():
             values[slot, :, band] -= drift[region]
         return Samples(self, region, planes, values, fb_error)
@@ -328,11 +329,10 @@ def _advance(xs: Array, ys: Array, errors: Array, motion: Array) -> None:
 
 @kernel
 def _interpolate(
-    bordered: Array, jobs: Array, xs: Array, ys: Array, gains: Array, values: Array
+    bordered: Array, lent: Array, xs: Array, ys: Array, gains: Array, values: Array
 ) -> None:
     """Sample some of a neighbour's planes by cubic convolution (Keys, 1981).
 
-    Each column of `jobs` has a sample's slot and band, and the plane that it comes from.
     Along a run of pixels with the same whole step, the taps lie side by side and are vectorised.
     """
     columns, width = xs.shape[1], np.uint64(bordered.shape[2])
@@ -348,8 +348,8 @@ def _interpolate(
             if stop < columns and starts[0, stop] == left + stop - start and starts[1, stop] == top:
                 continue
             corner = np.uint64(top) * width + np.uint64(left)
-            for k in range(jobs.shape[1]):
-                slot, band, plane = jobs[0, k], jobs[1, k], np.uint64(jobs[2, k])
+            for k in range(lent.shape[1]):
+                slot, band, plane = lent[0, k], lent[1, k], np.uint64(lent[2, k])
                 gain, line = gains[slot, band], (slot * len(xs) + row) * values.shape[2] + band
                 for n in range(np.uint64(stop - start)):  # unsigned indices need no wrapping
                     x, at, total = np.uint64(start) + n, corner + n, np.float32(0)
