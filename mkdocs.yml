@@ -14,6 +14,8 @@ plugins:
             show_source: false
             separate_signature: true
             show_signature_annotations: true
+            # `recover` describes the keywords that it takes as **options.
+            docstring_options: {warn_missing_types: false}
 nav:
   - index.md
   - Tutorials:

@@ -11,13 +11,25 @@ BLACK, FULL_SCALE = 6, 255
 DIM_BAND = 400
 
 
+class StoppedClock:
+    """Time that passes only by sleeping, so that a busy machine changes nothing."""
+
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
 class Bench:
     """What the devices share. `fault` is called before each image of the scene."""
 
     def __init__(self):
         self.wavelength, self.is_open, self.shows_white = 500.0, False, True
         self.images, self.fault = 0, lambda number: None
-        self.settled_at, self.ceiling = 0.0, FULL_SCALE
+        self.settled_at, self.ceiling, self.clock = 0.0, FULL_SCALE, time
         self._scene, self._rng = scene(1), np.random.default_rng(0)
         self.light = np.linspace(0.7, 1, SHAPE[1])
 
@@ -34,7 +46,7 @@ class Bench:
             seen = self.reflectance(self.images)[..., np.abs(GRID - self.wavelength).argmin()]
             self.images += 1
         transmittance = 0.001 if self.wavelength == DIM_BAND else (self.wavelength - 380) / 300
-        is_lit = self.is_open and time.monotonic() >= self.settled_at
+        is_lit = self.is_open and self.clock.monotonic() >= self.settled_at
         counts = BLACK + is_lit * 50 * milliseconds * transmittance * self.light * seen
         return np.rint(self._rng.normal(counts, 0.7)).clip(0, self.ceiling)
 
@@ -66,7 +78,8 @@ def simulated_core(bench, settling=0.0):
             )
 
         def tune(self, wavelength):
-            bench.wavelength, bench.settled_at = float(wavelength), time.monotonic() + settling
+            bench.wavelength = float(wavelength)
+            bench.settled_at = bench.clock.monotonic() + settling
 
     class Shutter(unicore.ShutterDevice):
         def get_open(self):

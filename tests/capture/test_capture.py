@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 pytest.importorskip("pymmcore_plus")
 
-from capture.simulated_rig import BLACK, DIM_BAND, FULL_SCALE, Bench, simulated_core
+from capture.simulated_rig import BLACK, DIM_BAND, FULL_SCALE, Bench, StoppedClock, simulated_core
 from video.rigs import GRID
 
 from bandlift import Caveat, Cube, Flag, InputError, Schedule, open_frames, restore
@@ -72,9 +72,10 @@ def test_exposures_come_from_the_white_and_a_dark_band_is_dropped(tmp_path):
     core.unloadAllDevices()
 
 
-def test_the_ceiling_and_the_settling_time_are_measured(tmp_path):
+def test_the_ceiling_and_the_settling_time_are_measured(tmp_path, monkeypatch):
     bench = Bench()
-    bench.ceiling = 120
+    bench.ceiling, bench.clock = 120, StoppedClock()
+    monkeypatch.setattr("bandlift.capture._rig.time", bench.clock)
     rig = Rig(core := simulated_core(bench, settling=0.06), "Filter", timeout=1)
     found = calibrate_rig(rig, [440, 680], average=2)
     assert found.ceiling == 120
