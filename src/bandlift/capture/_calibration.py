@@ -174,6 +174,8 @@ def _find_settling(
     limit, rig.wait = rig.wait, SHORTEST_SETTLING / _STEP
     while not all(is_settled(nm) for move in permutations(readings, 2) for nm in move):
         rig.wait *= _STEP
+        last = max(readings)
+        rig.snap(last, exposures[last])  # So that the next try starts with a move, and its wait.
         if rig.wait > limit:
             raise InputError(
                 f"White has not settled {limit:g} s after a change of band. Steady the light and "
