@@ -163,10 +163,11 @@ def _sharpened(frame: Floats, neighbours: Iterable[Floats]) -> Floats:
     """
     guide = _brightness(frame)
     white = float(np.quantile(guide, 0.995)) or 1.0
+    own = _picture(guide / white)
     places = np.ascontiguousarray(np.indices(guide.shape, np.float32)[::-1].transpose(1, 2, 0))
     change, weights = np.zeros_like(frame), np.ones_like(guide)
     for other in neighbours if min(guide.shape) >= _SMALLEST else ():
-        own, theirs = (_picture(each / white) for each in (guide, _brightness(other)))
+        theirs = _picture(_brightness(other) / white)
         matcher = cv2.DISOpticalFlow.create(cv2.DISOpticalFlow_PRESET_MEDIUM)
         flow = matcher.calc(own, theirs, np.zeros_like(places))
         moved = _sampled(other, places + flow)
