@@ -6,7 +6,8 @@ from known_scene import CAMERA, GRID, WIDE, binned, error, photo_of, scene, sens
 import bandlift
 from bandlift import Caveat, Cube, InputError, recover
 from bandlift.calibration._sensitivities import fit_sensitivities
-from bandlift.registration._pose import Pose, enlargement, footprints, grid_places
+from bandlift.registration._pose import Pose, footprints
+from bandlift.registration._warping import enlargement, pixel_grid
 
 TRUTH = scene()
 PHOTO, COARSE = photo_of(TRUTH), binned(TRUTH, 8)
@@ -26,9 +27,7 @@ def corners(affine):
 
 
 def test_footprints_are_the_blocks_of_plain_binning():
-    weights = footprints(
-        Pose(enlargement(8, 8)), grid_places((96, 128)).reshape(-1, 2), 1, (12, 16)
-    )
+    weights = footprints(Pose(enlargement(8, 8)), pixel_grid((96, 128)).reshape(-1, 2), 1, (12, 16))
     means = weights @ TRUTH.reshape(-1, 31)
     np.testing.assert_allclose(means, COARSE.data.reshape(-1, 31), atol=1e-3)
 

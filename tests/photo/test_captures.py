@@ -10,7 +10,7 @@ import bandlift
 from bandlift import Capture, Caveat, Flag, InputError
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
-from bandlift.registration._pose import project
+from bandlift.registration._warping import project
 
 
 @pytest.fixture(scope="module")

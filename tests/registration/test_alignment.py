@@ -6,8 +6,7 @@ import pytest
 
 from bandlift import Flag
 from bandlift.registration._alignment import align_views
-from bandlift.registration._pose import project
-from bandlift.registration._warping import CUBIC, warped
+from bandlift.registration._warping import CUBIC, project, warped
 
 
 def texture(seed):

@@ -23,7 +23,7 @@ from bandlift.calibration._charts import FEWEST_PATCHES, Chart, lightness
 from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
-from bandlift.registration._pose import project
+from bandlift.registration._warping import project
 
 _OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
 _SECOND_SEARCH = 2**19  # pixels: once a chart is found, no larger copy is searched for another

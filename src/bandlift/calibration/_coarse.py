@@ -17,8 +17,9 @@ from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.formats.cubes import read_cube
-from bandlift.registration._pose import Pose, grid_places, pose_through
+from bandlift.registration._pose import Pose, pose_through
 from bandlift.registration._search import LEAST_CELLS, find_pose, same_view
+from bandlift.registration._warping import pixel_grid
 
 _FLAT = 0.05  # of its mean: a cube that varies less matches any photo that is as plain
 
@@ -152,7 +153,7 @@ def _from_the_map(cube: CoarseCube, photo: Photo) -> Pose | None:
 
 def _shown_cells(pose: Pose, shape: tuple[int, ...], photo: Photo) -> Floats:
     """Return the (x, y) of the cells whose centres lie in the photo."""
-    cells = grid_places(shape).reshape(-1, 2)
+    cells = pixel_grid(shape).reshape(-1, 2)
     places = pose.in_photo(cells) + 0.5
     return cells[np.all((places > 0) & (places < photo.shape[1::-1]), axis=1)]
 

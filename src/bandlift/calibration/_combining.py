@@ -32,8 +32,7 @@ from bandlift.errors import InputError
 from bandlift.formats._photos import Photo, Strip
 from bandlift.models._base import Conditions, Model, smooth_kernel
 from bandlift.registration._alignment import align_views, mismatch, parallax
-from bandlift.registration._pose import enlargement
-from bandlift.registration._warping import CUBIC, rows_needed, warped
+from bandlift.registration._warping import CUBIC, enlargement, rows_needed, warped
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 

@@ -20,7 +20,8 @@ from bandlift.calibration._spots import Spots
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
-from bandlift.registration._pose import Pose, binned, footprints, grid_places
+from bandlift.registration._pose import Pose, footprints
+from bandlift.registration._warping import binned, pixel_grid
 from bandlift.sensors._sensor import Sensor
 
 DARK = 0.02
@@ -260,7 +261,7 @@ def cells_in(photo: Photo, spectra: Floats, pose: Pose, per_cell: float = 0) -> 
     side = np.sqrt(min(photo.shape[0] * photo.shape[1], ratio**2 * shape[0] * shape[1]) / _BLOCKS)
     small = shrink(photo, int(min(np.ceil(side), ratio / per_cell if per_cell else np.inf)))
     is_read = np.isfinite(small.pixels).all(axis=2) & (small.clipped < 0.5)
-    places = grid_places(is_read.shape)[is_read] * small.block + (small.block - 1) / 2
+    places = pixel_grid(is_read.shape)[is_read] * small.block + (small.block - 1) / 2
     weights = footprints(pose, places, small.block, shape).tocsr()
     totals = weights.sum(axis=1)
     is_shown = (totals > _LEAST_COVERED) & np.isfinite(spectra).any(axis=2).ravel()
@@ -294,7 +295,7 @@ def cell_pairs(cube: CoarseCube, photo: Photo, most: int) -> tuple[Pairs, Scan]:
     cells = cells_in(photo, spectra, pose.binned(factor))
     if not cells.is_shown.any():
         raise no_match(cube, photo)
-    names = [f"{x:.0f},{y:.0f}" for x, y in grid_places(spectra.shape)[cells.is_shown] * factor]
+    names = [f"{x:.0f},{y:.0f}" for x, y in pixel_grid(spectra.shape)[cells.is_shown] * factor]
     readings = cells.weights @ cells.colours
     pairs = Pairs.of(COARSE, names, readings, spectra[cells.is_shown], cube.wavelengths)
     return _in_parts(pairs, cells), Scan(cube, pose, cells.is_shown)

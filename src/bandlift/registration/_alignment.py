@@ -12,8 +12,16 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift.registration._pose import binned, enlargement, grid_places, project
-from bandlift.registration._warping import warped
+from bandlift.registration._warping import (
+    binned,
+    dis_flow,
+    enlargement,
+    pixel_grid,
+    project,
+    warped,
+)
+
+dense_flow = dis_flow
 
 SMALLEST_SIDE = 48
 """Smaller pictures have too few tiles to be matched."""
@@ -245,22 +253,13 @@ def parallax(first: Floats, second: Floats) -> Mask:
     if min(first.shape) < SMALLEST_SIDE:
         return np.zeros(first.shape, bool)
     one, other = (_orientations(_compressed(_finite(plane))) for plane in (first, second))
-    flow = dense_flow(_edge_strength(one), _edge_strength(other))
-    places = np.add(grid_places(first.shape), flow, dtype=np.float32)
+    flow = dis_flow(_edge_strength(one), _edge_strength(other))
+    places = pixel_grid(first.shape) + flow
     followed = cv2.remap(other, places, None, cv2.INTER_LINEAR)
     gain = cv2.blur((one * (followed - other)).sum(axis=2), (_TILE + 1, _TILE + 1))
     energy = cv2.blur((one**2 + other**2).sum(axis=2), (_TILE + 1, _TILE + 1)) / 2
     is_apart = (gain > energy / 4 + 0.02) & (np.linalg.norm(flow, axis=2) > _PARALLAX)
     return np.asarray(cv2.dilate(is_apart.view(np.uint8), np.ones((7, 7), np.uint8)) > 0)
-
-
-def dense_flow(first: Bytes, second: Bytes, *, halvings: int = 1) -> Floats:
-    """Return each pixel's displacement by DIS flow, found after halving the size this often."""
-    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    search.setPatchStride(4)
-    search.setGradientDescentIterations(16)
-    search.setFinestScale(halvings)
-    return np.asarray(search.calc(first, second, None))  # type: ignore[call-overload]
 
 
 def _finite(plane: Floats) -> Floats:

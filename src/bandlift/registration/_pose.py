@@ -1,4 +1,4 @@
-"""Homographies, where a coarse cube's pixels lie in a photo, and what each one averages.
+"""Where a coarse cube's pixels lie in a photo, and what each one averages.
 
 A coarse pixel is called a cell here. It is the mean of a square, seen through a Gaussian blur.
 """
@@ -9,15 +9,10 @@ import numpy as np
 from scipy import sparse, special
 
 from bandlift._aliases import Array, Floats
+from bandlift.registration._warping import enlargement
+from bandlift.registration._warping import project as project
 
 _REACH = 2.5  # standard deviations of blur that a footprint includes
-
-
-def project(homography: Array, points: Array) -> Floats:
-    """Return where a homography takes points (x, y), shaped (..., 2)."""
-    x, y = points[..., 0], points[..., 1]
-    across, down, depth = (a * x + b * y + c for a, b, c in homography.tolist())
-    return np.stack([across / depth, down / depth], axis=-1)
 
 
 class Pose(NamedTuple):
@@ -71,23 +66,6 @@ def pose_through(points: Floats) -> Pose:
     turn, shift = np.linalg.lstsq(line, places @ [1, 1j])[0]
     rows = [turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag], [0, 0, 1]
     return Pose(np.array(rows))
-
-
-def enlargement(across: float, down: float) -> Floats:
-    """Return the matrix from a picture's pixels to those of one that is so many times as large."""
-    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
-
-
-def grid_places(shape: tuple[int, ...]) -> Floats:
-    """Return every pixel's (x, y), shaped (rows, columns, 2)."""
-    return np.moveaxis(np.indices(shape[:2], float)[::-1], 0, -1)
-
-
-def binned(values: Array, factor: int) -> Floats:
-    """Return the means of square blocks. Rows and columns that fill no whole block are dropped."""
-    rows, columns = values.shape[0] // factor, values.shape[1] // factor
-    whole = values[: rows * factor, : columns * factor]
-    return np.asarray(whole.reshape(rows, factor, columns, factor, -1).mean(axis=(1, 3)))
 
 
 def cell_share(offsets: Floats, width: float, blur: float) -> Floats:

@@ -15,7 +15,8 @@ import numpy as np
 from scipy import special
 
 from bandlift._aliases import Array, Floats
-from bandlift.registration._pose import Pose, binned, cell_share, enlargement, grid_places
+from bandlift.registration._pose import Pose, cell_share
+from bandlift.registration._warping import binned, enlargement, pixel_grid
 
 LEAST_CELLS = 36
 """A cube with fewer pixels than this could be explained by almost any pose."""
@@ -85,7 +86,7 @@ def find_pose(
         if exact.score(_START) >= comparison(pose, 1).score(_START):
             return expected
     # Grids that agree to half a pixel of the photo are one grid, and the result stays on it.
-    cells = grid_places(cube.shape)
+    cells = pixel_grid(cube.shape)
     apart = np.linalg.norm(pose.in_photo(cells) - expected.in_photo(cells), axis=-1).mean()
     return expected._replace(blur=pose.blur) if apart < 0.5 else pose
 
@@ -101,7 +102,7 @@ def _best_match(nearby: "_Comparison", *, may_search: bool) -> "tuple[_Compariso
         if nearby.chance(unknowns) < _CHANCE_NEARBY:
             # A scene may be nearly symmetric, so another view must be clearly better.
             best, best_score = (nearby, unknowns), 1.2 * nearby.count * nearby.score(unknowns)
-    cells = grid_places(nearby.cube.shape)
+    cells = pixel_grid(nearby.cube.shape)
     for guess in _guesses(nearby) if may_search else ():
         if best and np.abs(best[0].pose(best[1]).in_cube(guess.in_photo(cells)) - cells).max() < 2:
             continue
@@ -276,7 +277,7 @@ def _whitened(columns: Floats) -> Floats:
 
 def _regressors(cube: Floats) -> Floats:
     """Return what may explain the photo: the spectra, a tone curve, and uneven light on them."""
-    across, down = np.split(grid_places(cube.shape) / cube.shape[1::-1] - 0.5, 2, axis=2)
+    across, down = np.split(pixel_grid(cube.shape) / cube.shape[1::-1] - 0.5, 2, axis=2)
     bright, colours = cube[..., :1].astype(float), cube[..., :3]
     extras = [np.sqrt(np.abs(bright)), bright**2, colours * across, colours * down]
     return np.dstack([cube[..., :6], *extras, bright * across**2, bright * down**2, cube[..., 6:]])

@@ -1,11 +1,11 @@
-"""Resampling a picture through a homography, whole or a few rows at a time."""
+"""Mappings between pictures, by a homography or by optical flow, and resampling through them."""
 
+import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
 from bandlift._compiled import in_parallel, kernel, read_only
 from bandlift.cube import Flag
-from bandlift.registration._pose import project
 
 _ROWS_A_BLOCK = 16
 _FRACTIONS = np.linspace(0, 1, 1025)[:, None]
@@ -22,6 +22,49 @@ LANCZOS = _weights(np.sinc(_FAR) * np.sinc(_FAR / 4))
 CUBIC = _weights(
     np.where(_NEAR < 1, 3 * _NEAR**2 - 2 * _NEAR - 2, -((_NEAR - 2) ** 2)) * (_NEAR - 1)
 )
+
+
+def project(homography: Array, points: Array) -> Floats:
+    """Return where a homography takes points (x, y), shaped (..., 2)."""
+    x, y = points[..., 0], points[..., 1]
+    across, down, depth = (a * x + b * y + c for a, b, c in homography.tolist())
+    return np.stack([across / depth, down / depth], axis=-1)
+
+
+def enlargement(across: float, down: float) -> Floats:
+    """Return the matrix from a picture's pixels to those of one that is so many times as large."""
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
+def pixel_grid(shape: tuple[int, ...], top: int = 0) -> Floats:
+    """Return each pixel's (x, y) as float32 (rows, columns, 2). A strip starts at row `top`."""
+    grid = np.empty((*shape[:2], 2), np.float32)
+    grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(top, top + shape[0])[:, None]
+    return grid
+
+
+def binned(values: Array, factor: int) -> Floats:
+    """Return the means of square blocks. Rows and columns that fill no whole block are dropped."""
+    rows, columns = values.shape[0] // factor, values.shape[1] // factor
+    whole = values[: rows * factor, : columns * factor]
+    return np.asarray(whole.reshape(rows, factor, columns, factor, -1).mean(axis=(1, 3)))
+
+
+def dis_flow(first: Bytes, second: Bytes, *, halvings: int = 1) -> Floats:
+    """Return each pixel's displacement by DIS flow, found after halving the size this often."""
+    search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    search.setPatchStride(4)
+    search.setGradientDescentIterations(16)
+    search.setFinestScale(halvings)
+    return np.asarray(search.calc(first, second, None))  # type: ignore[call-overload]
+
+
+def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_CUBIC) -> Array:
+    """Return an image's values at float32 places (rows, columns, 2). Its edges extend outwards."""
+    if image.ndim == 3 and image.shape[2] > 4:  # OpenCV rounds small shifts away on more channels
+        parts = np.array_split(image, range(4, image.shape[2], 4), axis=2)
+        return np.dstack([sampled(part, places, interpolation) for part in parts])
+    return np.asarray(cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE))
 
 
 def warped(
