@@ -14,7 +14,7 @@ from pathlib import Path
 
 from _measure import data_path
 
-from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
+from bandlift.evaluation._protocols.photo.run import BenchmarkOptions, run_benchmark
 from bandlift.evaluation._protocols.photo.splits import Split
 
 SCENES = ("glass_tiles", "pompoms", "real_and_fake_apples")
@@ -37,10 +37,10 @@ def main(work: Path) -> None:
     split = Split(rule="next", tests=SCENES)
     print(f"| RMSE / SAM | {' | '.join(SCENES)} | Mean |\n{'| --- ' * (len(SCENES) + 2)}|")
     for label, (method, settings, seed) in VARIANTS.items():
-        options = Options(
+        options = BenchmarkOptions(
             methods=[method], settings=settings, split=split, seed=seed, figures=False
         )
-        report = run_benchmark("cave", cave, work, options, overwrite=True)
+        report = run_benchmark("cave", [cave], work, options, overwrite=True)
         rows = report["results"] + report["means"]
         cells = (f"{row['rmse_255']:.2f} / {row['sam']:.2f}" for row in rows)
         print(f"| {label} | {' | '.join(cells)} |", flush=True)

@@ -16,8 +16,8 @@ from playwright.sync_api import sync_playwright
 import bandlift
 from bandlift._wavelengths import resample
 from bandlift.cli._terminal import print_table
+from bandlift.viewer._maps import binned
 from bandlift.viewer._page import view
-from bandlift.viewer._sources import binned
 
 FLAGS = "gpu quic background-networking component-update sync"
 

@@ -11,7 +11,7 @@ from scipy.io import savemat
 
 import bandlift
 from bandlift.evaluation._protocols.photo import competitors
-from bandlift.evaluation._protocols.photo.otsu import otsu_spectra
+from bandlift.evaluation._protocols.photo.competitors import otsu_spectra
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
 from bandlift.formats._documents import markdown_table
 from bandlift.models._methods import method_names
@@ -73,6 +73,17 @@ def test_cave_reports_what_it_ran(cave, benchmark, trainings, tmp_path):
     assert angles == pytest.approx([row["sam"] for row in report["results"]], rel=1e-5)
     page = (tmp_path / "out/results.md").read_text()
     assert f"| pompoms | {report['results'][-1]['rmse_255']:.2f} | 7.28 | 7.84 | 9.08 |" in page
+
+
+def test_the_papers_table_is_whole(cave, benchmark, tmp_path):
+    others = ["feathers", "real_and_fake_peppers", "clay", "thread_spools", "fake_and_real_lemons"]
+    for seed, name in enumerate(others, 10):
+        files.write_cave(tmp_path / "more", name, scene(seed))
+    report = benchmark("cave", cave, tmp_path / "more", *LINEAR, "--paper-scenes")
+    assert {trial["test"] for trial in report["split"]} == {*others, "pompoms", "glass_tiles"}
+    page, ours = (tmp_path / "out/results.md").read_text(), report["means"][0]["rmse_255"]
+    assert f"| Mean | {ours:.2f} | 6.46 | 7.15 | 7.73 | 5.68 |" in page
+    assert '"yellow peppers" is assumed to be `real_and_fake_peppers`' in page
 
 
 def test_every_method_runs_and_is_drawn(cave, benchmark, trainings, tmp_path):

@@ -5,11 +5,14 @@ import pytest
 from evaluation.dataset_files import GRID, scene
 
 from bandlift import Cube, InputError
-from bandlift.evaluation._protocols.photo.copies import Fingerprint, take_fingerprint
-from bandlift.evaluation._protocols.photo.datasets import CAVE, find_scenes, load_scene
-from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
-from bandlift.evaluation._protocols.photo.splits import Split, plan_trials
-from bandlift.evaluation._protocols.photo.workspace import binned, subsampled
+from bandlift.evaluation._protocols.photo.competitors import subsampled
+from bandlift.evaluation._protocols.photo.protocols import CAVE, PROTOCOLS, find_scenes
+from bandlift.evaluation._protocols.photo.splits import (
+    Fingerprint,
+    Split,
+    plan_trials,
+    take_fingerprint,
+)
 
 
 def touch(folder, names):
@@ -19,7 +22,7 @@ def touch(folder, names):
 
 
 def plan(protocol, folder, seed=0, **split):
-    trials = plan_trials(PROTOCOLS[protocol], folder, Split(**split), seed=seed, must_train=True)
+    trials = plan_trials(PROTOCOLS[protocol], [folder], Split(**split), seed=seed, must_train=True)
     return [trial.describe() for trial in trials]
 
 
@@ -95,6 +98,14 @@ def test_the_challenges_layouts(tmp_path, files, listed, test):
     assert (trial["test"], len(trial["training"])) == (test, 2)
 
 
+def test_the_papers_seven_scenes_are_found_in_two_folders_in_any_order(data):
+    protocol, folders = PROTOCOLS["cave"], [data / "cave", data / "cave-more"]
+    split = Split(tests=list(protocol.published))
+    trials = plan_trials(protocol, folders, split, seed=0, must_train=True)
+    assert len(trials) == 7
+    assert plan_trials(protocol, folders[::-1], split, seed=0, must_train=True) == trials
+
+
 def fingerprint(values):
     return Fingerprint(**take_fingerprint(np.float32(values)))
 
@@ -126,16 +137,15 @@ def test_real_scenes_that_share_a_backdrop_and_chart_are_not_copies(data):
     scenes = [
         s for s in find_scenes(CAVE, data / "cave") if s.name in ("hairs", "real_and_fake_apples")
     ]
-    first, second = (load_scene(CAVE, item, GRID).data for item in scenes)
+    first, second = (PROTOCOLS["cave"].load(item).data for item in scenes)
     assert not fingerprint(first).matches(fingerprint(second))
     assert fingerprint(first).matches(fingerprint(np.rint(255 * first) / 255))
 
 
-def test_thinning_keeps_whole_patches_and_binning_averages_them():
+def test_thinning_keeps_whole_patches():
     labels = np.arange(30.0).reshape(5, 6)
     cube = Cube(np.kron(labels, np.ones((8, 8)))[..., None], [500])
-    np.testing.assert_array_equal(binned(cube, 8).data[..., 0], labels)
     mosaic = subsampled(cube, 1100, np.random.default_rng(0))
-    drawn = binned(mosaic, 8).data[..., 0]
+    drawn = mosaic.data[::8, ::8, 0]
     assert len(np.unique(drawn)) == 16
     np.testing.assert_array_equal(mosaic.data[..., 0], np.kron(drawn, np.ones((8, 8))))

@@ -138,24 +138,44 @@ class Reader:
             return list(csv.DictReader(file))
 
 
-@pytest.fixture
-def visit(browser):
-    """Open an HTML file. The test fails on any console error or request from the page."""
-    faults, pages = [], []
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One tab serves most tests, as starting another takes longer than they do."""
+    return browser.new_context().new_page()
 
-    def open_file(path, **screen):
-        page = browser.new_page(**screen)
-        pages.append(page)
-        page.on("console", lambda message: message.type != "error" or faults.append(message.text))
-        page.on("pageerror", faults.append)
-        page.on("request", lambda sent: sent.url == path.as_uri() or faults.append(sent.url))
+
+@pytest.fixture
+def visit(browser, tab):
+    """Open an HTML file. The test fails on any console error or request from the page.
+
+    With any `screen`, it opens in a browser of its own. With `beside`, in a second tab.
+    """
+    faults, pages = [], []
+    listeners = {
+        "console": lambda message: message.type != "error" or faults.append(message.text),
+        "pageerror": lambda error: faults.append(error),
+        "request": lambda sent: sent.is_navigation_request() or faults.append(sent.url),
+    }
+
+    def open_file(path, beside=False, **screen):
+        page = browser.new_page(**screen) if screen else tab.context.new_page() if beside else tab
+        if page not in pages:
+            pages.append(page)
+            for event, listener in listeners.items():
+                page.on(event, listener)
         page.goto(path.as_uri())
         page.wait_for_selector("body[aria-busy=false]")
         return Reader(page)
 
     yield open_file
     for page in pages:
-        page.close()
+        if page is tab:
+            page.mouse.move(0, 0)
+            page.evaluate("localStorage.clear()")
+            for event, listener in listeners.items():
+                page.remove_listener(event, listener)
+        else:
+            page.close()
     assert not faults
 
 

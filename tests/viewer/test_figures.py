@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -9,7 +10,6 @@ import bandlift
 from bandlift import Cube
 from bandlift.cube import Z_90
 from bandlift.sensors import _colorimetry as colorimetry
-from bandlift.viewer import _figures as figures
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def render(run, tmp_path):
 
 def test_a_spectrum_is_drawn_with_its_interval_and_its_truth(chart, ax):
     truth = Cube(chart.data * 2, chart.wavelengths)
-    assert figures.plot_spectrum(chart, (5, 35), ax, truth=truth, label=r"_$\oops$") is ax
+    assert bandlift.plot_spectrum(chart, (5, 35), ax, truth=truth, label=r"_$\oops$") is ax
     line, dashed = ax.lines
     np.testing.assert_allclose(line.get_ydata(), chart.data[35, 5])
     np.testing.assert_allclose(dashed.get_ydata(), 2 * chart.data[35, 5])
@@ -42,16 +42,31 @@ def test_a_spectrum_is_drawn_with_its_interval_and_its_truth(chart, ax):
     assert ax.get_ylim()[0] == 0
 
 
+@pytest.mark.parametrize("shift", [0, 600])
+def test_no_region_is_drawn_in_a_misleading_colour(chart, ax, shift):
+    cube = Cube(chart.data, chart.wavelengths + shift)
+    for name, place in {"Red 1": (25, 25), "dry green": (15, 25), "blue": (5, 25)}.items():
+        bandlift.plot_spectrum(cube, place, ax, label=name if shift else None)
+    assert [np.argmax(to_rgb(line.get_color())) for line in ax.lines] == [0, 1, 2]
+
+
+def test_regions_of_one_colour_are_told_apart_and_white_can_be_seen(chart, ax):
+    for x in range(5):
+        bandlift.plot_spectrum(chart, (x, 35), ax)
+    assert len({line.get_marker() for line in ax.lines}) == 5
+    assert max(max(to_rgb(line.get_color())) for line in ax.lines) < 0.8
+
+
 def test_the_truth_of_a_mask_is_that_of_its_own_pixels(chart, ax):
     mask = np.eye(40, 60, dtype=bool)
-    figures.plot_spectrum(chart, mask, ax, truth=chart)
+    bandlift.plot_spectrum(chart, mask, ax, truth=chart)
     np.testing.assert_allclose(ax.lines[1].get_ydata(), ax.lines[0].get_ydata())
 
 
 def test_maps_hold_the_right_values(chart, ax):
-    figures.plot_band(chart, 552, ax)
-    figures.plot_uncertainty(chart, ax)
-    figures.plot_error(chart, Cube(chart.data[..., 3:] - 0.25, chart.wavelengths[3:]), ax, limit=2)
+    bandlift.plot_band(chart, 552, ax)
+    bandlift.plot_uncertainty(chart, ax)
+    bandlift.plot_error(chart, Cube(chart.data[..., 3:] - 0.25, chart.wavelengths[3:]), ax, limit=2)
     band, uncertainty, error = (image.get_array() for image in ax.images)
     np.testing.assert_allclose(band, chart.data[..., 15])
     np.testing.assert_allclose(uncertainty, np.sqrt((chart.std**2).mean(-1)), rtol=1e-5)
@@ -62,7 +77,7 @@ def test_maps_hold_the_right_values(chart, ax):
 @pytest.mark.parametrize(("bands", "tiles"), [(2, 2), (31, 31), (2000, 36)])
 def test_a_contact_sheet_labels_each_tile(ax, bands, tiles):
     grid = 400 + np.arange(bands)
-    figures.plot_bands(Cube(np.ones((3, 4, 1)) * grid, grid), ax)
+    bandlift.plot_bands(Cube(np.ones((3, 4, 1)) * grid, grid), ax)
     assert len(ax.images) == tiles
     assert [text.get_text() for text in ax.texts] == [
         f"{i.get_array()[0, 0]:g} nm" for i in ax.images

@@ -10,6 +10,7 @@ import bandlift
 from bandlift import Cube, Flag
 from bandlift.analysis._regions import region_spectrum
 from bandlift.cube import Z_90
+from bandlift.reduction import Reduction
 from bandlift.sensors._colorimetry import encode_srgb, spectra_to_lab
 from bandlift.sensors._illuminant import standard_illuminant
 
@@ -35,6 +36,7 @@ def test_hover_draws_the_pixel_with_its_interval(show, chart):
     assert reader.text(".place") == "x 13, y 27"
     assert "a few channels cannot show" in reader.text("#caveats")
     assert "0123" in reader.text("#facts")
+    assert reader.text("header .badge") == "Estimate"
 
 
 def test_hover_gives_the_colour_and_each_maps_value(show, chart):
@@ -173,6 +175,17 @@ def test_lamps_and_bands_match_python(show, chart):
     assert reader.pixels()[..., 0] == pytest.approx(255 * encode_srgb(chart.band(650)), abs=3)
 
 
+def test_choosing_a_lamp_shows_what_it_does(show, chart):
+    reader = show(chart)
+    for mode, lamp in [("band", "Tungsten (A)"), ("uncertainty", "Daylight (D65)")]:
+        reader.page.check(f"[value={mode}]")
+        reader.page.select_option("#illuminant", lamp)
+        assert reader.page.is_checked("[value=colour]")
+    reader.page.check("[value=band]")
+    reader.page.uncheck("#balanced")
+    assert reader.page.is_checked("[value=colour]")
+
+
 def map_values(reader, colours, panel=0):
     """Read a map back through its colour bar, as a person would."""
     palette = colormaps[colours](range(256), bytes=True)[:, :3].astype(int)
@@ -192,6 +205,63 @@ def test_overlays_mark_the_right_pixels(show, chart):
     assert map_values(reader, "viridis") == pytest.approx(wanted, rel=0.05)
     reader.page.fill("#opacity", "0")
     assert np.array_equal(reader.pixels(), plain)
+
+
+def test_every_flag_shows_on_every_colour(show):
+    levels = np.linspace(0, 1, 6) ** 2.2
+    colours = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(1, -1, 3)
+    flags = np.repeat([flag for flag in Flag if flag != Flag.NO_DATA], 4)[:, None].repeat(216, 1)
+    reader = show(Cube(colours.repeat(len(flags), 0), [1000, 1100, 1200], flags=flags))
+    plain = reader.pixels()
+    reader.page.locator(".chip input").evaluate_all("(all) => all.forEach((box) => box.click())")
+    assert np.linalg.norm(reader.pixels() - plain, axis=-1).min() > 100
+
+
+def test_a_reference_in_per_cent_has_its_whole_error_and_its_own_scale(show, chart):
+    truth = Cube(100 * chart.data, chart.wavelengths)
+    reader = show(chart, truth=truth)
+    errors = np.sqrt(np.mean((truth.data - chart.data) ** 2, axis=-1))
+    reader.page.mouse.move(*reader.at(5, 35))
+    assert numbers_in(reader.text(".details"))[1] == pytest.approx(errors[35, 5], rel=0.03)
+    reader.page.check("[value=error]")
+    top = numbers_in(reader.text("#scale-ticks :last-child"))[0]
+    assert top >= np.quantile(errors, 0.98)
+    shown = map_values(reader, "magma")  # to within the page's rounding and one step of colour
+    np.testing.assert_allclose(shown, errors.clip(max=top), rtol=0.02, atol=top / 255)
+    reader.page.check("[value=band]")
+    assert numbers_in(reader.text("#scale-ticks :last-child")) == pytest.approx([1, 85], rel=0.1)
+
+
+def test_the_map_of_materials(show, run, visit, chart, tmp_path):
+    chart.flags[:] = 0
+    chart.data[0, 0] = np.nan
+    places = {"<b>red": (21, 21, 8, 8), "green": (11, 21, 8, 8), "blue": (1, 21, 8, 8)}
+    measured = Cube(chart.data, chart.wavelengths)
+    found = bandlift.match(measured, places)
+    reader = show(measured, matches=found)
+    reader.page.check("[value=materials]")
+    pixels = reader.pixels()
+    assert pixels[25, [25, 15, 5], :3].argmax(-1).tolist() == [0, 1, 2]
+    assert pixels[0, 0, 3] == 0
+    sure = found.probability > 0.995
+    assert len(np.unique(pixels[sure], axis=0)) == len(np.unique(found.best[sure])) == 4
+    assert not pixels[sure & (found.best == -1), :3].any()
+    legend = reader.page.locator("#legend li").all_inner_texts()
+    names = {*places, "none of these", "clipped or without data"}
+    assert {entry.split("\n")[0] for entry in legend} == names
+    reader.page.mouse.move(*reader.at(25, 25))
+    assert reader.text(".material") == f"<b>red, {found.probability[25, 25]:.0%} likely"
+    reader.pin_rectangle((14, 25), (23, 25))
+    assert reader.text("#readings li:last-child .material").startswith("green in 60% of it, ")
+
+    found.save(tmp_path / "labels.tif")
+    bandlift.write_cube(Reduction((10, 0, 50, 40), 2).apply(chart), tmp_path / "cut.npz")
+    words = "--matches", tmp_path / "labels.tif", "-o", tmp_path / "cut.html"
+    run("view", tmp_path / "cut.npz", *words)
+    reader = visit(tmp_path / "cut.html")
+    for x, name in [(2, "green"), (7, "<b>red"), (12, "none of these")]:
+        reader.page.mouse.move(*reader.at(x, 12))
+        assert reader.text(".material").startswith(name)
 
 
 def test_truth_on_another_grid_gives_an_error_map_and_scores(show, chart):
@@ -234,6 +304,21 @@ def test_every_cube_has_its_caveats_and_band_marks(show, chart):
     assert reader.text("#band-value").split() == ["555", "nm", "measured"]
 
 
+def test_a_resampled_video_marks_what_it_measured(show, chart):
+    chart.metadata["measured_wavelengths"] = [400, 450, 640]
+    reader = show([chart.resampled(np.arange(420, 661, 20))] * 2)
+    places = reader.page.locator("#measured i").evaluate_all(
+        "(all) => all.map((i) => i.style.left)"
+    )
+    assert numbers_in(" ".join(places)) == pytest.approx([12.5, 100 * 11 / 12], abs=0.01)
+    dot = """() => {
+        const { plot } = document.getElementById("chart");
+        const y = plot.valToPos((plot.data[1][1] + plot.data[1][2]) / 2, "y", true);
+        return plot.ctx.getImageData(plot.valToPos(450, "x", true), y - 3, 1, 7).data.join();
+    }"""
+    assert np.sum(np.array(numbers_in(reader.page.evaluate(dot)))[3::4] > 200) >= 5
+
+
 def test_spots_are_marked_and_can_be_pinned(show, chart):
     aside = {"name": "<i>", "x": 45, "y": 5, "size": 5, "reason": "it is wrong"}
     chart.metadata["known_spectra"] = {"spots": {"photo_size": [60, 40], "set_aside": [aside]}}
@@ -249,16 +334,30 @@ def test_spots_are_marked_and_can_be_pinned(show, chart):
     assert reader.pins() == [("Spot <i>", "x 43, y 3 · mean of 5 \N{MULTIPLICATION SIGN} 5")]
 
 
-def test_the_axis_holds_for_a_whole_clip(show, chart):
-    reader = show([Cube(chart.data * gain, chart.wavelengths) for gain in (0.1, 1, 0.3)])
-    reader.page.mouse.click(*reader.at(5, 35))
-    tops = set()
-    for frame in (2, 0, 1):
+def test_a_step_unpacks_one_frame_and_the_axis_holds_for_the_pins(show, chart):
+    reader = show([Cube(chart.data * gain, chart.wavelengths) for gain in (0.1, 0.2, 1, 0.3)])
+    top = "document.getElementById('chart').plot.scales.y.max"
+
+    def step(frame):
         reader.page.fill("#frame", str(frame))
-        reader.page.wait_for_selector(f"#frame-value:text('{frame} / 2')")
-        tops.add(reader.page.evaluate("document.getElementById('chart').plot.scales.y.max"))
-    [top] = tops
-    assert top >= chart.data[35, 5].max()
+        reader.page.wait_for_selector(f"#frame-value:text('{frame} / 3')")
+        return reader.page.evaluate(top)
+
+    reader.page.evaluate("""() => {
+        window.unpacked = 0;
+        DecompressionStream = new Proxy(DecompressionStream, {
+            construct: (original, options) => ++unpacked && new original(...options),
+        });
+    }""")
+    reader.page.mouse.move(*reader.at(5, 35))
+    step(1)
+    assert reader.page.evaluate("unpacked") == 10  # the arrays of one frame
+
+    reader.page.mouse.click(*reader.at(5, 35))
+    reader.page.evaluate(f"""new Promise(function poll(done) {{
+        {top} >= {chart.data[35, 5].max()} ? done() : setTimeout(poll, 10, done);
+    }})""")
+    assert step(3) == step(0) == step(2)
 
 
 def test_six_cubes_and_a_truth_leave_the_chart_in_sight_on_a_phone(show, chart):
@@ -346,6 +445,21 @@ def test_a_phone_taps_pinches_and_never_scrolls_sideways(show, chart):
     reader.page.wait_for_selector("#zoom-fit[aria-disabled=false]")
 
 
+def test_a_small_screen_shows_the_picture_its_curve_and_every_name(show, chart):
+    chart.metadata["caveats"] = ["Dim."]
+    reader = show([chart] * 2, suggested=[(3, 3)], names=["a painting.hdr"], screen=PHONE)
+    reader.page.locator(".viewport").press("r")
+    reader.press("Shift+ArrowRight", "Shift+ArrowDown", "Enter")
+    for width, height in [(320, 568), (390, 664), (667, 375), (768, 1024)]:
+        reader.page.set_viewport_size({"width": width, "height": height})
+        reader.page.evaluate("scrollTo(0, 0)")
+        for part in (".badge:text('Estimate')", "#chart", "#pictures"):
+            box = reader.page.locator(part).bounding_box()
+            assert box["y"] + box["height"] <= height, (part, width)
+        assert reader.page.locator("input.name").bounding_box()["width"] > 100
+        assert reader.page.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_infrared_is_labelled_false_colour(show, chart):
     reader = show(Cube(chart.data, chart.wavelengths + 600))
     assert "R 1250 nm, G 1150 nm, B 1050 nm" in reader.text("#fixed-light")
@@ -356,8 +470,12 @@ def test_infrared_is_labelled_false_colour(show, chart):
 
 def test_names_and_metadata_stay_text(show, chart, tmp_path):
     words = "</script></title><!--<img src=x onerror=alert(1)> $contents ${title} é\u2028"
-    metadata = {"source": words, words: [words], "illuminant": words}
-    metadata |= {"illuminant_wavelengths": [400, 700], "illuminant_power": [1, 1]}
+    metadata = {"model_checksum": "1", "source": words, "chart": {words: [words]}}
+    metadata |= {
+        "illuminant": words,
+        "illuminant_wavelengths": [400, 700],
+        "illuminant_power": [1, 1],
+    }
     reader = show(Cube(chart.data, chart.wavelengths, metadata=metadata), chart, names=[words, "b"])
     assert reader.page.text_content("figcaption") == words
     assert words in reader.page.text_content("#facts")

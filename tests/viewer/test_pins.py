@@ -24,7 +24,9 @@ def test_pins_outlast_a_reload_and_travel_in_the_page_and_its_csv(show, visit, c
     assert reader.pins() == pins
 
     table = reader.save("#download", tmp_path / "pins.csv")
-    copy = visit(reader.save("#save", tmp_path / "copy.html"))  # in a browser with no storage yet
+    saved = reader.save("#save", tmp_path / "copy.html")
+    reader.page.evaluate("localStorage.clear()")
+    copy = visit(saved)
     assert copy.pins() == pins
     assert "<img" not in (tmp_path / "copy.html").read_text(encoding="utf-8")
     for number in (1, 2, 3, 4):
@@ -51,6 +53,67 @@ def test_pinning_renaming_and_removing_can_be_undone(show, chart):
         assert reader.pins() == earlier
     reader.press(*["Control+Shift+z"] * 3)
     assert reader.pins() == steps[3]
+
+
+def test_undo_leaves_what_another_tab_did(show, chart):
+    first, second = show(chart), show(chart, screen={"beside": True})
+
+    def pin(reader, x, count):
+        reader.page.mouse.click(*reader.at(x, 4))
+        for each in (first, second):
+            each.page.wait_for_selector(f"#readings li:nth-child({count + 1})")
+
+    pin(first, 3, 1)
+    pin(first, 13, 2)
+    first.page.click("[aria-label='Remove pin 1']")
+    second.page.wait_for_selector("[aria-label='Remove pin 1']", state="detached")
+    pin(second, 23, 2)  # which takes the number 1
+    second.page.fill("[aria-label='Name of pin 1']", "theirs")
+    first.page.locator("input.name").last.evaluate("""(name) => new Promise(function poll(done) {
+        name.value === "theirs" ? done() : setTimeout(poll, 10, done);
+    })""")
+    first.page.click("#undo")
+    assert [place for _, place in first.pins()] == ["x 3, y 4", "x 13, y 4", "x 23, y 4"]
+    assert sorted(first.page.locator(".number").all_inner_texts()) == ["1", "2", "3"]
+    first.press("Control+z", "Control+z")
+    assert first.pins() == [("theirs", "x 23, y 4")]
+    first.press("Control+y")
+    assert [name for name, _ in first.pins()] == ["Point 1", "theirs"]
+
+
+def test_every_page_of_a_cube_has_its_pins(show):
+    data = np.random.default_rng(2).random((101, 151, 60), dtype=np.float32)
+    cube = Cube(data, np.arange(400, 700, 5))
+    whole = show(cube)
+    whole.page.mouse.click(*whole.at(21, 41))
+    binned = show(cube, megabytes=0.5, names=["another name"], suggested=[(3, 3)])
+    block = "mean of 2 \N{MULTIPLICATION SIGN} 2"
+    assert binned.pins() == [("Point 1", f"x 20, y 40 · {block}")]
+    binned.page.mouse.click(*binned.at(30, 5))
+    assert show(cube).pins() == [("Point 1", "x 21, y 41"), ("Block 2", f"x 60, y 10 · {block}")]
+    assert show(Cube(data[::-1], cube.wavelengths), megabytes=0.5).pins() == []
+
+
+def test_a_pin_is_drawn_in_a_colour_like_its_own(show, chart):
+    reader = show(chart)
+    for place in [(25, 25), (15, 25), (5, 25), (25, 35)]:  # red, green, blue and grey
+        reader.page.mouse.click(*reader.at(*place))
+    read = "(all) => all.map((badge) => getComputedStyle(badge).backgroundColor.match(/\\d+/g))"
+    *coloured, grey = np.array(reader.page.locator(".number").evaluate_all(read), int)
+    assert np.argmax(coloured, axis=1).tolist() == [0, 1, 2]
+    assert np.ptp(grey) < 20
+
+
+def test_a_csv_holds_only_places_that_somebody_chose(show, chart):
+    reader = show(chart)
+    downloads = []
+    reader.page.once("download", lambda download: downloads.append(download))
+    reader.page.mouse.move(*reader.at(7, 7))
+    reader.page.click("#download")
+    assert "Pin a point or a rectangle first" in reader.text("#message")
+    assert not downloads
+    reader.page.locator(".viewport").press("ArrowLeft")
+    assert {(row["label"], row["x"]) for row in reader.download()} == {("Cursor", "29")}
 
 
 def test_the_cursor_does_not_stay_where_the_mouse_left(show, chart):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import tracemalloc
 import webbrowser
 
@@ -13,10 +15,8 @@ from bandlift import Caveat, Cube, InputError, _strips
 from bandlift._wavelengths import fill_gaps
 from bandlift.reduction import Reduction
 from bandlift.viewer import _page
-from bandlift.viewer._maps import error_map
+from bandlift.viewer._maps import binned, error_map
 from bandlift.viewer._page import build_page
-from bandlift.viewer._provenance import limitation
-from bandlift.viewer._sources import binned
 
 
 def contents_of(page):
@@ -49,11 +49,38 @@ def test_the_error_map_agrees_with_score(chart, grid):
         assert rmse == pytest.approx(bandlift.score(*pair)["rmse"], rel=1e-5)
 
 
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_a_page_holds_only_what_it_shows(chart, is_ours):
+    secrets = {key: f"secret {key}" for key in ("subject", "history", "time_unit", "map_info")}
+    secrets |= {"time": 19700304, "storage": {"user": "secret"}}
+    if not is_ours:  # Another program may use bandlift's words for anything.
+        keys = "source camera method version quantity scale illuminant known_spectra reductions"
+        secrets |= {key: f"secret {key}" for key in [*keys.split(), "matrix", "caveats"]}
+    metadata = (chart.metadata if is_ours else {}) | secrets
+    page = build_page([Cube(chart.data, chart.wavelengths, metadata=metadata)], suggested=[(1, 1)])
+    assert "secret" not in page.html
+    assert "19700304" not in page.html
+    assert contents_of(page)["tracks"][0]["isEstimate"] == is_ours
+
+
+def test_making_a_page_imports_no_matplotlib():
+    make = "import bandlift, sys; bandlift.Cube([[[1, 1]]], [1, 2], [[[1, 1]]])._repr_html_()"
+    subprocess.run(
+        [sys.executable, "-c", f"{make}; assert 'matplotlib' not in sys.modules"], check=True
+    )
+
+
+def test_suggested_spots_count_the_pixels_of_a_cube_that_no_photo_made(chart):
+    halved = Reduction(binning=2).apply(Cube(chart.data, chart.wavelengths))
+    [track] = contents_of(build_page([halved], suggested=[(20, 10)]))["tracks"]
+    assert list(track["spots"][0]["box"].values()) == [20, 10, 1, 1]
+
+
 def test_spots_follow_a_crop_and_binning(chart, tmp_path):
     places = [(25, 15), (5, 5)]
     spots = bandlift.Spots(places, [chart.data[y, x] for x, y in places], chart.wavelengths, 3)
     cube = bandlift.recover(bandlift.render(chart), spots=spots)
-    (tmp_path / "next.csv").write_text("name,x,y,size,gain,file\nnext,50,30,1,0.1,\n")
+    (tmp_path / "next.csv").write_text("name,x,y,size,gain,file\nnext,50,30,1,,\ndone,25,15,1,,\n")
     reduced = Reduction(binning=2).apply(Reduction(crop=(20, 10, 40, 30)).apply(cube))
     with pytest.warns(Caveat, match="lie outside Cube, so are not marked: 2"):
         [track] = contents_of(build_page([reduced], suggested=tmp_path / "next.csv"))["tracks"]
@@ -70,6 +97,33 @@ def test_a_long_video_is_thinned_and_binned_to_fit():
     assert contents_of(page)["frameNumbers"] == list(range(0, 200, 4))
     assert "Binned" in page.notes[0]
     assert "50 of 200 frames" in page.notes[1]
+
+
+@pytest.mark.parametrize(("cycle", "count"), [(2, 120), (6, 170), (30, 600), (7, 100)])
+def test_a_thinned_video_shows_every_band_as_measured(cycle, count):
+    grid = 1000 + np.arange(cycle)
+    records = ({"measured_wavelengths": [int(grid[n % cycle])]} for n in range(count))
+    clip = [Cube(np.ones((1, 1, cycle)), grid, metadata=record) for record in records]
+    contents = contents_of(build_page([clip]))
+    assert {frame["measured"][0] for [frame] in contents["frames"]} == set(grid)
+    assert 50 <= len(contents["frameNumbers"]) <= 60
+    assert np.diff(contents["frameNumbers"]).min() > 0
+
+
+def test_a_map_of_materials_that_does_not_belong_is_refused(chart, tmp_path):
+    measured, places = Cube(chart.data, chart.wavelengths), {"a": (5, 5), "b": (15, 5)}
+    found = bandlift.match(measured, places)
+    found.save(tmp_path / "labels.tif")
+    (tmp_path / "labels.legend.csv").unlink()
+    for cube, matches, message in [
+        (chart.window(slice(9)), found, "60 x 40 pixels"),
+        ([chart] * 2, found, "one picture"),
+        (chart, bandlift.match(measured, places, regions=places), "without regions"),
+        (chart, tmp_path / "labels.tif", "Write all three"),
+        (chart, tmp_path / "map.png", "Write all three"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            build_page([cube], matches=matches)
 
 
 def test_a_file_is_never_held_whole(chart, tmp_path, monkeypatch):
@@ -130,10 +184,10 @@ def test_cubes_that_cannot_be_compared_are_refused(chart):
             build_page(cubes, **options)
 
 
-@pytest.mark.parametrize(
-    ("rows", "words"), [(1, "one channel "), (3, "three channels"), (16, "16 channels")]
-)
+@pytest.mark.parametrize(("rows", "words"), [(1, "1 channel "), (16, "16 channels")])
 def test_the_caveat_counts_the_channels_only_if_it_knows_them(chart, rows, words):
     chart.metadata["matrix"] = [[0] * 31] * rows
-    assert words in limitation(chart)
-    assert "a few channels" in limitation(Reduction(bands=[450, 550]).apply(chart))
+    fewer = Reduction(bands=[450, 550]).apply(chart)
+    known, unknown = contents_of(build_page([chart, fewer]))["tracks"]
+    assert words in known["limitation"]
+    assert "a few channels" in unknown["limitation"]

@@ -24,8 +24,9 @@ _PROTOCOLS = {
 }
 _HELP = """{summary}
 
-Without FOLDER, it says where to get the data set and how to lay it out. The report is written as
-Markdown, CSV and JSON, with figures. To resume an interrupted run, repeat the command.
+Without FOLDER, it says where to get the data set and how to lay it out. Several folders count as
+one. The report is written as Markdown, CSV and JSON, with figures. To resume an interrupted run,
+repeat the command.
 
 \b
   bandlift benchmark {name} FOLDER -o report
@@ -44,7 +45,7 @@ def _settings(context: click.Context, option: click.Parameter, words: list[str])
 
 
 _OPTIONS = (
-    click.argument("folder", type=PATH, required=False),
+    click.argument("folders", metavar="[FOLDER]...", type=PATH, nargs=-1),
     click.option(
         "-o", "--output", type=PATH, help="The report's folder, benchmark-NAME by default."
     ),
@@ -100,6 +101,10 @@ _PAIR = _several(
     metavar="TEST TRAIN",
     help="Two domains. May be repeated. By default the paper's pairs if present, or else all.",
 )
+_PAPER_SCENES = click.option(
+    "--paper-scenes", is_flag=True, help="Test only the seven scenes of Akhtar and Mian's Table 1."
+)
+_OWN_OPTIONS = {"cave": [_PAPER_SCENES], "fusion": [_PAPER_SCENES], "icvl-cross": [_PAIR]}
 
 
 class _Protocols(click.Group):
@@ -124,7 +129,7 @@ def command() -> None:
 
 
 def _run(
-    folder: Path | None,
+    folders: tuple[Path, ...],
     output: Path | None,
     rule: str,
     tests: tuple[str, ...],
@@ -132,26 +137,28 @@ def _run(
     overwrite: bool,
     as_json: bool,
     pairs: tuple[tuple[str, str], ...] = (),
+    paper_scenes: bool = False,
     **choices: Any,
 ) -> None:
-    from bandlift.evaluation._protocols.photo.page import score_notes, summary_table
-    from bandlift.evaluation._protocols.photo.run import Options, run_benchmark
+    from bandlift.evaluation._protocols.photo import run
+    from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
     from bandlift.evaluation._protocols.photo.splits import Split
 
     name = str(click.get_current_context().command.name)
     output = output or Path(f"benchmark-{name}")
-    options = Options(
+    tests += tuple(PROTOCOLS[name].published) if paper_scenes else ()
+    options = run.BenchmarkOptions(
         split=Split(rule=rule, tests=tests, training=training, pairs=pairs), **choices
     )
     with progress_bar(name) as progress:
-        report = run_benchmark(
-            name, folder, output, options, overwrite=overwrite, progress=progress
+        report = run.run_benchmark(
+            name, folders, output, options, overwrite=overwrite, progress=progress
         )
     if as_json:
         print_json(report)
     else:
-        print_table(summary_table(report))
-    for note in score_notes(report):
+        print_table(run.summary_table(report))
+    for note in run.score_notes(report):
         say(note)
     say(f"Wrote {output / 'results.md'}, with each scene's scores and the published figures.")
 
@@ -160,6 +167,6 @@ def _protocol_command(name: str) -> click.Command:
     built = click.Command(
         name, callback=_run, help=_HELP.format(name=name, summary=_PROTOCOLS[name])
     )
-    for option in (*_OPTIONS, *([_PAIR] if name == "icvl-cross" else [])):
+    for option in (*_OPTIONS, *_OWN_OPTIONS.get(name, [])):
         option(built)
     return built

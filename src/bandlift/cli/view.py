@@ -22,6 +22,7 @@ from bandlift.cli._terminal import progress_bar, say
     help="The page's largest size. Pixels are binned to fit, so allow more to keep them all.",
 )
 @click.option("--suggested", type=options.PATH, help="A table from `suggest spots`, to mark.")
+@click.option("--matches", type=options.PATH, help="A label image from `match`, to show as a map.")
 @options.wavelengths_option
 @options.overwrite_option
 def command(
@@ -31,6 +32,7 @@ def command(
     frames: tuple[int, int] | None,
     megabytes: float,
     suggested: Path | None,
+    matches: Path | None,
     wavelengths: list[float] | None,
     overwrite: bool,
 ) -> None:
@@ -43,6 +45,7 @@ def command(
     Examples:
       bandlift view leaf.hdr
       bandlift view leaf.hdr --truth measured.hdr -o leaf.html
+      bandlift view art.hdr --matches labels.tif
       bandlift view restored/ --frames 0,29 -o clip.html
     """
     import webbrowser
@@ -54,7 +57,9 @@ def command(
     check_destination(output, overwrite=overwrite)
     wanted = slice(frames[0], frames[1] + 1) if frames else slice(None)
     with progress_bar("Packing spectra") as progress:
-        page = build_page(cubes, truth, None, wanted, megabytes, wavelengths, suggested, progress)
+        page = build_page(
+            cubes, truth, None, wanted, megabytes, wavelengths, suggested, matches, progress
+        )
     path = page.write(output, overwrite=overwrite)
     for note in page.notes:
         say(note)

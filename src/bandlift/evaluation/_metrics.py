@@ -4,17 +4,19 @@ A value that is not finite in either is no data, and every metric leaves it out.
 gives all the metrics at once, also for files and for differing wavelengths.
 """
 
+import math
+from dataclasses import astuple, dataclass, replace
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Mask
-from bandlift._compiled import in_parallel
+from bandlift._compiled import in_parallel, kernel
 from bandlift._wavelengths import describe_grid, same_grid, sorted_grid
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
-from bandlift.evaluation._tally import Tally, tally
 from bandlift.sensors._colorimetry import colour_difference, visible_share, xyz_matrix, xyz_to_lab
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 
@@ -23,7 +25,63 @@ Spectra: TypeAlias = Cube | ArrayLike
 MIN_VISIBLE_SHARE = 0.9
 """Colours are computed only on wavelengths that span this much of the eye's response."""
 
+NOTHING_TO_SCORE = "There is nothing to score: each pixel is masked, or NaN in a cube. Check both."
+
 _COLOUR_BLOCK = 4096
+_BLOCK_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over the values that are finite in both the estimate and the truth.
+
+    Every metric follows from them. They add up, so a cube can be scored in pieces.
+
+    `missing_values` counts those that only the truth has. The relative errors are summed over the
+    `nonzero_values` of the truth, and the `angle` over its `nonzero_pixels`.
+    """
+
+    values: float = 0
+    pixels: float = 0
+    missing_values: float = 0
+    squared_error: float = 0
+    squared_estimate: float = 0
+    squared_truth: float = 0
+    nonzero_values: float = 0
+    relative_error: float = 0
+    squared_relative_error: float = 0
+    nonzero_pixels: float = 0
+    angle: float = 0
+    covered_values: float = 0
+    largest_truth: float = 0
+    colour_pixels: float = 0
+    colour_difference: float = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        sums = np.add(astuple(self), astuple(other)).tolist()
+        return replace(Tally(*sums), largest_truth=max(self.largest_truth, other.largest_truth))
+
+    def rmse(self) -> float:
+        return math.sqrt(_mean(self.squared_error, self.values))
+
+    def relative_rmse(self) -> float:
+        return math.sqrt(_mean(self.squared_relative_error, self.nonzero_values))
+
+    def mrae(self) -> float:
+        return _mean(self.relative_error, self.nonzero_values)
+
+    def psnr(self, peak: float) -> float:
+        check_peak(peak)
+        return 20 * math.log10(peak / self.rmse()) if self.squared_error else math.inf
+
+    def sam(self) -> float:
+        return math.degrees(_mean(self.angle, self.nonzero_pixels))
+
+    def coverage(self) -> float:
+        return _mean(self.covered_values, self.values)
+
+    def ciede2000(self) -> float:
+        return _mean(self.colour_difference, self.colour_pixels)
 
 
 @takes_xarray
@@ -217,7 +275,7 @@ def ciede2000(
     illuminant = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
     sums = colour_tally(estimated[..., order], actual[..., order], grid, illuminant, keep)
     if not sums.colour_pixels:
-        raise _nothing_to_score()
+        raise InputError(NOTHING_TO_SCORE)
     return sums.ciede2000()
 
 
@@ -255,17 +313,11 @@ def _compare(
     estimated, actual, keep = _aligned(estimate, truth, mask)
     deviations = None if std is None else _values(std, "std")
     if deviations is not None and deviations.shape != estimated.shape:
-        raise InputError(
-            f"std is shaped {deviations.shape}. Shape it as the estimate, {estimated.shape}."
-        )
+        raise InputError(f"std is shaped {deviations.shape}, not as the estimate, {actual.shape}.")
     sums = tally(estimated, actual, std=deviations, mask=keep, level=level)
     if not sums.values:
-        raise _nothing_to_score()
+        raise InputError(NOTHING_TO_SCORE)
     return sums
-
-
-def _nothing_to_score() -> InputError:
-    return InputError("There is nothing to score: every pixel is masked or NaN. Widen the mask.")
 
 
 def _aligned(
@@ -290,9 +342,7 @@ def as_mask(mask: ArrayLike, shape: tuple[int, ...], name: str) -> Mask:
     """Return where a mask of this shape is neither zero nor NaN."""
     values = np.asarray(mask)
     if values.shape != shape:
-        raise InputError(
-            f"{name} is shaped {values.shape}. Give one value for each pixel, {shape}."
-        )
+        raise InputError(f"{name} is shaped {values.shape}. Give a value for each pixel, {shape}.")
     return values if values.dtype == bool else np.asarray(np.nan_to_num(values) != 0)
 
 
@@ -305,3 +355,86 @@ def _values(spectra: Spectra, role: str) -> Array:
             f"The {role} must be a cube or an array of numbers. For files, use bandlift.score."
         )
     return values
+
+
+def _mean(total: float, count: float) -> float:
+    return total / count if count else math.nan
+
+
+def check_peak(peak: float) -> None:
+    """Refuse a full-scale value that is not a positive number."""
+    if not 0 < peak < math.inf:
+        raise InputError(f"The peak must be a positive number, such as 1 or 4095, not {peak}.")
+
+
+def tally(
+    estimate: Array,
+    truth: Array,
+    *,
+    std: Array | None = None,
+    mask: Mask | None = None,
+    level: float = 0.9,
+) -> Tally:
+    """Sum the errors of spectra (..., bands) at the pixels (...) where `mask` is true.
+
+    `level` is the probability that the intervals made from `std` claim to hold.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"An interval's level lies between 0 and 1, such as 0.9, not {level}.")
+    z_score = round(NormalDist().inv_cdf((1 + level) / 2), 3)
+    bands = truth.shape[-1]
+    layers = [layer.reshape(-1, bands) for layer in (estimate, truth, std) if layer is not None]
+    keep = np.ones(len(layers[0]), bool) if mask is None else mask.reshape(-1)
+
+    def work(start: int, stop: int) -> Tally:
+        # Contiguous float64 copies: one compiled signature, and one answer for any memory layout.
+        blocks = [np.array(layer[start:stop], np.float64, order="C") for layer in layers]
+        deviations = np.empty((0, bands)) if std is None else blocks[2]
+        kept = keep[start:stop].copy()
+        return Tally(*_sum_errors(blocks[0], blocks[1], deviations, kept, z_score))
+
+    return sum(in_parallel(work, len(keep), max(1, _BLOCK_VALUES // bands)), Tally())
+
+
+@kernel
+def _sum_errors(
+    estimate: Floats, truth: Floats, std: Floats, keep: Mask, z_score: float
+) -> tuple[float, ...]:
+    values = pixels = missing = squared = all_estimate = all_truth = nonzero = 0.0
+    relative = squared_relative = nonzero_pixels = angle = covered = largest = 0.0
+    for pixel in range(len(truth)):
+        if not keep[pixel]:
+            continue
+        count = product = estimate_energy = truth_energy = 0.0
+        for band in range(truth.shape[1]):
+            estimated, actual = estimate[pixel, band], truth[pixel, band]
+            if not math.isfinite(actual):
+                continue
+            if not math.isfinite(estimated):
+                missing += 1
+                continue
+            error = abs(estimated - actual)
+            count += 1
+            squared += error * error
+            product += estimated * actual
+            estimate_energy += estimated * estimated
+            truth_energy += actual * actual
+            largest = max(largest, actual)
+            if actual != 0:
+                share = error / abs(actual)
+                nonzero += 1
+                relative += share
+                squared_relative += share * share
+            if len(std):
+                covered += error <= z_score * std[pixel, band]
+        values += count
+        pixels += count > 0
+        all_estimate += estimate_energy
+        all_truth += truth_energy
+        if truth_energy > 0:
+            cosine = product / math.sqrt(estimate_energy * truth_energy) if product else 0.0
+            nonzero_pixels += 1
+            angle += math.acos(min(1.0, max(-1.0, cosine)))
+    absolute_sums = (values, pixels, missing, squared, all_estimate, all_truth)
+    relative_sums = (nonzero, relative, squared_relative)
+    return (*absolute_sums, *relative_sums, nonzero_pixels, angle, covered, largest)

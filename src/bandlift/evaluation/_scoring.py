@@ -17,11 +17,11 @@ from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
-from bandlift.evaluation._metrics import as_mask, colour_tally, has_colour
-from bandlift.evaluation._tally import Tally, check_peak, tally
+from bandlift.evaluation import _metrics as metrics
+from bandlift.evaluation._metrics import Tally, as_mask, colour_tally, tally
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 
-Source: TypeAlias = Cube | PathLike
+CubeOrPath: TypeAlias = Cube | PathLike
 
 # Highlights take reflectance past 1, but data that passes this is in counts or physical units.
 _BRIGHTEST_REFLECTANCE = 10.0
@@ -64,8 +64,8 @@ class Comparison:
 
 @takes_xarray
 def score(
-    estimate: Source,
-    truth: Source,
+    estimate: CubeOrPath,
+    truth: CubeOrPath,
     mask: ArrayLike | PathLike | None = None,
     *,
     peak: float | None = None,
@@ -105,8 +105,8 @@ def score(
 
 
 def compare(
-    estimate: Source,
-    truth: Source,
+    estimate: CubeOrPath,
+    truth: CubeOrPath,
     mask: ArrayLike | PathLike | None,
     peak: float | None,
     illuminant: str | Illuminant,
@@ -115,24 +115,24 @@ def compare(
 ) -> Comparison:
     """Sum the errors of one pair of cubes. The arguments are those of `score`."""
     white = 1.0 if peak is None else peak
-    check_peak(white)
+    metrics.check_peak(white)
     illuminant = standard_illuminant(illuminant) if isinstance(illuminant, str) else illuminant
-    names = (_name(estimate, "the estimate"), _name(truth, "the truth"))
-    with _opened(estimate, wavelengths) as estimated, _opened(truth, wavelengths) as actual:
+    roles = (estimate, "the estimate"), (truth, "the truth")
+    names = [role if isinstance(source, Cube) else str(source) for source, role in roles]
+    with opened(estimate, wavelengths) as estimated, opened(truth, wavelengths) as actual:
         grid = comparison_grid(estimated, actual, names)
         rows, columns, _ = actual.shape
         keep = _read_mask(mask, (rows, columns))
         quantities = [cube.metadata.get("quantity") for cube in (estimated, actual)]
-        coloured = has_colour(grid) and "radiance" not in quantities
+        coloured = metrics.has_colour(grid) and "radiance" not in quantities
         sums, has_std = Tally(), False
         for span in row_spans(rows, columns * max(estimated.shape[2], actual.shape[2])):
             first, second = (compared_rows(cube, span, grid) for cube in (estimated, actual))
             kept = None if keep is None else keep[span]
             sums += tally(first.data, second.data, std=first.std, mask=kept)
             if coloured:
-                sums += colour_tally(
-                    first.data / white, second.data / white, grid, illuminant, kept
-                )
+                sides = first.data / white, second.data / white
+                sums += colour_tally(*sides, grid, illuminant, kept)
             has_std = first.std is not None
             progress(span.stop, rows)
         return Comparison(sums, grid, has_std, tuple(_notes(estimated, actual, grid)))
@@ -142,10 +142,7 @@ def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
     """Return the result of `score` for these sums."""
     sums, notes = comparison.sums, list(comparison.notes)
     if not sums.values:
-        raise InputError(
-            "There is nothing to score: every pixel is masked, or NaN in the estimate or the "
-            "truth. Check the mask and both cubes."
-        )
+        raise InputError(metrics.NOTHING_TO_SCORE)
     in_counts = peak is None and sums.largest_truth > _BRIGHTEST_REFLECTANCE
     if in_counts:
         peak = sums.largest_truth
@@ -164,7 +161,7 @@ def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
                 f"The estimate is {gain:.3g} times as bright as the truth. If their units or "
                 "exposures differ, only SAM is meaningful."
             )
-    metrics = {
+    values = {
         "rmse": sums.rmse(),
         "rmse_255": 255 * sums.rmse() / peak,
         "relative_rmse": sums.relative_rmse(),
@@ -174,7 +171,7 @@ def summarise(comparison: Comparison, peak: float | None) -> dict[str, Any]:
         "ciede2000": math.nan if in_counts else sums.ciede2000(),
         "coverage": sums.coverage() if comparison.has_std else math.nan,
     }
-    return {name: None if math.isnan(value) else value for name, value in metrics.items()} | {
+    return {name: None if math.isnan(value) else value for name, value in values.items()} | {
         "peak": peak,
         "pixels": int(sums.pixels),
         "missing": missing,
@@ -228,7 +225,7 @@ def on_grid(cube: Cube, grid: Floats) -> Cube:
     return Cube(cube.data.take(nearest, axis=-1), grid, std, cube.flags, cube.metadata)
 
 
-def _notes(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
+def _notes(estimate: CubeSource, truth: CubeSource, grid: Floats) -> Iterator[str]:
     if not same_grid(estimate.wavelengths, truth.wavelengths):
         yield (
             f"The grids differ. Both are compared on {len(grid)} bands over {describe_grid(grid)}: "
@@ -243,18 +240,14 @@ def _notes(estimate: Any, truth: Any, grid: Floats) -> Iterator[str]:
         yield "The estimate had no white reference, so a wrong exposure counts as error."
 
 
-def _name(source: Source, role: str) -> str:
-    return role if isinstance(source, Cube) else str(source)
-
-
 @contextmanager
-def _opened(source: Source, wavelengths: ArrayLike | None) -> Iterator[Any]:
-    """Yield a `Cube` or a `CubeReader`: both have a shape, wavelengths, metadata and windows."""
+def opened(source: CubeOrPath, wavelengths: ArrayLike | None) -> Iterator[CubeSource]:
+    """Yield a cube as it is, or a reader of a file. `wavelengths` are for one that records none."""
     if isinstance(source, Cube):
         yield source
         return
     if not isinstance(source, str | OsPath):
-        raise InputError("score takes cubes or paths. Wrap an array: Cube(data, wavelengths).")
+        raise InputError("Give cubes or their paths. Wrap an array: Cube(data, wavelengths).")
     from bandlift.formats.cubes import open_cube
     from bandlift.formats.cubes._stored import NoWavelengths
 

@@ -9,13 +9,8 @@ from scipy.spatial import KDTree
 
 from bandlift._aliases import Floats
 from bandlift.cube import Cube
-from bandlift.evaluation._protocols.photo.competitors import (
-    Competitor,
-    ExternalResults,
-    TrainedMethod,
-)
+from bandlift.evaluation._protocols.photo import competitors
 from bandlift.evaluation._protocols.photo.splits import Trial
-from bandlift.evaluation._protocols.photo.workspace import Workspace
 from bandlift.formats._figure_style import ERROR_COLOURS, as_text
 from bandlift.formats._pictures import write_figure
 from bandlift.photo._forward import render
@@ -31,31 +26,27 @@ _APPLES: Points = {"left apple": (190, 325), "right apple": (375, 325)}
 
 
 def draw_figures(
-    workspace: Workspace,
+    workspace: competitors.Workspace,
     trial: Trial,
-    competitors: Sequence[Competitor],
+    chosen: Sequence[competitors.Competitor],
     camera: Camera,
     folder: Path,
 ) -> list[Path]:
     """Draw one trial, and return the files."""
-    ranked = sorted(
-        competitors, key=lambda e: (not isinstance(e, ExternalResults), e.name not in _PREFERRED)
-    )
+    others = [each for each in chosen if isinstance(each, competitors.ExternalResults)]
+    ranked = sorted(chosen, key=lambda each: (each not in others, each.name not in _PREFERRED))
     estimates = {e.name: e.estimate(workspace, trial, camera) for e in ranked[:_MOST_METHODS]}
     truth = workspace.truth(trial.test)
     is_apples = trial.test.name == "real_and_fake_apples" and truth.shape[:2] == (496, 496)
     points = _APPLES if is_apples else near_metamers(truth, workspace.photo(trial.test, camera))
-    figures = {
-        "bands": band_figure(truth, estimates),
-        "spectra": spectrum_figure(truth, estimates, points),
-    }
+    figures = {"bands": band_figure(truth, estimates)}
+    figures["spectra"] = spectrum_figure(truth, estimates, points)
     for figure in figures.values():
         figure.suptitle(as_text(f"{trial.test.name}, {camera.name}"))
-    for competitor in competitors:
-        model = (
-            competitor.model(workspace, trial) if isinstance(competitor, TrainedMethod) else None
-        )
-        if model is not None and hasattr(model, "processes"):
+    for model in (
+        c.model(workspace, trial) for c in chosen if isinstance(c, competitors.TrainedMethod)
+    ):
+        if hasattr(model, "processes"):
             figures["processes"] = process_figure(model.wavelengths, *model.processes(4))
     for name, figure in figures.items():
         write_figure(figure, folder / f"{name}.png", overwrite=True)
@@ -101,10 +92,9 @@ def spectrum_figure(truth: Cube, estimates: Mapping[str, Cube], points: Points) 
         picture.plot(x, y, "o", color="white", markeredgecolor="black")
         box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
         picture.annotate(letter, (x, y), (7, 7), textcoords="offset points", bbox=box)
-    top = max(ax.get_ylim()[1] for ax in plots)
-    for ax in plots:
-        ax.set_ylim(0, top)
-    plots[0].set_ylabel(truth.metadata["quantity"])
+    plots[1].sharey(plots[0])
+    top = max(ax.dataLim.ymax for ax in plots)
+    plots[0].set(ylim=(0, 1.05 * top), ylabel=truth.metadata["quantity"])
     plots[0].legend(frameon=False)
     return figure
 
@@ -116,9 +106,8 @@ def near_metamers(truth: Cube, photo: Floats) -> Points:
     y, x = (axis[:: len(y) // 5000 + 1] for axis in (y, x))
     colours, spectra = photo[y, x], truth.data[y, x]
     nearest = KDTree(colours).query(colours, k=[min(2, len(colours))])[1][:, 0]
-    colour_gap, spectral_gap = (
-        np.abs(side - side[nearest]).mean(axis=1) for side in (colours, spectra)
-    )
+    colour_gap = np.abs(colours - colours[nearest]).mean(axis=1)
+    spectral_gap = np.abs(spectra - spectra[nearest]).mean(axis=1)
     first = int(np.argmax(spectral_gap - 3 * colour_gap))
     names = {"one pixel": first, "another of like colour": nearest[first]}
     return {name: (int(x[at]), int(y[at])) for name, at in names.items()}

@@ -2,38 +2,38 @@
 
 import { isVideo, tracks } from "./contents.js";
 import { roundUp } from "./numbers.js";
-import { cursorProbe, everyFrame, intervalOf, readBox } from "./probes.js";
+import { everyFrame, intervalOf, readBox } from "./probes.js";
 import { state, update } from "./state.js";
 
-let scan = { boxes: [] };
+let scanned = "[]";
+let seen = {};
 
-/** The axis moves in few, large steps, and covers what the probes read in any frame. */
+/**
+ * The axis moves in few, large steps. It covers what the pins read in any frame, and what the cursor
+ * has read since it stopped.
+ */
 export function valueRange(lowest, highest) {
-  const low = Math.min(lowest ?? 0, state.extent.low);
-  const high = Math.max(highest ?? 0, state.extent.high, tracks[0].white / 20);
-  // A cursor that moves during playback was not scanned, so it may widen the axis but not narrow it.
-  if (state.isPlaying) Object.assign(state.extent, { low, high });
+  const isHeld = isVideo && (state.isPlaying || seen.cursor === state.cursor);
+  const before = isHeld && seen.pins === state.pins ? seen : state.extent;
+  const low = Math.min(lowest ?? 0, state.extent.low, before.low);
+  const high = Math.max(highest ?? 0, state.extent.high, before.high, tracks[0].white / 20);
+  seen = { cursor: state.cursor, pins: state.pins, low, high };
   const top = roundUp(high, [1, 1.2, 2, 4, 6, 8, 10]);
   return [low < -top / 50 ? -roundUp(-low) : 0, top];
 }
 
-/** Find the least and most that the probes read over the clip, unless they have not moved. */
-export function holdAxis() {
-  const boxes = [...state.pins, cursorProbe()].map(({ box }) => box);
-  if (isVideo && JSON.stringify(boxes) !== JSON.stringify(scan.boxes)) {
-    scan = { boxes };
-    scan.done = scanClip(scan);
-  }
-  return scan.done;
-}
-
-async function scanClip(thisScan) {
+/** Find the least and most that the pins read over the clip. It is slow, so nothing waits for it. */
+export async function holdAxis() {
+  const boxes = state.pins.map(({ box }) => box);
+  const scan = JSON.stringify(boxes);
+  if (!isVideo || scan === scanned) return;
+  scanned = scan;
   let [low, high] = [0, 0];
-  for await (const layers of everyFrame()) {
-    if (scan !== thisScan) return scan.done;
-    const values = thisScan.boxes.flatMap((box) =>
+  for await (const layers of boxes.length ? everyFrame() : []) {
+    if (scan !== scanned) return;
+    const values = boxes.flatMap((box) =>
       tracks.flatMap((track, index) => {
-        const reading = readBox(box, layers[index], track);
+        const reading = readBox(box, layers[index]);
         return [reading.mean, ...intervalOf(reading, track)].flat();
       }),
     );
@@ -41,5 +41,6 @@ async function scanClip(thisScan) {
       [low, high] = [Math.min(low, value), Math.max(high, value)];
     }
   }
+  seen = {};
   update({ extent: { low, high } });
 }

@@ -1,8 +1,8 @@
 // The slider through the bands. For video it marks those that the frame measured.
 
-import { bandWeights, grid, tracks } from "./contents.js";
+import { bandWeights, grid, SAME_BAND, tracks, weightsAt } from "./contents.js";
 import { byId, element } from "./dom.js";
-import { clamp, nanometres, nearestIndex } from "./numbers.js";
+import { clamp, nanometres } from "./numbers.js";
 import { state, update, watch } from "./state.js";
 import { strokeSample } from "./strokes.js";
 
@@ -44,16 +44,20 @@ export function startBands() {
 
 function bandOrigin(track, index) {
   const { measured } = state.layers[index];
-  const weights = bandWeights(track, state.band);
-  if (!measured || !weights.length) return [];
-  return weights.length === 1 && measured.includes(weights[0][0]) ? "measured" : "restored";
+  if (!measured || !bandWeights(track, state.band).length) return [];
+  return measured.some((nm) => Math.abs(nm - grid[state.band]) < SAME_BAND)
+    ? "measured"
+    : "restored";
 }
 
-/** A row of dots for each track that records which bands it measured. */
+/** A row of dots for each track that records what it measured. Resampling puts them between stops. */
 function measuredMarks(track, index) {
-  const dots = state.layers[index].measured?.map((band) => {
-    const stop = nearestIndex(grid, track.wavelengths[band]);
-    return element("i", { style: `left: ${(100 * stop) / (grid.length - 1)}%` });
+  const dots = state.layers[index].measured?.flatMap((nm) => {
+    const weights = weightsAt(grid, nm);
+    const stop = weights.reduce((sum, [place, weight]) => sum + place * weight, 0);
+    return weights.length
+      ? element("i", { style: `left: ${(100 * stop) / (grid.length - 1)}%` })
+      : [];
   });
   const key = tracks.length > 1 ? strokeSample(index) : "";
   return dots ? element("div", { title: `Measured by ${track.name}` }, key, ...dots) : [];

@@ -1,10 +1,10 @@
 // The spectra of the cursor and the pins, drawn by uPlot.
 import { valueRange } from "./axis.js";
 import { showBand } from "./bands.js";
-import { allWavelengths, grid, tracks } from "./contents.js";
+import { allWavelengths, grid, tracks, weightsAt } from "./contents.js";
 import { byId, element } from "./dom.js";
 import { brief, nearestIndex } from "./numbers.js";
-import { pinAt, pinColour } from "./pins.js";
+import { pinAt } from "./pins.js";
 import { cursorProbe, intervalOf, readingsOf } from "./probes.js";
 import { state, watch } from "./state.js";
 import { DASHES, strokeSample } from "./strokes.js";
@@ -60,7 +60,7 @@ function aligned(values, trackIndex) {
 }
 
 function chartOptions() {
-  const colours = [...state.pins.map(pinColour), inks().cursor];
+  const colours = [...state.pins.map((pin) => pin.colour), inks().cursor];
   const lines = colours.flatMap((colour) => tracks.map((_, index) => ({ colour, index })));
   // The intervals of several tracks overlap, so each is paler.
   const shades = Math.max(state.layers.filter(({ std }) => std).length, 1);
@@ -95,23 +95,41 @@ function chartOptions() {
       },
       { ...axis, size: 52, space: 30, values: (_, ticks) => ticks.map((tick) => brief(tick)) },
     ],
-    hooks: { drawAxes: [markBand] },
+    hooks: { drawAxes: [markBand], draw: [(plot) => markMeasured(plot, lines)] },
   };
 }
 
 function meanSeries({ colour, index }) {
-  const { wavelengths } = tracks[index];
-  const dotted = () => {
-    const everyBand = wavelengths.length < FEW_BANDS ? [...wavelengths.keys()] : [];
-    const bands = state.layers[index].measured ?? everyBand;
-    return bands.map((band) => positionOf.get(wavelengths[band]));
-  };
+  const isFew = tracks[index].wavelengths.length < FEW_BANDS && !state.layers[index].measured;
   return {
     stroke: colour,
     width: index ? 1.5 : 2,
     dash: DASHES[index].map((length) => length * devicePixelRatio),
-    points: { show: false, filter: dotted, size: 7, fill: colour },
+    points: { show: isFew, size: 7, fill: colour },
   };
+}
+
+/** A dot on each line at each wavelength that the frame measured, which may be between its bands. */
+function markMeasured(plot, lines) {
+  const { ctx } = plot;
+  ctx.save();
+  lines.forEach(({ colour, index }, line) => {
+    const { wavelengths } = tracks[index];
+    const valueIn = (band) => plot.data[3 * line + 1][positionOf.get(wavelengths[band])];
+    ctx.fillStyle = colour;
+    for (const nm of state.layers[index].measured ?? []) {
+      const parts = weightsAt(wavelengths, nm).map(
+        ([band, n]) => n * (valueIn(band) ?? Number.NaN),
+      );
+      if (!parts.length) continue;
+      const value = parts.reduce((sum, part) => sum + part);
+      const [x, y] = [plot.valToPos(nm, "x", true), plot.valToPos(value, "y", true)];
+      ctx.beginPath();
+      ctx.arc(x, y, 3.5 * devicePixelRatio, 0, 2 * Math.PI);
+      ctx.fill();
+    }
+  });
+  ctx.restore();
 }
 
 function markBand(plot) {

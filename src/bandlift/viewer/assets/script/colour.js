@@ -2,6 +2,8 @@
 import { dot } from "./numbers.js";
 import { state } from "./state.js";
 
+const DARK = 80; // of 255. Below it, a colour looks ever more grey.
+
 export const encodeSrgb = (linear) =>
   linear <= 0.0031308 ? 12.92 * linear : 1.055 * linear ** (1 / 2.4) - 0.055;
 
@@ -12,10 +14,23 @@ export function pictureMatrix({ lighting }) {
   );
 }
 
-/** The CSS colour that the picture would give a spectrum, or null if that has no data. */
-export function swatchOf(spectrum, track) {
+/** The [red, green, blue] that the picture would give a spectrum, or null if that has no data. */
+export function pictureColour(spectrum, track) {
   const channels = throughMatrix(spectrum, pictureMatrix(track));
-  return channels && `rgb(${channels.map((value) => 255 * encodeSrgb(value / track.white))})`;
+  return channels?.map((value) => 255 * encodeSrgb(value / track.white)) ?? null;
+}
+
+export const channelsOf = (hex) => hex.match(/\w\w/g).map((pair) => Number.parseInt(pair, 16));
+
+/** How far a "#rrggbb" is from a [red, green, blue] in hue and vividness, whatever their brightness. */
+export function colourDistance(hex, channels) {
+  const [first, second] = [channelsOf(hex), channels].map((colour) => {
+    const [red, green, blue] = colour.map((value) => value / Math.max(...colour, DARK));
+    const tint = [red - (green + blue) / 2, 0.866 * (green - blue)];
+    // The root lets the hue of a pale colour count, as it does to the eye.
+    return tint.map((part) => part / Math.sqrt(Math.hypot(...tint) || 1));
+  });
+  return Math.hypot(first[0] - second[0], first[1] - second[1]);
 }
 
 /** [L*, a*, b*] relative to a perfect white, or null unless it is a visible reflectance. */

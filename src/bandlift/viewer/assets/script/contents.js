@@ -10,7 +10,7 @@ export const isVideo = contents.frames.length > 1;
 
 export const illuminantNames = new Map(contents.illuminants);
 
-const SAME_BAND = 0.001; // nm
+export const SAME_BAND = 0.001; // nm
 
 export const allWavelengths = [...new Set(tracks.flatMap((track) => track.wavelengths))];
 allWavelengths.sort((first, second) => first - second);
@@ -18,26 +18,20 @@ allWavelengths.sort((first, second) => first - second);
 /** The stops of the slider: every band of every track. */
 export const grid = allWavelengths.filter((nm, n) => !(nm - allWavelengths[n - 1] < SAME_BAND));
 
+/** The `weightsAt` that give a track's value at a stop of the slider. */
+export const bandWeights = (track, stop) => weightsAt(track.wavelengths, grid[stop]);
+
 /**
- * The [band, weight] pairs that give a track's value at a stop of the slider: one if it has that
- * band, two if it is interpolated, and none if the track does not reach that far.
+ * The [band, weight] pairs that give the value at a wavelength: one if there is such a band, two if
+ * it is interpolated, and none if the bands do not reach that far.
  */
-export function bandWeights({ wavelengths }, stop) {
-  const above = wavelengths.findIndex((nm) => nm > grid[stop] - SAME_BAND);
-  if (wavelengths[above] - grid[stop] < SAME_BAND) return [[above, 1]];
+export function weightsAt(wavelengths, wanted) {
+  const above = wavelengths.findIndex((nm) => nm > wanted - SAME_BAND);
+  if (wavelengths[above] - wanted < SAME_BAND) return [[above, 1]];
   if (above < 1) return [];
-  const share = (wavelengths[above] - grid[stop]) / (wavelengths[above] - wavelengths[above - 1]);
+  const share = (wavelengths[above] - wanted) / (wavelengths[above] - wavelengths[above - 1]);
   return [
     [above - 1, share],
     [above, 1 - share],
   ];
 }
-
-/** For each track, the value that each code of its maps stands for. */
-export const mapValues = new Map(
-  tracks.map((track) => {
-    const { perOctave, white, missing } = contents.mapCodes;
-    const value = (_, code) => (code ? track.white * 2 ** ((code - white) / perOctave) : 0);
-    return [track, Array.from({ length: missing }, value)];
-  }),
-);

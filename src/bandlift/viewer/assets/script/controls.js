@@ -10,7 +10,7 @@ import { maxZoom, ZOOM_STEP, zoomBy, zoomToFit } from "./view.js";
 export function startControls() {
   bindChoices("mode");
   bindChoices("tool");
-  for (const mode of Object.keys(contents.palettes)) {
+  for (const mode of [...Object.keys(contents.palettes), "materials"]) {
     const label = document.querySelector(`[value=${mode}]`).parentElement;
     label.hidden = !contents.frames[0].some((frame) => frame[mode]);
     if (mode === "error" && !contents.hasTruth) label.lastChild.textContent = "Difference";
@@ -30,10 +30,11 @@ function bindChoices(key) {
   }
 }
 
-function bindField(key, property) {
+/** `others` gives any further changes that go with a change of the field. */
+function bindField(key, property, others = () => ({})) {
   const field = byId(key);
   field[property] = state[key];
-  field.oninput = () => update({ [key]: field[property] });
+  field.oninput = () => update({ [key]: field[property], ...others() });
 }
 
 function bindZoom() {
@@ -50,8 +51,10 @@ function bindIlluminant() {
   byId("illuminant").append(
     ...contents.illuminants.map(([value]) => element("option", { value }, value)),
   );
-  bindField("illuminant", "value");
-  bindField("balanced", "checked");
+  // A band or an opaque map would hide what the choice does to the picture.
+  const showColour = () => (state.mode === "band" || state.opacity === 1 ? { mode: "colour" } : {});
+  bindField("illuminant", "value", showColour);
+  bindField("balanced", "checked", showColour);
   const labels = [...new Set(tracks.flatMap(({ lighting }) => lighting.label ?? []))];
   byId("fixed-light").append(element("span", {}, "Colour"), element("span", {}, labels.join("; ")));
   // It stays in every mode, as the swatches and CIELAB depend on it.
@@ -65,22 +68,26 @@ function showScale() {
   byId("opacity-control").hidden = mode === "band";
   if (mode === "band") {
     // Greys are sRGB-encoded, as in the colour picture, so the middle one is 21% of white.
-    const { white } = tracks[0];
-    drawScale("Scale", tracks[0].quantity, ["#000", "#fff"], 0.214 * white, white);
+    const whites = [...new Set(tracks.map(({ white }) => white))];
+    drawScale("Scale", tracks[0].quantity, ["#000", "#fff"], 0.214, whites);
+  } else if (mode === "materials") {
+    drawScale("Probability", "Of the likeliest material", ["#fff", "#000"], 0.5, [1], "");
   } else if (mode !== "colour") {
     const colours = contents.palettes[mode].filter((_, n) => n % 15 === 0).map((c) => `rgb(${c})`);
     const [name, meaning] =
       mode === "error"
         ? ["RMSE", "Root mean square difference over the bands"]
         : ["Std", "Standard deviation of the error, as a root mean square over the bands"];
-    drawScale(name, meaning, colours, mapLimit(mode) / 2, mapLimit(mode));
+    drawScale(name, meaning, colours, 0.5, [mapLimit(mode)]);
   }
 }
 
-function drawScale(name, meaning, colours, middle, limit) {
+/** Cubes in different units each have their own limit. `middle` is a share of it. */
+function drawScale(name, meaning, colours, middle, limits, beyond = "≥ ") {
   byId("scale-name").textContent = name;
   byId("scale-row").title = meaning;
   byId("scale-bar").style.background = `linear-gradient(90deg, ${colours})`;
-  const ticks = ["0", brief(middle, 2), `≥ ${brief(limit)}`];
+  const at = (share, digits) => limits.map((limit) => brief(share * limit, digits)).join(" or ");
+  const ticks = ["0", at(middle, 2), beyond + at(1, 3)];
   byId("scale-ticks").replaceChildren(...ticks.map((tick) => element("span", {}, tick)));
 }

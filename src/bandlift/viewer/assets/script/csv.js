@@ -1,11 +1,11 @@
-// The pins as a table, with the columns of `bandlift spectrum`: see analysis/_rows.py.
+// The pins as a table, with the columns of `bandlift spectrum`: see analysis/_region_table.py.
 
 import { pixelBox } from "./boxes.js";
 import { labOf } from "./colour.js";
 import { allWavelengths, binning, contents, illuminantNames, tracks } from "./contents.js";
 import { flagNames, NO_DATA } from "./flags.js";
 import { brief } from "./numbers.js";
-import { cursorProbe, everyFrame, readBox } from "./probes.js";
+import { everyFrame, readBox } from "./probes.js";
 import { state } from "./state.js";
 
 const LAB = ["L*", "a*", "b*"];
@@ -17,8 +17,7 @@ const COLUMNS = [
   ...allWavelengths.map(bandHeading),
 ];
 
-export async function csvText() {
-  const probes = state.pins.length ? state.pins : [cursorProbe()];
+export async function csvText(probes) {
   const [table, numbers] = [[COLUMNS], contents.frameNumbers.values()];
   for await (const layers of everyFrame()) {
     const frame = numbers.next().value;
@@ -33,7 +32,7 @@ export async function csvText() {
 }
 
 function csvRows({ label, box }, track, layer) {
-  const { mean, std, flags, pixels } = readBox(box, layer, track);
+  const { mean, std, flags, pixels } = readBox(box, layer);
   const about = {
     label,
     ...pixelBox(box),

@@ -19,13 +19,7 @@ export async function showFrame(frame) {
 }
 
 export function stepFrame(step) {
-  if (isVideo) goToFrame(clamp(wantedFrame + step, 0, contents.frames.length - 1));
-}
-
-async function goToFrame(frame) {
-  wantedFrame = frame;
-  await holdAxis();
-  if (frame === wantedFrame) showFrame(frame);
+  if (isVideo) showFrame(clamp(wantedFrame + step, 0, contents.frames.length - 1));
 }
 
 function setPlaying(isPlaying) {
@@ -40,7 +34,6 @@ function setPlaying(isPlaying) {
 }
 
 async function play(run) {
-  await holdAxis();
   while (playback === run) {
     const pause = new Promise((resolve) => setTimeout(resolve, FRAME_MILLISECONDS));
     await Promise.all([pause, showFrame((wantedFrame + 1) % contents.frames.length)]);
@@ -54,10 +47,10 @@ export function startFrames() {
   slider.max = contents.frames.length - 1;
   slider.oninput = () => {
     setPlaying(false);
-    goToFrame(slider.valueAsNumber);
+    showFrame(slider.valueAsNumber);
   };
   byId("play").onclick = () => setPlaying(!playback);
-  watch(["pins"], () => state.pins.length && holdAxis());
+  watch(["pins"], holdAxis);
   watch(["frame"], () => {
     slider.value = state.frame;
     slider.ariaValueText = `frame ${contents.frameNumbers[state.frame]}`;

@@ -3,7 +3,8 @@
 import { csvText } from "./csv.js";
 import { byId, element } from "./dom.js";
 import { loadPins } from "./loading.js";
-import { redo, undo } from "./pins.js";
+import { pinsAsText, pinsFromText, redo, undo } from "./pins.js";
+import { cursorProbe } from "./probes.js";
 import { state, update, watch } from "./state.js";
 
 // Taken before anything is drawn, so that a saved copy starts as this page did.
@@ -12,7 +13,7 @@ const STORAGE_KEY = `bandlift pins ${byId("pins").dataset.page}`;
 
 export function startKeeping() {
   restorePins();
-  // The same page in another tab has the same pins, so that neither overwrites the other's.
+  // A page of the same cube in another tab has the same pins, so that neither overwrites the other's.
   addEventListener("storage", ({ key }) => key === STORAGE_KEY && restorePins());
   watch(["undoable", "redoable"], () => {
     byId("undo").ariaDisabled = !state.undoable.length;
@@ -21,13 +22,20 @@ export function startKeeping() {
   });
   byId("undo").onclick = undo;
   byId("redo").onclick = redo;
-  byId("download").onclick = async () => offer(await csvText(), "spectra.csv", "text/csv");
+  byId("download").onclick = download;
   byId("save").onclick = () => offer(pageWithPins(), savedName(), "text/html");
   byId("load").onclick = () => byId("file").click();
   byId("file").onchange = async ({ target }) => {
     if (target.files.length) byId("message").textContent = await loadPins(target.files[0]);
     target.value = "";
   };
+}
+
+/** Offer the pins' table. With no pins, a cursor that a tap or the keys placed serves as one. */
+async function download() {
+  const probes = state.pins.length || state.cursor !== state.placed ? state.pins : [cursorProbe()];
+  if (probes.length) offer(await csvText(probes), "spectra.csv", "text/csv");
+  else byId("message").textContent = "Pin a point or a rectangle first. The CSV holds the pins.";
 }
 
 function restorePins() {
@@ -37,12 +45,12 @@ function restorePins() {
   } catch {
     // A notebook's frame has no storage. `storePins` says so once there is something to lose.
   }
-  update({ pins: JSON.parse(stored ?? byId("pins").textContent) });
+  update({ pins: pinsFromText(stored ?? byId("pins").textContent) });
 }
 
 function storePins() {
   try {
-    localStorage.setItem(STORAGE_KEY, JSON.stringify(state.pins));
+    localStorage.setItem(STORAGE_KEY, pinsAsText());
     byId("message").textContent = "";
   } catch {
     byId("message").textContent = "Pins will not outlast a reload here. Save page keeps them.";
@@ -51,7 +59,7 @@ function storePins() {
 
 function pageWithPins() {
   const holder = untouched.querySelector("#pins");
-  holder.textContent = JSON.stringify(state.pins).replaceAll("<", "\\u003c");
+  holder.textContent = pinsAsText().replaceAll("<", "\\u003c");
   holder.dataset.page = crypto.getRandomValues(new Uint32Array(3)).join("-");
   return `<!doctype html>\n${untouched.outerHTML}`;
 }

@@ -21,14 +21,27 @@ const ARRAY_TYPES = {
 export const unpackFrame = (frame) => Promise.all(contents.frames[frame].map(unpackTrack));
 
 async function unpackTrack(packed) {
-  const [data, std, flags, uncertainty, error] = await Promise.all([
+  const [data, std, flags, uncertainty, error, materials] = await Promise.all([
     unpackLayer(packed.data),
     packed.std && unpackLayer(packed.std),
     unpack(packed.flags),
-    packed.uncertainty && unpack(packed.uncertainty.codes),
-    packed.error && unpack(packed.error.codes),
+    packed.uncertainty && unpackMap(packed.uncertainty),
+    packed.error && unpackMap(packed.error),
+    packed.materials && unpackMaterials(packed.materials),
   ]);
-  return { ...packed, data, std, flags, uncertainty, error };
+  return { ...packed, data, std, flags, uncertainty, error, materials };
+}
+
+/** Undo `pack_map`, which keeps the two high bytes of each float, in two planes. */
+async function unpackMap(packed) {
+  const [low, high] = pieces(await unpack(packed.bytes), cellCount);
+  const bits = new Uint32Array(cellCount);
+  for (let cell = 0; cell < cellCount; cell++) bits[cell] = (high[cell] << 24) | (low[cell] << 16);
+  return new Float32Array(bits.buffer);
+}
+
+async function unpackMaterials({ names, labels, percent }) {
+  return { names, labels: await unpack(labels, Uint16Array), percent: await unpack(percent) };
 }
 
 async function unpackLayer(packed) {

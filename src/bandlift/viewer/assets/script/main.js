@@ -7,6 +7,7 @@ import { startFlags } from "./flags.js";
 import { showFrame, startFrames } from "./frames.js";
 import { startKeeping } from "./keeping.js";
 import { followUndoKeys } from "./keyboard.js";
+import { startMaterials } from "./materials.js";
 import { startPanels } from "./panels.js";
 import { startReadings } from "./readings.js";
 import { startReport } from "./report.js";
@@ -22,6 +23,7 @@ try {
   startBands();
   startFlags();
   startSpots();
+  startMaterials();
   startPanels();
   startControls();
   startChart();

@@ -1,13 +1,16 @@
 // The pixels of one track's picture. Writing to an ImageData clamps, and turns NaN into 0.
 
 import { encodeSrgb, pictureMatrix } from "./colour.js";
-import { bandWeights, cellCount, columns, contents, mapValues, rows } from "./contents.js";
+import { bandWeights, cellCount, columns, contents, rows, tracks } from "./contents.js";
 import { FLAGS } from "./flags.js";
+import { materialColour } from "./materials.js";
 import { roundUp } from "./numbers.js";
 import { state } from "./state.js";
 
 const LEVELS = 8191;
-const FLAG_OPACITY = 0.8;
+const STRIPE = Math.ceil(Math.max(columns, rows) / 320); // half the cells across a stripe
+const [BLACK, WHITE] = [0, 255].map((level) => [level, level, level]);
+const ALIKE = 130; // two colours this close, in levels of 255, would not stand out from each other
 const ENCODED = Uint8ClampedArray.from(
   { length: LEVELS + 1 },
   (_, level) => 255 * encodeSrgb(level / LEVELS),
@@ -17,14 +20,15 @@ const colourCache = new WeakMap();
 
 export function paint(track, layer) {
   const pixels = state.mode === "band" ? bandPixels(track, layer) : colourPixels(track, layer);
-  if (state.mode in contents.palettes && layer[state.mode]) overlayMap(pixels, track, layer);
-  for (const flag of FLAGS) if (state.flags & flag.bit) overlayFlag(pixels, layer.flags, flag);
+  if (state.mode !== "band" && layer[state.mode]) overlayMap(pixels, layer[state.mode]);
+  if (state.flags) overlayFlags(pixels, layer.flags);
   return new ImageData(pixels, columns, rows);
 }
 
 /** Where a map's colour bar ends: one value for all tracks and frames, so that they compare. */
 export function mapLimit(mode) {
-  return roundUp(Math.max(...contents.frames.flat().map((frame) => frame[mode]?.limit ?? 0)));
+  const limits = contents.frames.flat().map((frame) => frame[mode]?.limit ?? 0);
+  return roundUp(Math.max(...limits, tracks[0].white / 200));
 }
 
 function colourPixels(track, layer) {
@@ -60,25 +64,28 @@ function encode([red, green, blue], white) {
   return pixels;
 }
 
-function overlayMap(pixels, track, layer) {
-  const { missing } = contents.mapCodes;
-  const [palette, codes, limit] = [
-    contents.palettes[state.mode],
-    layer[state.mode],
-    mapLimit(state.mode),
-  ];
-  const colours = mapValues
-    .get(track)
-    .map((value) => palette[Math.round(255 * Math.min(value / limit, 1))]);
+function overlayMap(pixels, map) {
+  const [palette, scale] = [contents.palettes[state.mode], 255 / mapLimit(state.mode)];
+  const colourAt = palette
+    ? (cell) => palette[Math.round(Math.min(map[cell] * scale, 255))]
+    : (cell) => materialColour(map, cell);
   for (let cell = 0; cell < cellCount; cell++) {
-    if (codes[cell] === missing) pixels[4 * cell + 3] = 0;
-    else blend(pixels, cell, colours[codes[cell]], state.opacity);
+    const colour = colourAt(cell);
+    if (colour) blend(pixels, cell, colour, state.opacity);
+    else pixels[4 * cell + 3] = 0;
   }
 }
 
-function overlayFlag(pixels, flags, { bit, colour }) {
+/** Stripes of the flag's colour and black. Where one would not show, white or black stands in. */
+function overlayFlags(pixels, flags) {
   for (let cell = 0; cell < cellCount; cell++) {
-    if (flags[cell] & bit) blend(pixels, cell, colour, pixels[4 * cell + 3] ? FLAG_OPACITY : 1);
+    const bits = flags[cell] & state.flags;
+    if (!bits) continue;
+    const isDark = Math.floor(((cell % columns) + Math.floor(cell / columns)) / STRIPE) % 4 > 1;
+    const colour = isDark ? BLACK : FLAGS.findLast(({ bit }) => bits & bit).colour;
+    const gap = (ink) => Math.hypot(...ink.map((value, n) => value - pixels[4 * cell + n]));
+    const standIn = gap(WHITE) < ALIKE ? BLACK : WHITE;
+    blend(pixels, cell, gap(colour) < ALIKE && pixels[4 * cell + 3] ? standIn : colour, 1);
   }
 }
 

@@ -6,7 +6,6 @@ import { byId, element } from "./dom.js";
 import { followKeys } from "./keyboard.js";
 import { nanometres } from "./numbers.js";
 import { paint } from "./paint.js";
-import { pinColour } from "./pins.js";
 import { followPointer } from "./pointer.js";
 import { cursorProbe } from "./probes.js";
 import { SPOT_KINDS } from "./spots.js";
@@ -96,7 +95,7 @@ function pinMarker(pin) {
   const attributes = {
     class: "marker",
     "data-name": pin.number,
-    style: `--colour: ${pinColour(pin)}`,
+    style: `--colour: ${pin.colour}`,
   };
   return placeMarker(element("div", attributes), pin.box);
 }

@@ -1,7 +1,7 @@
 // What the cursor and the pins read. Each is a probe: a label and a box.
 
 import { boxBetween, eachCell } from "./boxes.js";
-import { contents, mapValues, tracks } from "./contents.js";
+import { contents } from "./contents.js";
 import { unpackFrame } from "./layer.js";
 import { state } from "./state.js";
 
@@ -20,7 +20,7 @@ export function cursorProbe() {
 /** A probe's reading in each track, in the frame on show. */
 export function readingsOf({ box }) {
   if (readingCache.get(box)?.layers !== state.layers) {
-    const readings = state.layers.map((layer, index) => readBox(box, layer, tracks[index]));
+    const readings = state.layers.map((layer) => readBox(box, layer));
     readingCache.set(box, { layers: state.layers, readings });
   }
   return readingCache.get(box).readings;
@@ -34,7 +34,7 @@ export async function* everyFrame() {
 }
 
 /** Cells share their error, so `std` is a plain mean too. `flags` has any cell's bits. */
-export function readBox(box, layer, track) {
+export function readBox(box, layer) {
   let [flags, pixels] = [0, 0];
   eachCell(box, (cell, area) => {
     flags |= layer.flags[cell];
@@ -45,8 +45,8 @@ export function readBox(box, layer, track) {
     std: layer.std?.spectrum(box).map((value) => Math.max(value, 0)),
     flags,
     pixels,
-    uncertainty: layer.uncertainty && mapOver(box, layer.uncertainty, track),
-    error: layer.error && mapOver(box, layer.error, track),
+    uncertainty: layer.uncertainty && mapOver(box, layer.uncertainty),
+    error: layer.error && mapOver(box, layer.error),
   };
 }
 
@@ -61,12 +61,11 @@ export function intervalOf({ mean, std = [] }, track) {
 }
 
 /** A map's root mean square in a box, so that the whole picture's error is its score. */
-function mapOver(box, codes, track) {
-  const values = mapValues.get(track);
+function mapOver(box, values) {
   let [squares, pixels] = [0, 0];
   eachCell(box, (cell, area) => {
-    if (codes[cell] === contents.mapCodes.missing) return;
-    squares += area * values[codes[cell]] ** 2;
+    if (Number.isNaN(values[cell])) return;
+    squares += area * values[cell] ** 2;
     pixels += area;
   });
   return Math.sqrt(squares / pixels);

@@ -1,12 +1,13 @@
 // The list under the chart: the cursor and each pin, with its colour and its values.
 
 import { describeBox } from "./boxes.js";
-import { labOf, swatchOf } from "./colour.js";
+import { labOf, pictureColour } from "./colour.js";
 import { bandWeights, contents, grid, illuminantNames, tracks } from "./contents.js";
 import { byId, element, iconButton } from "./dom.js";
 import { flagNames } from "./flags.js";
+import { materialIn } from "./materials.js";
 import { brief, measurement, nanometres } from "./numbers.js";
-import { finishRenaming, pinAt, pinColour, pinCursor, removePin, renamePin } from "./pins.js";
+import { finishRenaming, pinAt, pinCursor, removePin, renamePin } from "./pins.js";
 import { cursorProbe, readingsOf } from "./probes.js";
 import { state, watch } from "./state.js";
 import { strokeSample } from "./strokes.js";
@@ -16,9 +17,10 @@ const SHOWN_KEYS = ["layers", "band", "illuminant", "balanced"];
 export function startReadings() {
   const pinButton = iconButton("pin", "Pin the cursor", pinCursor);
   const ring = element("span", { class: "ring" });
-  const cursorRow = readingRow(ring, element("span", { class: "name" }, "Cursor"), pinButton);
+  const cursorRow = readingRow(ring, element("span", { class: "name" }, "Cursor"), "");
   const pinRows = new Map();
   byId("readings").append(cursorRow);
+  byId("undo").before(pinButton); // by the chart, as a phone shows this list only further down
 
   watch(["pins"], () => {
     for (const [number, row] of pinRows) {
@@ -35,6 +37,7 @@ export function startReadings() {
       if (previous.nextSibling !== row) previous.after(row);
       const name = row.querySelector("input");
       if (name.value !== pin.label) name.value = pin.label;
+      row.style.setProperty("--colour", pin.colour);
       previous = row;
     }
     byId("hint").hidden = state.pins.length > 0;
@@ -68,7 +71,7 @@ function readingRow(badge, name, button) {
 
 function pinRow(pin) {
   const { number } = pin;
-  const badge = element("span", { class: "number", style: `--colour: ${pinColour(pin)}` }, number);
+  const badge = element("span", { class: "number" }, number);
   const label = `Name of pin ${number}`;
   const name = element("input", { class: "name", "aria-label": label, title: "Rename" });
   name.oninput = () => renamePin(number, name.value);
@@ -82,14 +85,20 @@ function pinRow(pin) {
 
 function fillRow(row, probe) {
   row.querySelector(".place").textContent = describeBox(probe.box);
-  row.querySelector(".values").replaceChildren(...readingsOf(probe).map(trackLine));
+  const lines = readingsOf(probe).map((reading, index) => trackLine(reading, index, probe.box));
+  row.querySelector(".values").replaceChildren(...lines);
 }
 
-function trackLine(reading, index) {
+function trackLine(reading, index, box) {
   const track = tracks[index];
   const part = (name, ...words) => element("span", { class: name }, ...words);
-  const style = `background: ${swatchOf(reading.mean, track) ?? "none"}`;
-  const lab = labOf(reading.mean, track)?.map((value, n) => `${"Lab"[n]}* ${value.toFixed(1)}`);
+  const colour = pictureColour(reading.mean, track);
+  const style = `background: ${colour ? `rgb(${colour})` : "none"}`;
+  const { materials } = state.layers[index];
+  const material = materials && materialIn(box, materials);
+  const lab = labOf(reading.mean, track)?.map(
+    (value, n) => `${"Lab"[n]}*\u00a0${value.toFixed(1)}`,
+  );
   const maps = [
     ["Std", reading.uncertainty],
     [contents.hasTruth ? "RMSE" : "RMS difference", reading.error],
@@ -107,6 +116,7 @@ function trackLine(reading, index) {
     part("value", bandValue(reading, track)),
     part(
       "details",
+      material ? part("material", material) : "",
       ...maps.map(([name, value]) => part("map", `${name} ${brief(value, 2)}`)),
       ...flagNames(reading.flags).map((name) => part("warning", name)),
       isBetween ? part("between", "interpolated") : "",

@@ -5,7 +5,8 @@ import { byId, element } from "./dom.js";
 import { brief, nanometres } from "./numbers.js";
 import { state, watch } from "./state.js";
 
-const TOLERANCE = `1% of white, which is ${brief(tracks[0].white)}`;
+const WHITES = [...new Set(tracks.map(({ white }) => brief(white)))];
+const TOLERANCE = `1% of white, which is ${WHITES.join(" or ")}`;
 const ACCURACY =
   binning > 1
     ? `The page is compressed. No block's mean is off by more than ${TOLERANCE}. A single pixel can be far from its block's mean.`
@@ -27,8 +28,10 @@ function showSummary() {
   if (isVideo) words.push(`${contents.frames.length} frames`);
   const badge = (text, title) => [" ", element("span", { class: "badge", title }, text)];
   const { label } = tracks[0].lighting;
+  const estimate = tracks.find((track) => track.isEstimate);
   byId("summary").replaceChildren(
     words.join(" · "),
+    ...(estimate ? badge("Estimate", estimate.limitation) : []),
     ...(binning > 1 ? badge(`Binned ${binning} × ${binning}`, contents.notes[0]) : []),
     ...(label?.startsWith("False") ? badge("False colour", label) : []),
   );

@@ -1,4 +1,4 @@
-// The spots that viewer/_spots.py found: their switches, which are also their legend, and their list.
+// The spots that viewer/_contents.py found: their switches, which are also their legend, and their list.
 
 import { cellBox } from "./boxes.js";
 import { tracks } from "./contents.js";

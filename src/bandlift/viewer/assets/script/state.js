@@ -19,12 +19,12 @@ export const state = {
   placed: null, // where a tap or the keys last put the cursor
   anchor: null, // the first corner of a rectangle that is being drawn
   pins: [],
-  undoable: [], // earlier lists of pins
+  undoable: [], // the pins {before, after} each of this tab's changes
   redoable: [],
   spots: { used: true, set_aside: true, suggested: true }, // the kinds that are marked
   panel: 0, // the one picture that a narrow screen shows, if there are many
   isPlaying: false,
-  extent: { low: 0, high: 0 }, // of what the probes read over the whole clip
+  extent: { low: 0, high: 0 }, // of what the pins read over the whole clip
   view: { zoom: 1, x: columns / 2, y: rows / 2 }, // x and y are at the panel's centre, in cells
   dark: false,
 };
