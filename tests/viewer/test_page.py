@@ -188,7 +188,7 @@ def test_choosing_a_lamp_shows_what_it_does(show, chart):
 
 def map_values(reader, colours, panel=0):
     """Read a map back through its colour bar, as a person would."""
-    palette = colormaps[colours](range(256), bytes=True)[:, :3].astype(int)
+    palette = np.rint(255 * colormaps[colours](range(256))[:, :3])
     nearest = np.abs(reader.pixels(panel)[:, :, None, :3] - palette).sum(-1).argmin(-1)
     return nearest / 255 * float(reader.text("#scale-ticks :last-child").split()[-1])
 
