@@ -19,8 +19,7 @@ from _measure import Cost, cave_scene, isolated, run_parts
 
 import bandlift
 from bandlift.batch._manifest import MANIFEST, Manifest
-from bandlift.batch._names import name_cubes
-from bandlift.batch._photos import recover_files
+from bandlift.batch._photos import name_cubes, recover_files
 from bandlift.batch._video import restore_files
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import compose, thin

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from bandlift import Caveat, Cube, InputError, recover_files, region_table, write_cube
+from bandlift import Caveat, Cube, InputError, read_cube, recover_files, region_table, write_cube
 from bandlift.photo import _plan
 
 INDEX = ("--index", "redness=R650/R550")
@@ -203,6 +203,8 @@ WHITE = {"white": (1, 1, 4, 4), "white_reflectance": 0.9}
         ((0, 0, 18, 18), (1, 1, 1, 1), (0, 0, 0, 0), {2, 3}),
         ((0, 18, 0, 0), (1, 2, 0.5, 0.25), (0, 0, 0, 0), {1}),
         ((18, 0, 0, 0), (1, 1, 1, 1), (0, 1, 2, 3), {0}),
+        ((0, 18, 0, 0), (1, 2, 0.5, 0.25), (0, 1, 2, 3), {1}),
+        ((0, 0, 0, 3), (1, 2, 0.5, 0.25), (0, 1, 2, 3), {3}),
         ((0, 0, 0, 0), (1, 1, 1, 0.25), (0, 0, 0, 0), set()),
         ((0, 0, 0, 0), (1, 2, 0.5, 0.25), (0, 1, 2, 3), set()),
     ],
@@ -249,3 +251,43 @@ def test_a_label_marks_the_card_wherever_it_lies(run):
     assert [(row["label"], row["scale"]) for row in rows] == [("leaf", "absolute")] * 3
     assert [float(row["value"]) for row in rows] == pytest.approx([0.2] * 3, abs=0.01)
     assert "No pixel has the white label 7" in run(*words, "--white-label", 7, status=2).stderr
+
+
+@pytest.mark.parametrize("is_the_light", [False, True])
+def test_a_card_of_a_new_colour_fails_unless_the_light_has_it_too(is_the_light):
+    for day, exposure in enumerate((1, 2, 0.5, 0.25)):
+        save_day(day, exposure=exposure, subject=day)
+    pixels = tifffile.imread("days/2.tif")
+    if not is_the_light:
+        pixels[18:, 18:] = pixels[0, 0]
+    pixels[np.s_[:] if is_the_light else np.s_[:6, :6]] *= (1.2, 1, 0.85)
+    tifffile.imwrite("days/2.tif", pixels, photometric="rgb")
+    failed = recover_files("days", "cubes", warn=print, **WHITE).failed
+    assert ["changed colour" in why for why in failed.values()] == [True] * (not is_the_light)
+
+
+def test_a_label_marks_the_card_for_a_folder_of_cubes(run):
+    for day, corner in enumerate((0, 18, 0)):
+        save_day(day, corner, exposure=0.5**day)
+        Path(f"masks/{day}.png").rename(f"days/{day}_mask.png")
+    marked = {"labels": "days/{name}_mask.png", "white_label": 1, "white_reflectance": 0.9}
+    summary = recover_files("days", "cubes", warn=print, **marked)
+    leaves = [read_cube(path).data[9, 9, 15] for path in summary.paths]
+    assert leaves == pytest.approx([0.2] * 3, abs=0.01)
+
+    words = ("recover", "days", "-o", "cubes", "--labels", marked["labels"])
+    assert "Give its --white-label" in run(*words, status=2).stderr
+    save("days/0_mask.png", np.pad(np.ones((4, 4)), (0, 20)))
+    save("days/2_mask.png", np.pad(np.ones((3, 3)), (0, 9)))
+    said = run(*words, "--white-label", 1, "--white-reflectance", 0.9, status=1).stderr
+    assert "Wrote 1 cube" in said and "up to date: 1" in said and "2_mask.png is 12 x 12" in said
+
+
+def test_a_clip_is_measured_frame_by_frame():
+    for number in range(4):
+        save_cube(f"all/{number}.npz", frame=number, time=number / 2)
+    rows = region_table("all", [(1, 1)])
+    assert next(rows)["time (s)"] == 0
+    save_cube("other.npz", 3, frame=2, time=1)
+    Path("other.npz").replace("all/2.npz")
+    assert [row["650"] for row in rows if row["statistic"] == "mean"] == [0.2, 0.3, 0.2]

@@ -17,9 +17,8 @@ from bandlift import InputError
 from bandlift.batch import FORMAT_NAMES
 from bandlift.batch import _photo_tasks as photo_tasks
 from bandlift.batch._manifest import MANIFEST, Entry
-from bandlift.batch._names import name_cubes
-from bandlift.batch._photos import recover_files
-from bandlift.cli import _batch_options as batch_options
+from bandlift.batch._photos import name_cubes, recover_files
+from bandlift.cli import _terminal as terminal
 from bandlift.formats.cubes import cube_files
 
 
@@ -83,7 +82,7 @@ def test_an_unforeseen_error_costs_one_photo(tmp_path, photo, monkeypatch):
     plan = photo_tasks.open_plan
 
     def failing(captures, options):
-        if captures[0].photo.endswith("a.png"):
+        if str(captures[0].photo).endswith("a.png"):
             raise MemoryError("too large")
         return plan(captures, options)
 
@@ -246,8 +245,8 @@ def test_free_space_is_checked_and_foreseen(tmp_path, photo, monkeypatch):
 
 def test_an_unwatched_run_logs_the_time_left(monkeypatch, capsys):
     clock = iter([0, 1000, 1100])  # The first result waits for compiling.
-    monkeypatch.setattr(batch_options, "monotonic", lambda: next(clock))
-    with batch_options.long_progress("Recovering") as progress:
+    monkeypatch.setattr(terminal, "monotonic", lambda: next(clock))
+    with terminal.long_progress("Recovering") as progress:
         for done in (0, 1, 26):
             progress(done, 100)
     assert capsys.readouterr().err == "Recovering: 26 of 100 done, about 0:04:56 left.\n"

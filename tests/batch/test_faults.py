@@ -107,7 +107,7 @@ def test_ctrl_c_says_how_to_carry_on(source, tmp_path, run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("bandlift.batch._summary.Summary.count", interrupt)
+        patch.setattr("bandlift.batch._results.Summary.count", interrupt)
         said = run("recover", source, "-o", tmp_path / "out", status=130).stderr
     assert "run the same command again" in said
     assert not list(tmp_path.glob("out/.*"))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +12,6 @@ from PIL import Image
 
 import bandlift
 from bandlift import InputError, Reduction
-from bandlift.batch import _fingerprints as fingerprints
-from bandlift.batch import _settings as settings
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest
 from bandlift.batch._photos import recover_files
 from bandlift.batch._video import cut_into_blocks, restore_files
@@ -30,13 +28,13 @@ def folders(tmp_path, photo):
 def test_only_missing_and_changed_photos_are_done(folders, tmp_path, photo, contents, kind):
     source, out = folders
     recover_files(source, out, format=kind)
-    untouched = fingerprints.sizes_and_times(out.glob("c.*"))
+    untouched = {path: path.stat().st_mtime_ns for path in out.glob("c.*")}
     (out / ("a.std.img" if kind == "hdr" else "a.zarr")).rename(tmp_path / "taken away")
     photo(source / "b.png", 9), photo(source / "d.png", 10)
     os.utime(source / "c.png")
     summary = recover_files(source, out, format=kind)
     assert (summary.written, summary.kept, summary.failed) == (3, 1, {})
-    assert fingerprints.sizes_and_times(out.glob("c.*")) == untouched
+    assert {path: path.stat().st_mtime_ns for path in out.glob("c.*")} == untouched
     recover_files(source, tmp_path / "fresh", format=kind)
     assert contents(out) == contents(tmp_path / "fresh")
     assert len((out / MANIFEST).read_text().splitlines()) == 4
@@ -52,7 +50,7 @@ def test_an_edit_that_keeps_a_photos_size_and_time_is_seen(tmp_path, photo):
 
 def test_a_rerun_reads_no_untouched_photo(folders, monkeypatch):
     recover_files(*folders)
-    monkeypatch.delattr(fingerprints.hashlib, "file_digest")
+    monkeypatch.delattr("hashlib.file_digest")
     assert recover_files(*folders).kept == 3
 
 
@@ -78,20 +76,13 @@ def test_every_change_of_settings_counts(tmp_path, photo, monkeypatch, contents)
     assert written()
     assert written(model=replace(bandlift.load_model(), scale=1.5))
     assert written(noise=bandlift.Noise(0.01))
-    assert written(reduction=Reduction(binning=2))
+    for change in ({"crop": (0, 0, 2, 2)}, {"bands": [500]}, {"resample": [500]}, {"binning": 2}):
+        assert written(reduction=Reduction(**change))
     assert written(storage="uint16")
     assert written(std=False)
     assert not list(out.glob("*.std.*"))
-    monkeypatch.setattr(settings, "__version__", "99")
+    monkeypatch.setattr("bandlift.batch._manifest.__version__", "99")
     assert written()
-
-
-def test_every_field_of_a_reduction_is_recorded():
-    values = {"crop": (0, 0, 2, 2), "binning": 2, "bands": [500], "resample": [500]}
-    records = [
-        settings.recorded(**vars(Reduction(**{f.name: values[f.name]}))) for f in fields(Reduction)
-    ]
-    assert len(set(map(str, [settings.recorded(**vars(Reduction())), *records]))) == 5
 
 
 @pytest.mark.parametrize(

@@ -25,12 +25,7 @@ from bandlift.photo._forward import (
     opened,
     without_unused_bands,
 )
-from bandlift.sensors._colorimetry import (
-    adaptation,
-    colour_difference,
-    xyz_matrix,
-    xyz_to_lab,
-)
+from bandlift.sensors._colorimetry import adaptation, colour_difference, xyz_matrix, xyz_to_lab
 from bandlift.sensors._colour_spaces import output_space
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._illuminant_record import own_illuminant, same_illuminant
@@ -50,17 +45,24 @@ def check_true_colour(cube: CubeSource, purpose: str) -> None:
 
 def illuminant_for_lab(cube: CubeSource, illuminant: IlluminantSource | None) -> Illuminant | None:
     """Return the chosen illuminant or else the cube's own, or None if the cube has no CIELAB."""
-    is_reflectance = cube.metadata.get("quantity") != "radiance" and white_level(cube) <= 2
     if illuminant is None:
-        has_lab = is_reflectance and has_true_colour(cube)
+        has_lab = _is_reflectance(cube) and has_true_colour(cube)
         return own_illuminant(cube.metadata) if has_lab else None
-    check_true_colour(cube, "CIELAB")
-    if not is_reflectance:
-        raise InputError(
-            "CIELAB needs reflectance in 0-1, and this cube holds radiance or counts. "
-            "Divide it by a white reference, or leave out the illuminant."
-        )
+    _check_has_lab(cube, "The cube", "CIELAB")
     return load_illuminant(illuminant)
+
+
+def _is_reflectance(cube: CubeSource) -> bool:
+    return cube.metadata.get("quantity") != "radiance" and white_level(cube) <= 2
+
+
+def _check_has_lab(cube: CubeSource, name: str, purpose: str) -> None:
+    check_true_colour(cube, purpose)
+    if not _is_reflectance(cube):
+        raise InputError(
+            f"{name} holds radiance or counts. {purpose} needs reflectance in 0-1, so divide it by "
+            "a white reference, as `bandlift convert --white` does."
+        )
 
 
 def lab_of(spectra: Floats, cube: CubeSource, illuminant: Illuminant) -> Floats:
@@ -199,12 +201,7 @@ def _xyz(spectra: Floats, matrix: Floats) -> Floats:
 def _check_comparable(first: CubeSource, second: CubeSource) -> None:
     for cube in (first,) if second is first else (first, second):
         name = getattr(cube, "name", "The cube" if cube is first else "The second cube")
-        check_true_colour(cube, "A colour difference")
-        if cube.metadata.get("quantity") == "radiance" or white_level(cube) > 2:
-            raise InputError(
-                f"{name} holds radiance or counts, and a colour difference needs reflectance in "
-                "0-1. Divide it by a white reference, as `bandlift convert --white` does."
-            )
+        _check_has_lab(cube, name, "A colour difference")
         for doubt in colour_bands(cube).caveats:
             caveat(doubt)
         if cube.metadata.get("scale") == "relative" and second is not first:

@@ -85,17 +85,10 @@ class Expression:
             case ast.Constant(int() | float() as value) if not isinstance(value, bool):
                 number = float(value)
                 return lambda terms: number
-            case ast.Subscript(ast.Name("R"), ast.Constant(int() | float() as wavelength)):
+            case ast.Subscript(ast.Name("R"), ast.Slice(start, stop, None)):
+                return self._term(start, stop)
+            case ast.Subscript(ast.Name("R"), wavelength):
                 return self._term(wavelength)
-            case ast.Subscript(
-                ast.Name("R"),
-                ast.Slice(
-                    ast.Constant(int() | float() as start),
-                    ast.Constant(int() | float() as stop),
-                    None,
-                ),
-            ):
-                return self._term(*sorted((start, stop)))
             case ast.UnaryOp(operator, operand):
                 return self._applied(_OPERATORS.get(type(operator)), operand)
             case ast.BinOp(left, operator, right):
@@ -110,8 +103,13 @@ class Expression:
         parts = list(map(self._built, arguments))
         return lambda terms: function(*[part(terms) for part in parts])
 
-    def _term(self, *wavelengths: float) -> _Formula:
-        if (term := tuple(map(float, wavelengths))) not in self._terms:
+    def _term(self, *ends: ast.expr | None) -> _Formula:
+        wavelengths: list[Any] = [
+            end.value if isinstance(end, ast.Constant) else None for end in ends
+        ]
+        if not all(type(wavelength) in (int, float) for wavelength in wavelengths):
+            raise self._malformed()
+        if (term := tuple(sorted(map(float, wavelengths)))) not in self._terms:
             self._terms.append(term)
         column = self._terms.index(term)
         return lambda terms: terms[..., column]

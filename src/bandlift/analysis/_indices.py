@@ -60,62 +60,7 @@ _DESCRIBING_BANDS = 6
 _BLOCK = 2**12  # pixels whose distances to every typical one stay in the processor's cache
 
 
-class ErrorModel:
-    """Draws the errors of spectra from one cube.
-
-    Attributes:
-        posterior: The model that made the cube, if it is at hand and can draw for these bands.
-        doubt: Why there is none, as a caveat.
-    """
-
-    def __init__(self, cube: CubeSource, model: PathLike | Model | None = None) -> None:
-        self._grid, self._metadata = cube.wavelengths, cube.metadata
-        self._guesses = cube.metadata.get("std_allows_for", ())
-        self.posterior, self.doubt = _find_posterior(cube, model)
-
-    @property
-    def needs_std(self) -> bool:
-        """Whether the error has more to it than the posterior, which only `std` can tell."""
-        return self.posterior is None or bool(self._guesses) or "known_spectra" in self._metadata
-
-    def draw(self, spectra: Floats, std: Floats | None, bands: Array) -> Floats:
-        """Return errors (spectra, `DRAWS`, bands) at some bands of spectra (spectra, all bands).
-
-        The random numbers are always the same, so a result can be repeated.
-        """
-        rng, spectra = np.random.default_rng(0), fill_gaps(spectra)
-        shapes = self._guessed_shapes(spectra)[..., bands]
-        errors = rng.standard_normal((DRAWS, shapes.shape[1])) @ shapes
-        if self.posterior is not None:
-            errors += self.posterior.errors(spectra, bands, rng)
-        if std is None:
-            return errors
-        wanted, explained = std[:, None, bands] ** 2, errors.var(axis=1, keepdims=True)
-        errors *= np.sqrt(np.minimum(wanted / np.maximum(explained, 1e-60), 1))
-        smooth = rng.standard_normal((DRAWS, len(bands))) @ _root(self._correlation(bands))
-        return np.asarray(errors + smooth * np.sqrt(np.maximum(wanted - explained, 0)))
-
-    def _guessed_shapes(self, spectra: Floats) -> Floats:
-        """Return one standard deviation of each guess, (spectra, guesses, bands)."""
-        shapes = np.zeros((len(spectra), 3, len(self._grid)))
-        if self._guesses:
-            from bandlift.photo._allowances import SATURATION, white_tilts
-
-            if Guess.WHITE in self._guesses:
-                shapes[:, :2] = spectra[:, None] * white_tilts(self._grid)
-            if Guess.TONE in self._guesses:
-                shapes[:, 2] = SATURATION * (spectra - spectra.mean(axis=1, keepdims=True))
-        return shapes
-
-    def _correlation(self, bands: Array) -> Floats:
-        """Return how the rest of the error is correlated between some bands."""
-        if self.posterior is None or Guess.GREYSCALE in self._guesses:
-            return smooth_kernel(self._grid[bands], _ALONE)
-        length = _OF_TONE if Guess.TONE in self._guesses else _BESIDE_POSTERIOR
-        return smooth_kernel(self._grid[bands], length)
-
-
-class Posterior:
+class _CubePosterior:
     """The model that made a cube, under its photo's conditions, on the cube's bands and units."""
 
     def __init__(self, model: Model, grid: Floats, metadata: dict[str, Any]) -> None:
@@ -159,7 +104,8 @@ def _of_any_colour(model: Model) -> Floats:
 
 def _find_posterior(
     cube: CubeSource, given: PathLike | Model | None
-) -> tuple[Posterior | None, str | None]:
+) -> tuple[_CubePosterior | None, str | None]:
+    """Return the model that made a cube, if it can draw for these bands, or else a caveat."""
     metadata, made_by = cube.metadata, cube.metadata.get("model_checksum")
     rough = "so an index's interval is rough: it assumes that only nearby bands err together."
     if made_by is None or "frame" in metadata:
@@ -175,16 +121,11 @@ def _find_posterior(
         response @ spanned < _LEAST_SEEN * response.sum(axis=1)
     ):
         return None, f"This cube lacks some of its model's bands, {rough}"
-    return Posterior(model, cube.wavelengths, metadata), None
+    return _CubePosterior(model, cube.wavelengths, metadata), None
 
 
 def _spanned(wavelengths: Floats, grid: Floats) -> Array:
     return np.asarray((wavelengths > grid[0] - 1) & (wavelengths < grid[-1] + 1))
-
-
-def _root(covariance: Floats) -> Floats:
-    values, vectors = np.linalg.eigh(covariance)
-    return np.asarray(vectors * np.sqrt(values.clip(0)) @ vectors.T)
 
 
 @dataclass(frozen=True)
@@ -253,7 +194,8 @@ class Index:
     ) -> None:
         self._cube, self._expression = cube, expression
         self.bands, self._weights = expression.weights(cube.wavelengths)
-        self._errors = ErrorModel(cube, model)
+        self._guesses = cube.metadata.get("std_allows_for", ())
+        self._posterior, self._why_none = _find_posterior(cube, model)
 
     def __call__(self, values: Floats) -> Floats:
         """Return the index for values at `bands`, (..., bands)."""
@@ -292,30 +234,60 @@ class Index:
 
     def has_intervals(self, std: Floats | None) -> bool:
         """Whether anything is known of the errors, given the cube's `std` or its lack."""
-        return std is not None or not self._errors.needs_std
+        is_posterior_alone = not self._guesses and "known_spectra" not in self._cube.metadata
+        return std is not None or (self._posterior is not None and is_posterior_alone)
 
     def errors(self, spectra: Floats, std: Floats | None) -> Floats:
-        """Return random errors at `bands`, as `ErrorModel.draw` does."""
-        return self._errors.draw(spectra, std, self.bands)
+        """Return errors (spectra, `DRAWS`, `bands`) of spectra (spectra, all bands).
+
+        The random numbers are always the same, so a result can be repeated.
+        """
+        rng, spectra, bands = np.random.default_rng(0), fill_gaps(spectra), self.bands
+        shapes = self._guessed_shapes(spectra)[..., bands]
+        errors = rng.standard_normal((DRAWS, shapes.shape[1])) @ shapes
+        if self._posterior is not None:
+            errors += self._posterior.errors(spectra, bands, rng)
+        if std is None:
+            return errors
+        wanted, explained = std[:, None, bands] ** 2, errors.var(axis=1, keepdims=True)
+        errors *= np.sqrt(np.minimum(wanted / np.maximum(explained, 1e-60), 1))
+        length = _OF_TONE if Guess.TONE in self._guesses else _BESIDE_POSTERIOR
+        if self._posterior is None or Guess.GREYSCALE in self._guesses:
+            length = _ALONE
+        values, vectors = np.linalg.eigh(smooth_kernel(self._cube.wavelengths[bands], length))
+        root = vectors * np.sqrt(values.clip(0)) @ vectors.T
+        smooth = rng.standard_normal((DRAWS, len(bands))) @ root
+        return np.asarray(errors + smooth * np.sqrt(np.maximum(wanted - explained, 0)))
+
+    def _guessed_shapes(self, spectra: Floats) -> Floats:
+        """Return one standard deviation of each guess, (spectra, guesses, bands)."""
+        shapes = np.zeros((len(spectra), 3, spectra.shape[1]))
+        if self._guesses:
+            from bandlift.photo._allowances import SATURATION, white_tilts
+
+            if Guess.WHITE in self._guesses:
+                shapes[:, :2] = spectra[:, None] * white_tilts(self._cube.wavelengths)
+            if Guess.TONE in self._guesses:
+                shapes[:, 2] = SATURATION * (spectra - spectra.mean(axis=1, keepdims=True))
+        return shapes
 
     def tells_little(self, low: Floats, high: Floats) -> Floats:
         """Return whether each interval would fit most spectra of the model, of whatever colour."""
-        posterior = self._errors.posterior
-        if posterior is None or not posterior.covers[self.bands].all():
+        if self._posterior is None or not self._posterior.covers[self.bands].all():
             return np.zeros(len(low), bool)
-        prior = np.sort(self(posterior.prior(self.bands)))
+        prior = np.sort(self(self._posterior.prior(self.bands)))
         held = np.searchsorted(prior, high, "right") - np.searchsorted(prior, low)
         return np.asarray((held >= LITTLE_TOLD * len(prior)) & ~np.isnan(low))
 
     def doubts(self, spectra: Floats, std: Floats | None) -> list[str]:
         """Return the caveats that hold throughout the cube, given some of its spectra."""
         metadata, text, found = self._cube.metadata, self._expression.text, []
-        grid, posterior = self._cube.wavelengths[self.bands], self._errors.posterior
+        grid, posterior = self._cube.wavelengths[self.bands], self._posterior
         if not self.has_intervals(std):
             mend = " Make it again with them (std=True)." if "method" in metadata else ""
             found.append(f"This cube has no error bars, so an index has no interval.{mend}")
-        elif self._errors.doubt:
-            found.append(self._errors.doubt)
+        elif self._why_none:
+            found.append(self._why_none)
         elif posterior is not None and not posterior.covers[self.bands].all():
             found.append(
                 f"{text} uses bands beyond the model's, so its interval is rough: it assumes that "

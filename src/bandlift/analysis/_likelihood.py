@@ -5,7 +5,8 @@ A reading of material k is Student-t about ``exposure * means[k]``, with the sca
     noise(level) + (level + DARK) ** 1.5 * misfit + shading**2 * means[k] means[k]'
 
 where the level is the reading's mean, and white is 1. Materials that are not listed are a mixture
-of such distributions, about coarse clusters of the picture's own colours.
+of such distributions, about coarse clusters of the picture's colours and the library's. A library
+is a sample of a kind of material, so where its entries crowd, so do those that it lacks.
 """
 
 import math
@@ -25,8 +26,9 @@ from bandlift.sensors._sensor import Sensor
 _MOST_AXES = 16  # more channels are reduced to these principal components
 _RUN, _BLOCK = 512, 2**13  # pixels, so that their values stay in the processor's cache
 _SAME_COLOUR = 0.015  # the angle between two readings' square roots
-_COLOURS_A_CLUSTER, _MOST_CLUSTERS = 8, 48
+_COLOURS_A_CLUSTER, _MOST_CLUSTERS = 8, 32
 _ANY_SPREAD = 0.3  # of the shapes, and the brightness, of materials of which nothing is known
+_TWINS = 0.4  # to the power of the channels: the share of the unlisted that read as if listed
 _WIDENING_COST = 0.2  # in log likelihood, for each colour that is named
 _MOST_SHADING = 0.12  # unless more is expected
 _PIVOTS = 40
@@ -82,6 +84,11 @@ def measured_misfit(misses: Floats, readings: Floats, sensor: Sensor) -> Floats:
     return np.asarray((misses.T @ misses + imagined) / (len(misses) + sensor.channels))
 
 
+def _log_sum(first: Floats, second: Floats) -> Floats:
+    """Return `np.logaddexp`, several times as fast."""
+    return np.asarray(np.maximum(first, second) + np.log(1 + np.exp(-abs(first - second))))
+
+
 def _size(readings: Floats) -> Floats:
     """Return how a misfit grows with each reading's level, (count, 1)."""
     return np.asarray((readings.mean(axis=1, keepdims=True).clip(0) + DARK) ** 0.75)
@@ -118,8 +125,7 @@ class Matcher:
         """
         from scipy.optimize import minimize
 
-        weights = self._weights
-        usual, unlisted = np.log(self.doubts), self._unlisted(self.sample, pixels)
+        usual, clustered = np.log(self.doubts), self._clustered(self.sample, pixels)
         spreads = np.array([1, 0.7, 1, self.doubts.shading, 2])
 
         def moved(steps: Floats) -> Doubts:
@@ -132,9 +138,10 @@ class Matcher:
             doubts = moved(steps)
             listed = self._listed(self.sample, pixels, self.means, doubts)[2]
             # With wide enough errors any library resembles any picture, so width has a price.
-            listed = listed - _WIDENING_COST * steps[1:3].clip(0).sum() - np.log(len(self.means))
-            either = np.logaddexp(listed, unlisted + np.log(doubts.odds)) - np.log1p(doubts.odds)
-            return float(steps @ steps / 2 - weights @ either)
+            listed = listed - _WIDENING_COST * steps[1:3].clip(0).sum()
+            either = np.logaddexp(listed, self._none(clustered, listed, doubts.odds))
+            either -= np.log1p(doubts.odds)
+            return float(steps @ steps / 2 - self._weights @ either)
 
         # Even light is a narrow peak, which a search from afar would miss.
         even, fits = self.doubts._replace(shading=Doubts().shading / 3), []
@@ -154,19 +161,20 @@ class Matcher:
             best, top, listed = self._among_shortlists(readings)
         else:
             best, top, listed = self._listed(readings, pixels, self.means, self.doubts)
-        none = self._none(readings, pixels)
+        none = self._none(self._clustered(readings, pixels), listed, self.doubts.odds)
         perfect = self.doubts.exposure * self.means
         peaks = self._listed(perfect, float(np.max(pixels)), self.means, self.doubts)[1]
         is_none = ~((listed > none) | (top > peaks[best] - len(self._basis)))
-        chosen, larger = np.where(is_none, none, top), np.maximum(listed, none)
-        probability = np.exp(chosen - larger) / (1 + np.exp(-abs(listed - none)))
+        probability = np.exp(np.where(is_none, none, top) - _log_sum(listed, none))
         return np.where(is_none, -1, best), probability
 
     def log_odds(self, readings: Floats, pixels: Floats | float = 1.0) -> Floats:
         """Return the log probability, but for a constant, of each material and lastly of none."""
-        each = self._each(readings, pixels, self.means)
-        none = self._none(readings, pixels)
-        return np.column_stack([*each, none])
+        each = np.column_stack(list(self._each(readings, pixels, self.means)))
+        with np.errstate(invalid="ignore"):  # for readings that are NaN
+            listed = np.logaddexp.reduce(each, axis=1)
+        none = self._none(self._clustered(readings, pixels), listed, self.doubts.odds)
+        return np.column_stack([each, none])
 
     def look_alikes(self) -> tuple[Array, Floats]:
         """Return the material that each is most like, and its odds on a perfect reading of each."""
@@ -208,18 +216,22 @@ class Matcher:
 
     @cached_property
     def _strangers(self) -> tuple[_Axes, Floats]:
-        """The spread and the means of clusters of the sample, too coarse to single out a colour."""
+        """The spread and the means of clusters of all the colours, too coarse to single one out."""
         from scipy.cluster.vq import vq
 
-        weights, roots = self._weights, np.sqrt(self.sample.clip(0))
+        colours = np.vstack([self.sample, self.means])
+        weights, roots = (
+            np.append(self._weights, np.ones(len(self.means))),
+            np.sqrt(colours.clip(0)),
+        )
         count = int(np.clip(weights.sum() / _COLOURS_A_CLUSTER, 1, _MOST_CLUSTERS))
         marks = (np.arange(count) + 0.5) * weights.sum() / count
-        centres = self.sample[np.searchsorted(weights.cumsum(), marks)]
+        centres = colours[np.searchsorted(weights.cumsum(), marks)]
         for _ in range(4):
             owners = np.unique(vq(roots, np.sqrt(centres.clip(0)))[0], return_inverse=True)[1]
             members = weights * (owners == np.arange(owners.max() + 1)[:, None])
-            centres = members @ self.sample / members.sum(axis=1, keepdims=True)
-        gaps = (self.sample - centres[owners]) / _size(self.sample)
+            centres = members @ colours / members.sum(axis=1, keepdims=True)
+        gaps = (colours - centres[owners]) / _size(colours)
         spread = (weights * gaps.T) @ gaps + _ANY_SPREAD**2 * smooth_misfit(self.sensor)
         spread /= weights.sum() + 1 - len(centres)
         # A Student-t of four degrees of freedom has twice the covariance of its scale matrix.
@@ -236,8 +248,9 @@ class Matcher:
         probes = np.vstack([lit, lit / (1 + 4 * self.doubts.shading), self.sample], dtype=_single)
         nearest = np.argsort(list(self._each(probes, 1.0, pivots)), axis=0)[-4:]
         listed = self._listed(probes, 1.0, self.means, self.doubts)[2]
+        none = self._none(self._clustered(probes, 1.0), listed, self.doubts.odds)
         # A density falls this far in about six standard deviations.
-        least = np.logaddexp(listed, self._none(probes, 1.0)) - (len(self._basis) + 4)
+        least = np.logaddexp(listed, none) - (len(self._basis) + 4)
         matters = np.zeros((_PIVOTS, len(self.means)), bool)
         for index, scores in enumerate(self._each(probes, 1.0, self.means)):
             matters[nearest[-1, scores > least], index] = True
@@ -266,13 +279,20 @@ class Matcher:
     ) -> tuple[Array, Floats, Floats]:
         return self._scores(readings, pixels, self._listed_axes, means, doubts)
 
-    def _unlisted(self, readings: Floats, pixels: Floats | float) -> Floats:
-        scores = self._scores(readings, pixels, *self._strangers, Doubts(shading=_ANY_SPREAD))[2]
-        return np.asarray((scores - math.log(len(self._strangers[1]))).clip(-100))
+    def _clustered(self, readings: Floats, pixels: Floats | float) -> Floats:
+        """Return the clusters' log density, weighted as much as all the listed materials."""
+        axes, centres = self._strangers
+        scores = self._scores(readings, pixels, axes, centres, Doubts(shading=_ANY_SPREAD))[2]
+        return np.asarray(scores.clip(-100) + math.log(len(self.means) / len(centres)))
 
-    def _none(self, readings: Floats, pixels: Floats | float) -> Floats:
-        """Return the log density of unlisted materials, weighted to compare with the listed."""
-        return self._unlisted(readings, pixels) + math.log(self.doubts.odds * len(self.means))
+    def _none(self, clustered: Floats, listed: Floats, odds: float) -> Floats:
+        """Return the log density of unlisted materials, from the clusters' and the listed ones'.
+
+        Real materials come in families, such as one pigment from two makers, which are tighter than
+        any cluster. So a share of the unlisted is taken to read just as the listed do.
+        """
+        twins = _TWINS ** len(self._basis)
+        return _log_sum(clustered + math.log(odds * (1 - twins)), listed + math.log(odds * twins))
 
     def _scores(
         self, readings: Floats, pixels: Floats | float, axes: _Axes, means: Floats, doubts: Doubts

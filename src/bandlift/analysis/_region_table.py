@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,18 +17,23 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._levels import CubeSource
-from bandlift._strips import spread
+from bandlift._strips import spread, stacked
+from bandlift.analysis._cards import UsualCard, read_card
 from bandlift.analysis._colour import illuminant_for_lab, lab_of
-from bandlift.analysis._expression import Expression, named_expressions
+from bandlift.analysis._expression import named_expressions
 from bandlift.analysis._indices import Index, IndexValue
-from bandlift.analysis._references import Exposure, UsualExposure, exposure_of
-from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
-from bandlift.analysis._sources import Labels, Recovered, Source, find_sources
-from bandlift.calibration._capture import Capture
+from bandlift.analysis._regions import (
+    Region,
+    Spectrum,
+    check_covers,
+    label_spectra,
+    region_spectrum,
+)
+from bandlift.analysis._sources import Labels, SourceFile, find_labels, find_sources
+from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats._pictures import read_labels
 from bandlift.formats.cubes import open_cube
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
@@ -37,7 +43,7 @@ from bandlift.sensors._colorimetry import colour_difference
 from bandlift.sensors._illuminant import Illuminant
 
 if TYPE_CHECKING:
-    from bandlift.analysis._time_course import TimeCourse
+    from bandlift.photo._plan import Plan
 
 Row: TypeAlias = dict[str, Any]
 """Cells by their column's heading. One that has no value is None, or is left out."""
@@ -88,23 +94,16 @@ def region_table(
         ...     print(row["source"], row["index"], row["value"])
         leaves/first.hdr redness 2.0
     """
+    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    marks = find_labels(labels, white_label, has_white=options.get("white") is not None)
     query = RegionQuery(
-        [sources] if isinstance(sources, str | os.PathLike) else sources,
-        regions=regions,
-        labels=None if labels is None else Labels(Path(labels)),
-        names=names,
-        white_label=white_label,
-        indices=named_expressions(indices or ()),
-        wide=wide,
-        lab_illuminant=lab_illuminant,
-        wavelengths=wavelengths,
-        keywords=dict(options),
+        paths, regions, marks, names, indices or (), wide, lab_illuminant, wavelengths, {**options}
     )
     return (row for result in query.results() for row in result.table)
 
 
 @dataclass(frozen=True)
-class Entry:
+class RegionResult:
     """A region's spectrum, and any metamers (count, bands) that were drawn for it."""
 
     spectrum: Spectrum
@@ -121,7 +120,7 @@ class Result(NamedTuple):
 
     source: str
     metadata: dict[str, Any]
-    entries: list[Entry]
+    entries: list[RegionResult]
     illuminant: Illuminant | None
     rows: list[Row]
     table: list[Row]
@@ -136,15 +135,13 @@ class RegionQuery:
         follow: Whether regions move with what they show. It marks the source as a clip.
         metamers: How many to draw for each region, with `seed`.
         failures: Once it has run, the sources that were left out, by the reason.
-        courses: Once it has run on a clip, each region over time.
     """
 
     paths: Sequence[PathLike]
     regions: Sequence[Region] = ()
     labels: Labels | None = None
     names: Sequence[str] = ()
-    white_label: int | None = None
-    indices: Mapping[str, Expression] = field(default_factory=dict)
+    indices: Mapping[str, str] | Sequence[str] = ()
     wide: bool = False
     lab_illuminant: IlluminantSource | None = None
     wavelengths: ArrayLike | None = None
@@ -153,10 +150,12 @@ class RegionQuery:
     metamers: int | None = None
     seed: int = 0
     failures: dict[str, list[str]] = field(default_factory=dict, init=False)
-    courses: "list[TimeCourse]" = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self._expressions = named_expressions(self.indices)
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceFile]:
         """The cubes and photos."""
         return find_sources(self.paths, self.labels, self.wavelengths)
 
@@ -179,12 +178,12 @@ class RegionQuery:
     def results(self, progress: Progress = no_progress) -> Iterator[Result]:
         """Refuse what would fail on every source, and then yield each one's result."""
         if not len(self.regions) and self.labels is None:
-            raise InputError("Say where to look, with regions or a label image.")
+            raise InputError("Say where to look, with regions (--point, --rectangle) or --labels.")
         if self.follow and not self.is_clip:
             raise InputError(f"--follow is for one clip, and {some_of(self.paths)} is not one.")
         self._check_ahead()
         if self.is_clip:
-            yield from self._of_clip(Source(Path(self.paths[0]), is_photo=False))
+            yield from self._of_clip(SourceFile(Path(self.paths[0]), is_photo=False))
             return
         for done, source in enumerate(self.sources):
             progress(done, len(self.sources))
@@ -213,50 +212,26 @@ class RegionQuery:
         return options.for_several() if len(self.sources) > 1 else options
 
     @cached_property
-    def _shared_labels(self) -> Array | None:
-        return read_labels(self.labels.path) if self.labels and self.labels.is_shared else None
-
-    @cached_property
-    def _exposures(self) -> dict[Source, Exposure | None]:
-        """Those of some photos from all along the run, which tell what is usual."""
-        exposures = {}
+    def _usual(self) -> UsualCard:
+        """Some photos from all along the run tell what is usual."""
+        readings = []
         for source in spread([source for source in self.sources if source.is_photo]):
             with suppress(InputError):  # which is reported when that photo's turn comes
-                exposures[source] = exposure_of(self._options.setup_of(self._capture(source)))
-        return exposures
+                readings.append((setup := self._setup(source), read_card(setup)))
+        return UsualCard(readings)
 
-    @cached_property
-    def _usual(self) -> UsualExposure:
-        return UsualExposure(self._exposures.values())
-
-    def _label_image(self, source: Source) -> Array:
-        assert self.labels is not None
-        shared = self._shared_labels
-        return read_labels(self.labels.of(source)) if shared is None else shared
-
-    def _capture(self, source: Source) -> Capture:
-        """Return a photo. Its white is the largest square within the label that marks the card."""
-        if self.white_label is None:
-            return Capture(source.path)
-        from scipy.ndimage import distance_transform_cdt
-
-        depths = distance_transform_cdt(np.pad(self._label_image(source) == self.white_label, 1))
-        if not (depth := int(depths.max())):
-            raise InputError(f"No pixel has the white label {self.white_label}. Mark the card.")
-        y, x = map(int, np.unravel_index(depths.argmax(), depths.shape))
-        return Capture(source.path, white=(x - depth, y - depth, 2 * depth - 1, 2 * depth - 1))
+    def _setup(self, photo: SourceFile) -> Setup:
+        white = self.labels.card(photo) if self.labels and self.labels.white else None
+        return self._options.setup_of(Capture(photo.path, white=white))
 
     def _check_ahead(self) -> None:
-        _ = self._model, self._shared_labels
+        _ = self._model, self.labels and self.labels.shared
         if self.wide and not self.indices:
             raise InputError("A wide table has columns for indices. Name some (--index).")
-        has_white = self.keywords.get("white") is not None
-        if self.white_label is not None and (has_white or not (self.labels and self.white_label)):
-            raise InputError("--white-label is a number in --labels, not 0, in place of --white.")
         if self.lab_illuminant is not None:
             self.lab_illuminant = load_illuminant(self.lab_illuminant)
         photos = 0 if self.is_clip else sum(source.is_photo for source in self.sources)
-        keywords = self.keywords | {"white_label": self.white_label}
+        keywords = self.keywords | {"white_label": self.labels and self.labels.white}
         given = [key for key, value in keywords.items() if value is not None and value is not False]
         if not photos and (unused := [key for key in given if key not in ("model", "illuminant")]):
             raise InputError(
@@ -265,77 +240,67 @@ class RegionQuery:
             )
         if photos:
             grid = self._options.wavelengths
-            for expression in self.indices.values() if photos == len(self.sources) else ():
+            for expression in self._expressions.values() if photos == len(self.sources) else ():
                 expression.weights(grid)
 
     @contextmanager
-    def _opened(self, source: Source) -> Iterator[CubeSource]:
+    def _opened(self, source: SourceFile) -> Iterator[CubeSource]:
         if source.is_photo:
             from bandlift.photo._plan import open_plan
 
-            capture = self._capture(source)
+            setup = self._setup(source)
             if len(self.sources) > 2:  # one photo cannot outvote another
-                known = self._exposures.get(source)
-                self._usual.check(known or exposure_of(self._options.setup_of(capture)))
-            yield Recovered(open_plan([capture], self._options))
+                self._usual.check(setup)
+            yield _Recovered(open_plan([setup], self._options))
         else:
             with open_cube(source.path, self.wavelengths) as cube:
                 yield cube
 
-    def _of_source(self, source: Source) -> Result:
+    def _of_source(self, source: SourceFile) -> Result:
         with gathering() as caveats, self._opened(source) as cube:
             spectra = self._spectra(cube, source)
             caveats = [*cube.metadata.get("caveats", ()), *caveats]
             metadata = cube.metadata | {"caveats": caveats}
             return self._result(source, metadata, spectra, self._illuminant(cube, source))
 
-    def _of_clip(self, source: Source) -> Iterator[Result]:
-        from bandlift.analysis._time_course import time_courses
+    def _of_clip(self, source: SourceFile) -> Iterator[Result]:
+        from bandlift.analysis._time_course import measure_frames, time_unit
         from bandlift.formats.frames import open_frames
 
         if self.metamers is not None or self.wavelengths is not None:
             raise InputError("--metamers and --wavelengths are for cubes, not for a clip.")
-        clip, records = open_frames(source.path), []
-
-        def frames() -> Iterator[Cube]:
-            for frame in clip:
-                records.append(frame.metadata)
-                yield frame
-
+        clip = open_frames(source.path)
         first, regions = clip[0], list(self.regions)
-        for expression in self.indices.values():
-            expression.weights(first.wavelengths)
         names = [spectrum.label for spectrum in self._spectra(first, source)]
         illuminant = self._illuminant(first, source)
         if self.labels is not None:
-            image = self._label_image(source)
+            image = self.labels.image(source)
             regions += [image == number for number in np.unique(image[image != 0])]
-        self.courses = time_courses(frames(), regions, follow=self.follow, labels=names)
-        times, unit = self.courses[0].times, self.courses[0].time_unit
-        for number, metadata in enumerate(records):
-            spectra = [course.spectra[number] for course in self.courses]
-            result = self._result(source, metadata, spectra, illuminant)
-            when = {"frame": number, f"time ({unit})": float(f"{times[number]:.9g}")}
+        unit, is_timed = time_unit([first.metadata, clip[-1].metadata])
+        for number, frame in enumerate(measure_frames(clip, regions, names, follow=self.follow)):
+            result = self._result(source, *frame, illuminant)
+            time = result.metadata.get("time", np.nan) if is_timed else number
+            when = {"frame": number, f"time ({unit})": float(f"{time:.9g}")}
             rows, table = ([when | row for row in each] for each in (result.rows, result.table))
             yield result._replace(rows=rows, table=table)
 
-    def _spectra(self, cube: CubeSource, source: Source) -> list[Spectrum]:
+    def _spectra(self, cube: CubeSource, source: SourceFile) -> list[Spectrum]:
         spectra, names = [region_spectrum(cube, region) for region in self.regions], self.names
         if self.labels is not None:
-            path, image = self.labels.of(source), self._label_image(source)
-            if self.white_label is not None:
-                image = np.where(image == self.white_label, 0, image)
-            if image.any() or not (spectra and self.white_label):
+            path, image, card = self.labels.of(source), self.labels.image(source), self.labels.white
+            check_covers(cube.shape, image, str(path))
+            image = np.where(image == card, 0, image) if card else image
+            if image.any() or not (spectra and card):
                 spectra += label_spectra(cube, image, str(path))
             if names and image.any() and not self.labels.is_shared:
                 numbers = np.unique(image[image != 0]).astype(int)
-                numbers -= numbers > (self.white_label or np.inf)  # as the card has no name
+                numbers -= numbers > (card or np.inf)  # as the card has no name
                 names = _names_by_number(names, len(self.regions), numbers, path)
         if names and len(names) != len(spectra):
             raise InputError(f"There are {len(spectra)} regions but {len(names)} names.")
         return [replace(s, label=name) for s, name in zip(spectra, names, strict=False)] or spectra
 
-    def _illuminant(self, cube: CubeSource, source: Source) -> Illuminant | None:
+    def _illuminant(self, cube: CubeSource, source: SourceFile) -> Illuminant | None:
         """Return the illuminant for CIELAB. For a cube, which needs no other, it may be that."""
         chosen = self.lab_illuminant
         if chosen is None and not source.is_photo:
@@ -344,13 +309,15 @@ class RegionQuery:
 
     def _result(
         self,
-        source: Source,
+        source: SourceFile,
         metadata: dict[str, Any],
-        spectra: list[Spectrum],
+        spectra: Sequence[Spectrum],
         illuminant: Illuminant | None,
     ) -> Result:
         means = Cube([[s.mean for s in spectra]], spectra[0].wavelengths, metadata=metadata)
-        entries = [Entry(spectrum, self._metamers(means, x)) for x, spectrum in enumerate(spectra)]
+        entries = [
+            RegionResult(spectrum, self._metamers(means, x)) for x, spectrum in enumerate(spectra)
+        ]
         if not self.indices:
             for doubt in () if illuminant is None else colour_bands(means).caveats:
                 caveat(doubt)
@@ -360,13 +327,13 @@ class RegionQuery:
                 row for each in entries for row in _spectrum_rows(each, means, about, illuminant)
             ]
             return Result(source.name, metadata, entries, illuminant, rows, rows)
-        each_index = (Index(means, each, self._model) for each in self.indices.values())
+        each_index = (Index(means, each, self._model) for each in self._expressions.values())
         found = zip(*(index.of_regions(spectra) for index in each_index), strict=True)
         rows, wide = [], []
         for spectrum, values in zip(spectra, found, strict=True):
             first = {"source": source.name, "label": spectrum.label}
             cells: list[tuple[str, float | None]] = []
-            for (name, expression), value in zip(self.indices.items(), values, strict=True):
+            for (name, expression), value in zip(self._expressions.items(), values, strict=True):
                 numbers = {key: _cell(getattr(value, key)) for key in ("value", "low", "high")}
                 row = first | {"index": name} | numbers | {"expression": expression.text}
                 rows.append(row | _place(spectrum) | _provenance(metadata, value))
@@ -385,6 +352,19 @@ class RegionQuery:
         return metamers(means, x, 0, self.metamers, self._model, self.seed)
 
 
+class _Recovered:
+    """A photo as a `CubeSource`. Only the rows that are asked for are recovered."""
+
+    def __init__(self, plan: "Plan") -> None:
+        self._plan = plan
+        self.shape, self.wavelengths, self.metadata = plan.shape, plan.wavelengths, plan.metadata
+
+    def window(self, rows: slice, columns: slice = slice(None)) -> Cube:
+        strips = self._plan.strips(*rows.indices(self.shape[0])[:2])
+        # A view would keep its strip's whole width in memory.
+        return stacked([deepcopy(strip.window(slice(None), columns)) for strip in strips])
+
+
 def _names_by_number(names: Sequence[str], others: int, numbers: Array, path: Path) -> list[str]:
     """Give label n the nth name after those of other regions, as an image may lack some labels."""
     own = names[others:]
@@ -399,7 +379,7 @@ def _names_by_number(names: Sequence[str], others: int, numbers: Array, path: Pa
 
 
 def _spectrum_rows(
-    entry: Entry, cube: Cube, about: Row, illuminant: Illuminant | None
+    entry: RegionResult, cube: Cube, about: Row, illuminant: Illuminant | None
 ) -> Iterator[Row]:
     """Yield rows for a region's mean, std, spread and metamers."""
     spectrum, colours = entry.spectrum, entry.colours

@@ -63,7 +63,7 @@ def region_spectrum(cube: CubeSource, region: Region, label: str | None = None) 
     """
     place = np.asarray(region)
     if place.dtype == bool and place.ndim == 2:
-        _check_covers(cube, place, "the mask")
+        check_covers(cube.shape, place, "the mask")
         if not place.any():
             raise InputError("The mask selects no pixels. Mark the region with True.")
         return _measure(cube, [label or "mask"], [_enclosing(place)], place)[0]
@@ -91,7 +91,7 @@ def label_spectra(
     from scipy.ndimage import find_objects
 
     image = np.asarray(labels)
-    _check_covers(cube, image, name)
+    check_covers(cube.shape, image, name)
     numbers = np.unique(image[image != 0])
     if not numbers.size or not np.all(np.isfinite(numbers) & (numbers % 1 == 0)):
         raise InputError(
@@ -104,8 +104,9 @@ def label_spectra(
     return _measure(cube, [f"region {int(number)}" for number in numbers], boxes, ranks)
 
 
-def _check_covers(cube: CubeSource, image: Array, name: str) -> None:
-    rows, columns, _ = cube.shape
+def check_covers(shape: tuple[int, ...], image: Array, name: str) -> None:
+    """Refuse a mask or a label image of another size than the cube."""
+    rows, columns, _ = shape
     if image.shape != (rows, columns):
         size = " x ".join(map(str, image.shape[::-1]))
         raise InputError(

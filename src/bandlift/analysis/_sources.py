@@ -1,30 +1,27 @@
 """Finding the cubes and photos that a table is made from, and each one's label image."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from natsort import natsorted
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, PathLike
+from bandlift._aliases import Array, PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
-from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._opening import only_looking
 from bandlift.formats._photos import is_photo
-from bandlift.formats._pictures import read_counts
+from bandlift.formats._pictures import read_counts, read_labels
 from bandlift.formats.containers import ENVI, FOLDER, FORMATS
 from bandlift.formats.cubes import is_cube, open_cube
 from bandlift.formats.cubes._reader import format_to_read
 from bandlift.formats.frames.series import open_series
-
-if TYPE_CHECKING:
-    from bandlift.photo._plan import Plan
 
 NAME = "{name}"
 _CUBE_SUFFIXES = {".hdr"}.union(*(k.suffixes for k in FORMATS if k not in (ENVI, FOLDER)))
@@ -32,7 +29,7 @@ _LABEL_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 _MAY_BE_EITHER = (".tif", ".tiff", ".exr", ".npy")
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     """A cube or a photo, and the subfolder that it is in, below the folder that was given."""
 
     path: Path
@@ -45,39 +42,24 @@ class Source(NamedTuple):
         return os.fsencode(self.path.as_posix()).decode(errors="replace")
 
 
-class Recovered:
-    """A photo as a `CubeSource`. Only the rows that are asked for are recovered."""
-
-    def __init__(self, plan: "Plan") -> None:
-        self._plan = plan
-        self.shape, self.wavelengths, self.metadata = plan.shape, plan.wavelengths, plan.metadata
-
-    def window(self, rows: slice, columns: slice = slice(None)) -> Cube:
-        """Return a rectangle of its cube."""
-        layers: tuple[list[Array], ...] = [], [], []
-        for strip in self._plan.strips(*rows.indices(self.shape[0])[:2]):
-            for kept, layer in zip(layers, (strip.data, strip.std, strip.flags), strict=True):
-                kept.append(np.asarray(layer)[:, columns].copy())
-        data, std, flags = map(np.concatenate, layers)
-        return Cube(data, self.wavelengths, std, flags, self.metadata)
-
-
 @dataclass(frozen=True)
 class Labels:
     """Where label images are: one file for all sources, a folder of them, or a pattern.
 
     In a folder, each has its source's name. In a pattern, `NAME` stands for that name.
+    `white` is the number of the label that marks the white reference, if one does.
     """
 
     path: Path
+    white: int | None = None
 
     @property
     def is_shared(self) -> bool:
         """Whether one image serves every source."""
         return NAME not in str(self.path) and not self.path.is_dir()
 
-    def of(self, source: Source) -> Path:
-        """Return a source's label image. Its subfolders are mirrored."""
+    def of(self, source: SourceFile) -> Path:
+        """Return the path of a source's label image. Its subfolders are mirrored."""
         if not self.path.is_dir():
             named = Path(str(self.path).replace(NAME, source.path.stem))
             mirrored = named.parent / source.place / named.name
@@ -91,7 +73,26 @@ class Labels:
             f"{folder} has no label image for {source.path.name}. Add {source.path.stem}.png."
         )
 
-    def among(self, sources: Sequence[Source]) -> set[Path]:
+    @cached_property
+    def shared(self) -> Array | None:
+        """The one image for every source, if there is one."""
+        return read_labels(self.path) if self.is_shared else None
+
+    def image(self, source: SourceFile) -> Array:
+        """Return a source's label image."""
+        return read_labels(self.of(source)) if self.shared is None else self.shared
+
+    def card(self, source: SourceFile) -> Rectangle:
+        """Return the largest square within the label that marks a photo's white reference."""
+        from scipy.ndimage import distance_transform_cdt
+
+        depths = distance_transform_cdt(np.pad(self.image(source) == self.white, 1))
+        if not (depth := int(depths.max())):
+            raise InputError(f"No pixel has the white label {self.white}. Mark the card.")
+        y, x = map(int, np.unravel_index(depths.argmax(), depths.shape))
+        return x - depth, y - depth, 2 * depth - 1, 2 * depth - 1
+
+    def among(self, sources: Iterable[SourceFile]) -> set[Path]:
         """Return where the label images of some sources are, as they may lie beside them."""
         found = set()
         for source in sources:
@@ -100,9 +101,16 @@ class Labels:
         return found
 
 
+def find_labels(path: PathLike | None, white_label: int | None, has_white: bool) -> Labels | None:
+    """Return the labels that some keywords name, or refuse a white label that cannot serve."""
+    if white_label is not None and (has_white or not (path and white_label)):
+        raise InputError("--white-label is a number in --labels, not 0, in place of --white.")
+    return None if path is None else Labels(Path(path), white_label)
+
+
 def find_sources(
     paths: Sequence[PathLike], labels: Labels | None, wavelengths: ArrayLike | None
-) -> list[Source]:
+) -> list[SourceFile]:
     """Return the cubes and photos among some paths, and in their folders and subfolders.
 
     A file that is missing or damaged is kept, so that it fails by name.
@@ -111,11 +119,11 @@ def find_sources(
     skipped = {labels.path.resolve()} if labels else set()
     passed_over: list[Path] = []
 
-    def visit(path: Path, root: Path) -> Iterator[Source]:
+    def visit(path: Path, root: Path) -> Iterator[SourceFile]:
         place = Path() if path == root else path.parent.relative_to(root)
         can_list = path.is_dir() and os.access(path, os.R_OK | os.X_OK)
         if not can_list or _is_one_cube(path, wavelengths):
-            yield Source(path, is_a_photo(path, wavelengths), place)
+            yield SourceFile(path, is_a_photo(path, wavelengths), place)
             return
         if path.resolve() in skipped and path != root:  # labels, or a link that leads back
             return

@@ -1,20 +1,31 @@
 """A region's spectrum in every frame of a clip, at a fixed place or following the motion."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
+import cv2
 import numpy as np
 
-from bandlift._aliases import Floats, PathLike
+from bandlift._aliases import Bytes, Floats, Mask, PathLike
 from bandlift._caveats import caveat
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
 from bandlift.cube import Cube, Flag, from_xarray
 from bandlift.errors import InputError
+from bandlift.formats.frames import open_frames
+from bandlift.registration._warping import dis_flow, project, sampled
 
-if TYPE_CHECKING:
-    from bandlift.analysis._tracking import Tracker
+MeasuredFrame: TypeAlias = tuple[dict[str, Any], Sequence[Spectrum]]
+"""A frame's metadata, and each region's spectrum in it."""
+
+_SMALLEST_FRAME = 16  # pixels: DIS flow needs this much
+
+# These are set by judgement, not fitted.
+_MOST_POINTS = 400
+_FEWEST_TO_TURN = 256  # In a smaller region, errors of the flow would pass for turning.
+_LEAST_MATCHED = 0.3  # of the points, or the region is lost
+_SLACK = 1.0, 0.2  # of the forward-backward check: pixels, and a share of the displacement
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,59 +93,111 @@ def time_courses(
     """
     if labels is not None and len(labels) != len(regions):
         raise InputError(f"There are {len(regions)} regions but {len(labels)} names.")
-    if isinstance(clip, str | os.PathLike):
-        from bandlift.formats.frames import open_frames
+    frames = open_frames(clip) if isinstance(clip, str | os.PathLike) else map(from_xarray, clip)
+    return courses_of(list(measure_frames(frames, regions, labels, follow=follow)))
 
-        clip = open_frames(clip)
-    frames = map(from_xarray, clip)
+
+def courses_of(frames: Sequence[MeasuredFrame]) -> list[TimeCourse]:
+    """Return each region's time course."""
+    records, spectra = zip(*frames, strict=True)
+    unit, is_timed = time_unit(records)
+    times = np.array([each["time"] for each in records] if is_timed else range(len(records)), float)
+    quantity = records[0].get("quantity")
+    return [TimeCourse(times, unit, track, quantity) for track in zip(*spectra, strict=True)]
+
+
+def time_unit(records: Sequence[dict[str, Any]]) -> tuple[str, bool]:
+    """Return the unit of a clip's time from some frames' metadata, and whether they have times."""
+    if not all(isinstance(each.get("time"), int | float) for each in records):
+        return "frame", False
+    # Frames that came without times are restored with their numbers for times.
+    is_counted = all(each["time"] == each.get("frame") for each in records)
+    return records[0].get("time_unit", "frame" if is_counted else "s"), True
+
+
+def measure_frames(
+    clip: Iterable[Cube], regions: Sequence[Region], labels: Sequence[str] | None, *, follow: bool
+) -> Iterator[MeasuredFrame]:
+    """Measure each frame in turn, and keep nothing that grows with the clip's length."""
+    frames = iter(clip)
     if (first := next(frames, None)) is None:
         raise InputError("The clip is empty: it has no frame 0. Give at least one frame.")
     names: Sequence[str | None] = labels or [None] * len(regions)
-    tracks = [[region_spectrum(first, r, name)] for r, name in zip(regions, names, strict=True)]
-    tracker = _tracker(first, regions, [track[0] for track in tracks]) if follow else None
-    times = [first.metadata.get("time")]
+    spectra = [region_spectrum(first, *each) for each in zip(regions, names, strict=True)]
+    if follow and min(first.shape[:2]) < _SMALLEST_FRAME:
+        raise InputError(f"Following needs frames of {_SMALLEST_FRAME} pixels a side or more.")
+    tracks = [_Track(first, *each) for each in zip(regions, spectra, strict=True) if follow]
+    yield first.metadata, spectra
+    guide = _guide(first)
     for index, cube in enumerate(frames, 1):
         if cube.shape != first.shape or not np.allclose(cube.wavelengths, first.wavelengths):
             raise InputError(
                 f"Frame {index} has another size or other bands than frame 0. Restore the clip "
                 "first, so that every frame has every band."
             )
-        times.append(cube.metadata.get("time"))
-        places = tracker.advance(cube) if tracker else [(region, True) for region in regions]
-        for track, (region, is_found) in zip(tracks, places, strict=True):
-            track.append(_next_spectrum(cube, region, track[-1], is_found))
-    for track in tracks if follow else ():
-        if lost := [n for n, spectrum in enumerate(track) if Flag.UNMATCHED in spectrum.flags]:
-            caveat(
-                f"The region {track[0].label} is not matched in {len(lost)} frames, from frame "
-                f"{lost[0]}. It may be hidden or out of view there, so check its place."
-            )
-    is_timed = all(isinstance(time, int | float) for time in times)
-    clock = np.array(times if is_timed else range(len(times)), float)
-    # Frames that came without times are restored with their numbers for times.
-    is_counted = np.array_equal(clock, first.metadata.get("frame", np.nan) + np.arange(len(clock)))
-    unit = first.metadata.get("time_unit", "frame" if is_counted else "s") if is_timed else "frame"
-    return [TimeCourse(clock, unit, tuple(t), first.metadata.get("quantity")) for t in tracks]
+        if follow:
+            before, guide = guide, _guide(cube)
+            flows = dis_flow(before, guide, halvings=0), dis_flow(guide, before, halvings=0)
+            spectra = [track.advance(cube, index, *flows) for track in tracks]
+        else:
+            spectra = [
+                region_spectrum(cube, r, s.label) for r, s in zip(regions, spectra, strict=True)
+            ]
+        yield cube.metadata, spectra
 
 
-def _tracker(first: Cube, regions: Sequence[Region], spectra: Sequence[Spectrum]) -> "Tracker":
-    from bandlift.analysis._tracking import Tracker
+class _Track:
+    """A region that moves with the optical flow, as a shape that shifts, turns and scales."""
 
-    pixels = []
-    for region, spectrum in zip(regions, spectra, strict=True):
+    def __init__(self, first: Cube, region: Region, spectrum: Spectrum) -> None:
         x, y, width, height = spectrum.box
-        mask = np.asarray(region)
-        rows, columns = (
-            np.nonzero(mask) if mask.ndim == 2 else np.mgrid[y : y + height, x : x + width]
-        )
-        pixels.append(np.c_[columns.ravel(), rows.ravel()])
-    return Tracker(first, pixels)
+        self._shape = np.zeros(first.shape[:2], np.uint8)
+        self._shape[region if np.ndim(region) == 2 else np.s_[y : y + height, x : x + width]] = 1
+        pixels = np.argwhere(self._shape)[:, ::-1]
+        chosen = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_POINTS)).astype(int)
+        self._points, self._may_turn = pixels[chosen], len(pixels) >= _FEWEST_TO_TURN
+        self._pose, self._last, self._is_lost = np.eye(3), spectrum, False
+
+    def advance(self, cube: Cube, index: int, forward: Floats, backward: Floats) -> Spectrum:
+        """Move into the next frame by the flows to it and from it, and measure the region there."""
+        points, last = project(self._pose, self._points).astype(np.float32), self._last
+        step, is_matched = _step(points, forward, backward, self._may_turn)
+        self._pose = step @ self._pose
+        size = self._shape.shape[::-1]
+        mask: Mask = cv2.warpAffine(self._shape, self._pose[:2], size, flags=cv2.INTER_NEAREST) > 0
+        if mask.any():
+            found = region_spectrum(cube, mask, last.label)
+        else:  # It has left the frame.
+            gap, is_matched = np.full(len(last.mean), np.nan), False
+            std = None if last.std is None else gap
+            found = replace(last, mean=gap, std=std, spread=gap, pixels=0, flags=Flag(0))
+        if not (is_matched or self._is_lost):
+            self._is_lost = True
+            caveat(
+                f"The region {last.label} is not matched from frame {index} on. It may be hidden "
+                "or out of view there, so check its place."
+            )
+        self._last = found
+        return replace(found, flags=found.flags | Flag.UNMATCHED) if self._is_lost else found
 
 
-def _next_spectrum(cube: Cube, region: Region, last: Spectrum, is_found: bool) -> Spectrum:
-    if not np.any(region) and np.ndim(region) == 2:  # It has left the frame.
-        gap = np.full(len(last.mean), np.nan)
-        std = None if last.std is None else gap
-        return replace(last, mean=gap, std=std, spread=gap, pixels=0, flags=Flag.UNMATCHED)
-    spectrum = region_spectrum(cube, region, last.label)
-    return spectrum if is_found else replace(spectrum, flags=spectrum.flags | Flag.UNMATCHED)
+def _guide(cube: Cube) -> Bytes:
+    """Return the brightness in 8 bits, on a root scale so that shadows keep their texture."""
+    level = np.sqrt(np.maximum(np.nan_to_num(cube.data).mean(axis=2, dtype=np.float32), 0))
+    return np.asarray(np.clip(240 * level / (np.quantile(level, 0.99) or 1), 0, 255), np.uint8)
+
+
+def _step(points: Floats, forward: Floats, backward: Floats, may_turn: bool) -> tuple[Floats, bool]:
+    """Return the (3, 3) motion that most points share, and whether enough of them were matched."""
+    shifts = sampled(forward, points[None], cv2.INTER_LINEAR)[0]
+    back = sampled(backward, (points + shifts)[None], cv2.INTER_LINEAR)[0]
+    misses = np.linalg.norm(shifts + back, axis=1)
+    matched = misses <= _SLACK[0] + _SLACK[1] * np.linalg.norm(shifts, axis=1)
+    if is_matched := bool(matched.mean() >= _LEAST_MATCHED):
+        points, shifts = points[matched], shifts[matched]
+    step = np.eye(3)
+    step[:2, 2] = np.median(shifts, axis=0)
+    if may_turn and is_matched:
+        fitted = cv2.estimateAffinePartial2D(points, points + shifts, method=cv2.LMEDS)[0]
+        step[:2] = step[:2] if fitted is None else fitted
+    return step, is_matched

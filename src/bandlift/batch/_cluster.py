@@ -7,8 +7,8 @@ import pickle
 import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import islice
 from operator import methodcaller
 from pathlib import Path
@@ -17,11 +17,12 @@ from typing import Any
 
 import dask
 from distributed import Client, KilledWorker, LocalCluster, Security, rpc
+from distributed.utils import silence_logging_cmgr
 
 from bandlift import _version as version
 from bandlift._compiled import threads
 from bandlift.batch._results import Halt
-from bandlift.batch._runner import Job, Result, Task, Work
+from bandlift.batch._runner import Job, Result, Runner, Task, Work
 from bandlift.errors import InputError
 
 CONNECT_SECONDS = 5
@@ -46,7 +47,7 @@ _LOCAL_ENVIRONMENT = {"OPENCV_FOR_THREADS_NUM": "1", "VIPS_CONCURRENCY": "1"}
 def started(workers: int) -> Iterator["Cluster"]:
     """Start single-threaded workers that listen on loopback only, and end them afterwards."""
     with ExitStack() as held:
-        held.enter_context(_environment_kept())
+        held.callback(_restore_thread_limits, dict(os.environ))
         held.enter_context(dask.config.set(_LOCAL_CONFIG))
         local = LocalCluster(
             n_workers=workers,
@@ -69,16 +70,11 @@ def dask_setup(worker: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-@contextmanager
-def _environment_kept() -> Iterator[None]:
+def _restore_thread_limits(before: dict[str, str]) -> None:
     """Dask passes thread limits to its workers by setting them in this process."""
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
-            os.environ.pop(name, None)
-            os.environ.update({name: before[name]} if name in before else {})
+    for name in dask.config.get("distributed.nanny.pre-spawn-environ"):
+        os.environ.pop(name, None)
+        os.environ.update({name: before[name]} if name in before else {})
 
 
 @contextmanager
@@ -89,9 +85,7 @@ def joined(scheduler: Any) -> Iterator["Cluster"]:
         return
     try:
         with ThreadPoolExecutor(1) as thread:  # this one may have an event loop, in a notebook
-            thread.submit(
-                asyncio.run, asyncio.wait_for(_greet(scheduler), CONNECT_SECONDS)
-            ).result()
+            thread.submit(asyncio.run, _greet(scheduler)).result()
         client = Client(scheduler, set_as_default=False)
     except Exception as error:
         cause = str(error).rstrip(".") or f"no answer in {CONNECT_SECONDS} s"
@@ -99,24 +93,19 @@ def joined(scheduler: Any) -> Iterator["Cluster"]:
             f"Cannot reach a Dask scheduler at {scheduler}: {cause}. Check that `dask scheduler` "
             "is running, and give the address that it prints, such as tcp://HOST:8786."
         ) from error
-    log = logging.getLogger("distributed.client")  # A lost cluster is reported once, by `Cluster`.
-    level = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
-        with client:
-            yield Cluster(client)
-    finally:
-        log.setLevel(level)
+    with silence_logging_cmgr(logging.CRITICAL), client:  # `Cluster` reports a loss, and only once
+        yield Cluster(client)
 
 
 async def _greet(address: str) -> None:
     """Ask what is at an address. A `Client` would wait for ever on a port that stays silent."""
     async with rpc(address, connection_args=Security().get_connection_args("client")) as server:
-        if "workers" not in (identity := await server.identity()):
+        identity = await asyncio.wait_for(server.identity(), CONNECT_SECONDS)
+        if "workers" not in identity:
             raise ValueError(f"it is a {identity['type']}")
 
 
-class Cluster:
+class Cluster(Runner):
     """A `Runner` on workers that have this version of bandlift and share its disks."""
 
     def __init__(self, client: Any) -> None:
@@ -153,23 +142,22 @@ class Cluster:
         self, work: Work[Job, Task, Result], job: Job, tasks: Iterable[Task]
     ) -> Iterator[tuple[Task, Result | Exception]]:
         """Yield a task's results when it ends. Dask repeats the tasks of a worker that dies."""
-        waiting, slots = iter(tasks), self.slots
+        waiting, slots, count = iter(tasks), self.slots, 0
         running: dict[Any, Task] = {}
         ended: SimpleQueue[Any] = SimpleQueue()
         # Each worker gets one copy. Unlike scattered data, it is made again if a worker dies.
         # It travels as bytes, so the scheduler needs no bandlift, and Dask does not search it.
-        parcel = pickle.dumps(_Parcel(work, job, version.__version__))
+        parcel = pickle.dumps(partial(_do, work, job, version.__version__))
         shared = self._submit(pickle.loads, parcel)
 
         def top_up() -> None:
             for task in islice(waiting, max(0, _TASKS_AHEAD * slots - len(running))):
-                future = self._submit(methodcaller("do", pickle.dumps(task)), shared)
+                future = self._submit(methodcaller("__call__", pickle.dumps(task)), shared)
                 running[future] = task
                 future.add_done_callback(ended.put)
 
         try:
             top_up()
-            count = 0
             while running:
                 future = self._next(ended)
                 task, results = running.pop(future), self._results(future, shared)
@@ -195,12 +183,9 @@ class Cluster:
                 self._await_workers(RETURN_SECONDS)
 
     def _await_workers(self, seconds: float) -> None:
-        with self._connected():
-            try:
-                self._client.wait_for_workers(1, timeout=seconds)
-                return
-            except TimeoutError:
-                pass
+        with self._connected(), suppress(TimeoutError):
+            self._client.wait_for_workers(1, timeout=seconds)
+            return
         raise Halt(
             f"The scheduler at {self._address} has no workers, after {seconds:g} s. Start some "
             f"with `dask worker {self._address}`, and run the same command again."
@@ -233,25 +218,17 @@ class Cluster:
             ) from error
 
 
-@dataclass(frozen=True)
-class _Parcel:
-    """A job, as a worker holds it."""
-
-    work: Work[Any, Any, Any]
-    job: Any
-    wanted_version: str
-
-    def do(self, task: bytes) -> list[Any]:
-        """Run a task on one thread, since Dask has one for each core."""
-        results = []
-        try:
-            _check_version("A worker that joined later", version.__version__, self.wanted_version)
-            with threads(1):
-                for result in self.work(self.job, pickle.loads(task)):
-                    results.append(result)
-        except InputError as error:
-            results.append(type(error)(str(error)))  # without causes, which may not pickle
-        return results
+def _do(work: Work[Any, Any, Any], job: Any, wanted_version: str, task: bytes) -> list[Any]:
+    """Run a task in a worker, on one thread, since Dask has one for each core."""
+    results = []
+    try:
+        _check_version("A worker that joined later", version.__version__, wanted_version)
+        with threads(1):
+            for result in work(job, pickle.loads(task)):
+                results.append(result)
+    except InputError as error:
+        results.append(type(error)(str(error)))  # without causes, which may not pickle
+    return results
 
 
 def _check_version(worker: str, theirs: str | None, ours: str) -> None:

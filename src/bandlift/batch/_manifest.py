@@ -2,20 +2,38 @@
 
 Lines are only ever appended, and the last one for an output holds, so a kill can damage nothing
 but a line that was not yet true. Only each line's place is kept in memory.
+
+Whatever would change a result changes its entry: a setting, or the content of a file.
 """
 
+import hashlib
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, NamedTuple
 
-from bandlift.batch._fingerprints import Content
+import numpy as np
+
+from bandlift._version import __version__
 from bandlift.errors import InputError
+from bandlift.formats._documents import digest
+from bandlift.formats._opening import accessing
+from bandlift.models._base import Model
 
 MANIFEST = "bandlift-manifest.jsonl"
 FORMAT_VERSION = 1
+
+
+class Content(NamedTuple):
+    """What an input held, and the size and times that vouch for it without reading it again."""
+
+    sha256: str
+    size: int
+    modified_ns: int
+    changed_ns: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,3 +145,62 @@ class Manifest:
 def _begins_an_entry(line: bytes) -> bool:
     start = b'{"format": '
     return line[: len(start)] == start[: len(line)]
+
+
+def content_of(path: str, known: Mapping[str, Content] | None = None) -> Content:
+    """Return an input's content. It is read only if it has been touched since it was `known`."""
+    with accessing(path):
+        status = os.stat(path)  # noqa: PTH116
+        marks = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if known and path in known and known[path][1:] == marks:
+            return known[path]
+        if not Path(path).is_file():
+            raise InputError(f"{path} is not an ordinary file. Save it to one first.")
+        with Path(path).open("rb") as file:
+            return Content(hashlib.file_digest(file, "sha256").hexdigest(), *marks)
+
+
+def sizes_and_times(outputs: Iterable[Path]) -> dict[str, list[Any]]:
+    """Return the size and time of each output that exists, by name. A rename keeps both.
+
+    Outputs are not hashed, because that would take longer than making them again.
+    """
+    return {path.name: _size_and_time(path) for path in outputs if os.path.lexists(path)}
+
+
+def _size_and_time(path: Path) -> list[Any]:
+    status = path.lstat()
+    if path.is_symlink() or not path.is_dir():
+        return [status.st_size, status.st_mtime_ns]
+    members = sizes_and_times(item for item in path.iterdir() if item.name != ".DS_Store")
+    return [sum(size for size, _ in members.values()), digest(members)]
+
+
+def recorded(**settings: Any) -> dict[str, Any]:
+    """Return the settings that are not None, and the version, as values that JSON can hold."""
+    return {"version": __version__, **plain(settings)}
+
+
+def plain(value: Any) -> Any:
+    """Return a value for JSON. A file stands as its content, and a model as its checksum."""
+    if isinstance(value, np.ndarray) and value.size > 16:
+        return f"{value.dtype}{list(value.shape)} ({sha256(value.tobytes()).hexdigest()[:24]})"
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, Model):
+        return f"{value.method} ({value.checksum})"
+    if isinstance(value, Path):
+        return f"{value.name} ({content_of(str(value)).sha256[:24]})"
+    if is_dataclass(value):
+        parts = plain({item.name: getattr(value, item.name) for item in fields(value)})
+        is_short = all(isinstance(part, int | float) for part in parts.values())
+        return parts if is_short else f"{parts.get('name', type(value).__name__)} ({digest(parts)})"
+    raise TypeError(f"A setting of type {type(value).__name__} cannot be recorded in a manifest.")

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bandlift._aliases import PathLike, Progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import regrouped, row_spans
-from bandlift.analysis._references import Exposure, UsualExposure, exposure_of
-from bandlift.batch._fingerprints import Content, content_of
+from bandlift.analysis._cards import CardReading, UsualCard, read_card
+from bandlift.analysis._regions import check_covers
+from bandlift.analysis._sources import Labels, SourceFile
+from bandlift.batch._manifest import Content, content_of
 from bandlift.batch._results import Halt, new_draft, writing
 from bandlift.batch._runner import Runner
-from bandlift.calibration._capture import Capture
+from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.formats._output import claimed_staging
 from bandlift.formats._photos import Photo, Strip
@@ -32,11 +35,16 @@ LEAST_PART = 1_000_000
 
 @dataclass(frozen=True)
 class PhotoJob:
-    """The settings of a run. Workers get the camera, illuminant and model, not their files."""
+    """The settings of a run. Workers get the camera, illuminant and model, not their files.
+
+    `labels` mark each photo's white reference, and `usual` checks it, for each capture.
+    """
 
     options: Options
     reduction: Reduction
     storage: str
+    labels: Labels | None = None
+    usual: tuple[UsualCard, ...] = ()
 
 
 def files_of(captures: Sequence[Capture]) -> list[str]:
@@ -53,13 +61,23 @@ class PhotoTask(NamedTuple):
         captures: Of its scene.
         target: What messages call the cube.
         drafts: A shared folder.
-        usual: What to check each capture's white reference against, unless that has been done.
+        source: Its first photo, by which its label image is found.
     """
 
     captures: tuple[Capture, ...]
     target: Path
     drafts: Path
-    usual: tuple[UsualExposure, ...] = ()
+    source: SourceFile | None = None
+
+    def files(self, job: PhotoJob) -> list[str]:
+        """Return the paths of its photos, and of its label image."""
+        labels = job.labels.of(self.source) if job.labels and self.source else None
+        return list(map(str, paths_among(*(each.photo for each in self.captures), labels)))
+
+    def setups(self, job: PhotoJob) -> list[Setup]:
+        """Return how each capture was taken, with the card where its label puts it."""
+        card = job.labels.card(self.source) if job.labels and self.source else None
+        return [job.options.setup_of(each).updated(white=card) for each in self.captures]
 
 
 class Made(NamedTuple):
@@ -72,26 +90,28 @@ class Made(NamedTuple):
 
 def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     """Write a photo's cube as a draft."""
-    inputs, plan = _opened(task, job.options)
+    inputs, plan = _opened(job, task)
     draft = new_draft(task.drafts, task.target.name)
     with writing(task.target, draft):
         report = write_plan(plan, draft, job.reduction, job.storage)
     yield Made(draft, inputs, report)
 
 
-def read_exposures(job: PhotoJob, task: PhotoTask) -> Iterator[list[Exposure | None]]:
+def read_cards(job: PhotoJob, task: PhotoTask) -> Iterator[list[CardReading | None]]:
     """Read each capture's white reference."""
-    yield [exposure_of(job.options.setup_of(capture)) for capture in task.captures]
+    yield list(map(read_card, task.setups(job)))
 
 
-def _opened(task: PhotoTask, options: Options) -> tuple[dict[str, Content], Plan]:
-    """Return what the photos' files hold, and their plan. The run passes on the caveats."""
-    paths = paths_among(*(capture.photo for capture in task.captures))
-    inputs = {str(path): content_of(str(path)) for path in paths}
-    for usual, capture in zip(task.usual, task.captures, strict=False):
-        usual.check(exposure_of(options.setup_of(capture)))
+def _opened(job: PhotoJob, task: PhotoTask) -> tuple[dict[str, Content], Plan]:
+    """Return what the task's files hold, and their plan. The run passes on the caveats."""
+    inputs, setups = {path: content_of(path) for path in task.files(job)}, task.setups(job)
+    for usual, setup in zip(job.usual, setups, strict=False):
+        usual.check(setup)
     with gathering(quiet=True):
-        return inputs, open_plan(task.captures, options)
+        plan = open_plan(setups, job.options)
+    if job.labels and task.source:
+        check_covers(plan.shape, job.labels.image(task.source), str(job.labels.of(task.source)))
+    return inputs, plan
 
 
 def make_on_workers(
@@ -110,19 +130,13 @@ def make_on_workers(
             scratch = held.enter_context(claimed_staging(target.with_name(f"{target.name}.pixels")))
             drafts = new_draft(scratch, target.name).parent
         runner.check_paths(files_of(captures), drafts)
-        jobs = [(PhotoTask(captures, target, drafts), target)]
-        ((_, made),) = make_in_parts(runner, job, jobs, overwrite=overwrite, progress=progress)
+        cubes = [(PhotoTask(captures, target, drafts), target)]
+        ((_, made),) = make_in_parts(runner, job, cubes, progress, overwrite)
     if isinstance(made, Exception):
         raise made
     for doubt in made.report.caveats:
         caveat(doubt)
     return made.report
-
-
-class _Opened(NamedTuple):
-    inputs: dict[str, Content]
-    plan: Plan
-    first_row: Cube
 
 
 class _Part(NamedTuple):
@@ -137,9 +151,8 @@ def make_in_parts(
     runner: Runner,
     job: PhotoJob,
     cubes: Sequence[tuple[PhotoTask, Path]],
-    *,
-    overwrite: bool = False,
     progress: Progress,
+    overwrite: bool = False,
 ) -> Iterator[tuple[PhotoTask, Made | Exception]]:
     """Write a few photos' cubes at once, sharing the workers among them.
 
@@ -147,8 +160,8 @@ def make_in_parts(
         runner: The workers.
         job: The settings.
         cubes: Each photo's task, and where to write its cube.
-        overwrite: Whether a cube at one of those paths may be replaced.
         progress: Told of each part.
+        overwrite: Whether a cube at one of those paths may be replaced.
     """
     faults: dict[int, Exception] = {}
     staged: dict[int, tuple[Made, RowWriter, ExitStack]] = {}
@@ -160,20 +173,19 @@ def make_in_parts(
             try:
                 if isinstance(opened, Exception):
                     raise opened
-                rows = job.reduction.output_rows(opened.plan.shape)
+                inputs, plan, first = opened
+                rows = job.reduction.output_rows(plan.shape)
                 stack = everything.enter_context(ExitStack())
-                cube = staged_cube(
-                    opened.first_row, path, rows=rows, overwrite=overwrite, storage=job.storage
-                )
+                cube = staged_cube(first, path, rows=rows, overwrite=overwrite, storage=job.storage)
                 with writing(task.target, path):
                     writer = stack.enter_context(cube)
             except Exception as error:
                 yield task, error
                 continue
-            staged[photo] = Made(path, opened.inputs, Report.of(opened.plan)), writer, stack
-            pixels = rows * opened.first_row.shape[1] * job.reduction.binning**2
+            staged[photo] = Made(path, inputs, Report.of(plan)), writer, stack
+            pixels = rows * first.shape[1] * job.reduction.binning**2
             spans = whole_chunks(rows, writer.chunk_rows, max(1, min(share, pixels // LEAST_PART)))
-            parts += [_Part(photo, task.target, opened.plan, writer, span) for span in spans]
+            parts += [_Part(photo, task.target, plan, writer, span) for span in spans]
 
         for done, (part, counted) in enumerate(runner.run(_write_part, job, parts), 1):
             if isinstance(counted, Halt):
@@ -205,15 +217,17 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
     return [range(top, min(top + height, rows)) for top in range(0, rows, height)]
 
 
-def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[_Opened]:
-    """Decode and calibrate a photo once, and leave its pixels where every part can read them."""
+def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[tuple[Any, Plan, Cube]]:
+    """Decode and calibrate a photo once, and leave its pixels where every part can read them.
+
+    It yields what `_opened` returns, and the cube's first row.
+    """
     _, task = numbered
-    inputs, plan = _opened(task, job.options)
+    inputs, plan = _opened(job, task)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
     with writing(task.target):
         photo = _spooled(plan.measurement.photo, new_draft(task.drafts, "pixels"))
-    measurement = replace(plan.measurement, photo=photo)
-    yield _Opened(inputs, replace(plan, measurement=measurement), first_row)
+    yield inputs, replace(plan, measurement=replace(plan.measurement, photo=photo)), first_row
 
 
 def _write_part(job: PhotoJob, part: _Part) -> Iterator[Report]:
@@ -226,32 +240,18 @@ def _write_part(job: PhotoJob, part: _Part) -> Iterator[Report]:
     yield report
 
 
-@dataclass(frozen=True)
-class _Spool:
-    """A photo's linear pixels and flags in a plain file, one record for each row."""
-
-    path: Path
-    shape: tuple[int, int, int]
-
-    @property
-    def record(self) -> np.dtype[np.void]:
-        return np.dtype([("pixels", "f4", self.shape[1:]), ("flags", "u1", self.shape[1:2])])
-
-    def __call__(self, rows: slice) -> Strip:
-        start, stop, _ = rows.indices(self.shape[0])
-        found = np.fromfile(
-            self.path, self.record, stop - start, offset=start * self.record.itemsize
-        )
-        return Strip(found["pixels"].copy(), found["flags"].copy())
-
-
 def _spooled(photo: Photo, path: Path) -> Photo:
-    """Return the same photo, read from a file that this writes. It can then be pickled."""
-    spool = _Spool(path, photo.shape)
+    """Return the same photo, read from a file of one record a row. It can then be pickled."""
+    record = np.dtype([("pixels", "f4", photo.shape[1:]), ("flags", "u1", photo.shape[1:2])])
     with path.open("wb") as file:
         for rows in row_spans(photo.shape[0], photo.shape[1] * photo.shape[2]):
             pixels, flags = photo.read(rows)
-            records = np.empty(len(pixels), spool.record)
+            records = np.empty(len(pixels), record)
             records["pixels"], records["flags"] = pixels, 0 if flags is None else flags
             file.write(records.tobytes())
-    return replace(photo, read=spool)
+    return replace(photo, read=partial(_read_spool, path, record))
+
+
+def _read_spool(path: Path, record: np.dtype[np.void], rows: slice) -> Strip:
+    found = np.memmap(path, record, "r")[rows]
+    return Strip(np.array(found["pixels"]), np.array(found["flags"]))

@@ -1,10 +1,18 @@
 """Recovering a collection of photos into a folder."""
 
+# Paths stay strings, as there may be millions.
+# ruff: noqa: PTH117, PTH119, PTH120, PTH122
+
+import itertools
 import os
 import shutil
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from os.path import basename, dirname, isabs, splitext
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -13,10 +21,9 @@ from natsort import natsorted
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat
 from bandlift._strips import spread
-from bandlift.analysis._references import UsualExposure
-from bandlift.batch._fingerprints import Content, content_of
-from bandlift.batch._manifest import Entry
-from bandlift.batch._names import name_cubes
+from bandlift.analysis._cards import UsualCard
+from bandlift.analysis._sources import SourceFile, find_labels
+from bandlift.batch._manifest import Content, Entry, content_of, recorded
 from bandlift.batch._photo_tasks import (
     Made,
     PhotoJob,
@@ -24,12 +31,10 @@ from bandlift.batch._photo_tasks import (
     files_of,
     make_in_parts,
     make_whole,
-    read_exposures,
+    read_cards,
 )
-from bandlift.batch._results import Halt, Results, new_draft, open_results
+from bandlift.batch._results import Halt, Results, Summary, checked_suffix, new_draft, open_results
 from bandlift.batch._runner import Runner, open_runner
-from bandlift.batch._settings import checked_suffix, recorded
-from bandlift.batch._summary import Summary
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos
@@ -41,6 +46,8 @@ from bandlift.photo._recovery import Report
 from bandlift.reduction import Reduction
 
 _MOST_REMARKS = 20
+# A name that ends so would be another cube's companion, or would choose a variant of the format.
+_RESERVED = (".std", ".flags", ".img", ".ome", ".v73")
 
 
 @takes_keywords
@@ -49,6 +56,8 @@ def recover_files(
     photos: PathLike | Iterable[PathLike] | Sequence[Capture],
     folder: PathLike,
     *,
+    labels: PathLike | None = None,
+    white_label: int | None = None,
     format: str = "hdr",
     reduction: Reduction | None = None,
     storage: str = "float32",
@@ -70,6 +79,9 @@ def recover_files(
             Or a list of `Capture`, each with a folder as its photo: photos of the same name in
             those folders, or else in the same order, are combined as captures of one scene.
         folder: Where the cubes go.
+        labels: With `white_label`: one label image for all photos, a folder with one named like
+            each, or a pattern such as ``"photos/{name}_mask.png"``.
+        white_label: The number of the label that marks the white reference, in place of `white`.
         format: ``"hdr"`` (ENVI), ``"npz"``, ``"npy"``, ``"mat"``, ``"tif"``, ``"exr"`` or
             ``"zarr"``.
         reduction: A crop, binning or choice of bands to apply to each cube.
@@ -89,18 +101,29 @@ def recover_files(
         InputError: For a fault that is no one photo's, such as a wrong camera or a full disk.
     """
     options.setdefault("std", True)
-    resolved = resolve_options(**options)
     scenes = find_scenes(photos, folder)
+    found, whites = scenes.found[0], [options.get("white"), *(each.white for each in scenes.setups)]
+    marks = find_labels(
+        labels and Path(labels).absolute(),
+        white_label,
+        has_white=any(white is not None for white in whites),
+    )
+    images = marks.among(map(scenes.source, found.photos)) if marks else set()
+    if marks is not None:
+        if white_label is None:
+            raise InputError("Labels serve here to mark the white card. Give its --white-label.")
+        options["white"] = 0, 0, 1, 1  # until each photo's label gives its place
+        # The label images may lie among the photos.
+        for photo in [photo for photo in found.photos if Path(photo).resolve() in images]:
+            del found.photos[photo]
+    resolved = resolve_options(**options)
     for setup in scenes.setups:
         resolved.check_ahead(setup, has_raw=scenes.has_raw)
     given = [path for setup in scenes.setups for path in paths_among(*vars(setup).values()) if path]
-    others = {Path(name).resolve() for name in (*resolved.inputs, *given)}
-    found, scenes = (
-        scenes.found[0],
-        replace(scenes, setups=tuple(map(resolved.loaded, scenes.setups))),
-    )
+    others = {Path(name).resolve() for name in (*resolved.inputs, *given)} | images
+    scenes = replace(scenes, setups=tuple(map(resolved.loaded, scenes.setups)))
     resolved = resolved.for_several() if len(found.photos) > 1 else resolved
-    job = PhotoJob(resolved, reduction or Reduction(), storage)
+    job = PhotoJob(resolved, reduction or Reduction(), storage, marks)
     job.reduction.wavelengths(resolved.wavelengths)
     suffix = checked_suffix(Path(folder), format, storage)
 
@@ -146,17 +169,17 @@ class Scenes:
         photos = chain.from_iterable(each.photos for each in self.found)
         return any(Path(photo).suffix.lower() in RAW_SUFFIXES for photo in photos)
 
-    def photos(self, scene: str) -> list[str]:
-        """Return a scene's photos, or say which is missing."""
+    def source(self, scene: str) -> SourceFile:
+        """Return a scene's first photo, with its subfolder."""
+        return SourceFile(Path(scene), True, Path(self.found[0].photos[scene]))
+
+    def captures(self, scene: str) -> tuple[Capture, ...]:
+        """Return a scene's captures, or say which photo is missing."""
         for setup, partners in zip(self.setups[1:], self.partners, strict=True):
             if scene not in partners:
                 raise InputError(f"{scene} has no photo of the same name in {setup.photo!s}.")
-        return [scene, *(partners[scene] for partners in self.partners)]
-
-    def captures(self, scene: str) -> tuple[Capture, ...]:
-        """Return a scene's captures."""
-        pairs = zip(self.setups, self.photos(scene), strict=True)
-        return tuple(replace(setup, photo=photo) for setup, photo in pairs)
+        photos = scene, *(partners[scene] for partners in self.partners)
+        return tuple(replace(s, photo=photo) for s, photo in zip(self.setups, photos, strict=True))
 
 
 @dataclass
@@ -172,18 +195,18 @@ class _Run:
     def __post_init__(self) -> None:
         self.summary = Summary(self.results.folder)
         chosen = self.job.options.settings(self.scenes.setups) | vars(self.job.reduction)
+        if self.job.labels:
+            chosen["white"] = f"label {self.job.labels.white}"
         self._settings = recorded(**chosen, storage=self.job.storage)
         self._settings_digest = digest(self._settings)
         self._bytes_written, self._has_warned = 0, False
         self._remarks: set[str] = set()
-        self._usual: tuple[UsualExposure, ...] = ()
-        self._compared: set[str] = set()
 
     def needs(self, photo: str) -> bool:
         """Whether a photo's cube must be made, and may be."""
         wanted = self._entry(photo)
         try:
-            paths = self.scenes.photos(photo)
+            paths = self._task(photo).files(self.job)
             if (known := self.results.manifest.get(wanted.output)) and known.fingerprint:
                 wanted = self._entry(photo, {p: content_of(p, known.inputs) for p in paths})
                 if self.results.keeps(wanted):
@@ -218,23 +241,23 @@ class _Run:
         """Learn what is usual from some of all the photos, so that a resumed run judges alike."""
         some = [p for p in spread(self.scenes.found[0].photos) if p not in self.summary.failed]
         read = {
-            str(task.captures[0].photo): exposures
-            for task, exposures in runner.run(read_exposures, self.job, map(self._task, some))
-            if not isinstance(exposures, Exception)  # which is reported when its turn comes
+            str(task.captures[0].photo): list(zip(task.setups(self.job), cards, strict=True))
+            for task, cards in runner.run(read_cards, self.job, map(self._task, some))
+            if not isinstance(cards, Exception)  # which is reported when its turn comes
         }
-        self._usual = tuple(map(UsualExposure, zip(*read.values(), strict=True)))
-        self._compared = set(read)
-        for photo in filter(read.__contains__, some):
+        usual = tuple(map(UsualCard, zip(*read.values(), strict=True)))
+        self.job = replace(self.job, usual=usual)
+        for photo in filter(read.__contains__, some):  # also those whose cubes are done
             try:
-                for usual, exposure in zip(self._usual, read[photo], strict=True):
-                    usual.check(exposure)
+                for card, (setup, _) in zip(usual, read[photo], strict=True):
+                    card.check(setup)
             except InputError as error:
                 self._fail(photo, error)
 
     def _task(self, photo: str) -> PhotoTask:
         target = self.results.folder / self._output(photo)
-        usual = () if photo in self._compared else self._usual
-        return PhotoTask(self.scenes.captures(photo), target, self.results.drafts, usual)
+        captures, source = self.scenes.captures(photo), self.scenes.source(photo)
+        return PhotoTask(captures, target, self.results.drafts, source)
 
     def _drafts(
         self, photos: list[str], runner: Runner, progress: Progress
@@ -242,7 +265,7 @@ class _Run:
         tasks = map(self._task, photos)
         if photos and 2 * len(photos) <= runner.slots:
             cubes = [(task, new_draft(task.drafts, task.target.name)) for task in tasks]
-            for task, made in make_in_parts(runner, self.job, cubes, progress=progress):
+            for task, made in make_in_parts(runner, self.job, cubes, progress):
                 yield str(task.captures[0].photo), made
             return
         progress(0, len(photos))
@@ -321,17 +344,12 @@ def _search(sources: Sequence[object], output: PathLike) -> Collection:
 
 def _paired(first: Collection, other: Collection) -> dict[str, str]:
     # Where a raw file lies beside its JPEG, each is paired with its own kind.
-    by_stem = {(place, Path(photo).stem): photo for photo, place in other.photos.items()}
-    by_name = {(place, Path(photo).name): photo for photo, place in other.photos.items()}
-    pairs = {
-        photo: partner
-        for photo, place in first.photos.items()
-        if (
-            partner := by_name.get(
-                (place, Path(photo).name), by_stem.get((place, Path(photo).stem))
-            )
-        )
-    }
+    known = {(place, Path(photo).stem): photo for photo, place in other.photos.items()}
+    known |= {(place, Path(photo).name): photo for photo, place in other.photos.items()}
+    pairs = {}
+    for photo, place in first.photos.items():
+        if partner := known.get((place, Path(photo).name), known.get((place, Path(photo).stem))):
+            pairs[photo] = partner
     if not pairs and len(first.photos) == len(other.photos):
         # A wrong pair does no harm, as captures of different scenes are refused.
         return dict(zip(natsorted(first.photos), natsorted(other.photos), strict=True))
@@ -339,3 +357,76 @@ def _paired(first: Collection, other: Collection) -> dict[str, str]:
         more = f", nor have {len(unused) - 1:,} more" if len(unused) > 1 else ""
         caveat(f"{unused[0]} is not used, as it has no first capture of the same name{more}.")
     return pairs
+
+
+def name_cubes(photos: Mapping[str, str], entries: Iterable[Entry]) -> dict[str, str]:
+    """Return the name, without a suffix, of each photo's cube within the output folder.
+
+    A photo keeps the name that the manifest gave it, even if it has moved. Any other takes the
+    first of its `_proposal`s that is free and that no photo of this run shares. That depends on
+    the photos and not on how far an earlier run got, so a resumed run names as a whole one does.
+
+    Args:
+        photos: The subfolder for each photo's cube, by the photo's path.
+        entries: The folder's manifest.
+    """
+    names: dict[str, str] = {}
+    owned: set[str] = set()
+    vacated: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    taken: set[str] = set()
+
+    def give(photo: str, name: str) -> None:
+        if photo not in names and (key := _folded(name)) not in owned:
+            names[photo] = name
+            owned.add(key)
+
+    for entry in entries:
+        name = entry.output.rpartition(".")[0]
+        if not _stays_inside(name):
+            continue
+        if entry.source in photos:
+            give(entry.source, name)
+        elif entry.files:
+            taken.add(_folded(name))
+            if content := entry.inputs.get(entry.source):
+                vacated[basename(entry.source)].append((content.sha256, name))
+
+    for photo in photos if vacated else ():
+        if photo not in names and (earlier := vacated.get(basename(photo))):
+            with suppress(InputError):
+                sha256 = content_of(photo).sha256
+                for name in (name for other, name in earlier if other == sha256):
+                    give(photo, name)
+
+    attempts = itertools.count()
+    while len(names) < len(photos):
+        attempt = next(attempts)
+        wishes = Counter(_folded(_proposal(*item, attempt)) for item in photos.items())
+        for photo, place in photos.items():
+            key = _folded(name := _proposal(photo, place, attempt))
+            if wishes[key] == 1 and key not in taken and not key.endswith(_RESERVED):
+                give(photo, name)
+    return names
+
+
+def _proposal(photo: str, place: str, attempt: int) -> str:
+    """Return leaf, leaf_jpg, FOLDER_leaf and then leaf_DIGEST for FOLDER/leaf.jpg."""
+    stem, suffix = splitext(basename(photo))
+    if attempt == 1:
+        stem = f"{stem}_{suffix[1:].lower()}"
+    elif attempt == 2:
+        stem = f"{basename(dirname(photo))}_{stem}"
+    elif attempt:
+        stem = f"{stem}_{digest([photo, attempt])[:8]}"
+    return f"{place}/{stem}" if place else stem
+
+
+def _folded(name: str) -> str:
+    """Return what a disk that ignores case and Unicode composition takes a name for."""
+    folded = unicodedata.normalize("NFD", name).casefold()
+    return name if folded == name else folded  # one string, where it can be, to save memory
+
+
+def _stays_inside(name: str) -> bool:
+    """Whether a name from a manifest, which anyone may have edited, is within its folder."""
+    return bool(name) and not isabs(name) and ".." not in name.replace("\\", "/").split("/")

@@ -8,14 +8,15 @@ run cannot touch a result.
 import errno
 import os
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bandlift._aliases import PathLike
-from bandlift.batch._fingerprints import sizes_and_times
-from bandlift.batch._manifest import MANIFEST, Entry, Manifest
+from bandlift.batch import FORMAT_NAMES
+from bandlift.batch._manifest import MANIFEST, Entry, Manifest, sizes_and_times
 from bandlift.errors import InputError
 from bandlift.formats._output import (
     NoFreeSpace,
@@ -26,7 +27,7 @@ from bandlift.formats._output import (
 )
 from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.containers import ZARR
-from bandlift.formats.cubes import check_companions, cube_files
+from bandlift.formats.cubes import check_companions, check_output, cube_files
 from bandlift.formats.cubes._arrays import is_only_a_cube
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
@@ -213,3 +214,75 @@ def open_results(
         finally:
             with suppress(OSError):  # on a full disk: the longer manifest is just as true
                 manifest.compact(scratch / MANIFEST)
+
+
+def checked_suffix(folder: Path, name: str, storage: str) -> str:
+    """Return the suffix of a format, or refuse one that is unknown or lacks this storage."""
+    if (name := name.lower().lstrip(".")) not in FORMAT_NAMES:
+        raise InputError(f"There is no format {name!r}. Choose from {', '.join(FORMAT_NAMES)}.")
+    check_output(folder / f"NAME.{name}", overwrite=True, storage=storage)
+    return f".{name}"
+
+
+@dataclass(repr=False)
+class Summary:
+    """What a run of `recover_files` or `restore_files` did.
+
+    Attributes:
+        folder: Where the cubes and the manifest are.
+        names: Every cube that is now up to date, within the folder, in the order of the inputs.
+        written: How many of them this run made.
+        failed: Why each photo that has no up-to-date cube has none, by its path.
+        passed_over: How many files were not photos.
+        left_over: How many frames of an earlier, longer run of the clip remain past its end.
+        removed: How many such frames `overwrite` deleted.
+        assumptions: How many of the photos' new cubes rest on each set of assumptions.
+        storage_error: The largest error that 16-bit storage added to a value in this run.
+    """
+
+    folder: Path
+    names: list[str] = field(default_factory=list)
+    written: int = 0
+    failed: dict[str, str] = field(default_factory=dict)
+    passed_over: int = 0
+    left_over: int = 0
+    removed: int = 0
+    assumptions: Counter[str] = field(default_factory=Counter)
+    storage_error: float | None = None
+
+    @property
+    def paths(self) -> list[Path]:
+        """The path of every cube that is now up to date."""
+        return [self.folder / name for name in self.names]
+
+    @property
+    def kept(self) -> int:
+        """How many cubes were up to date already."""
+        return len(self.names) - self.written
+
+    def count(self, storage_error: float | None) -> None:
+        """Count a cube that has been written."""
+        self.written += 1
+        if storage_error is not None:
+            self.storage_error = max(storage_error, self.storage_error or 0)
+
+    def describe(self) -> str:
+        """Return the counts as sentences."""
+        notes = (
+            (self.kept, "Already up to date"),
+            (len(self.failed), "Failed"),
+            (self.passed_over, "Passed over, as not photos"),
+            (self.left_over, "Kept, though past the clip's end"),
+            (self.removed, "Removed, as past the clip's end"),
+        )
+        text = f"Wrote {self.written:,} cube{'' if self.written == 1 else 's'} to {self.folder}."
+        text += "".join(f" {words}: {count:,}." for count, words in notes if count)
+        for phrase, count in self.assumptions.most_common(1):
+            which = "new cube" if count == self.written else f"of {count:,} new cubes"
+            text += f" Each {which} is {phrase}"
+        if self.storage_error is not None:
+            text += f" Storing 16 bits changed no value by more than {self.storage_error:.2g}."
+        return text
+
+    def __repr__(self) -> str:
+        return f"<Summary: {self.describe()}>"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from bandlift.errors import InputError, require
 
@@ -15,12 +15,13 @@ Work: TypeAlias = Callable[[Job, Task], Iterator[Result]]
 """Does one task of a job. It may be run twice, and must give the same results."""
 
 
-class Runner(Protocol):
-    """Runs the tasks of a job."""
+class Runner:
+    """Runs the tasks of a job: here one after another, each on every core."""
 
     @property
     def slots(self) -> int:
         """How many tasks can run at once."""
+        return 1
 
     def check_paths(self, inputs: Iterable[str], folder: Path) -> None:
         """Refuse workers that cannot read these files, or write in this new and unique folder."""
@@ -29,20 +30,6 @@ class Runner(Protocol):
         self, work: Work[Job, Task, Result], job: Job, tasks: Iterable[Task]
     ) -> Iterator[tuple[Task, Result | Exception]]:
         """Yield each task with each of its results, and then with its error if it has one."""
-
-
-class InProcess:
-    """A `Runner` that does one task after another, each on every core."""
-
-    slots = 1
-
-    def check_paths(self, inputs: Iterable[str], folder: Path) -> None:
-        """There are no workers to disagree."""
-
-    def run(
-        self, work: Work[Job, Task, Result], job: Job, tasks: Iterable[Task]
-    ) -> Iterator[tuple[Task, Result | Exception]]:
-        """Yield each result as soon as it is made."""
         for task in tasks:
             try:
                 for result in work(job, task):
@@ -51,10 +38,13 @@ class InProcess:
                 yield task, error
 
 
+InProcess = Runner
+
+
 def open_runner(workers: int | None, scheduler: Any) -> AbstractContextManager[Runner]:
     """Start local workers, or join a scheduler by its address or client, or use this process."""
     if workers is None and scheduler is None:
-        return nullcontext(InProcess())
+        return nullcontext(Runner())
     if workers is not None and scheduler is not None:
         raise InputError("Give --workers to start workers here or --scheduler, not both.")
     if workers is not None and workers < 1:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from math import ceil
@@ -12,21 +13,24 @@ from typing import Any, NamedTuple
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import spread
-from bandlift.batch._frame_entries import FrameEntries, clip_home, frame_output
-from bandlift.batch._manifest import Entry
-from bandlift.batch._results import Results, new_draft, open_results, writing
-from bandlift.batch._runner import InProcess, open_runner
-from bandlift.batch._settings import checked_suffix, recorded
-from bandlift.batch._summary import Summary
-from bandlift.batch._time_series import join_parts, parts_folder, wants_series
+from bandlift.batch._manifest import MANIFEST, Content, Entry, Manifest, content_of, plain, recorded
+from bandlift.batch._results import (
+    Results,
+    Summary,
+    checked_suffix,
+    new_draft,
+    open_results,
+    writing,
+)
+from bandlift.batch._runner import open_runner
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._documents import digest
 from bandlift.formats._output import check_distinct, check_free_space, check_vacant
 from bandlift.formats._suffixes import ANIMATIONS
-from bandlift.formats.cubes import write_cube
+from bandlift.formats.cubes import read_cube, write_cube
 from bandlift.formats.frames import FrameSource, open_frames
-from bandlift.formats.frames.series import check_series_output
+from bandlift.formats.frames.series import check_series_output, is_series_name, write_series
 from bandlift.reduction import Reduction
 from bandlift.video.restoration import Plan, plan_restoration
 
@@ -75,11 +79,13 @@ def restore_files(
         InputError: At a bad frame, among other faults. The cubes made by then are kept.
     """
     source = clip if isinstance(clip, FrameSource) else open_frames(clip)
-    series, series_storage = Path(folder) if wants_series(Path(folder), format) else None, storage
+    series, series_storage = Path(folder) if _wants_series(Path(folder), format) else None, storage
     if series:
         check_distinct([series], {file for n in range(len(source)) for file in source.files(n)})
         check_series_output(series, overwrite=overwrite, storage=storage)
-        folder, storage = parts_folder(series), "float64" if storage == "float64" else "float32"
+        # The frames wait in a folder, so that a run can be shared among workers, and resumed.
+        folder = series.with_name(f"{series.name}.parts")
+        storage = "float64" if storage == "float64" else "float32"
     suffix = checked_suffix(Path(folder), format or "hdr", storage)
     _check_places(source, Path(folder), preview)
     with gathering() as caveats:
@@ -99,7 +105,7 @@ def restore_files(
     )
     if plan.draft:
         settings["draft"] = True
-    summary = Summary(Path(folder), [frame_output(index, suffix) for index in range(len(source))])
+    summary = Summary(Path(folder), [_frame_output(index, suffix) for index in range(len(source))])
     with (
         open_results(folder, overwrite=overwrite, is_input=job.reads) as results,
         open_runner(workers, scheduler) as runner,
@@ -108,7 +114,7 @@ def restore_files(
             str(path) for index in spread(range(len(source))) for path in source.files(index)
         )
         runner.check_paths(samples, results.drafts)
-        entries = FrameEntries(source, plan, settings, suffix, results.manifest)
+        entries = _FrameEntries(source, plan, settings, suffix, results.manifest)
         waiting = [index for index in range(len(source)) if _needs(results, entries[index])]
         animation = None if preview is None else _preview_entry(results, entries, preview, fps)
         if animation is not None and not _needs(results, animation):
@@ -125,7 +131,7 @@ def restore_files(
                 raise made
             results.publish(entries[made.frame], made.draft)
             summary.count(made.storage_error)
-            if not isinstance(runner, InProcess):  # A worker's warnings reach nobody.
+            if workers or scheduler is not None:  # A worker's warnings reach nobody.
                 for text in (text for text in made.caveats if text not in doubts):
                     caveat(text)
             progress(summary.written, len(waiting))
@@ -137,7 +143,7 @@ def restore_files(
         if animation is not None:
             _write_preview(results, animation, summary.paths, fps)
     if series:
-        return join_parts(summary, series, storage=series_storage, overwrite=overwrite)
+        return _join_parts(summary, series, storage=series_storage, overwrite=overwrite)
     return summary
 
 
@@ -181,7 +187,7 @@ class _ClipJob:
     caveats: tuple[str, ...]
 
     def target(self, index: int) -> Path:
-        return self.folder / frame_output(index, self.suffix)
+        return self.folder / _frame_output(index, self.suffix)
 
     def reads(self, path: Path) -> bool:
         return path.resolve() in self._inputs
@@ -237,6 +243,88 @@ def _described(cube: Cube, job: _ClipJob) -> Cube:
     return Cube(cube.data, cube.wavelengths, cube.std, cube.flags, cube.metadata | known)
 
 
+def _frame_output(index: int, suffix: str) -> str:
+    """Return the name of a restored frame's cube."""
+    return f"frame_{index:05d}{suffix}"
+
+
+def _clip_home(source: FrameSource) -> Path:
+    """Return the folder that holds a clip's frames, or the one file that does."""
+    first, files = source.frames[0], [frame.path for frame in source.frames]
+    is_one_file = (first.cube is None or first.place is not None) and len(set(files)) == 1
+    return (files[0] if is_one_file else files[0].parent).resolve()
+
+
+class _FrameEntries:
+    """The entry that each frame of a clip should have.
+
+    The schedule counts by what it says of each frame, and not as a file, so that a clip can grow
+    at its end without making the rest out of date.
+    """
+
+    def __init__(
+        self,
+        source: FrameSource,
+        plan: Plan,
+        settings: dict[str, Any],
+        suffix: str,
+        manifest: Manifest,
+    ) -> None:
+        self.home = str(_clip_home(source))
+        self._source, self._plan = replace(source, table=None, sidecars=()), plan
+        self._suffix, self._manifest = suffix, manifest
+        references = {"dark": source.dark, "white": source.white}
+        named = {role: getattr(value, "name", value) for role, value in references.items()}
+        if source.white:
+            named["white_reflectance"] = source.white_reflectance
+        self._settings = settings | plain(named | vars(source.decoding) | dict(source.capture))
+        # Each band's first exposure sets the unit of the rest.
+        exposures = [(band.wavelength, band.exposure) for band in source.first_bands]
+        curves = list(source.sensitivities.values())
+        self._shared = digest([self._settings, plain([vars(plan.layout), exposures, curves])])
+        self._contents: dict[str, Content] = {}
+        self._marks = [self._mark(index, time) for index, time in enumerate(source.times)]
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: int) -> Entry:
+        window = self._plan.needs(index, index + 1, len(self))
+        return Entry(
+            output=_frame_output(index, self._suffix),
+            source=self.home,
+            settings=self._settings,
+            inputs=self._inputs(index),
+            fingerprint=digest([self._shared, index, self._marks[window.start : window.stop]]),
+        )
+
+    def left_over(self) -> list[str]:
+        """Return the listed frames past the end, which would be read as part of this clip."""
+        current = {_frame_output(index, self._suffix) for index in range(len(self))}
+        return [
+            entry.output
+            for entry in self._manifest
+            if entry.output not in current
+            and "method" in entry.settings
+            and entry.output.endswith(self._suffix)
+            and Path(entry.output).name == entry.output
+        ]
+
+    def _inputs(self, index: int) -> dict[str, Content]:
+        paths = list(map(str, self._source.files(index)))
+        if unread := [path for path in paths if path not in self._contents]:
+            known = self._manifest.get(_frame_output(index, self._suffix))
+            self._contents |= {p: content_of(p, known.inputs if known else None) for p in unread}
+        return {path: self._contents[path] for path in paths}
+
+    def _mark(self, index: int, time: float) -> str:
+        """Return a digest of one measured frame."""
+        frame = self._source.frames[index]
+        files = [(Path(path).name, item.sha256) for path, item in self._inputs(index).items()]
+        pages = [(page.path.name, page.number, page.sample) for page in frame.pages]
+        return digest([files, pages, plain(frame.bands), float(time)])
+
+
 def _needs(results: Results, wanted: Entry) -> bool:
     """Whether an output must be made. Refuse one that may not be, such as another clip's."""
     if results.keeps(wanted):
@@ -249,7 +337,7 @@ def _needs(results: Results, wanted: Entry) -> bool:
 
 
 def _check_places(source: FrameSource, folder: Path, preview: PathLike | None) -> None:
-    if folder.resolve() == clip_home(source):
+    if folder.resolve() == _clip_home(source):
         raise InputError(f"{folder} holds the clip itself. Choose another output folder.")
     if preview is not None:
         if Path(preview).suffix.lower() not in ANIMATIONS:
@@ -259,7 +347,7 @@ def _check_places(source: FrameSource, folder: Path, preview: PathLike | None) -
         check_vacant(preview, overwrite=True)
 
 
-def _preview_entry(results: Results, entries: FrameEntries, path: PathLike, fps: float) -> Entry:
+def _preview_entry(results: Results, entries: _FrameEntries, path: PathLike, fps: float) -> Entry:
     place, folder = Path(path).parent.resolve() / Path(path).name, results.folder.resolve()
     output = place.relative_to(folder) if place.is_relative_to(folder) else place
     settings = recorded(fps=fps)
@@ -280,3 +368,45 @@ def _write_preview(results: Results, entry: Entry, cubes: Sequence[Path], fps: f
     with writing(target, draft):
         write_preview(cubes, draft, fps=fps)
     results.publish(entry, draft)
+
+
+def _wants_series(output: Path, format: str | None) -> bool:
+    """Whether an output is one time series. A folder of cubes may be named like one."""
+    if not is_series_name(output) or (output / MANIFEST).is_file():
+        return False
+    if format and output.stem.lower().endswith(".ome"):
+        raise InputError(f"{output} is one time series, and --format is for a folder. Drop one.")
+    return not format
+
+
+def _join_parts(parts: Summary, series: Path, *, storage: str, overwrite: bool) -> Summary:
+    """Write the cubes of a finished run as a time series, and then delete them."""
+    with open_results(parts.folder, overwrite=False, is_input=lambda path: False) as results:
+        error = write_series(_Cubes(parts.paths), series, overwrite=overwrite, storage=storage)
+        for entry in results.manifest:
+            if Path(entry.output).name == entry.output and "method" in entry.settings:
+                results.remove(entry.output)
+    if [path.name for path in parts.folder.iterdir()] == [MANIFEST]:
+        with suppress(OSError):
+            (parts.folder / MANIFEST).unlink()
+            parts.folder.rmdir()
+    return _SeriesSummary(series.parent, [series.name], written=1, storage_error=error)
+
+
+class _SeriesSummary(Summary):
+    def describe(self) -> str:
+        """Return what was written, as sentences."""
+        return super().describe().replace(f"1 cube to {self.folder}", str(self.paths[0]), 1)
+
+
+class _Cubes(Sequence[Cube]):
+    """Files that are read when indexed."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        return read_cube(self._paths[index])

@@ -1,10 +1,10 @@
-"""The command line: one module per command, each a thin layer over the Python interface."""
+"""The command line: each command is a thin layer over the Python interface."""
 
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any, cast
+from pkgutil import resolve_name
+from typing import Any
 
 import click
 
@@ -13,25 +13,26 @@ from bandlift.cli._terminal import say
 from bandlift.errors import Caveat, InputError
 from bandlift.formats._opening import protecting_inputs
 
-COMMANDS = (
-    "demo",
-    "recover",
-    "restore",
-    "capture",
-    "view",
-    "render",
-    "spectrum",
-    "match",
-    "train",
-    "calibrate",
-    "suggest",
-    "simulate",
-    "score",
-    "benchmark",
-    "info",
-    "convert",
-    "cameras",
-)
+COMMANDS = {
+    "demo": "photos:demo",
+    "recover": "photos:recover",
+    "restore": "clips:restore",
+    "capture": "clips:capture",
+    "view": "view:command",
+    "render": "answers:render",
+    "spectrum": "answers:spectrum",
+    "match": "answers:match",
+    "train": "train:command",
+    "calibrate": "photos:calibrate",
+    "suggest": "photos:suggest",
+    "simulate": "files:simulate",
+    "score": "answers:score",
+    "benchmark": "benchmark:command",
+    "info": "files:info",
+    "convert": "files:convert",
+    "cameras": "files:cameras",
+}
+"""The module and function of each command, in the order of the help."""
 
 
 class _Refusal(click.ClickException):
@@ -63,9 +64,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        return cast(click.Command, import_module(f"bandlift.cli.{cmd_name}").command)
+        return resolve_name(f"{__name__}.{COMMANDS[cmd_name]}") if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -3,12 +3,16 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
 from typing import Any
 
 import click
 
 from bandlift._aliases import Progress, no_progress
 from bandlift.formats._documents import strict_json
+
+LOG_SECONDS = 60
 
 
 def say(message: str) -> None:
@@ -52,3 +56,31 @@ def progress_bar(description: str) -> Iterator[Progress]:
     ) as bar:
         task = bar.add_task(_printable(description), total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def long_progress(description: str) -> Iterator[Progress]:
+    """Yield a bar on a terminal, and otherwise a line a minute for the log of an unwatched run."""
+    try:
+        with progress_bar(description) as bar:
+            yield bar if sys.stderr.isatty() else _logger(description)
+    except KeyboardInterrupt:
+        say("Stopped. The finished cubes are kept: run the same command again to carry on.")
+        raise click.exceptions.Exit(130) from None
+
+
+def _logger(description: str) -> Progress:
+    """Time the work from its first result, which includes compiling and starting workers."""
+    start, last, first = 0.0, 0.0, 0
+
+    def log(done: int, total: int) -> None:
+        nonlocal start, last, first
+        now = monotonic()
+        if not first or done <= first:
+            start, last, first = now, now, done
+        elif now - last >= LOG_SECONDS and done < total:
+            pace = (now - start) / (done - first)
+            last, left = now, timedelta(seconds=round(pace * (total - done)))
+            say(f"{description}: {done:,} of {total:,} done, about {left} left.")
+
+    return log
