@@ -2,7 +2,7 @@
 
 A pixel with colour y at place p, of which the model gives the spectrum m, gets
 
-    model_weight * m + [y, 1, s(y) * k(y, p) @ weights, s(y) * cells(p)] @ basis
+    model_weight * m + [y, 1, s(y) * k(y, p) @ weights] @ basis + s(y) * cells(p)
 
 The terms are a linear regression, a Gaussian process, and what a coarse cube shows beyond those.
 The scale s grows with brightness, so that dark and bright pixels can share what is learnt. With c
@@ -20,16 +20,18 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
-from bandlift._compiled import in_parallel, ordered_kernel, read_only
+from bandlift._compiled import in_parallel, inlined, ordered_kernel, read_only
 from bandlift.calibration._pairs import DARK
 from bandlift.cube import Flag
 from bandlift.models._base import Estimator
+from bandlift.registration._warping import pixel_grid
 
 # Chosen on CAVE scenes. The error is within a few per cent over a wide range of each.
 _COLOUR_LENGTH, _BRIGHTNESS_WEIGHT = 0.6, 0.45
 _PLACE_LENGTH = 0.3  # of the picture's longer side
 _COLOUR_SHARE = 0.7
-_RUN, _BLOCK_PIXELS = 64, 2**14  # small enough for the processor's cache, and for one BLAS thread
+# These keep the work in the processor's fastest cache.
+_RUN, NODES_AT_ONCE, _BLOCK_PIXELS = 256, 8, 2**14
 _single = np.float32
 
 
@@ -60,8 +62,7 @@ def coordinates(axes: Floats, colours: Floats, places: Floats) -> Floats:
 def similarity(nodes: Floats, points: Floats) -> Floats:
     """Return the kernel (nodes, pixels) between two sets of `coordinates`."""
     values = np.empty((nodes.shape[1], points.shape[1]), np.float32)
-    nodes, points = np.ascontiguousarray(nodes), np.ascontiguousarray(points)
-    _compare(nodes, points, (0,) * len(nodes), values)
+    _compare(nodes.T.copy(), points.copy(), (0,) * len(nodes), points.shape[1], values)
     return values
 
 
@@ -97,10 +98,10 @@ class Correction(NamedTuple):
     Attributes:
         model_weight: How much of the model's spectrum is kept.
         axes: The `kernel_axes`.
-        nodes: Their `coordinates`.
-        weights: (components, nodes).
+        nodes: Their `coordinates`, (nodes, axes). There is a multiple of `NODES_AT_ONCE`.
+        weights: (nodes, components).
         to_cells: The homography from the photo's pixels to `cells`.
-        cells: (rows, columns, components + 1), interpolated bilinearly. The last is for `bars`.
+        cells: (rows, columns, bands + 1), interpolated bilinearly, or empty. The last is for `bars`.
         basis: (features, bands), for the formula's features in order.
         bars: How `std` changes.
     """
@@ -141,9 +142,7 @@ class Corrected:
 
         def fill(start: int, stop: int) -> None:
             rows = slice(start, stop)
-            places = np.empty((stop - start, pixels.shape[1], 2), np.float32)
-            places[..., 0] = np.arange(pixels.shape[1])
-            places[..., 1] = np.arange(top + start, top + stop)[:, None]
+            places = pixel_grid(pixels[rows].shape, top + start)
             errors = None if std is None else std[rows]
             self._fill(pixels[rows], places, data[rows], errors, flags[rows], top + start)
 
@@ -167,7 +166,7 @@ class Corrected:
             )
 
         # A method that looks at neighbours gets a few colours one by one, and many as a row.
-        in_parallel(fill, count, 1 if self.halo and count < 8 * _RUN else _BLOCK_PIXELS)
+        in_parallel(fill, count, 1 if self.halo and count < 2 * _RUN else _BLOCK_PIXELS)
         return data.reshape(*colours.shape[:-1], bands), errors.reshape(*colours.shape[:-1], bands)
 
     def _fill(
@@ -231,56 +230,60 @@ def _locate(
 
 
 @ordered_kernel
-def _compare(nodes: Floats, points: Floats, axes: tuple[int, ...], values: Floats) -> None:
+def _compare(nodes: Floats, points: Floats, axes: tuple[int, ...], count: int, k: Floats) -> None:
     last = len(axes) - 2  # a tuple's length is known when compiling, so its loop is unrolled
-    for node in range(nodes.shape[1]):
-        for p in range(points.shape[1]):
+    for node in range(len(nodes)):
+        for p in range(count):
             colour = _single(1)
             for axis in range(last):
-                colour += (points[axis, p] - nodes[axis, node]) ** 2
-            apart = (points[last, p] - nodes[last, node]) ** 2
-            apart += (points[last + 1, p] - nodes[last + 1, node]) ** 2
+                colour += (points[axis, p] - nodes[node, axis]) ** 2
+            apart = (points[last, p] - nodes[node, last]) ** 2
+            apart += (points[last + 1, p] - nodes[node, last + 1]) ** 2
             share = colour + _single(_COLOUR_SHARE) * apart
-            values[node, p] = share / (colour * (colour + apart))
+            k[node, p] = share / (colour * (colour + apart))
 
 
 @ordered_kernel
-def _interpolate(to_cells: Floats, cells: Floats, places: Floats, values: Floats) -> None:
-    rows, columns, components = cells.shape
-    for p in range(len(places)):
-        x, y = places[p, 0], places[p, 1]
-        depth = to_cells[2, 0] * x + to_cells[2, 1] * y + to_cells[2, 2]
-        u = (to_cells[0, 0] * x + to_cells[0, 1] * y + to_cells[0, 2]) / depth
-        v = (to_cells[1, 0] * x + to_cells[1, 1] * y + to_cells[1, 2]) / depth
-        u = min(u, _single(columns - 1)) if u > 0 else _single(0)
-        v = min(v, _single(rows - 1)) if v > 0 else _single(0)
-        left, top = min(int(u), columns - 2), min(int(v), rows - 2)
-        u, v = u - _single(left), v - _single(top)
-        a, b, c, d = (_single(1) - u) * (_single(1) - v), u * (_single(1) - v), v - u * v, u * v
-        for k in range(components):
-            upper = a * cells[top, left, k] + b * cells[top, left + 1, k]
-            values[k, p] = upper + c * cells[top + 1, left, k] + d * cells[top + 1, left + 1, k]
+def _add_nodes(weights: Floats, k: Floats, count: int, totals: Floats) -> None:
+    for component in range(len(totals)):
+        for p in range(count):
+            total = totals[component, p]
+            for node in range(NODES_AT_ONCE):
+                total += weights[node, component] * k[node, p]
+            totals[component, p] = total
 
 
-@ordered_kernel
-def _set_error_bars(
-    bars: ErrorBars, k: Floats, scales: Floats, local: Floats, data: Floats, std: Floats
+@inlined
+def _add_cells(to_cells: Floats, cells: Floats, place: Floats, scale: float, to: Floats) -> float:
+    """Add a coarse cube's residual to one spectrum, and return its factor on the variance."""
+    (rows, columns, _), x, y = cells.shape, place[0], place[1]
+    depth = to_cells[2, 0] * x + to_cells[2, 1] * y + to_cells[2, 2]
+    u = (to_cells[0, 0] * x + to_cells[0, 1] * y + to_cells[0, 2]) / depth
+    v = (to_cells[1, 0] * x + to_cells[1, 1] * y + to_cells[1, 2]) / depth
+    u = min(u, _single(columns - 1)) if u > 0 else _single(0)
+    v = min(v, _single(rows - 1)) if v > 0 else _single(0)
+    left, top = min(int(u), columns - 2), min(int(v), rows - 2)
+    u, v = u - _single(left), v - _single(top)
+    a, b, c, d = (_single(1) - u) * (_single(1) - v), u * (_single(1) - v), v - u * v, u * v
+    for band in range(len(to)):
+        upper = a * cells[top, left, band] + b * cells[top, left + 1, band]
+        to[band] += scale * (upper + c * cells[top + 1, left, band] + d * cells[top + 1, left + 1, band])
+    return float(cells[int(v + top + 0.5), int(u + left + 0.5), -1])
+
+
+@inlined
+def _set_error_bar(
+    bars: ErrorBars, nearest: float, scale: float, local: float, spectrum: Floats, std: Floats
 ) -> None:
-    nearest = np.zeros(len(scales), np.float32)
-    for node in range(len(k)):
-        for p in range(len(nearest)):
-            nearest[p] = k[node, p] if k[node, p] > nearest[p] else nearest[p]
-    for p in range(len(std)):
-        novelty = max(1 - nearest[p] * nearest[p], 0)
-        kept = _single(min(bars.model_weight * novelty + bars.lasting, 1))
-        near = _single((1 - kept) * scales[p] ** 2 * (novelty + bars.nugget) * local[p])
-        noise = _single((1 - kept) * (bars.floor + bars.shot * scales[p] ** (4 / 3)))
-        spectrum, errors = data[p], std[p]
-        for band in range(len(errors)):
-            model, amplitude = errors[band] * errors[band], bars.amplitude[band]
-            variance = model if amplitude < 0 else kept * model + near * amplitude + noise
-            shading = _single(bars.shading) * spectrum[band]
-            errors[band] = np.sqrt(variance + shading * shading)
+    novelty = max(1 - nearest * nearest, 0)
+    kept = _single(min(bars.model_weight * novelty + bars.lasting, 1))
+    near = _single((1 - kept) * scale**2 * (novelty + bars.nugget) * local)
+    noise = _single((1 - kept) * (bars.floor + bars.shot * scale ** (4 / 3)))
+    for band in range(len(std)):
+        model, amplitude = std[band] * std[band], bars.amplitude[band]
+        variance = model if amplitude < 0 else kept * model + near * amplitude + noise
+        shading = _single(bars.shading) * spectrum[band]
+        std[band] = np.sqrt(variance + shading * shading)
 
 
 @ordered_kernel
@@ -293,38 +296,42 @@ def _correct(
     data: Floats,
     std: Floats,
 ) -> None:
-    rows, columns, _ = pixels.shape
     _, axes, nodes, weights, to_cells, cells, basis, bars = correction
-    channels, bands = len(one_for_each_axis) - 3, basis.shape[1]
-    first_cell = channels + 1 + len(weights)
-    work = np.zeros((len(axes), _RUN), np.float32)
-    points = np.zeros_like(work)
-    k, scales = np.empty((nodes.shape[1], _RUN), np.float32), np.zeros(_RUN, np.float32)
-    features = np.ones((len(basis) + 1, _RUN), np.float32)  # the last is for the error bars
-    change, model_weight = np.empty((_RUN, bands), np.float32), _single(correction.model_weight)
-    for row in range(rows):
-        for left in range(0, columns, _RUN):
+    channels, model_weight = len(one_for_each_axis) - 3, _single(correction.model_weight)
+    work, points = np.zeros((len(axes), _RUN), np.float32), np.zeros((len(axes), _RUN), np.float32)
+    k, features = np.empty((NODES_AT_ONCE, _RUN), np.float32), np.ones((len(basis), _RUN), np.float32)
+    scales, nearest, local = np.ones((3, _RUN), np.float32)
+    process, change = features[channels + 1 :], np.empty((_RUN, basis.shape[1]), np.float32)
+    for row in range(len(pixels)):
+        for left in range(0, pixels.shape[1], _RUN):
             run = slice(left, left + _RUN)
-            colours, spectra = pixels[row][run], data[row][run]
-            _locate(axes, colours, places[row][run], work, points)
-            _compare(nodes, points, one_for_each_axis, k)
-            np.dot(weights, k, features[channels + 1 : first_cell])
-            if cells.size > 1:
-                _interpolate(to_cells, cells, places[row][run], features[first_cell:])
-            for p in range(len(colours)):
+            colours, where, spectra = pixels[row][run], places[row][run], data[row][run]
+            count = len(colours)
+            _locate(axes, colours, where, work, points)
+            process[:], nearest[:] = 0, 0
+            for first in range(0, len(nodes), NODES_AT_ONCE):
+                some = slice(first, first + NODES_AT_ONCE)
+                _compare(nodes[some], points, one_for_each_axis, count, k)
+                _add_nodes(weights[some], k, count, process)
+                for node in range(NODES_AT_ONCE * wants_std):
+                    for p in range(count):
+                        nearest[p] = k[node, p] if k[node, p] > nearest[p] else nearest[p]
+            for p in range(count):
                 brightest = _single(0)
                 for channel in range(channels):
                     features[channel, p] = colours[p, channel]
                     brightest = max(brightest, colours[p, channel])
                 root = np.sqrt(brightest + _single(DARK))
                 scales[p] = root * np.sqrt(root)
-            for feature in range(channels + 1, len(basis)):
-                for p in range(_RUN):
-                    features[feature, p] *= scales[p]
-            np.dot(features[:-1].T, basis, change)
+            for component in range(len(process)):
+                for p in range(count):
+                    process[component, p] *= scales[p]
+            np.dot(features.T, basis, change)
+            for p in range(count if cells.size else 0):
+                local[p] = _add_cells(to_cells, cells, where[p], scales[p], change[p])
             values, changes = spectra.reshape(-1), change.reshape(-1)
             for index in range(len(values)):
                 value = model_weight * values[index] + changes[index]
                 values[index] = _single(0) if value < 0 else value  # NaN stays NaN
-            if wants_std:
-                _set_error_bars(bars, k, scales, features[-1], spectra, std[row][run])
+            for p in range(count * wants_std):
+                _set_error_bar(bars, nearest[p], scales[p], local[p], spectra[p], std[row, left + p])

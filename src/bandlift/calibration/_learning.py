@@ -13,11 +13,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._wavelengths import fill_gaps, interpolation_matrix, is_within, same_grid
 from bandlift.calibration._correction import (
+    NODES_AT_ONCE,
     Corrected,
     Correction,
     ErrorBars,
@@ -47,7 +48,7 @@ _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
 _LASTING = 0.05  # of the model's variance, which no pair removes
 _WITHIN_CELLS = 4.0  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
-_NODES, _COMPONENTS = 256, 16
+_NODES, _COMPONENTS = 256, 8
 _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
 _SMOOTH_SHARE = 0.95  # of a cube's blur is taken off. The rest guides pixels that it does not cover
 
@@ -137,13 +138,14 @@ def learn(
         float(noise.floor**2),
         float(noise.shot),
     )
+    padding = (0, -len(best.weights) % NODES_AT_ONCE), (0, 0)
     correction = Correction(
         trust * best.model_weight,
         best.axes,
-        np.ascontiguousarray(best.nodes),
-        np.ascontiguousarray(trust * best.weights.T, np.float32),
+        np.ascontiguousarray(np.pad(best.nodes.T, padding, "edge")),
+        np.ascontiguousarray(np.pad(trust * best.weights, padding), np.float32),
         np.eye(3, dtype=np.float32),
-        np.ones((1, 1, 1), np.float32),
+        np.ones((0, 0, 0), np.float32),
         np.ascontiguousarray(np.vstack([linear, best.basis]), np.float32),
         bars,
     )
@@ -326,9 +328,8 @@ class _Problem:
 
         residuals = [self.spectra - self.estimates, self.spectra - self.terms @ self.linear]
         targets = [self.weighed(residual) for residual in residuals]
-        basis = _leading_axes(
-            np.vstack([each / np.linalg.norm(each).clip(1e-9) for each in targets])
-        )
+        both = np.vstack([each / np.linalg.norm(each).clip(1e-9) for each in targets])
+        basis = _leading_axes(both)[:_COMPONENTS]
         priors = _SURPRISE * np.log10(_NUGGETS / USUAL_NUGGET) ** 2
         fits = [ridge.best(each @ basis.T, _NUGGETS, priors) for each in targets]
         of_model, of_plane = targets[0] - self.weighed(self.shifts), targets[1] - self.linear_shifts
@@ -420,13 +421,10 @@ def with_residual(
     values = np.hstack([amounts, 0.5 + 0.5 * _blurred(energy, is_shown) / usual])
     outside = np.append(amounts.mean(axis=0), 1 + relative.var(axis=0).sum() / usual)
     cells, margin = _extended(values, is_shown, outside)
-    to_cells = np.array([[1, 0, margin], [0, 1, margin], [0, 0, 1]]) @ np.linalg.inv(
-        scan.pose.matrix
-    )
+    to_cells = np.linalg.inv(scan.pose.cropped(np.zeros(2), np.full(2, -margin)).matrix)
+    to_bands = linalg.block_diag(basis, 1).astype(np.float32)
     correction = learned.correction._replace(
-        to_cells=to_cells.astype(np.float32),
-        cells=cells,
-        basis=np.vstack([learned.correction.basis, basis], dtype=np.float32),
+        to_cells=to_cells.astype(np.float32), cells=cells @ to_bands
     )
     return learned._replace(correction=correction)
 
@@ -471,7 +469,7 @@ def _noise(spectra: Floats) -> Floats:
 def _leading_axes(rows: Floats) -> Floats:
     """Return the main directions of some spectra, (components, bands), with no mean removed."""
     sample = rows[:: len(rows) // 4096 | 1]
-    return np.asarray(np.linalg.svd(sample, full_matrices=False)[2][:_COMPONENTS])
+    return np.asarray(np.linalg.svd(sample, full_matrices=False)[2][: 2 * _COMPONENTS])
 
 
 def _spread_out(points: Floats, scales: Floats) -> Array:

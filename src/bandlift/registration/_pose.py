@@ -13,6 +13,7 @@ from bandlift.registration._warping import enlargement
 from bandlift.registration._warping import project as project
 
 _REACH = 2.5  # standard deviations of blur that a footprint includes
+_STEPS = 4096  # to a cell
 
 
 class Pose(NamedTuple):
@@ -97,7 +98,10 @@ def footprints(pose: Pose, places: Floats, block: float, shape: tuple[int, ...])
         near = np.ceil(centres - reach)[:, None] + np.arange(int(np.ceil(2 * reach)))
         is_inside = (near >= 0) & (near < size)
         cells.append(np.where(is_inside, near, 0).astype(np.int32))
-        shares.append(width * is_inside * cell_share(near - centres[:, None], width, pose.blur))
+        # There are millions of offsets, so their shares are looked up and not computed.
+        table = cell_share(np.arange(_STEPS * np.ceil(reach + 2)) / _STEPS, width, pose.blur)
+        steps = (np.abs(near - centres[:, None]) * _STEPS + 0.5).astype(int)
+        shares.append(width * is_inside * table[steps])
     weights = (shares[1][:, :, None] * shares[0][:, None]).astype(np.float32)
     weights[weights < 1e-4 * widths.prod()] = 0
     indices = cells[1][:, :, None] * shape[1] + cells[0][:, None]
