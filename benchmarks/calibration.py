@@ -18,7 +18,7 @@ from bandlift.calibration import _sensitivities as families
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.calibration._fitting import fit_response
 from bandlift.calibration._pairs import CHART, Pairs
-from bandlift.calibration._raw import illuminant_for_white, matrix_camera, predicted_white
+from bandlift.calibration._white import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
 from bandlift.formats._cameras import all_cameras
 from bandlift.models._base import Conditions

@@ -1,7 +1,7 @@
 """Fit the error bars' allowances for an unknown tone curve, and for a greyscale photo.
 
 The cameras' pipelines are simulated, so real photos remain a fair test. Run it with BANDLIFT_DATA
-set, and copy what it prints into `photo/_allowances.py`.
+set, and copy what it prints into `calibration/_assumptions.py`.
 """
 
 import os
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 import bandlift
-from bandlift.photo._allowances import GREY_ERROR
+from bandlift.calibration._assumptions import GREY_ERROR
 
 GRID = np.arange(400.0, 701.0, 10.0)
 PIPELINES, PATCHES = 150, 40

@@ -15,6 +15,9 @@ _Item = TypeVar("_Item")
 STRIP_VALUES = 2**22
 """How many values a strip holds by default: 16 MB of float32."""
 
+BLOCK_PIXELS = 2**14
+"""How many pixels a thread works on at a time, so that they stay in the processor's cache."""
+
 
 def row_spans(
     rows: int | range, row_values: int, *, multiple: int = 1, values: int | None = None

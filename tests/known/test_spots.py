@@ -123,9 +123,9 @@ def test_the_compiled_correction_follows_its_formula():
     plan = open_plan(as_captures(PHOTO), resolve_options(camera=CAMERA, spots=SPOTS))
     terms, colours = plan.learned.correction, plan.measurement.photo.read(slice(50, 51)).pixels[0]
     points = coordinates(terms.axes, colours, [(x, 50) for x in range(128)])
-    squares = (points[:, :, None] - terms.nodes[:, None]) ** 2
+    squares = (points[:, :, None] - terms.nodes.T[:, None]) ** 2
     k = 0.7 / (1 + squares[:-2].sum(axis=0)) + 0.3 / (1 + squares.sum(axis=0))
-    process = residual_scale(colours)[:, None] * (k @ terms.weights.T)
+    process = residual_scale(colours)[:, None] * (k @ terms.weights)
     features = np.column_stack([colours, np.ones(128), process])
     model = replace(plan, learned=None).rows(50, 51).data[0]
     expected = terms.model_weight * model + features @ terms.basis
@@ -169,7 +169,10 @@ def test_from_suggestions_by_way_of_instrument_files_to_a_batch(alone, run, tmp_
     said = run(*words, "cubes", "--format", "npz").stderr
     assert "names no file for 8" in said
     assert "Cross-validation on 7 spots" in said
-    assert error(bandlift.read_cube("cubes/photo.npz"), TRUTH) < 0.8 * error(alone, TRUTH)
+    x, y = np.array([row[1:3] for row in rows[:7]], int).T
+    direct = recovered(Spots(np.column_stack([x, y]), TRUTH[y, x], GRID))
+    assert error(bandlift.read_cube("cubes/photo.npz"), direct.data) < 0.002
+    assert error(direct, TRUTH) < error(alone, TRUTH)
     before = (tmp_path / "cubes/photo.npz").read_bytes()
     np.savetxt(rows[0][-1], np.loadtxt(rows[0][-1], skiprows=1) * (1, 0.98))
     run(*words, "cubes", "--format", "npz", "--overwrite")

@@ -130,10 +130,16 @@ def test_a_patch_under_a_leaf_is_named_and_left_out(share):
     assert len(profile.errors) == 23
 
 
+def test_no_spot_is_suggested_on_the_chart():
+    photo = scene(RAW)
+    (left, top), (right, bottom) = np.quantile(calibrate(photo).corners, (0, 1), axis=0)
+    x, y = bandlift.suggest_spots(photo, 8, chart=True).T
+    assert not np.any((left < x) & (x < right) & (top < y) & (y < bottom))
+
+
 def test_no_patch_of_a_clear_real_chart_is_called_covered(data):
-    for name in ("colorchart.dng", "img-colorchecker.jpg", "charts/shade.jpg"):
-        photo = open_photo(data / "photos" / name)
-        assert usable_patches(photo, find_chart(photo, CHARTS))[1] == []
+    for name in ("colorchart.dng", "img-colorchecker.jpg", "charts/shade.jpg", "charts/studio.png"):
+        assert not any("covered" in each for each in calibrate(data / "photos" / name).warnings)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -9,7 +9,7 @@ from made_up import smooth_cube
 
 import bandlift
 from bandlift import Camera, InputError
-from bandlift.calibration._raw import MATRIX_ERROR
+from bandlift.calibration._white import MATRIX_ERROR
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import measure
 

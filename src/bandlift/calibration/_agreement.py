@@ -13,6 +13,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, Mask
 from bandlift._compiled import inlined, kernel
+from bandlift.calibration._sampling import UNUSUAL
 from bandlift.sparse._kmeans import kmeans, nearest
 
 _MATERIALS, _MOST_PIXELS = 20, 4
@@ -31,7 +32,6 @@ _SIZES = {
 }
 
 _CELLS = 32  # along each side of the table of expected colours
-_MOST_DISTANCE = 5.0  # standard deviations from the expected colour
 _MOST_GAIN = 0.4  # a pixel whose own gain is further off lies in a shadow or a highlight
 
 
@@ -317,8 +317,8 @@ def match_rows(
                 distance += weight * error * error
             excess = pull / precision
             surprise = excess * pull
-            is_matched = distance - surprise < _MOST_DISTANCE**2 and (
-                abs(excess) < _MOST_GAIN or surprise < _MOST_DISTANCE**2
+            is_matched = distance - surprise < UNUSUAL**2 and (
+                abs(excess) < _MOST_GAIN or surprise < UNUSUAL**2
             )
             is_matched &= not is_unmatched[row, column]
             is_unmatched[row, column] = not is_matched

@@ -19,11 +19,13 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from bandlift._aliases import Array, Corners, Floats, Mask
-from bandlift.calibration._charts import FEWEST_PATCHES, Chart, lightness
-from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
+from bandlift.calibration._charts import BRIGHTEST_PATCH, FEWEST_PATCHES, Chart, lightness
+from bandlift.calibration._sampling import DARK, MOST_CLIPPED, UNUSUAL, Shrunk, sample_rows, shrink
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.registration._warping import project
+
+COVERED = "covered, stained or of another colour"
 
 _OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
 _SECOND_SEARCH = 2**19  # pixels: once a chart is found, no larger copy is searched for another
@@ -45,16 +47,12 @@ _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
 
 _MOST_LEFT_OUT = 1 / 3  # of the patches
 _PLAIN_SHARE = 0.85  # of a patch's middle, which must be of one colour
-_UNUSUAL, _NOTABLE = 5.0, 0.5
-_PEDESTAL = 0.15  # of white, added before colours are compared, as dark ones are unsure
-_SATURATIONS = (0.6, 3.0)  # a picture style may dull or strengthen each colour this far
+_NOTABLE = 0.5  # of how much the patches differ: a fainter mark does no harm
 _LEAST_WHITE_OVER_NOISE = 10
-_LEAST_DEVELOPED_WHITE = 0.03
 _SAME_PAINT = 0.03  # patches whose reflectances differ by less may well read the same
-_BRIGHTER, _MUCH, _MOST = 1.5, 0.2, 0.5
+_MUCH, _MOST = 0.2, 0.5  # of a photo, that is brighter than any surface in the chart's light
 
 _EDGE_CONTRASTS = (0.12, 0.04, 0.3)  # steps in log value between neighbouring pixels
-_BLACK = 0.01  # added before the log, as a share of the bright values, to quieten dark noise
 _AREAS = (4, 2500)  # in pixels; a larger patch is found in a smaller copy of the picture
 _LEAST_FILL = 0.35  # of its bounding box: a square turned by 45 degrees fills half
 _AREA_RATIO = 2.5  # between neighbouring patches
@@ -334,16 +332,12 @@ def _read(area: Shrunk, chart: Chart, grid: Floats) -> Patches:
     # The middle half by brightness leaves out specks, glints and the edge of a shadow.
     order = np.argsort(samples.sum(axis=2), axis=1)[:, 100:300]
     values = np.take_along_axis(samples, order[..., None], axis=1).mean(axis=1)
-    clipped = area.clipped[rows, columns].mean(axis=1) > 0.1
+    clipped = area.clipped[rows, columns].mean(axis=1) > MOST_CLIPPED
     shades, usual = lightness(samples), lightness(values)
     departures = np.quantile(np.abs(shades - usual[:, None]).max(axis=2), _PLAIN_SHARE, axis=1)
-    mottled = _stands_out(departures, usual.std(axis=0).max())
+    notable = _NOTABLE * usual.std(axis=0).max()
+    mottled = departures > max(UNUSUAL * float(np.median(departures)), notable)
     return Patches(chart, grid, values, clipped, mottled, _unevenness(shades))
-
-
-def _stands_out(departures: Floats, variety: float) -> Mask:
-    """Find departures far above the usual one, and not small beside how much the patches differ."""
-    return np.asarray(departures > max(_UNUSUAL * float(np.median(departures)), _NOTABLE * variety))
 
 
 def _unevenness(samples: Floats) -> float:
@@ -382,7 +376,7 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
     white = patches.values[chart.lightest(chart.measured)]
     least = 0 if photo.noise is None else _LEAST_WHITE_OVER_NOISE * photo.noise.floor
     if photo.space == "srgb" and photo.noise is not None:
-        least = max(least, _LEAST_DEVELOPED_WHITE)
+        least = max(least, DARK)
     if white.min() <= 0 or white.mean() < least:
         raise InputError(
             f"{where} is in deep shadow or underexposed: its greys are lost in the noise. "
@@ -396,18 +390,13 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
             f"{where} is clipped ({chart.listed(clipped)}), so its true levels are unknown. "
             "Photograph it with a shorter exposure."
         )
-    covered = used & (patches.mottled | _of_another_colour(patches, used))
+    covered = used & patches.mottled
     if (used & ~covered).sum() < fewest:
         raise InputError(
             f"{where} is covered, or unlike its reference, at {chart.listed(covered)}. Keep it "
             "clear. If it is another chart, give that one's reference (--chart-reference)."
         )
-    causes = {"clipped": clipped, "covered, stained or of another colour": covered}
-    warnings = [
-        f"Left out of the chart's fit as {cause}: {chart.listed(which)}."
-        for cause, which in causes.items()
-        if which.any()
-    ]
+    warnings = left_out(chart, {"clipped": clipped, COVERED: covered})
     warnings += [
         f"There is a second chart in {photo.name}, around {_as_option(other.mean(axis=0))}. The "
         f"better lit one, around {_as_option(patches.corners.mean(axis=0))}, is used. If the "
@@ -417,25 +406,10 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
     return used & ~covered, warnings
 
 
-def _of_another_colour(patches: Patches, used: Mask) -> Mask:
-    """Find patches whose hue is not their reference's, by a robust regression over them all.
-
-    It needs no camera, and ignores lightness, which only a fit of the light can judge.
-    """
-    values = patches.values[used]
-    reference = patches.chart.in_bands_like(patches.values[patches.chart.probes])[used]
-    gains = 1 / np.median(values / reference.clip(1e-3), axis=0).clip(1e-20)
-    roots = lightness(np.array([gains * values, reference]).clip(0) + _PEDESTAL)
-    seen, expected = roots / roots.mean(axis=2, keepdims=True) - 1
-    terms, weights = np.column_stack([expected, np.ones(len(seen))]), np.ones((len(seen), 1))
-    for _ in range(10):
-        fitted = terms @ np.linalg.lstsq(weights * terms, weights * seen, rcond=1e-6)[0]
-        saturation = np.sum(seen * fitted, axis=1) / (np.sum(fitted**2, axis=1) + 1e-12)
-        misses = np.linalg.norm(seen - saturation.clip(*_SATURATIONS)[:, None] * fitted, axis=1)
-        weights = 1 / (1 + (misses[:, None] / (3 * np.median(misses) + 1e-6)) ** 2)
-    differs = np.zeros_like(used)
-    differs[used] = _stands_out(misses, np.sqrt(np.sum(seen**2) / len(seen)) + 1e-3)
-    return differs
+def left_out(chart: Chart, causes: dict[str, Mask]) -> list[str]:
+    """Return a warning for each cause that some patches have."""
+    text = "Left out of the chart's fit as {}: {}."
+    return [text.format(cause, chart.listed(at)) for cause, at in causes.items() if at.any()]
 
 
 def _as_option(points: ArrayLike) -> str:
@@ -447,7 +421,7 @@ def shadow_warnings(calibrated: Photo, corners: Corners, *, was_found: bool) -> 
 
     A window behind the chart looks just the same, so a user who gives its corners is only warned.
     """
-    share = np.mean(sample_rows(calibrated).mean(axis=2) > _BRIGHTER)
+    share = np.mean(sample_rows(calibrated).mean(axis=2) > BRIGHTEST_PATCH)
     cause = (
         f"{share:.0%} of {calibrated.name} is far brighter than the chart's white, so the chart "
         "is in shadow or lit from behind."
@@ -475,7 +449,8 @@ def _plateau(patches: Patches) -> Mask:
 def _find_lattices(picture: Floats, reach: int) -> Iterator[_Lattice]:
     """Yield lattices that extend up to `reach` steps from their seeds, the likeliest first."""
     bright = np.quantile(picture[::4, ::4], 0.99, axis=(0, 1)).clip(1e-20)
-    logs = np.log(picture / bright.astype(np.float32) + np.float32(_BLACK))
+    # The pedestal quietens the noise of dark pixels.
+    logs = np.log(picture / bright.astype(np.float32) + np.float32(DARK / 2))
     steps = cv2.morphologyEx(logs, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8))
     edges = np.maximum.reduce(cv2.split(steps))
     for contrast in _EDGE_CONTRASTS:

@@ -11,7 +11,6 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._caveats import caveat
 from bandlift._wavelengths import describe_grid, interpolation_matrix
-from bandlift.calibration._assumptions import Guess, assume
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments.charts import ChartColours, read_colours
@@ -27,24 +26,14 @@ from bandlift.sensors._standards import standard_table
 FEWEST_PATCHES = 8
 """Fewer patches cannot tell the light, the flare and the sensor apart."""
 
-COLOURS_ONLY = assume(
-    Guess.CHART_SPECTRA,
-    "The chart's reference holds only colours, so its spectra are guesses. It sets the white, the "
-    "scale and the tone, but says little of the illuminant or the camera, so the error bars are "
-    "wider. Of the errors reported on its patches, only CIEDE2000 rests on a measurement. Name "
-    "the illuminant and the camera if you can, or measure the chart's spectra.",
-    error=0.06,
-)
-"""What a colorimetric chart assumes. `benchmarks/chart_references.py` measures the error."""
-
 _BAND_WIDTHS = (20.0, 60.0)  # in nm: a camera's colour channel, and a monochrome sensor
-_BAND_COUNT, _MOST_LISTED, _PROBES = 18, 8, 96
+_BAND_COUNT, _PROBES = 18, 96
 
 _MOST_PATCHES = 2500
 _MOST_ELONGATED = 5
 _FOLDING_SHAPE = (6, 8)  # a SpyderCheckr's, whose case has a hinge between its halves
 _HINGES = (0.5, 0.8, 1.1, 1.4, 1.7)
-_BRIGHTEST = 1.5  # a patch's mean reflectance; brighteners lift only a few bands above 1
+BRIGHTEST_PATCH = 1.5  # a patch's mean reflectance; brighteners lift only a few bands above 1
 _PLACE = re.compile(r"([A-Z]{1,2})\W?(\d+)|(\d+)\W?([A-Z]{1,2})")
 
 
@@ -107,11 +96,8 @@ class Chart:
         Each channel is correlated with the band of the reference that suits it best, so neither
         the camera, the exposure nor the white balance need be known.
         """
-        return np.asarray(self._correlations(values).max(axis=-1).mean(axis=-1))
-
-    def in_bands_like(self, values: Floats) -> Floats:
-        """Return every patch's reflectance in the bands that `likeness` matches to the channels."""
-        return np.asarray(self._bands[:, self._correlations(values).argmax(axis=-1)])
+        correlations = _standardised(lightness(values)).mT @ self._band_patterns
+        return np.asarray(correlations.max(axis=-1).mean(axis=-1))
 
     def lightest(self, among: Mask) -> int:
         """Return which of some patches comes nearest to a perfect white."""
@@ -119,21 +105,15 @@ class Chart:
 
     def listed(self, patches: Mask) -> str:
         """Return the names of some patches, for a message."""
-        return some_of([self.names[index] for index in np.flatnonzero(patches)], _MOST_LISTED)
-
-    def _correlations(self, values: Floats) -> Floats:
-        return np.asarray(_standardised(lightness(values)).mT @ self._band_patterns)
+        return some_of([self.names[index] for index in np.flatnonzero(patches)])
 
     @cached_property
     def _band_patterns(self) -> Floats:
-        return _standardised(lightness(self._bands[self.probes]))
-
-    @cached_property
-    def _bands(self) -> Floats:
         centres = np.linspace(self.wavelengths[0], self.wavelengths[-1], _BAND_COUNT)[:, None]
         distances = np.vstack([(self.wavelengths - centres) / width for width in _BAND_WIDTHS])
         bands = np.exp(-0.5 * distances**2) + 1e-12
-        return np.asarray(self.reflectances @ bands.T / bands.sum(axis=1))
+        seen = self.reflectances[self.probes] @ bands.T / bands.sum(axis=1)
+        return _standardised(lightness(seen))
 
 
 COLORCHECKER = Chart(
@@ -232,7 +212,7 @@ def _load(source: PathLike | Cube) -> Cube:
             f"{name} has {len(spectra) * int(bands.any())} whole samples, but a chart needs "
             f"{FEWEST_PATCHES} patches. Give fewer readings as spots (--spots)."
         )
-    if cube.metadata.get("quantity") == "radiance" or spectra.mean(axis=1).max() > _BRIGHTEST:
+    if cube.metadata.get("quantity") == "radiance" or spectra.mean(axis=1).max() > BRIGHTEST_PATCH:
         raise InputError(
             f"{name} is not reflectance from 0 to 1: it is radiance, per cent or counts, and "
             f"reaches {spectra.max():.3g}. Divide the chart's spectra by a white's."
@@ -262,8 +242,8 @@ def _likeliest_spectra(colours: ChartColours, name: str) -> Cube:
         # XYZ keeps the colour of its illuminant, which the lightest patch therefore shows.
         white = values[values.min(axis=1).argmax()] if len(values) else np.ones(3)
         to_xyz = min(matrices, key=lambda matrix: np.ptp(white / matrix.sum(axis=1)))
-        relative = values / to_xyz.sum(axis=1) / (100 if white[1] > _BRIGHTEST else 1)
-    if len(values) and not (0 < relative.max() <= _BRIGHTEST and relative.min() > -0.05):
+        relative = values / to_xyz.sum(axis=1) / (100 if white[1] > BRIGHTEST_PATCH else 1)
+    if len(values) and not (0 < relative.max() <= BRIGHTEST_PATCH and relative.min() > -0.05):
         raise InputError(
             f"{name} has colours that no surface has. Give L* from 0 to 100 with a* and b* about "
             "zero, or XYZ with a perfect white's Y at 100."

@@ -17,8 +17,7 @@ from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.formats.cubes import read_cube
-from bandlift.registration._pose import Pose, pose_through
-from bandlift.registration._search import LEAST_CELLS, find_pose, same_view
+from bandlift.registration._pose import LEAST_CELLS, Pose, find_pose, pose_through, same_view
 from bandlift.registration._warping import pixel_grid
 
 _FLAT = 0.05  # of its mean: a cube that varies less matches any photo that is as plain

@@ -20,6 +20,9 @@ from bandlift.calibration._agreement import Agreement, Sample, fit_agreement, ma
 from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._sampling import (
+    DARK,
+    LEAST_ERROR,
+    WORKING_SIDE,
     Shrunk,
     estimate_noise,
     exposure_white,
@@ -36,10 +39,7 @@ from bandlift.registration._warping import CUBIC, enlargement, rows_needed, warp
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
-_WORKING_SIDE = 1100
 _SAMPLE, _DRAWS = 600, 32
-_DARKEST = 0.04  # of white; darker pixels say little about a gain
-_LEAST_MISFIT = 0.002  # no sensitivities are known better than this share of the signal
 _MUCH_DOUBT = 0.015
 _TONE_MISFIT = 0.012  # what an unknown tone curve leaves in the colours; set by hand
 _READ_AHEAD = 128  # rows; neighbouring strips of a turned photo need nearly the same ones
@@ -90,7 +90,7 @@ def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     others = []
     for other in measurements[1:]:
         linear, error = _smooth_prediction(first.sensor, other.sensor)
-        is_repeat = np.trace(error) < _LEAST_MISFIT**2  # it measures nothing new
+        is_repeat = np.trace(error) < LEAST_ERROR**2  # it measures nothing new
         if is_repeat and _is_copy(first.photo, rows, other.photo):
             caveat(f"A further capture is a copy of {first.photo.name}, so it is not used.")
         else:
@@ -166,7 +166,7 @@ def _is_copy(first: Photo, rows: Floats, other: Photo) -> bool:
 
 
 def _working_copy(photo: Photo) -> Shrunk:
-    return shrink(photo, -(-max(photo.shape[:2]) // _WORKING_SIDE))
+    return shrink(photo, -(-max(photo.shape[:2]) // WORKING_SIDE))
 
 
 def _placed(base: _First, other: Measurement, theirs: Shrunk, number: int, mix: Floats) -> _Further:
@@ -252,7 +252,7 @@ def _agreed(
     noise = [Noise(max(level.floor, floor), level.shot) for level in noise]
     mean = other.sensor.with_noise(noise).mean_noise
 
-    doubt = float(np.hypot(agreement.doubt, _LEAST_MISFIT))
+    doubt = float(np.hypot(agreement.doubt, LEAST_ERROR))
     assumptions = other.assumptions.only(Guess.CAMERA)  # the rest was fitted
     if doubt > _MUCH_DOUBT:  # the sensitivities are off, and so are those of the first capture
         assumptions |= assume(Guess.CAMERA, error=doubt)
@@ -293,7 +293,7 @@ def _sample(
     down, across = np.indices((side, side)).reshape(2, -1, 1) - side // 2
     ours, theirs = (v[y + down, x + across].mean(0, float) for v in (small.pixels, other.small))
     brightness = np.sqrt(np.mean(ours**2, axis=1))
-    is_lit = brightness > _DARKEST * min(white, brightness.max(initial=0))
+    is_lit = brightness > 2 * DARK * min(white, brightness.max(initial=0))
     if not len(lit := np.flatnonzero(is_lit & (theirs.sum(axis=1) > 0))[:_SAMPLE]):
         return None
     ours, theirs, brightness = ours[lit], theirs[lit], brightness[lit, None]
@@ -306,7 +306,7 @@ def _sample(
         draws -= draws.mean(axis=1, keepdims=True)
         error = draws.mT @ draws / (_DRAWS - 1)
     noise = other.sensor.variance(theirs).mean(axis=1, keepdims=True) / side**2
-    floor = (_LEAST_MISFIT**2 + (noise + (3e-4 * white) ** 2) / brightness**2)[..., None]
+    floor = (LEAST_ERROR**2 + (noise + (3e-4 * white) ** 2) / brightness**2)[..., None]
     places = (2 * np.column_stack([x, y])[lit] + 1) * small.block / first.photo.shape[1::-1] - 1
     covariance = error + floor * np.eye(other.sensor.channels)
     return Sample(places, brightness, ours / brightness, theirs / brightness, predicted, covariance)
@@ -315,7 +315,7 @@ def _sample(
 def _measured_noise(base: _First, other: _Further, agreement: Agreement, usable: Mask) -> float:
     """Return the noise that the stacked channels show, which a file of floats does not state."""
     rows, columns, _ = other.photo.shape
-    few = slice(None, None, 1 + columns // _WORKING_SIDE)  # a wide photo needs fewer rows
+    few = slice(None, None, 1 + columns // WORKING_SIDE)  # a wide photo needs fewer rows
     places = np.stack(np.meshgrid(np.arange(columns), sampled_rows(other.photo)[few]), axis=-1)
     ours, theirs = base.rows[few], sample_rows(other.photo)[few]
     theirs = agreement.corrected(ours, theirs, (2 * places + 1) / (columns, rows) - 1)

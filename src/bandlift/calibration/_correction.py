@@ -21,7 +21,8 @@ import numpy as np
 
 from bandlift._aliases import Bytes, Floats
 from bandlift._compiled import in_parallel, inlined, ordered_kernel, read_only
-from bandlift.calibration._pairs import DARK
+from bandlift._strips import BLOCK_PIXELS
+from bandlift.calibration._sampling import DARK
 from bandlift.cube import Flag
 from bandlift.models._base import Estimator
 from bandlift.registration._warping import pixel_grid
@@ -31,7 +32,7 @@ _COLOUR_LENGTH, _BRIGHTNESS_WEIGHT = 0.6, 0.45
 _PLACE_LENGTH = 0.3  # of the picture's longer side
 _COLOUR_SHARE = 0.7
 # These keep the work in the processor's fastest cache.
-_RUN, NODES_AT_ONCE, _BLOCK_PIXELS = 256, 8, 2**14
+_RUN, NODES_AT_ONCE = 256, 8
 _single = np.float32
 
 
@@ -101,7 +102,8 @@ class Correction(NamedTuple):
         nodes: Their `coordinates`, (nodes, axes). There is a multiple of `NODES_AT_ONCE`.
         weights: (nodes, components).
         to_cells: The homography from the photo's pixels to `cells`.
-        cells: (rows, columns, bands + 1), interpolated bilinearly, or empty. The last is for `bars`.
+        cells: (rows, columns, bands + 1), interpolated bilinearly, or empty. The last scales
+            the variance in `bars`.
         basis: (features, bands), for the formula's features in order.
         bars: How `std` changes.
     """
@@ -146,7 +148,7 @@ class Corrected:
             errors = None if std is None else std[rows]
             self._fill(pixels[rows], places, data[rows], errors, flags[rows], top + start)
 
-        height = len(pixels) if self.halo else max(1, _BLOCK_PIXELS // pixels.shape[1])
+        height = len(pixels) if self.halo else max(1, BLOCK_PIXELS // pixels.shape[1])
         in_parallel(fill, len(pixels), height)
 
     def at(
@@ -166,7 +168,7 @@ class Corrected:
             )
 
         # A method that looks at neighbours gets a few colours one by one, and many as a row.
-        in_parallel(fill, count, 1 if self.halo and count < 2 * _RUN else _BLOCK_PIXELS)
+        in_parallel(fill, count, 1 if self.halo and count < 2 * _RUN else BLOCK_PIXELS)
         return data.reshape(*colours.shape[:-1], bands), errors.reshape(*colours.shape[:-1], bands)
 
     def _fill(
@@ -267,7 +269,8 @@ def _add_cells(to_cells: Floats, cells: Floats, place: Floats, scale: float, to:
     a, b, c, d = (_single(1) - u) * (_single(1) - v), u * (_single(1) - v), v - u * v, u * v
     for band in range(len(to)):
         upper = a * cells[top, left, band] + b * cells[top, left + 1, band]
-        to[band] += scale * (upper + c * cells[top + 1, left, band] + d * cells[top + 1, left + 1, band])
+        lower = c * cells[top + 1, left, band] + d * cells[top + 1, left + 1, band]
+        to[band] += scale * (upper + lower)
     return float(cells[int(v + top + 0.5), int(u + left + 0.5), -1])
 
 
@@ -299,7 +302,8 @@ def _correct(
     _, axes, nodes, weights, to_cells, cells, basis, bars = correction
     channels, model_weight = len(one_for_each_axis) - 3, _single(correction.model_weight)
     work, points = np.zeros((len(axes), _RUN), np.float32), np.zeros((len(axes), _RUN), np.float32)
-    k, features = np.empty((NODES_AT_ONCE, _RUN), np.float32), np.ones((len(basis), _RUN), np.float32)
+    k = np.empty((NODES_AT_ONCE, _RUN), np.float32)
+    features = np.ones((len(basis), _RUN), np.float32)
     scales, nearest, local = np.ones((3, _RUN), np.float32)
     process, change = features[channels + 1 :], np.empty((_RUN, basis.shape[1]), np.float32)
     for row in range(len(pixels)):
@@ -334,4 +338,5 @@ def _correct(
                 value = model_weight * values[index] + changes[index]
                 values[index] = _single(0) if value < 0 else value  # NaN stays NaN
             for p in range(count * wants_std):
-                _set_error_bar(bars, nearest[p], scales[p], local[p], spectra[p], std[row, left + p])
+                errors = std[row, left + p]
+                _set_error_bar(bars, nearest[p], scales[p], local[p], spectra[p], errors)

@@ -28,7 +28,6 @@ from bandlift.calibration._learning import Learned, learn, model_on, with_residu
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._pairs import (
     BRIGHTEST,
-    DARK,
     DIMMEST,
     Pairs,
     cell_pairs,
@@ -37,7 +36,7 @@ from bandlift.calibration._pairs import (
     spot_pairs,
     units_of,
 )
-from bandlift.calibration._sampling import exposure_white, sample_rows
+from bandlift.calibration._sampling import DARK, exposure_white, sample_rows
 from bandlift.calibration._sensitivities import (
     BALANCED_TINT,
     bands_to_fit,
@@ -49,12 +48,10 @@ from bandlift.calibration._white import balanced
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.models._base import Estimator, Model
+from bandlift.registration._pose import MOST_CELLS
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
-
-MOST_CELLS = 2500
-"""The calibrator bins a cube to about this many cells. Its residual restores what that loses."""
 
 # These are logs of ratios.
 _MOST_LIGHTNESS, _MOST_COLOUR = 0.5, 0.12  # by which a spot may miss; twice that if developed

@@ -18,8 +18,9 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._wavelengths import fill_gaps, interpolation_matrix, is_within, on_grid
-from bandlift.calibration._pairs import DARK, Pairs
+from bandlift.calibration._pairs import Pairs
 from bandlift.calibration._response import TONE_KNOTS, LightFall, Response
+from bandlift.calibration._sampling import DARK, LEAST_ERROR
 from bandlift.calibration._sensitivities import ANY_TINT, Family, fit_sensitivities, known_camera
 from bandlift.models._base import smooth_kernel
 from bandlift.sensors._camera import Camera
@@ -38,7 +39,6 @@ _PEDESTAL = 0.03  # added before a log, as a dark value's error is not in propor
 _DEGREES = 4.0  # of freedom of the misfit, and how many pairs its usual size is worth
 _SCREENED, _FINALISTS, _STEPS = 128, 3, 5
 _LEAST_SLOPE = 0.2
-_NEGLIGIBLE = 0.002
 _COVERED = 0.85  # a channel is compared only if this much of its response lies in measured bands
 
 
@@ -187,7 +187,7 @@ def _log_ratios(pairs: Pairs, *, together: bool) -> Floats:
 
 def _losses(fit: ResponseFit) -> Floats:
     relative = fit.misfits / (fit.pairs.readings.clip(0) + _PEDESTAL)
-    return np.asarray(np.log(np.mean(relative**2, axis=1) + _NEGLIGIBLE**2) / 2)
+    return np.asarray(np.log(np.mean(relative**2, axis=1) + LEAST_ERROR**2) / 2)
 
 
 def _spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
@@ -305,7 +305,7 @@ class _Problem:
         self.start = self.is_compared * (gains - self.tints) / family.tint
         self.values = values
         # A colour beyond the file's gamut reads 0 however far beyond it lies.
-        self.is_crushed = is_developed & (np.abs(values) < _NEGLIGIBLE * np.exp(gains))
+        self.is_crushed = is_developed & (np.abs(values) < LEAST_ERROR * np.exp(gains))
 
         # Within a cell, the brighter parts make up more of the mean.
         shares = pairs.colours.clip(1e-9) / pairs.means(pairs.colours.clip(1e-9))[:, None]

@@ -48,7 +48,7 @@ _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
 _LASTING = 0.05  # of the model's variance, which no pair removes
 _WITHIN_CELLS = 4.0  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
-_NODES, _COMPONENTS = 256, 8
+_NODES, _COMPONENTS = 256, 16
 _EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
 _SMOOTH_SHARE = 0.95  # of a cube's blur is taken off. The rest guides pixels that it does not cover
 
@@ -158,9 +158,8 @@ def _kernels(pairs: Pairs, shape: tuple[int, ...] | None) -> Iterator[tuple[Floa
     """Yield the `kernel_axes` to try, each with minus the log of its prior odds."""
     channels = pairs.colours.shape[2]
     usual = kernel_axes(channels, shape)
-    if (
-        pairs.areas.shape[1] > 1
-    ):  # averaging a kernel over cells is slow, and its length matters less
+    # Averaging a kernel over cells is slow, and its length matters less there.
+    if pairs.areas.shape[1] > 1:
         yield usual, 0.0
         return
     kinds = [usual]
@@ -196,11 +195,8 @@ def plain_regression(readings: Floats, spectra: Floats, folds: Sequence[Mask]) -
     # A constant this large escapes the penalty.
     design = np.column_stack([centred, np.full(len(centred), 100 * np.abs(readings).max())])
     penalties = (np.sum(centred**2) + 1e-6 * np.sum(readings**2)) * _RIDGES
-    return (
-        _Ridge(design, folds, np.ones((len(design), 1)))
-        .best(fill_gaps(spectra), penalties)
-        .predicted
-    )
+    ridge = _Ridge(design, folds, np.ones((len(design), 1)))
+    return ridge.best(fill_gaps(spectra), penalties).predicted
 
 
 class _Solution(NamedTuple):
@@ -329,7 +325,8 @@ class _Problem:
         residuals = [self.spectra - self.estimates, self.spectra - self.terms @ self.linear]
         targets = [self.weighed(residual) for residual in residuals]
         both = np.vstack([each / np.linalg.norm(each).clip(1e-9) for each in targets])
-        basis = _leading_axes(both)[:_COMPONENTS]
+        # Each component costs time at every pixel, and a scan's residual restores the minor ones.
+        basis = _leading_axes(both)[: _COMPONENTS // 2 if self.scan else None]
         priors = _SURPRISE * np.log10(_NUGGETS / USUAL_NUGGET) ** 2
         fits = [ridge.best(each @ basis.T, _NUGGETS, priors) for each in targets]
         of_model, of_plane = targets[0] - self.weighed(self.shifts), targets[1] - self.linear_shifts
@@ -469,7 +466,7 @@ def _noise(spectra: Floats) -> Floats:
 def _leading_axes(rows: Floats) -> Floats:
     """Return the main directions of some spectra, (components, bands), with no mean removed."""
     sample = rows[:: len(rows) // 4096 | 1]
-    return np.asarray(np.linalg.svd(sample, full_matrices=False)[2][: 2 * _COMPONENTS])
+    return np.asarray(np.linalg.svd(sample, full_matrices=False)[2][:_COMPONENTS])
 
 
 def _spread_out(points: Floats, scales: Floats) -> Array:

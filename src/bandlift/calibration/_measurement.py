@@ -10,10 +10,12 @@ from bandlift._aliases import Floats
 from bandlift._strips import row_spans
 from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
 from bandlift.calibration._capture import Setup
+from bandlift.calibration._sampling import LEAST_ERROR
 from bandlift.calibration._white import (
     Lighting,
     balanced,
     check_neutral,
+    raw_sensor,
     read_lighting,
     reference_reading,
 )
@@ -30,8 +32,6 @@ from bandlift.sensors._sensor import Sensor
 if TYPE_CHECKING:
     from bandlift.calibration._pairs import Pairs, Scan
     from bandlift.calibration._profile import Profile
-
-_EQUAL = 2e-3  # a colour profile's matrix leaves equal channels about this far apart
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +138,6 @@ def measure_with_white(
     elif isinstance(setup.camera, MosaicCamera) and white is None:
         white = raw_white(photo, setup.camera, setup.illuminant or standard_illuminant("D65"))
     elif photo.space == "raw":
-        from bandlift.calibration._raw import raw_sensor
-
         raw = raw_sensor(photo, setup.camera, setup.illuminant, white, setup.ir_cut)
         setup = replace(setup, camera=raw.camera, illuminant=raw.illuminant)
         white, notes, assumed = raw.white, notes | raw.notes, raw.assumptions
@@ -191,7 +189,7 @@ def _is_grey(photo: Photo) -> bool:
         pixels = photo.read(rows).pixels
         green = pixels[..., 1:2]
         with np.errstate(invalid="ignore"):
-            return bool(np.any(np.abs(pixels[..., ::2] - green) > _EQUAL * np.abs(green)))
+            return bool(np.any(np.abs(pixels[..., ::2] - green) > LEAST_ERROR * np.abs(green)))
 
     rows, columns, channels = photo.shape
     spans = (slice(rows // 2, rows // 2 + 1), *row_spans(rows, columns * channels))

@@ -15,7 +15,8 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._levels import upper_level
 from bandlift._wavelengths import describe_grid, on_grid
 from bandlift.calibration._coarse import CoarseCube, locate, no_match
-from bandlift.calibration._sampling import shrink
+from bandlift.calibration._sampling import DARK as DARK
+from bandlift.calibration._sampling import MOST_CLIPPED, shrink
 from bandlift.calibration._spots import Spots
 from bandlift.cube import Flag
 from bandlift.errors import InputError
@@ -24,14 +25,11 @@ from bandlift.registration._pose import Pose, footprints
 from bandlift.registration._warping import binned, pixel_grid
 from bandlift.sensors._sensor import Sensor
 
-DARK = 0.02
-"""Added, as a share of white, to a brightness before anything is divided by it."""
-
 DIMMEST, BRIGHTEST = 0.001, 2.0
 """A set of reflectances peaks between these."""
 
 _FOLDS = 10
-_MOST_CLIPPED, _LEAST_COVERED = 0.1, 0.7  # shares of a spot, and of a cell
+_LEAST_COVERED = 0.7  # of a cell, by the photo
 _BLOCKS = 2**16  # of the photo under all the cells
 _SPLITS = 4  # so that a cell has up to 16 colours
 
@@ -222,7 +220,7 @@ def spot_pairs(
             useless[index] = f"it has no value within {describe_grid(wavelengths)}"
         elif not np.isfinite(square).all():
             useless[index] = "the photo has no data there"
-        elif flags is not None and np.mean(flags[:, across] & Flag.CLIPPED) > _MOST_CLIPPED:
+        elif flags is not None and np.mean(flags[:, across] & Flag.CLIPPED) > MOST_CLIPPED:
             useless[index] = "the photo is clipped there"
         elif flags is not None and np.any(flags[:, across] & Flag.UNMATCHED):
             useless[index] = "the captures could not be matched there"

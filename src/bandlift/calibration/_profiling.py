@@ -15,12 +15,14 @@ from bandlift._wavelengths import describe_grid, fill_gaps, is_within, on_grid
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
 from bandlift.calibration._chart_finding import (
+    COVERED,
     chart_at,
     find_chart,
+    left_out,
     shadow_warnings,
     usable_patches,
 )
-from bandlift.calibration._charts import COLOURS_ONLY, FEWEST_PATCHES, possible_charts
+from bandlift.calibration._charts import FEWEST_PATCHES, possible_charts
 from bandlift.calibration._correction import Corrected
 from bandlift.calibration._fitting import (
     Freedom,
@@ -40,7 +42,7 @@ from bandlift.calibration._measurement import (
 )
 from bandlift.calibration._pairs import CHART, Pairs, errors_against, units_of
 from bandlift.calibration._profile import PatchError, Profile, mean_errors
-from bandlift.calibration._sampling import sample_rows
+from bandlift.calibration._sampling import UNUSUAL, sample_rows
 from bandlift.calibration._sensitivities import (
     ANY_TINT,
     MEASURED_TINT,
@@ -60,6 +62,16 @@ from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import MOST_UNKNOWN, band_responses, check_coverage
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
+
+_COLOURS_ONLY = assume(
+    Guess.CHART_SPECTRA,
+    "The chart's reference holds only colours, so its spectra are guesses. It sets the white, the "
+    "scale and the tone, but says little of the illuminant or the camera, so the error bars are "
+    "wider. Of the errors reported on its patches, only CIEDE2000 rests on a measurement. Name "
+    "the illuminant and the camera if you can, or measure the chart's spectra.",
+    error=0.06,
+)
+"""What a colorimetric chart assumes. `benchmarks/chart_references.py` measures the error."""
 
 _ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)  # a real JPEG renders a patch up to 28% off
 _MOST_ODD = 1 / 10  # of a chart's patches
@@ -88,18 +100,21 @@ def measure_with_chart(
     def fitted(chosen: Mask) -> ResponseFit:
         return _fit(pairs.only(chosen), photo, setup, model, card[chosen], chart.is_colorimetric)
 
-    fit, is_odd = fitted(used), np.zeros(len(chart), bool)
+    fit, (is_shaded, is_covered) = fitted(used), np.zeros((2, len(chart)), bool)
     limit = _ODD if fit.response.tone is None else _ODD_IF_DEVELOPED
-    is_odd[used] = np.abs(fit.lightness) > limit
+    is_covered[used] = fit.colour > max(1.5 * limit, UNUSUAL * np.median(fit.colour))
+    is_shaded[used] = (np.abs(fit.lightness) > limit) & ~is_covered[used]
+    is_odd = is_shaded | is_covered
     if is_odd.sum() > _MOST_ODD * chart.measured.sum():
         raise InputError(
             f"The chart in {photo.name} is partly in shadow, in glare, covered or unlike its "
-            f"reference: these patches are too dark or too bright: {chart.listed(is_odd)}. "
+            f"reference: these patches are too dark, too bright or of another colour: "
+            f"{chart.listed(is_odd)}. "
             "Light it evenly, or give a photo of a white card (--white-card)."
         )
     if is_odd.any():
         fit, used = fitted(used & ~is_odd), used & ~is_odd
-        warnings += [f"Left out of the chart's fit as in shadow or glare: {chart.listed(is_odd)}."]
+    warnings += left_out(chart, {"in shadow or glare": is_shaded, COVERED: is_covered})
     assert fit.light is not None
     warnings += _uneven_light(photo, fit.light.at(patches.centres))
 
@@ -163,7 +178,8 @@ def profile_of_pairs(
     fit, warnings = _fit(pairs, photo, setup, model), []
     names, numbers = np.unique(pairs.names, return_inverse=True)
     sizes = np.hypot(fit.lightness, fit.colour)
-    is_odd = ndimage.median(sizes, numbers, range(len(names))) > max(4 * np.median(sizes), _ODD)
+    limit = max(UNUSUAL * np.median(sizes), _ODD)
+    is_odd = ndimage.median(sizes, numbers, range(len(names))) > limit
     if odd := names[is_odd].tolist():
         warnings.append(
             f"Left out of the profile, as their spectra do not fit their readings as the others' "
@@ -476,7 +492,7 @@ def _with_profile(measurement: Measurement, profile: Profile) -> Measurement:
         remarks=(profile.describe_errors(),),
     )
     if profile.is_colorimetric:
-        measurement = replace(measurement, assumptions=measurement.assumptions | COLOURS_ONLY)
+        measurement = replace(measurement, assumptions=measurement.assumptions | _COLOURS_ONLY)
     # Three channels amplify a misfit little, so their colours stay the photo's own.
     return _with_noise(measurement) if measurement.sensor.channels > 3 else measurement
 

@@ -1,21 +1,21 @@
 """A camera's response: the steps from a photo's values to those of its sensor, ``y = T x``."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._compiled import in_parallel, ordered_kernel, read_only
-from bandlift.calibration._white import Lighting
-from bandlift.formats._photos import Photo, Strip
+from bandlift._strips import BLOCK_PIXELS
+from bandlift.calibration._white import LIGHT_CELLS, Lighting, adjusted
+from bandlift.formats._photos import Photo
 
 TONE_KNOTS = np.linspace(0, 1, 33)
 """Where a tone curve is tabulated: at these square roots of the photo's linear value."""
 
-_BLOCK = 2**16
-_LIGHT_CELLS = 128
-_HELD, _FADE = 1.15, 0.5
+_HELD, _FADE = 1.15, 0.5  # the fitted light holds so far out, and then fades over this much extent
 
 
 class LightFall(NamedTuple):
@@ -64,7 +64,7 @@ class LightFall(NamedTuple):
         if not self.amounts.any():
             return photo
         side = max(int(min(self.extent / 8, max(photo.shape[:2]) / 16)), 1)
-        side = max(side, max(photo.shape[:2]) // (3 * _LIGHT_CELLS))
+        side = max(side, max(photo.shape[:2]) // (4 * LIGHT_CELLS))
         counts = -(-np.array(photo.shape[:2]) // side)
         places = (np.moveaxis(np.indices(counts)[::-1], 0, -1) + 0.5) * side - 0.5
         cells = np.repeat(self.at(places), photo.shape[2], axis=2)
@@ -91,48 +91,32 @@ class Response:
 
     def linearised(self, values: Floats) -> Floats:
         """Return values (..., channels) with the tone curve undone."""
-        if self.tone is None:
-            return values
-        return np.asarray(values * np.interp(np.sqrt(values.clip(0)), TONE_KNOTS, self.tone))
+        return values if self.tone is None else _through(_undo_tone, values, self.tone)
 
     def corrected(self, linear: Floats) -> Floats:
         """Return linearised values (..., channels) after the other steps."""
-        balanced = linear / self.white
-        share = (balanced.mean(axis=-1, keepdims=True) / self.toe).clip(0, 1)
-        clear = balanced - share * self.flare
-        return np.asarray(clear if self.matrix is None else clear @ self.matrix.T)
+        channels = len(self.white)
+        matrix = np.eye(channels) if self.matrix is None else self.matrix
+        terms = matrix / self.white, matrix @ self.flare, 1 / (self.white * channels * self.toe)
+        return _through(_correct, linear, *terms, (0,) * channels)
 
     def linearised_photo(self, photo: Photo) -> Photo:
         """Do as `linearised` does, to a photo."""
-        if self.tone is None:
-            return photo
-        gains = self.tone.astype(np.float32)
-        return _mapped(photo, _undo_tone, (gains,), float(np.median(gains)))
+        gain = 1.0 if self.tone is None else np.median(self.tone)
+        return adjusted(photo, lambda pixels, _: self.linearised(pixels), gain)
 
     def corrected_photo(self, photo: Photo) -> Photo:
         """Do as `corrected` does, to a photo."""
-        channels = photo.shape[2]
-        matrix = np.eye(channels) if self.matrix is None else self.matrix
-        terms = matrix / self.white, matrix @ self.flare, 1 / (self.white * channels * self.toe)
-        given = tuple(np.array(term, np.float32, order="C") for term in terms)
-        return _mapped(photo, _correct, (*given, (0,) * channels), float(np.mean(1 / self.white)))
+        return adjusted(photo, lambda pixels, _: self.corrected(pixels), np.mean(1 / self.white))
 
 
-def _mapped(photo: Photo, step: Any, given: tuple[object, ...], gain: float) -> Photo:
-    """Return a photo through a kernel, whose noise grows by about this gain."""
-
-    def read(rows: slice) -> Strip:
-        pixels, flags = photo.read(rows)
-        result = np.empty(pixels.shape, np.float32)
-        source, target = read_only(pixels.reshape(-1)), result.reshape(-1)
-        in_parallel(
-            lambda a, b: step(source[a:b], *given, target[a:b]),
-            len(source),
-            _BLOCK * photo.shape[2],
-        )
-        return Strip(result, flags)
-
-    return replace(photo, read=read, noise=photo.noise and photo.noise.scaled(gain))
+def _through(step: Callable[..., None], values: Floats, *terms: Any) -> Floats:
+    """Return values (..., channels) through a kernel."""
+    given = [t if isinstance(t, tuple) else np.array(t, np.float32, order="C") for t in terms]
+    source = read_only(np.ascontiguousarray(values, np.float32).ravel())
+    result, block = np.empty(values.size, np.float32), BLOCK_PIXELS * values.shape[-1]
+    in_parallel(lambda a, b: step(source[a:b], *given, result[a:b]), len(source), block)
+    return result.reshape(values.shape).astype(values.dtype, copy=False)
 
 
 @ordered_kernel

@@ -11,15 +11,28 @@ from bandlift.formats._photos import Photo
 from bandlift.models._base import WHITE_QUANTILE, smooth_kernel
 from bandlift.sensors._sensor import Sensor
 
-_ROWS, _PIXELS = 96, 2**15
+DARK = 0.02
+"""The share of white below which a value is mostly noise and flare. It is added before a ratio."""
 
-_ODDEST = 5  # times the 95th percentile of roughness, beyond which a pixel is hot or dead
+LEAST_ERROR = 0.002
+"""No reading or sensitivity is known better than this share of white."""
+
+MOST_CLIPPED = 0.1
+"""A patch or a spot is of no use if more of it is clipped."""
+
+UNUSUAL = 5.0
+"""A misfit of this many times the usual one is a fault, and not noise."""
+
+SAMPLED_PIXELS, WORKING_SIDE = 2**15, 1100
+"""A photo is judged by about this many pixels, and compared in a copy of about this side."""
+
+_ROWS = 96
 
 
 def sampled_rows(photo: Photo) -> Array:
     """Return the numbers of evenly spaced rows, or of all the rows of a small photo."""
     rows, columns, _ = photo.shape
-    if rows * columns <= _PIXELS or rows <= _ROWS:
+    if rows * columns <= SAMPLED_PIXELS or rows <= _ROWS:
         return np.arange(rows)
     return ((np.arange(_ROWS) + 0.5) * rows / _ROWS).astype(int)
 
@@ -33,7 +46,7 @@ def sample_rows(photo: Photo) -> Floats:
 
 def exposure_white(sample: Floats, quantile: float = WHITE_QUANTILE) -> float:
     """Return the level that stands in for white when there is no reference."""
-    stride = max(1, sample.shape[0] * sample.shape[1] // _PIXELS)
+    stride = max(1, sample.shape[0] * sample.shape[1] // SAMPLED_PIXELS)
     peaks = np.moveaxis(sample[:, ::stride], -1, 0).copy().max(axis=0)
     lit = peaks[np.isfinite(peaks) & (peaks > 1e-20)]
     return float(np.quantile(lit, quantile)) if lit.size else 1.0
@@ -118,7 +131,7 @@ def _usual(pixels: Floats, axes: Floats) -> Mask:
     """Find all but hot and dead pixels, one of which would outweigh the noise on thousands."""
     quiet = axes[:, : len(axes) // 3]
     roughness = np.linalg.norm(pixels @ quiet, axis=1)
-    return np.asarray(roughness <= _ODDEST * np.quantile(roughness, 0.95))
+    return np.asarray(roughness <= UNUSUAL * np.quantile(roughness, 0.95))
 
 
 def _likeliest_noise(pixels: Floats, strengths: Floats, axes: Floats) -> float:

@@ -16,7 +16,6 @@ from bandlift._caveats import caveat
 from bandlift._wavelengths import describe_grid, is_within
 from bandlift.calibration._capture import Capture, PhotoSource, Setup
 from bandlift.calibration._coarse import CoarseCube, load_coarse
-from bandlift.calibration._evidence import MOST_CELLS
 from bandlift.calibration._pairs import READINGS, Pairs, cell_pairs, joined, spot_pairs
 from bandlift.calibration._profile import Profile
 from bandlift.calibration._profiling import profile_of_pairs, scored, stacked_pairs
@@ -38,6 +37,7 @@ from bandlift.photo._options import (
     takes_keywords,
 )
 from bandlift.photo._plan import measure, with_found_camera
+from bandlift.registration._pose import MOST_CELLS
 from bandlift.sensors._filter import filtered
 from bandlift.sensors._illuminant import standard_illuminant
 

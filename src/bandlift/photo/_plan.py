@@ -13,16 +13,20 @@ from bandlift._aliases import Bytes, Floats, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
-from bandlift.calibration._assumptions import Guess, assume
+from bandlift.calibration._assumptions import Allowances, Guess, Widened, allowances_for, assume
 from bandlift.calibration._capture import Capture, Setup, with_own_profiles
 from bandlift.calibration._measurement import Measurement, check_channels, measure_with_white
-from bandlift.calibration._sampling import estimate_noise, exposure_white, sample_rows
+from bandlift.calibration._sampling import (
+    SAMPLED_PIXELS,
+    estimate_noise,
+    exposure_white,
+    sample_rows,
+)
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
 from bandlift.formats._cameras import find_camera
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Conditions, Estimator, Model, remembered
-from bandlift.photo._allowances import Allowances, Widened, allowances_for
 from bandlift.photo._options import Options
 from bandlift.sensors._filter import filtered
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
@@ -35,7 +39,6 @@ if TYPE_CHECKING:
     from bandlift.calibration._learning import Learned
     from bandlift.calibration._pairs import Pairs
 
-_SAMPLED_PIXELS = 30_000
 _IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
 _WHITE_MARGIN = 1.05  # a reference's own pixels scatter about this far above 1
 _BRIGHTEST_SURFACE = 4.0  # times white; only lamps and highlights are brighter
@@ -249,7 +252,7 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
     if units == 1 and options.evidence is None and options.quantity == "reflectance":
         _refuse_float_counts(measurement, sample)
     pixels = sample.reshape(-1, sensor.channels)
-    pixels = pixels[:: max(1, len(pixels) // _SAMPLED_PIXELS)]
+    pixels = pixels[:: max(1, len(pixels) // SAMPLED_PIXELS)]
     # A model may prepare for the colours of its sample, and it will be asked for the pairs' too.
     pixels = np.vstack(
         [pixels, *(np.float32(units) * pairs.readings for pairs in measurement.known)],

@@ -6,6 +6,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
+import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, PathLike
@@ -15,18 +16,17 @@ from bandlift.calibration._correction import Corrected, coordinates, kernel_axes
 from bandlift.calibration._learning import DOUBT_NOISE, USUAL_NUGGET
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.calibration._pairs import texture
-from bandlift.calibration._sampling import Shrunk, sample_rows, shrink
+from bandlift.calibration._sampling import LEAST_ERROR, WORKING_SIDE, Shrunk, sample_rows, shrink
 from bandlift.calibration._spots import checked_size
+from bandlift.calibration._white import predicted_white
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats._photos import Photo
 from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
 from bandlift.sensors._colorimetry import encode_srgb, observer
 from bandlift.sensors._filter import filtered
 from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._matrix import band_responses
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
@@ -35,10 +35,9 @@ if TYPE_CHECKING:
 
 MOST_SPOTS = 200
 
-_PREVIEW_SIDE = 1000  # the marked picture keeps at least this many pixels across
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
-_TARGETS, _CANDIDATES = 2000, 1200
-_MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little
+_SAMPLE = 1600  # places or spectra that stand for the whole picture
+_DRAWS = 4  # spectra for each colour
 _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
 # The share of the squared error that no spot removes. With it, the gains of 1 to 30 spots on CAVE
 # scenes came to within about 0.05 of those expected, on average.
@@ -48,9 +47,6 @@ _INCHES, _DOTS = 10, 130
 _OFFSET = 13  # points from a spot to its number
 
 COMMON_LAMPS = ("A", "D65", "10000K", "FL2", "FL11", "LED-B1", "LED-B5", "LED-RGB1", "LED-V1")
-
-_PIXELS, _DRAWS = 400, 4
-_LEAST_NOISE = 0.002  # of white: about what is left of a careful pair's noise and misfit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,36 +145,23 @@ def rank_spots(
     resolved = resolve_options(**options)
     plan = open_plan(as_captures(photo), resolved)
     picture = plan.measurement.photo
-    search = _Search(plan, _squares(picture, size, plan.units * plan.conditions.white), size)
-    chosen: list[int] = []
-    for _ in range(count):
-        chosen.append(search.best(chosen))
-    is_few = count <= _MOST_EXCHANGED
-    for _ in range(count if is_few else 0):
-        chosen = [*chosen[1:], search.best(chosen[1:])]
-    ranked: list[int] = []
-    for _ in range(count):
-        rest = [spot for spot in chosen if spot not in ranked]
-        ranked.append(
-            min(rest, key=lambda spot: search.error([*ranked, spot])) if is_few else rest[0]
-        )
-    errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
-    small = shrink(picture, max(picture.shape[:2]) // _PREVIEW_SIDE)
-    gains = -np.diff(errors) / errors[0]
+    places, gains = _most_telling(plan, _squares(plan, size), size, count)
+    small = shrink(picture, max(picture.shape[:2]) // WORKING_SIDE)
     before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
     names = tuple(str(before + number) for number in range(1, count + 1))
-    return SuggestedSpots(search.places[ranked], size, gains, names, small)
+    return SuggestedSpots(places, size, gains, names, small)
 
 
 class _Squares(NamedTuple):
-    """Squares all over a photo: their means, their (x, y), and their texture, or inf if clipped."""
+    """The squares of a photo that could be measured: their means, (x, y) and texture."""
 
     readings: Floats
     places: Array
     doubt: Floats
 
 
-def _squares(photo: Photo, size: int, white: float) -> _Squares:
+def _squares(plan: Plan, size: int) -> _Squares:
+    photo, profile = plan.measurement.photo, plan.measurement.profile
     rows, columns, _ = photo.shape
     if size > min(rows, columns):
         raise InputError(
@@ -200,76 +183,55 @@ def _squares(photo: Photo, size: int, white: float) -> _Squares:
         moments.append((totals[lefts + side] - totals[lefts]) / side**2)
     table = np.vstack(moments)
     means, squares = np.split(table[:, :-1], 2, axis=1)
-    doubt = np.where(table[:, -1] > 0, np.inf, texture(squares - means**2, means, white))
-    corners = np.stack(np.meshgrid(lefts, tops), axis=-1).reshape(-1, 2)
-    return _Squares(means, corners + side // 2, doubt)
-
-
-class _Search:
-    """The process's variance over a sample of the picture, given readings at some candidates."""
-
-    def __init__(self, plan: Plan, squares: _Squares, size: int) -> None:
-        usable = np.flatnonzero(np.isfinite(squares.doubt))
-        if not len(usable):
-            raise InputError(
-                "Every spot would be clipped or empty. Give a photo with less exposure."
-            )
-        readings, places, doubt = (column[usable] for column in squares)
-        estimator, white = plan.estimator, plan.conditions.white
-        if not isinstance(estimator, Corrected):
-            estimator = Corrected(estimator)
-        std = estimator.at(readings / plan.units, places, len(plan.wavelengths), std=True)[1]
-        scales = np.sqrt(np.mean(std**2, axis=-1, dtype=float)) + 0.002 * white
-        noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
-
-        # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
-        rng, merit = np.random.default_rng(0), scales / np.sqrt(noise)
-        targets = rng.choice(len(scales), _TARGETS, p=scales / scales.sum())
-        count = min(_CANDIDATES, len(scales))
-        candidates = rng.choice(len(scales), count, replace=False, p=merit / merit.sum())
-        axes = kernel_axes(readings.shape[1], plan.shape)
-        points = coordinates(axes, readings / (plan.units * white), places)
-        self.to_targets = similarity(points[:, candidates], points[:, targets]).astype(float)
-        self.among = similarity(points[:, candidates], points[:, candidates]).astype(float)
-        self.products = self.to_targets @ self.to_targets.T
-        self.places, self.noise, self.size = places[candidates], noise[candidates], size
-        self.weights = scales[targets]
-
-        # Spots already measured count as readings at the candidates that are most like them.
-        measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
-        self.taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
-        nearest = [np.abs(places - place).sum(axis=1).argmin() for place in self.taken]
-        alike = similarity(points[:, nearest], points[:, candidates])
-        self.measured = alike.argmax(axis=1).tolist()
-
-    def best(self, chosen: list[int]) -> int:
-        """Return the candidate that removes the most variance, after those chosen."""
-        given, shares = self._given(chosen)
-        left = 1 - np.sum(self.among[given] * shares, axis=0)
-        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
-        removed = (self.products.diagonal() + np.sum(shares * overlap, axis=0)) / (
-            left + self.noise
+    doubt = texture(squares - means**2, means, plan.units * plan.conditions.white)
+    places = np.stack(np.meshgrid(lefts, tops), axis=-1).reshape(-1, 2) + side // 2
+    is_usable = table[:, -1] == 0
+    if plan.measurement.setup.chart and profile is not None:  # its spectra are known already
+        outline = np.array(profile.corners, np.float32)
+        depths = [cv2.pointPolygonTest(outline, place, True) for place in places.tolist()]
+        is_usable &= np.array(depths) < -np.sqrt(cv2.contourArea(outline)) / 10
+    if not is_usable.any():
+        raise InputError(
+            "Every spot would be clipped, empty or on the chart. Give a photo with less exposure, "
+            "or more of the subject."
         )
-        taken = np.vstack([self.taken, self.places[chosen]])
-        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
-        free = np.flatnonzero(is_free)
-        if not len(free):
-            raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
-        return int(free[removed[free].argmax()])
+    return _Squares(means[is_usable], places[is_usable], doubt[is_usable])
 
-    def error(self, chosen: list[int]) -> float:
-        """Return the expected RMSE with these readings, on an arbitrary scale."""
-        given = [*self.measured, *chosen]
-        shares = np.linalg.solve(self._gram(given), self.to_targets[given])
-        left = 1 - np.sum(self.to_targets[given] * shares, axis=0)
-        return float(np.sqrt(_LASTING + (1 - _LASTING) * np.average(left, weights=self.weights)))
 
-    def _given(self, chosen: list[int]) -> tuple[list[int], Floats]:
-        given = [*self.measured, *chosen]
-        return given, np.linalg.solve(self._gram(given), self.among[given])
+def _most_telling(plan: Plan, squares: _Squares, size: int, count: int) -> tuple[Array, Floats]:
+    """Return the places that in turn remove most of the process's variance, and their gains."""
+    (readings, places, doubt), estimator, white = squares, plan.estimator, plan.conditions.white
+    estimator = estimator if isinstance(estimator, Corrected) else Corrected(estimator)
+    std = estimator.at(readings / plan.units, places, len(plan.wavelengths), std=True)[1]
+    scales = np.sqrt(np.mean(std**2, axis=-1, dtype=float)) + LEAST_ERROR * white
+    noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
 
-    def _gram(self, given: list[int]) -> Floats:
-        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
+    # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
+    rng, merit = np.random.default_rng(0), scales / np.sqrt(noise)
+    targets = rng.choice(len(scales), _SAMPLE, p=scales / scales.sum())
+    drawn = rng.choice(len(scales), min(_SAMPLE, len(scales)), False, merit / merit.sum())
+    # Spots that were measured already come first, each as the square that is nearest to it.
+    used = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
+    measured = [np.abs(places - (spot["x"], spot["y"])).sum(axis=1).argmin() for spot in used]
+    candidates = np.array([*measured, *drawn])
+    axes = kernel_axes(readings.shape[1], plan.shape)
+    points = coordinates(axes, readings / (plan.units * white), places)
+    covariance = similarity(points[:, candidates], points[:, [*candidates, *targets]])
+    to_targets, places = covariance[:, len(candidates) :], places[candidates]
+
+    chosen, left, is_free = [], [1.0], np.ones(len(places), bool)
+    for turn in range(len(used) + count):
+        if not is_free.any():
+            raise InputError(f"The photo has room for only {turn} spots. Ask for no more.")
+        variances = covariance.diagonal() + noise[candidates]
+        removed = np.einsum("ct,ct->c", to_targets, to_targets) / variances
+        chosen.append(best := turn if turn < len(used) else np.where(is_free, removed, -1).argmax())
+        share = np.average(to_targets[best] ** 2, weights=scales[targets]) / variances[best]
+        left.append(left[-1] - share)
+        covariance -= np.outer(covariance[:, best] / np.float32(variances[best]), covariance[best])
+        is_free &= np.abs(places - places[best]).max(axis=1) >= size
+    errors = np.sqrt(_LASTING + (1 - _LASTING) * np.array(left[len(used) :]))
+    return places[chosen[len(used) :]], -np.diff(errors) / errors[0]
 
 
 def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":
@@ -366,7 +328,7 @@ def suggest_lamps(
         return plan.units * float(np.sqrt(np.mean((found - spectra) ** 2)))
 
     first = plan.conditions.sensor
-    least = _LEAST_NOISE * plan.conditions.white
+    least = LEAST_ERROR * plan.conditions.white
     first = first.with_noise([Noise(max(noise.floor, least), noise.shot) for noise in first.noise])
     present = error(first)
     candidates = []
@@ -391,7 +353,7 @@ def _plausible_spectra(plan: Plan) -> Floats:
     if not len(pixels):
         raise InputError(f"{plan.measurement.photo.name} is black or empty. Give a lit photo.")
     rng = np.random.default_rng(0)
-    colours = rng.choice(pixels, _PIXELS) / plan.units
+    colours = rng.choice(pixels, _SAMPLE // _DRAWS) / plan.units
     return np.concatenate(plan.model.draw(colours, plan.conditions, _DRAWS, rng))
 
 
@@ -401,7 +363,5 @@ def _under(light: Illuminant, plan: Plan, noise: Noise) -> Sensor:
     if isinstance(setup.camera, Sensor):
         raise InputError("A Sensor holds its illuminant. To try others, give the camera itself.")
     sensor = nominal_sensor(replace(setup, illuminant=light, profile=None), plan.model.wavelengths)
-    whites = band_responses(setup.camera or observer(), light, np.array([550.0]), setup.ir_cut)[
-        :, 0
-    ]
-    return sensor.with_noise([noise.scaled(whites.max() / white) for white in whites])
+    whites = predicted_white(setup.camera or observer(), light, setup.ir_cut)
+    return sensor.with_noise([noise.scaled(1 / white) for white in whites])

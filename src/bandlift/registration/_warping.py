@@ -5,9 +5,9 @@ import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
 from bandlift._compiled import in_parallel, kernel, read_only
+from bandlift._strips import BLOCK_PIXELS
 from bandlift.cube import Flag
 
-_ROWS_A_BLOCK = 16
 _FRACTIONS = np.linspace(0, 1, 1025)[:, None]
 
 
@@ -99,9 +99,8 @@ def warped(
     pixels, found = np.empty((*shape, source.shape[2]), np.float32), np.empty(shape, np.uint8)
     matrix, counts = homography.astype(float, "C"), ((0,) * source.shape[2], (0,) * len(weights.T))
     given = source, read_only(marks), tops[1], matrix, weights, counts, int(outside)
-    in_parallel(
-        lambda a, b: _warp(*given, tops[0] + a, pixels[a:b], found[a:b]), shape[0], _ROWS_A_BLOCK
-    )
+    height = -(-BLOCK_PIXELS // shape[1])
+    in_parallel(lambda a, b: _warp(*given, tops[0] + a, pixels[a:b], found[a:b]), shape[0], height)
     return pixels.reshape(*shape, *values.shape[2:]), found
 
 
@@ -126,12 +125,8 @@ def _warp(
     flags: Bytes,
 ) -> None:
     # The length of a tuple is known to the compiler, which then unrolls the loops that it counts.
-    channels, taps, width, last_row = (
-        len(counts[0]),
-        len(counts[1]),
-        source.shape[1],
-        len(source) - 1,
-    )
+    channels, taps = len(counts[0]), len(counts[1])
+    width, last_row = source.shape[1], len(source) - 1
     values, h, steps = source.reshape(-1), homography, len(weights) - 1
     for row in range(len(pixels)):
         for column in range(pixels.shape[1]):
