@@ -6,20 +6,28 @@ depend on the number of threads.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
+from time import perf_counter
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core import event
+from numba.extending import register_jitable
 
 from bandlift._aliases import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 Other = TypeVar("Other")
+
+single: Any = np.float32
+"""For a number in a kernel: a bare Python one would widen the sums to double precision."""
 
 _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
@@ -28,8 +36,34 @@ _thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 
 
+class _CompilingNotice(event.Listener):  # type: ignore[misc]
+    """Says once why a first run is slow. Numba sends no event for a kernel found in its cache."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience  # the seconds of compiling that are left before it speaks
+        self._starts: list[float] = []  # Numba's lock lets only one thread compile at a time
+
+    def on_start(self, started: Any) -> None:
+        if self._starts or started.data["dispatcher"].py_func.__module__.startswith("bandlift."):
+            self._starts.append(perf_counter())
+
+    def on_end(self, _: Any) -> None:
+        if not self._starts:
+            return
+        spent = perf_counter() - self._starts[0]
+        if 0 < self._patience <= spent:
+            print("Compiling for this computer. Later runs will start sooner.", file=sys.stderr)
+            self._patience = 0
+        self._starts.pop()
+        self._patience -= 0 if self._starts else spent
+
+
+event.register("numba:compile", _CompilingNotice(patience=2))
+
+
 def _compile(function: Function, inline: str, fastmath: set[str] = _FAST_MATH) -> Function:
     options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy", "inline": inline}
+    options["no_cfunc_wrapper"] = True  # only Python calls kernels, so spare compiling one for C
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -54,6 +88,11 @@ def ordered_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a small helper into each kernel that calls it."""
     return _compile(function, "always")
+
+
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function, which stays plain Python to Python. This compiles quickest."""
+    return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 
 def on_one_blas_thread(function: Function) -> Function:

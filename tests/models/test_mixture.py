@@ -1,6 +1,7 @@
 """The mixture's kernels, against plain NumPy and SciPy."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +11,9 @@ from scipy import optimize
 import bandlift
 from bandlift.cube import Z_90, Flag
 from bandlift.models._base import Conditions, smooth_kernel
-from bandlift.models._mixture.bounds import confine
-from bandlift.models._mixture.components import SHAPE_DEGREES
-from bandlift.models._mixture.gamut import CHROMA_AXES, SECTORS, corner_chromas, nearest_colour
-from bandlift.models._mixture.posterior import Posterior
+from bandlift.models._mixture import lookup
+from bandlift.models._mixture.posterior import ClosedForm, confined
+from bandlift.models._mixture.prior import DEGREES
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import Sensor
 
@@ -48,9 +48,9 @@ def plain_posterior_mean(model, matrix, colour, noise):
         log_weights.append(
             np.log(model.weights[k] / spread)
             - 2.5 * np.log1p((offset / spread) ** 2 / 4)
-            - (SHAPE_DEGREES + np.linalg.matrix_rank(matrix, rtol=1e-3) - 1)
+            - (DEGREES + np.linalg.matrix_rank(matrix, rtol=1e-3) - 1)
             / 2
-            * np.log1p(residual @ pull / SHAPE_DEGREES)
+            * np.log1p(residual @ pull / DEGREES)
             - np.linalg.slogdet(seen)[1] / 2
             - len(matrix) * np.log(brightness)
         )
@@ -65,7 +65,7 @@ def test_the_closed_form_matches_plain_numpy(channels, noise):
     model = bandlift.load_model()
     matrix = matrix_of(bell_camera(np.linspace(450, 650, channels), 25))
     colours = (0.1 + smooth_cube(1, 6).data[0]) @ matrix.T
-    posterior = Posterior.of(model, Conditions(Sensor(matrix, model.wavelengths, noise)))
+    posterior = ClosedForm(model, Conditions(Sensor(matrix, model.wavelengths, noise)))
     expected = [plain_posterior_mean(model, matrix, colour, noise) for colour in colours]
     np.testing.assert_allclose(estimate(posterior, colours)[0], expected, atol=3e-3)
 
@@ -76,7 +76,7 @@ def test_the_table_follows_the_closed_form(noise):
     conditions = Conditions(Sensor(matrix_of(lamp="D65"), GRID, noise), denoise=False)
     colours = smooth_cube(1, 3000).data[0] @ conditions.sensor.matrix.T
     table = estimate(model.estimator(conditions), colours)
-    exact = estimate(Posterior.of(model, conditions), colours)
+    exact = estimate(ClosedForm(model, conditions), colours)
     assert np.sqrt(np.mean((table[0] - exact[0]) ** 2)) < 0.003
     assert np.mean(np.abs(table[1] / exact[1] - 1)) < 0.05
 
@@ -98,11 +98,13 @@ def test_any_colour_is_bounded_and_either_exact_or_flagged(seed):
 
 
 def test_the_nearest_colour_is_the_least_squares_one():
-    corners = 1 + corner_chromas(matrix_of(bell_camera())) @ CHROMA_AXES
-    for colour in ((0.0, 1.0, 0.0), (1.0, 0.0, 1.0), (1.0, -0.3, 0.1), (-1.0, -1.0, -1.0)):
-        distance = nearest_colour(corners, *colour)[-1]
-        faces = (corners[n : n + 2].T for n in range(SECTORS))
-        assert distance == pytest.approx(min(optimize.nnls(face, colour)[1] for face in faces))
+    corners = 1 + lookup.corner_chromas(matrix_of(bell_camera())) @ lookup.CHROMA_AXES
+    colours = np.float32([(0, 1, 0), (1, 0, 1), (1, -0.3, 0.1), (-1, -1, -1), (0.1, 0.1, -0.1)])
+    found = lookup.nearest_colours(lookup.gamut_faces(corners), colours)
+    for colour, nearest in zip(colours, found, strict=True):
+        faces = (corners[n : n + 2].T for n in range(lookup.SECTORS))
+        least = min(optimize.nnls(face, colour)[1] for face in faces)
+        assert np.linalg.norm(nearest - colour) == pytest.approx(least, abs=1e-6)
 
 
 def test_confining_solves_its_quadratic_programme():
@@ -114,9 +116,24 @@ def test_confining_solves_its_quadratic_programme():
         bounds=(0, 2.2),
         method="bvls",
     )
-    confine(start, matrix, target, 2.2, 1e-4)
-    np.testing.assert_allclose(start, expected.x, atol=1e-4)
-    assert (start.min(), start.max()) == (0, 2.2)
+    found = confined(start[None], matrix, target[None], np.array([[2.2]]), np.array([[1e-4]]))[0]
+    np.testing.assert_allclose(found, expected.x, atol=1e-4)
+    assert (found.min(), found.max()) == (0, 2.2)
+
+
+@pytest.mark.parametrize("channels", [3, 6])
+def test_a_colour_gets_the_same_bits_alone_and_among_others(channels):
+    table = bandlift.load_model(Path(__file__).parents[1] / "photo/format_2/table.npz")
+    for model in (bandlift.load_model(), table):
+        grid = model.wavelengths
+        camera = bell_camera(np.linspace(450, 650, channels), 25, grid=grid)
+        conditions = Conditions(Sensor.of(camera, standard_illuminant("E"), grid, noise=0.002))
+        colours = np.random.default_rng(0).normal(0.3, 0.1, (300, channels))
+        whole = np.array(model.recover_colours(colours, conditions))
+        for part in (slice(0, 1), slice(5, 7), slice(7, 290)):
+            np.testing.assert_array_equal(
+                model.recover_colours(colours[part], conditions), whole[:, part]
+            )
 
 
 @pytest.mark.parametrize("bands", [4, 7, 8, 9, 40])
@@ -149,7 +166,7 @@ def test_the_maps_follow_the_closed_form_and_show_no_contours():
     truth = smooth_cube(1, 4000).data[0]
     colours = sensor.simulate(truth)
     maps = model.estimator(Conditions(sensor, shape=(999, 999), sample=colours[1000:]))
-    exact = estimate(Posterior.of(model, Conditions(sensor)), colours[:1000])
+    exact = estimate(ClosedForm(model, Conditions(sensor)), colours[:1000])
     fast = estimate(maps, colours[:1000])
     errors = [np.linalg.norm(result[0] - truth[:1000]) for result in (fast, exact)]
     assert errors[0] != errors[1] and errors[0] < 1.03 * errors[1]

@@ -47,6 +47,20 @@ def test_even_light_is_recognised_and_used(model, rows):
     assert drawn.std(axis=0).mean() == pytest.approx(cube.std[0, 0].mean(), rel=0.4)
 
 
+def test_like_photos_share_their_maps_at_any_exposure(model):
+    spectra = []
+    for seed, white in ((1, 0.8), (2, 0.2)):
+        sensor = SENSOR.with_noise(0.001 * white)
+        sample = sensor.simulate(white * leaves(200, seed))
+        conditions = Conditions(sensor, white, False, (500, 500), sample, Shading(0, 0.02))
+        pixels = np.float32(white * SENSOR.simulate(leaves(50, 3)))[None]
+        data, flags = np.empty((1, 50, len(WIDE)), np.float32), np.zeros((1, 50), np.uint8)
+        model.estimator(conditions).estimate(pixels, data, None, flags)
+        spectra.append(data[0] / white)
+    np.testing.assert_allclose(*spectra, atol=1e-5)
+    assert np.abs(spectra[0] - leaves(50, 3)).max() < 0.05
+
+
 def test_shading_is_recognised_and_allowed_for(model):
     logs = np.random.default_rng(0).normal(-0.5, 0.3, (100, 1))
     truth = leaves(100, 1) * np.exp(logs)

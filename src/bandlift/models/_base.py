@@ -4,7 +4,7 @@ import hashlib
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, lru_cache, wraps
 from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
@@ -112,6 +112,12 @@ class Conditions:
     sample: Floats | None = None
     shading: Shading | None = None
     noise_is_cautious: bool = False
+
+    def standardised(self) -> "Conditions":
+        """Return what like photos have in common: a white of 1, rounded noise, and no pixels."""
+        noise = [noise.scaled(1 / self.white).rounded() for noise in self.sensor.noise]
+        sensor = self.sensor.with_noise(noise)
+        return replace(self, sensor=sensor, white=1.0, shape=None, sample=None, shading=None)
 
     @property
     def noise_terms(self) -> tuple[Floats, Floats]:
@@ -248,7 +254,7 @@ def remembered(prepare: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
 
     Arguments are compared by content, so a result never depends on which photos came before.
     """
-    cached = lru_cache(maxsize=4)(lambda call: call.run())
+    cached = lru_cache(maxsize=8)(lambda call: call.run())
 
     @wraps(prepare)
     def recalled(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:

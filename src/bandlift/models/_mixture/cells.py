@@ -6,21 +6,26 @@ the prior, which stand in for colours that the sample missed. A pixel blends the
 tetrahedron that it lies in, so the result is continuous and shows no contours.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import in_parallel, inlined, kernel, ordered_kernel, read_only
+from bandlift._compiled import (
+    in_parallel,
+    kernel,
+    on_one_blas_thread,
+    ordered_kernel,
+    read_only,
+    single,
+    subroutine,
+)
 from bandlift.cube import Flag
-from bandlift.models._base import Conditions
-from bandlift.models._mixture.bounds import CEILING
-from bandlift.models._mixture.gamut import single, within
-from bandlift.models._mixture.interpolation import LANES, aligned_zeros
-from bandlift.models._mixture.posterior import Posterior
-from bandlift.models._mixture.prior import Prior
+from bandlift.models._base import Conditions, Shading, remembered
+from bandlift.models._mixture.lookup import BLOCK, clipped
+from bandlift.models._mixture.posterior import CEILING, LANES, LIGHT_STEP, ClosedForm, padded
+from bandlift.models._mixture.prior import EVEN, Prior
 
 FEWEST_PIXELS = 30_000
 """On a smaller photo the closed form is as quick as fitting the maps."""
@@ -35,11 +40,10 @@ _DARK = 0.02  # of white: below this, errors count in absolute terms and not as 
 
 _NODES = _CHROMAS * _CHROMAS * _LEVELS
 _RUN = 64
-_BLOCK = 2**13  # pixels whose spectra stay in the cache
 _UNFAMILIAR = int(Flag.UNFAMILIAR)
 
 
-class Grid(NamedTuple):
+class _Grid(NamedTuple):
     """Where a colour lies among the nodes."""
 
     axes: Floats  # from channels to two chromas times brightness, and to brightness, (3, M)
@@ -48,33 +52,36 @@ class Grid(NamedTuple):
     dark: np.float32  # added to the brightness, so that noise about black has no wild chroma
 
 
-class Maps(NamedTuple):
+class _Maps(NamedTuple):
     """What the nodes hold. All are float32, and each row is padded to whole vectors."""
 
     spectra: Floats  # to the L bands, and then to T x - y: flat (nodes, M + 1, L + M)
-    spreads: Floats  # std over (brightness + `Grid.dark`), flat (nodes, L)
+    spreads: Floats  # std over (brightness + `_Grid.dark`), flat (nodes, L)
     novelties: Floats  # their logarithms, (nodes,)
     floors: Floats  # the variance of each channel's noise, (M,)
     shots: Floats  # (M,)
 
 
 @dataclass(frozen=True)
-class Cells:
+class BlendedMaps:
     """An `Estimator` that blends the nodes' maps.
 
-    The few spectra that pass `bounds` or miss their colour are then mended by `posterior`.
+    The few spectra that pass `bounds` or miss their colour are then mended by `closed_form`.
+    `exposure` is the photo's white over the white for which the maps were fitted.
     """
 
-    grid: Grid
-    maps: Maps
+    grid: _Grid
+    maps: _Maps
     bounds: tuple[np.float32, np.float32]
-    posterior: Posterior
+    closed_form: ClosedForm
+    exposure: float = 1.0
     halo: int = 0
 
     def estimate(
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         """See `Estimator.estimate`."""
+        pixels = pixels if self.exposure == 1 else pixels / single(self.exposure)
         colours, marks = read_only(pixels.reshape(flags.size, -1)), flags.reshape(-1)
         spectra = data.reshape(flags.size, -1)
         bars = spectra[:0] if std is None else std.reshape(spectra.shape)
@@ -82,60 +89,76 @@ class Cells:
         channels, bands = colours.shape[1], spectra.shape[1]
         sizes = (0,) * channels, (0,) * -(-(bands + channels) // LANES)
 
-        def fill(start: int, stop: int) -> None:
+        def fill(start: int, stop: int) -> Array:
             span, is_doubtful = slice(start, stop), np.zeros(stop - start, bool)
             nodes, weights = _located(self.grid, colours[span])
             blend = self.maps, nodes, weights, self.grid.dark
             _blend_spectra(*blend, *sizes, colours[span], spectra[span].ravel(), is_doubtful)
             _clip(spectra[span].ravel(), *self.bounds, is_doubtful)
             _blend_spreads(*blend, bars[span].ravel(), marks[span])
-            at = start + np.flatnonzero(is_doubtful)
-            spreads = np.zeros_like(spectra[at]) if std is None else bars[at]
-            mended = self.posterior.confined(colours[at], spectra[at], spreads)
-            spectra[at] = mended.data
-            marks[at] |= mended.flags
-            if std is not None:
-                bars[at] = mended.std
+            return start + np.flatnonzero(is_doubtful)
 
-        in_parallel(fill, len(marks), _BLOCK)
+        doubtful = np.concatenate(in_parallel(fill, len(marks), BLOCK // 2))
+        self.closed_form.mend(doubtful, colours, spectra, None if std is None else bars, marks)
+        if self.exposure != 1:
+            spectra *= single(self.exposure)
+            bars *= single(self.exposure)
 
 
-def fit_cells(prior: Prior, conditions: Conditions) -> Cells:
+def shared_cells(prior: Prior, shading: Shading, conditions: Conditions) -> BlendedMaps:
+    """Return maps for a model of tables that a folder of like photos can share.
+
+    With three channels they need none of the photo's pixels. The spread of its shading is rounded
+    to an octave, and the mean to a step of that spread.
+    """
+    spread = EVEN.spread * 2.0 ** round(np.log2(max(shading.spread / EVEN.spread, 1)))
+    step = max(spread, LIGHT_STEP)
+    lit = prior.shaded(Shading(step * round(shading.mean / step), spread))
+    return replace(_fit_once(lit, conditions.standardised()), exposure=conditions.white)
+
+
+@on_one_blas_thread
+def fit_cells(prior: Prior, conditions: Conditions) -> BlendedMaps:
     """Fit the nodes to the closed form."""
     sensor, white, rng = conditions.sensor, conditions.white, np.random.default_rng(0)
-    with threadpool_limits(1):  # BLAS's rounding depends on its thread count
-        colours = sensor.simulate(white * prior.sample(_PRIOR_DRAWS, rng), rng).astype(np.float32)
-        sample = colours[:0] if conditions.sample is None else rng.permutation(conditions.sample)
-        grid = _grid(np.concatenate([colours, sample[:_PRIOR_DRAWS]]), conditions)
-        colours = np.concatenate([colours, _thinned(grid, sample.astype(np.float32))])
-        posterior = Posterior.of(prior, conditions)
-        exact = posterior.at(colours)
-        # A pixel that misses its colour would teach the maps to miss it.
-        colours, data, std, novelty = (
-            values[exact.flags == 0] for values in (colours, exact.data, exact.std, exact.novelty)
-        )
-        nodes, weights = _located(grid, colours)
-        brightness = weights[4]
-        sizes = (brightness + _DARK * white)[:, None].astype(np.float64)
-        # The maps' constant term fades toward black, which has no spectrum.
-        constant = _DARK * white * (brightness / (brightness + grid.dark))[:, None]
-        spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes)
-        spectra[:, -1] *= _DARK * white
-        misses = spectra @ sensor.matrix.T - np.eye(sensor.channels + 1, sensor.channels)
-        logs = np.log(np.column_stack([std / (brightness + grid.dark)[:, None], novelty]) + 1e-6)
-        logs = _fit(nodes, weights, np.ones_like(sizes), logs)[:, 0]
+    colours = sensor.simulate(white * prior.sample(_PRIOR_DRAWS, rng), rng).astype(np.float32)
+    sample = colours[:0] if conditions.sample is None else rng.permutation(conditions.sample)
+    grid = _grid(np.concatenate([colours, sample[:_PRIOR_DRAWS]]), conditions)
+    if conditions.sample is None:  # a photo's colours stray from the prior, and a few stray far
+        spreads = rng.random((len(colours) // 2, 1)) ** 3
+        sample = colours[::2] * np.exp(spreads * rng.standard_normal(colours[::2].shape))
+    colours = np.concatenate([colours, _thinned(grid, sample.astype(np.float32))])
+    closed_form = ClosedForm(prior, conditions)
+    exact = closed_form.at(colours)
+    # A pixel that misses its colour would teach the maps to miss it.
+    colours, data, std, novelty = (
+        values[exact.flags == 0] for values in (colours, exact.data, exact.std, exact.novelty)
+    )
+    nodes, weights = _located(grid, colours)
+    brightness = weights[4]
+    sizes = (brightness + _DARK * white)[:, None].astype(np.float64)
+    # The maps' constant term fades toward black, which has no spectrum.
+    constant = _DARK * white * (brightness / (brightness + grid.dark))[:, None]
+    spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes)
+    spectra[:, -1] *= _DARK * white
+    misses = spectra @ sensor.matrix.T - np.eye(sensor.channels + 1, sensor.channels)
+    logs = np.log(np.column_stack([std / (brightness + grid.dark)[:, None], novelty]) + 1e-6)
+    logs = _fit(nodes, weights, np.ones_like(sizes), logs)[:, 0]
     floors, shots = conditions.noise_terms
-    maps = Maps(
-        _flat(np.concatenate([spectra, misses], axis=2)),
-        _flat(np.exp(logs[:, :-1])),
+    maps = _Maps(
+        padded(np.concatenate([spectra, misses], axis=2)).ravel(),
+        padded(np.exp(logs[:, :-1])).ravel(),
         *(values.astype(np.float32) for values in (logs[:, -1], floors**2, shots)),
     )
     # Clipping at zero by less than the noise changes a colour by less than the noise.
     bounds = single(-3 * floors.min() * conditions.denoise), single(CEILING * white)
-    return Cells(grid, maps, bounds, posterior)
+    return BlendedMaps(grid, maps, bounds, closed_form)
 
 
-def _grid(colours: Floats, conditions: Conditions) -> Grid:
+_fit_once = remembered(fit_cells)
+
+
+def _grid(colours: Floats, conditions: Conditions) -> _Grid:
     """Lay the grid along the two directions in which likely colours' chromas vary most."""
     channels = colours.shape[1]
     shares = conditions.noise_balance / conditions.noise_balance.sum()
@@ -151,12 +174,12 @@ def _grid(colours: Floats, conditions: Conditions) -> Grid:
         axes[axis] = to_chroma @ directions[:, -1 - axis] / np.sqrt(variances[-1 - axis] + 1e-12)
     axes[2] = shares
     low, middle, high = np.quantile(brightness**0.25, [0.1, 0.5, 0.9])
-    return Grid(
+    return _Grid(
         axes, single(middle), single(0.7 * (high - low) + 1e-3 * middle + 1e-9), single(dark)
     )
 
 
-def _thinned(grid: Grid, shuffled: Floats) -> Floats:
+def _thinned(grid: _Grid, shuffled: Floats) -> Floats:
     """Return the first few of the pixels in each cell."""
     cells = _located(grid, shuffled)[0][0]
     order = np.argsort(cells, kind="stable")
@@ -164,7 +187,7 @@ def _thinned(grid: Grid, shuffled: Floats) -> Floats:
     return np.asarray(shuffled[order[ranks < _MOST_PER_CELL]])
 
 
-def _located(grid: Grid, colours: Floats) -> tuple[Array, Floats]:
+def _located(grid: _Grid, colours: Floats) -> tuple[Array, Floats]:
     """Return the colours' nodes, (4, count), and their weights and then brightness, (5, count)."""
     nodes, weights = np.empty((4, len(colours)), np.int32), np.empty((5, len(colours)), np.float32)
     _locate(grid, read_only(np.ascontiguousarray(colours)), nodes, weights)
@@ -186,14 +209,6 @@ def _fit(nodes: Array, weights: Floats, inputs: Floats, targets: Floats) -> Floa
         _subtract_blend(nodes, weights, inputs, steps, residuals)
         maps += steps
     return maps
-
-
-def _flat(values: Floats) -> Floats:
-    """Pad the bands to whole vectors, and flatten."""
-    bands = values.shape[-1]
-    padded = aligned_zeros((*values.shape[:-1], -(-bands // LANES) * LANES))
-    padded[..., :bands] = values
-    return padded.reshape(-1)
 
 
 @kernel
@@ -221,15 +236,15 @@ def _subtract_blend(
                     residuals[pixel, j] -= weight * maps[node, i, j]
 
 
-@inlined
+@subroutine
 def _split(position: float, nodes: int) -> tuple[np.int32, float]:
     """Return the node below a position from 0 to 1, and the share of the way to the next."""
-    scaled = within(position, single(0.9999)) * single(nodes - 1)
+    scaled = clipped(position, single(0.9999)) * single(nodes - 1)
     return np.int32(scaled), scaled - np.floor(scaled)
 
 
 @ordered_kernel
-def _locate(grid: Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
+def _locate(grid: _Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
     axes, middle_level, reach, dark = grid
     half, one = single(0.5), single(1)
     for pixel in range(len(colours)):
@@ -260,7 +275,7 @@ def _locate(grid: Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
 
 @ordered_kernel
 def _blend_spectra(
-    maps: Maps,
+    maps: _Maps,
     nodes: Array,
     weights: Floats,
     dark: np.float32,
@@ -323,7 +338,7 @@ def _clip(data: Floats, lowest: np.float32, highest: np.float32, is_doubtful: Ma
 
 @ordered_kernel
 def _blend_spreads(
-    maps: Maps, nodes: Array, weights: Floats, dark: np.float32, std: Floats, flags: Bytes
+    maps: _Maps, nodes: Array, weights: Floats, dark: np.float32, std: Floats, flags: Bytes
 ) -> None:
     """Flag unfamiliar pixels, and fill flat `std` unless it is empty."""
     spreads, novelties = maps.spreads, maps.novelties

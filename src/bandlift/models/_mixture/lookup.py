@@ -1,77 +1,57 @@
 """The fast path for three channels: the posterior, tabulated over hue, saturation and brightness.
 
-The nodes lie on rays from white to the corners of the gamut. Chroma is bilinear in each cell of
-that mesh, so blending non-negative nodes that give their own colours yields a non-negative spectrum
+A colour is a brightness (the channels' mean) times ``1 + chroma``, with chroma in the plane normal
+to white. The colours of non-negative, bounded spectra fill a polygon in that plane: the gamut.
+
+The nodes lie on rays from white to the gamut's corners. Chroma is bilinear in each cell of that
+mesh, so blending non-negative nodes that give their own colours yields a non-negative spectrum
 that gives the pixel's.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bandlift._aliases import Bytes, Floats
-from bandlift._compiled import in_parallel, read_only
+from bandlift._aliases import Array, Bytes, Floats, Mask
+from bandlift._compiled import in_parallel, ordered_kernel, read_only, single, subroutine
 from bandlift.cube import Flag
-from bandlift.models._base import Conditions
-from bandlift.models._mixture.components import sensor_terms
-from bandlift.models._mixture.gamut import (
-    CHROMA_AXES,
-    SECTORS,
-    corner_chromas,
-)
-from bandlift.models._mixture.interpolation import (
-    DARKEST,
-    LANES,
-    LEVEL_STEP,
-    LEVELS,
-    RINGS,
-    Table,
-    aligned_zeros,
-    look_up,
-)
-from bandlift.models._mixture.posterior import Posterior
+from bandlift.models._base import Conditions, remembered
+from bandlift.models._mixture.posterior import CEILING, LANES, ClosedForm, padded
 from bandlift.models._mixture.prior import Prior
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+
+# Rings go as the square root of saturation and levels as the fourth root of brightness, which
+# puts the nodes where photos have their pixels.
+SECTORS, _RINGS, _LEVELS = 96, 19, 9
+_DARKEST, _LEVEL_STEP = 0.14, 0.125
+CHROMA_AXES = np.array([[1, 0, -1] / np.sqrt(2), [-1, 2, -1] / np.sqrt(6)])
+
+BLOCK = 2**14
+"""Pixels whose working values stay in the cache."""
+
+_ONE = single(1)
+
+# Where each pixel lies in its cell is kept in one flat array, whose rows start here. They are a
+# little longer than a block, so that they do not compete for the same lines of the cache.
+_LIGHT, _HUE, _OUT, _UP, _END = range(0, 5 * (BLOCK + 80), BLOCK + 80)
 
 
-@lru_cache(maxsize=8)
-def _tabulate(prior: Prior, matrix_bytes: bytes, noise: tuple[Noise, ...], denoise: bool) -> Table:
-    """Evaluate the posterior at every node, for a photo whose white is 1."""
-    matrix = np.frombuffer(matrix_bytes).reshape(3, -1)
-    bands, chromas = matrix.shape[1], corner_chromas(matrix)
-    saturations = np.linspace(0, 1, RINGS)[:, None] ** 2
-    colours = 1 + saturations * (chromas[:-1] @ CHROMA_AXES)[:, None]
-    levels = (DARKEST + LEVEL_STEP * np.arange(LEVELS)) ** 4
-    conditions = Conditions(Sensor(matrix, prior.wavelengths, noise), denoise=denoise)
-    terms, floor = sensor_terms(prior, conditions), conditions.sensor.mean_noise.floor
+class _Mesh(NamedTuple):
+    """The posterior at every node, for a photo whose white is 1."""
 
-    tables = aligned_zeros((2, LEVELS, SECTORS + 1, RINGS, -(-bands // LANES) * LANES))
-    novelties = np.empty((LEVELS, SECTORS + 1, RINGS))
-    for index, (level, next_level) in enumerate(zip(levels, [*levels[1:], np.inf], strict=True)):
-        # A node serves pixels up to the next level, and must keep those under the ceiling too.
-        posterior = Posterior(terms, conditions, headroom=level / next_level)
-        data, std, _, novelty = posterior.at(level * colours.reshape(-1, 3))
-        tables[0, index, :-1, :, :bands] = data.reshape(SECTORS, RINGS, bands) / level
-        tables[1, index, :-1, :, :bands] = std.reshape(SECTORS, RINGS, bands) / (level + floor)
-        novelties[index, :-1] = novelty.reshape(SECTORS, RINGS)
-    tables[:, :, -1], novelties[:, -1] = tables[:, :, 0], novelties[:, 0]
-    # A cell is unfamiliar if all eight of its corners are.
-    is_novel = np.zeros(novelties.shape, bool)
-    is_novel[:-1, :-1, :-1] = sliding_window_view(novelties, (2, 2, 2)).min(axis=(3, 4, 5)) > 1
-    flags = (is_novel * Flag.UNFAMILIAR).astype(np.uint8).ravel()
-    unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1)).reshape(SECTORS, 4)
-    corners = 1 + chromas @ CHROMA_AXES
-    return Table(corners, unmixers.astype(np.float32), tables[0].ravel(), tables[1].ravel(), flags)
+    faces: Floats  # see `gamut_faces`
+    unmixers: Floats  # from chroma to the amounts of a sector's two corners, (SECTORS, 4)
+    flags: Bytes  # of the cell that starts at each node, flat (level, sector, ring)
+    shapes: Floats  # spectrum over brightness: flat (level, sector, ring, padded band)
+    spreads: Floats  # std over (brightness + noise floor), likewise
 
 
 @dataclass(frozen=True)
 class Lookup:
     """An `Estimator` that interpolates the table."""
 
-    table: Table
+    mesh: _Mesh
     conditions: Conditions
     halo: int = 0
 
@@ -79,23 +59,181 @@ class Lookup:
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         """See `Estimator.estimate`."""
-        colours, marks, bands = read_only(pixels.reshape(-1)), flags.reshape(-1), data.shape[-1]
-        spectra, bars = data.reshape(-1), data.reshape(-1)[:0] if std is None else std.reshape(-1)
-        noise = self.conditions.sensor.mean_noise
-        white, floor, shot = map(float, (self.conditions.white, noise.floor, noise.shot))
+        mesh, noise = self.mesh, self.conditions.sensor.mean_noise
+        colours, marks = pixels.reshape(-1, 3), flags.reshape(-1)
 
         def fill(start: int, stop: int) -> None:
-            span = slice(start * bands, stop * bands)
-            outputs = spectra[span], bars[span], marks[start:stop]
-            look_up(self.table, colours[3 * start : 3 * stop], white, floor, shot, *outputs)
+            work, nodes, outside = self._located(colours[start:stop])
+            misses = np.zeros(len(outside), np.float32)
+            if len(outside):
+                # Such a pixel takes the nearest colour in the gamut, or NaN if it has no colour.
+                given = colours[start:stop][outside]
+                given[~(np.abs(given) < 1e37).all(axis=1)] = np.nan
+                moved = nearest_colours(mesh.faces, given)
+                places, nodes[outside], _ = self._located(moved)
+                work.reshape(4, -1)[:, outside] = places.reshape(4, -1)[:, : len(outside)]
+                misses = np.linalg.norm(moved - given.astype(np.float64), axis=1)
+                allowed = 5e-4 * given.max(axis=1) + 3 * np.sqrt(noise.variance(moved.mean(axis=1)))
+                misses *= misses > allowed
+                marks[start + outside[misses > 0]] |= np.uint8(Flag.OUT_OF_GAMUT)
+                marks[start + outside[np.isnan(misses)]] |= np.uint8(Flag.NO_DATA)
+            marks[start:stop] |= mesh.flags.take(nodes)
+            _blend(mesh.shapes, work, nodes, 0.0, data.reshape(len(marks), -1)[start:stop].ravel())
+            if std is not None:
+                spreads = std.reshape(len(marks), -1)[start:stop]
+                _blend(mesh.spreads, work, nodes, float(noise.floor), spreads.ravel())
+                spreads[outside] += misses[:, None]
 
-        in_parallel(fill, len(marks), 2**16)
+        in_parallel(fill, len(marks), BLOCK)
+
+    def _located(self, colours: Floats) -> tuple[Floats, Array, Array]:
+        """Return the colours' places and first nodes, and which colours are not in the gamut."""
+        work, nodes = np.empty(_END, np.float32), np.empty(len(colours), np.int64)
+        is_outside, white = np.empty(len(colours), bool), float(self.conditions.white)
+        _locate(read_only(colours.ravel()), self.mesh.unmixers, white, work, nodes, is_outside)
+        return work, nodes, np.flatnonzero(is_outside)
 
 
 def tabulated(prior: Prior, conditions: Conditions) -> Lookup:
     """Return the look-up for these conditions. Photos with like noise share one table."""
-    noises = (noise.scaled(1 / conditions.white) for noise in conditions.sensor.noise)
-    rounded = tuple(noise.rounded() for noise in noises)
-    matrix = np.asarray(conditions.sensor.matrix, dtype=np.float64)
-    table = _tabulate(prior, matrix.tobytes(), rounded, conditions.denoise)
-    return Lookup(table, conditions)
+    return Lookup(_tabulate(prior, conditions.standardised()), conditions)
+
+
+@remembered
+def _tabulate(prior: Prior, conditions: Conditions) -> _Mesh:
+    sensor, closed_form = conditions.sensor, ClosedForm(prior, conditions)
+    chromas, saturations = corner_chromas(sensor.matrix), np.linspace(0, 1, _RINGS)[:, None] ** 2
+    colours = (1 + saturations * (chromas @ CHROMA_AXES)[:, None]).reshape(-1, 3)
+    levels = (_DARKEST + _LEVEL_STEP * np.arange(_LEVELS)) ** 4
+    # A node serves pixels up to the next level, and must keep those under the ceiling too.
+    headrooms = levels / np.append(levels[1:], np.inf)
+    found = [closed_form.at(a * colours, b) for a, b in zip(levels, headrooms, strict=True)]
+    data, std, _, novelties = map(np.array, zip(*found, strict=True))
+    shapes = padded(data / levels[:, None, None])
+    spreads = padded(std / (levels[:, None, None] + sensor.mean_noise.floor))
+    # A cell is unfamiliar if all eight of its corners are.
+    is_novel = np.pad(novelties.reshape(_LEVELS, -1, _RINGS) > 1, (0, 1))
+    flags = sliding_window_view(is_novel, (2, 2, 2)).min(axis=(3, 4, 5)).ravel()
+    flags = flags * np.uint8(Flag.UNFAMILIAR)
+    unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1)).reshape(SECTORS, 4)
+    faces = gamut_faces(1 + chromas @ CHROMA_AXES)
+    return _Mesh(faces, unmixers.astype(np.float32), flags, shapes.ravel(), spreads.ravel())
+
+
+def corner_chromas(matrix: Floats) -> Floats:
+    """Return the gamut's corners in the chroma plane, (SECTORS + 1, 2), the first one repeated."""
+    turn = 4 * np.arange(SECTORS + 1) / SECTORS % 4
+    across = np.abs(turn - 2) - 1
+    directions = np.column_stack([across, np.sign(2 - turn) * (1 - np.abs(across))])
+    steps = directions @ CHROMA_AXES
+
+    # Spectra in [0, 1] fill a zonotope, whose every face is parallel to two of T's columns.
+    # Columns finer than the sectors are grouped.
+    groups = np.array_split(matrix, min(matrix.shape[1], SECTORS), axis=1)
+    columns = np.array([group.sum(axis=1) for group in groups])
+    normals = np.cross(columns[:, None], columns).reshape(-1, 3)
+    lengths = np.linalg.norm(normals, axis=1)
+    normals = normals[lengths > 1e-12] / lengths[lengths > 1e-12, None]
+    support = 0.97 * CEILING * np.maximum(normals @ columns.T, 0).sum(axis=1)
+
+    # 1 + r * step must lie in that zonotope, scaled by the ceiling times its brightest channel.
+    room = support - normals.sum(axis=1)
+    approach = steps @ normals.T - support * steps.max(axis=1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        radii = np.where(approach > 1e-12, room / approach, np.inf).min(axis=1)
+    return np.asarray(directions * 0.998 * np.clip(radii, 1e-6, 100)[:, None])
+
+
+def gamut_faces(corners: Floats) -> Floats:
+    """Describe the face between each two corners, given as colours, as float32 (4, 3, SECTORS).
+
+    Each has three orthonormal axes: along its first corner, across to its second, and out of it.
+    A fourth direction, in the face, is positive short of the second corner.
+    """
+    axes, sides = np.linalg.qr(np.stack([corners[:-1], corners[1:]], axis=2), "complete")
+    signs = np.sign(np.einsum("sii->si", sides[:, :2]))
+    short = axes[..., 0] * sides[:, 1, 1:] - axes[..., 1] * sides[:, 0, 1:]
+    axes[..., :2] *= signs[:, None]
+    return np.ascontiguousarray([*axes.T, short.T * signs.prod(axis=1)], np.float32)
+
+
+def nearest_colours(faces: Floats, colours: Floats) -> Floats:
+    """Return the nearest colours on the gamut's surface to some float32 colours, (count, 3)."""
+    sizes = np.abs(colours).sum(axis=1, keepdims=True) + single(1e-30)
+    along, across, out, short = np.einsum("nc,ics->ins", colours / sizes, faces)
+    is_beside = (across <= 0) | (short <= 0)
+    best = np.argmin(out**2 + is_beside * across**2 + np.minimum(along, 0) ** 2, axis=1)
+    at = np.arange(len(best)), best
+    moved = along[at].clip(0) * faces[0][:, best] + ~is_beside[at] * across[at] * faces[1][:, best]
+    return np.ascontiguousarray(sizes * moved.T)
+
+
+@subroutine
+def clipped(value: float, top: float) -> float:
+    """Clip to [0, top] in single precision. NaN becomes 0, so that it still makes a safe index."""
+    value = value if value > 0 else single(0)
+    return value if value < top else top
+
+
+@ordered_kernel
+def _locate(
+    pixels: Floats, unmixers: Floats, white: float, work: Floats, nodes: Array, is_outside: Mask
+) -> None:
+    """Find the first node of each flat colour's cell, and its place in that cell.
+
+    The work is in three loops, so that the compiler can vectorise the two that look nothing up.
+    """
+    rings, exposure, tiny = single(_RINGS - 1), single(1 / white), single(1e-30)
+    # Split each colour into brightness and chroma. Its sector inverts `corner_chromas`' directions.
+    for n in range(len(nodes)):
+        red, green, blue = pixels[3 * n], pixels[3 * n + 1], pixels[3 * n + 2]
+        across = (red - blue) * single(0.5**0.5)
+        up = (green + green - red - blue) * single(6**-0.5)
+        work[_LIGHT + n] = (red + green + blue) * single(1 / 3)
+        work[_HUE + n], work[_OUT + n] = across, up
+        slant = across / (abs(across) + abs(up) + tiny)
+        turn = _ONE - slant if up >= 0 else single(3) + slant
+        nodes[n] = np.int32(clipped(turn * single(SECTORS // 4), single(SECTORS - 1)))
+    # Turn chroma into amounts of the sector's two corners.
+    for n in range(len(nodes)):
+        sector, across, up = np.uint64(nodes[n]), work[_HUE + n], work[_OUT + n]
+        work[_HUE + n] = first = unmixers[sector, 0] * across + unmixers[sector, 1] * up
+        work[_OUT + n] = second = unmixers[sector, 2] * across + unmixers[sector, 3] * up
+        is_outside[n] = not first + second <= work[_LIGHT + n] < single(1e37)
+    # Turn those amounts into a cell, and the shares of the way across it.
+    for n in range(len(nodes)):
+        light, first, second = work[_LIGHT + n], work[_HUE + n], work[_OUT + n]
+        saturation = clipped((first + second) / (light + tiny), _ONE)
+        ring = np.floor(clipped(np.sqrt(saturation) * rings, rings - _ONE))
+        height = (np.sqrt(np.sqrt(light * exposure)) - single(_DARKEST)) / single(_LEVEL_STEP)
+        level = np.floor(clipped(height, single(_LEVELS - 2)))
+        work[_HUE + n] = clipped(second / (first + second + tiny), _ONE)
+        outward = (saturation * rings * rings - ring * ring) / (ring + ring + _ONE)
+        work[_OUT + n], work[_UP + n] = clipped(outward, _ONE), clipped(height - level, _ONE)
+        nodes[n] = (np.int32(level) * (SECTORS + 1) + nodes[n]) * _RINGS + np.int32(ring)
+
+
+@ordered_kernel
+def _blend(values: Floats, work: Floats, nodes: Array, base: float, to: Floats) -> None:
+    """Interpolate each pixel's cell, times its brightness plus `base`, into a flat array."""
+    # Unsigned indices spare the check for negative ones, which would stop the loop vectorising.
+    bands = len(to) // len(nodes)
+    width = -(-bands // LANES) * LANES
+    ring, sector = np.uint64(width), np.uint64(_RINGS * width)
+    level = np.uint64((SECTORS + 1) * _RINGS * width)
+    # Whole vectors spill into the next pixel, so the last pixels do without.
+    safe = np.uint64((len(to) - width) // bands + 1 if len(to) >= width else 0)
+    spans = (np.uint64(0), safe, ring), (safe, np.uint64(len(nodes)), np.uint64(bands))
+    for start, stop, count in spans:
+        for n in range(start, stop):
+            scale = work[np.uint64(_LIGHT) + n] + single(base)
+            hue, out = work[np.uint64(_HUE) + n], work[np.uint64(_OUT) + n]
+            lighter, near, inner = scale * work[np.uint64(_UP) + n], _ONE - hue, _ONE - out
+            a, b, c, d, darker = near * inner, near * out, hue * inner, hue * out, scale - lighter
+            first, target = np.uint64(nodes[n]) * ring, n * np.uint64(bands)
+            for band in range(count):
+                p = first + band
+                q, r, s = p + sector, p + level, p + level + sector
+                below = a * values[p] + b * values[p + ring] + c * values[q] + d * values[q + ring]
+                above = a * values[r] + b * values[r + ring] + c * values[s] + d * values[s + ring]
+                to[target + band] = darker * below + lighter * above

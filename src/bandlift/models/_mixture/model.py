@@ -19,38 +19,39 @@ class MixtureModel(Model, Prior):
 
     def estimator(self, conditions: Conditions) -> Estimator:
         """Return a table for three channels, maps for other large photos, or the closed form."""
-        matrix, prior = conditions.sensor.matrix, self._as_lit(conditions)
+        from bandlift.models._mixture.cells import FEWEST_PIXELS, fit_cells, shared_cells
+        from bandlift.models._mixture.lookup import tabulated
+        from bandlift.models._mixture.posterior import ClosedForm, infer_shading
+
+        matrix = conditions.sensor.matrix
         is_rgb = len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3
         if is_rgb and not self.own_count:  # the table is too coarse for a model of few materials
-            from bandlift.models._mixture.lookup import tabulated
-
-            return tabulated(prior, conditions)
-        from bandlift.models._mixture.cells import FEWEST_PIXELS, fit_cells
-        from bandlift.models._mixture.posterior import Posterior
-
-        is_large = conditions.shape and conditions.shape[0] * conditions.shape[1] >= FEWEST_PIXELS
-        return fit_cells(prior, conditions) if is_large else Posterior.of(prior, conditions)
+            return tabulated(self, conditions)
+        if not conditions.shape or conditions.shape[0] * conditions.shape[1] < FEWEST_PIXELS:
+            return ClosedForm(self._as_lit(conditions), conditions)
+        if is_rgb:
+            shading = conditions.shading or infer_shading(self, conditions)
+            return shared_cells(self, shading, conditions)
+        return fit_cells(self._as_lit(conditions), conditions)
 
     def infer_shading(self, conditions: Conditions) -> Shading | None:
         """Only a model of tables needs this. One of scenes has learnt their shading."""
-        if not self.own_count:
-            return None
-        from bandlift.models._mixture.shading import infer_shading
+        from bandlift.models._mixture.posterior import infer_shading
 
-        return infer_shading(self, conditions)
+        return infer_shading(self, conditions) if self.own_count else None
 
     def recover_colours(self, colours: Floats, conditions: Conditions) -> tuple[Floats, Floats]:
         """Use the closed form, since a look-up table would not repay a few colours."""
-        from bandlift.models._mixture.posterior import Posterior
+        from bandlift.models._mixture.posterior import ClosedForm
 
-        return Posterior.of(self._as_lit(conditions), conditions).at(colours)[:2]
+        return ClosedForm(self._as_lit(conditions), conditions).at(colours)[:2]
 
     def draw(
         self, colours: Floats, conditions: Conditions, count: int, rng: np.random.Generator
     ) -> Floats:
-        from bandlift.models._mixture.draws import draw_spectra
+        from bandlift.models._mixture.posterior import ClosedForm
 
-        return draw_spectra(self._as_lit(conditions), conditions, colours, count, rng)
+        return ClosedForm(self._as_lit(conditions), conditions).draw(colours, count, rng)
 
     def _as_lit(self, conditions: Conditions) -> Prior:
         shading = conditions.shading or self.infer_shading(conditions)

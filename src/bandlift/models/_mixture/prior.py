@@ -14,6 +14,13 @@ COMPONENT_ARRAYS = (
     *("weights", "levels", "level_spreads"),
     *("means", "slopes", "factors", "floors", "grains"),
 )
+EVEN = Shading(0.0, 0.02)
+"""The most even light that a photo is credited with."""
+
+UNKNOWN = Shading(0.0, 0.7)
+"""What is assumed where there is no photo to judge by."""
+
+DEGREES = 4.0  # of freedom, of the Student-t distributions of shape and of brightness
 MOST_EXEMPLARS = 600  # the regression on them takes the cube of their number in time
 ROUGHNESS_LENGTH = 20.0
 """In nm. Of 20, 60 and 150, this covered sources left out of the bundled model most cheaply."""
@@ -50,7 +57,7 @@ class Prior:
         error_scale: A factor on the error bars, found by cross-validation.
         own_count: How many components, the first, describe a table of evenly lit samples. The
             others stand for materials that it lacks. It is 0 for a model of scenes.
-        exemplars: Some of that table's own spectra, for `second_opinion`: (copies, count, L).
+        exemplars: Some of that table's own spectra, for kernel regression: (copies, count, L).
         level_scatter: How shaded the rows left out of that table seem, although they are not.
         peak: The most that a band is expected to reach, over white, or 0 if there is no telling.
         novelty_limit: A pixel is unfamiliar beyond this squared Mahalanobis distance, for each
@@ -113,9 +120,10 @@ class Prior:
         chosen: Array = rng.choice(len(weights), count, p=weights / weights.sum())
         offsets = rng.standard_normal(count) * self.level_spreads[chosen]
         shapes = self.means[chosen] + offsets[:, None] * self.slopes[chosen]
-        for component, root in enumerate(self.roots()):
-            members = np.flatnonzero(chosen == component)
-            shapes[members] += rng.standard_t(4, (len(members), len(root))) @ root
+        roots = self.roots()
+        for component in np.unique(chosen):
+            members, root = np.flatnonzero(chosen == component), roots[component]
+            shapes[members] += rng.standard_t(DEGREES, (len(members), len(root))) @ root
         return np.asarray(np.maximum(shapes, 0) * np.exp(self.levels[chosen] + offsets)[:, None])
 
     def seen_by(self, matrix: Floats) -> Self:

@@ -26,13 +26,15 @@ from bandlift.models._mixture.clusters import (
     fit_pool,
     mixture_of,
 )
-from bandlift.models._mixture.components import sensor_terms
 from bandlift.models._mixture.model import MixtureModel
-from bandlift.models._mixture.posterior import Estimates, Posterior
-from bandlift.models._mixture.prior import COMPONENT_ARRAYS, MOST_EXEMPLARS
+from bandlift.models._mixture.posterior import (
+    ClosedForm,
+    Estimates,
+    light_likelihoods,
+    likely_shading,
+)
+from bandlift.models._mixture.prior import COMPONENT_ARRAYS, EVEN, MOST_EXEMPLARS
 from bandlift.models._mixture.sampling import Pool
-from bandlift.models._mixture.second_opinion import fit_regression
-from bandlift.models._mixture.shading import EVEN, light_likelihoods, likely_shading
 from bandlift.models._storage import load_model
 from bandlift.models._validation import resampled, stand_in_sensor, validation_errors
 from bandlift.sparse._kmeans import kmeans, nearest
@@ -84,18 +86,16 @@ class _Fold:
     def __init__(
         self, model: MixtureModel, unseen: Floats, mean: Floats, rng: np.random.Generator
     ) -> None:
-        self.model, self.unseen = replace(model, exemplars=None), unseen
+        self.model, self.unseen = model, unseen
         self.means = np.broadcast_to(mean, unseen.shape)
         sensor = stand_in_sensor(model.wavelengths)
         self.colours = sensor.simulate(unseen, rng)
         # As for a photo of three channels, the noise is there but the estimator is not told of it.
         self.conditions = Conditions(sensor.with_noise(0.0), denoise=False, sample=self.colours)
-        self.regression = fit_regression(model.exemplars, self.conditions)
 
     def recovered(self, caution: float, share: float) -> Estimates:
         prior = _regularised(self.model, caution, share).shaded(EVEN)
-        terms = sensor_terms(prior, self.conditions)._replace(regression=self.regression)
-        return Posterior(terms, self.conditions, 1.0).at(self.colours)
+        return ClosedForm(prior, self.conditions).at(self.colours)
 
 
 def _choose(folds: list[_Fold]) -> tuple[float, float]:
@@ -118,7 +118,7 @@ def _calibrated(
     widening = np.quantile(np.abs(data - unseen) / (std + 1e-9), 0.9) / Z_90
     trust = len(unseen) / (len(unseen) + _PRIOR_SPECTRA)
     likelihoods = np.concatenate(
-        [light_likelihoods(_regularised(f.model, caution, share), f.conditions, 30) for f in folds]
+        [light_likelihoods(_regularised(f.model, caution, share), f.conditions) for f in folds]
     )
     validation = validation_errors(unseen, data, means, model)
     return replace(
