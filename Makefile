@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-jitter lint docs release-check
+.PHONY: demo test test-all test-jitter lint docs results release-check
 
 demo: .venv/installed
 	$(BIN)/bandlift demo --overwrite $(if $(PHOTO),--photo "$$PHOTO")
@@ -27,6 +27,9 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
+
+results: .venv/installed-dev
+	$(BIN)/python benchmarks/remake.py $(ONLY)
 
 release-check:
 	PYTHON=$(PYTHON) scripts/check_release.sh

@@ -1,4 +1,4 @@
-"""What the scripts share: the data folder, one timer, and one reader of peak memory."""
+"""What the scripts share: the data folder, one timer, one reader of peak memory, and tables."""
 
 import inspect
 import multiprocessing
@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,6 +83,18 @@ def _cost(job: Job, warm_up: Job | None, runs: int) -> Cost:
 def _peak_mib() -> float:
     # getrusage will not do: a child inherits its parent's peak.
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def table(heading: str, rows: Iterable[Iterable[object]]) -> None:
+    """Print a Markdown table, as `remake.py` copies into the manual. Bars part the headings."""
+    print(f"| {heading} |\n{'|---' * (heading.count('|') + 1)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def cost(job: str, measured: str) -> None:
+    """Print a row of the manual's table of time and memory."""
+    table("Job | Measured", [(job, measured)])
 
 
 def run_parts(*parts: Callable[..., object], default: tuple[str, ...] = ()) -> None:

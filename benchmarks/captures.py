@@ -1,8 +1,8 @@
 """What a second capture, spots and a coarse cube buy, and what a pair of captures costs.
 
 `ladder` scores each half of the CAVE scenes with a model trained on the other half, and draws one
-of them in docs/images/ladder.png. `munsell` does the same on mosaics of chips, with the bundled
-model. `faults` spoils the second capture in several ways.
+of them in docs/images/ladder.png. It does the same on mosaics of Munsell chips, with the
+bundled model. `faults` spoils the second capture in several ways.
 """
 
 import warnings
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from _measure import cave_scene, data_path, isolated, run_parts, timed
+from _measure import cave_scene, cost, data_path, isolated, run_parts, table, timed
 
 import bandlift
 from bandlift import Capture
@@ -33,7 +33,7 @@ def scenes_and_models():
         yield from ((name, scenes[name], model) for name in tested)
 
 
-def report(cases):
+def climbed(cases):
     scores = {}
     for name, scene, model in cases:
         cubes = climb(scene, model)
@@ -42,17 +42,15 @@ def report(cases):
             scores.setdefault(rung, []).append([metric(cube, scene) for metric in metrics])
         if name == PICTURED:
             ladder_figure(cubes, scene).savefig(PICTURE)
-    for rung, rows in scores.items():
-        print("{}: RMSE {:.2f}, SAM {:.2f}, coverage {:.0%}".format(rung, *np.mean(rows, axis=0)))
+    layout = "{:.1f} / {:.1f} / {:.0%}"
+    return {rung: layout.format(*np.mean(rows, axis=0)) for rung, rows in scores.items()}
 
 
 def ladder():
-    report(scenes_and_models())
-
-
-def munsell():
     chips = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect")).resampled(GRID)
-    report(("mosaic", mosaic(seed, (256, 256), chips.data[:, 0]), None) for seed in range(5))
+    mosaics = (("mosaic", mosaic(seed, (256, 256), chips.data[:, 0]), None) for seed in range(5))
+    cave, munsell = climbed(scenes_and_models()), climbed(mosaics)
+    table("RMSE / SAM / coverage | CAVE | Munsell", [(r, cave[r], munsell[r]) for r in cave])
 
 
 def faults():
@@ -73,7 +71,7 @@ def faults():
             "aligned": (day, lamp),
             "moved, unevenly lit": (day, move(lamp) * np.linspace(0.8, 1, 256)[:, None]),
             "other shadows": (day, move(lamp * shading)),
-            "another white": (day, lamp * (1.05, 1, 0.94)),
+            "its white 5% off": (day, lamp * (1.05, 1, 0.94)),
             "a similar camera's sensitivities": similar,
         }
         for fault, photos in pairs.items():
@@ -85,9 +83,10 @@ def faults():
                 bandlift.rmse(cube.data[..., 2:27], scene.data[..., 2:27]) for cube in (one, two)
             ]
             ratios.setdefault(fault, []).append(errors[1] / errors[0])
-    print("RMSE at 420-660 nm over the first capture's alone")
-    for fault, values in ratios.items():
-        print(f"{fault}: mean {np.mean(values):.2f}, worst {np.max(values):.2f}")
+    rows = [
+        (fault.capitalize(), f"{np.mean(v):.2f}", f"{max(v):.2f}") for fault, v in ratios.items()
+    ]
+    table("The second capture | Mean | Worst scene", rows)
 
 
 def large_pair(rows, columns):
@@ -112,9 +111,7 @@ def speed():
     matrix = np.ones((3, 31), np.float32)
     peer = timed(lambda: photos[0].reshape(-1, 3) @ matrix, 3).wall
     ours = timed(lambda: recover_pair(photos), 3)
-    print(
-        f"12 MP pair: {ours.wall:.2f} s ({ours.cpu:.2f} s of CPU), {ours.wall / peer:.1f} products"
-    )
+    cost("A 12 MP pair of captures", f"{ours.wall:.1f} s, {ours.wall / peer:.0f} products")
 
 
 def memory(folder):
@@ -123,10 +120,10 @@ def memory(folder):
     paths = [folder / f"{light}.tif" for light in LAMPS]
     for path, photo in zip(paths, large_pair(4000, 6000), strict=True):
         tifffile.imwrite(path, (photo.clip(0, 0.99) * 65535).astype(np.uint16))
-    cost = isolated(partial(recover_pair, paths, encoding="linear", std=True, out=folder / "a.hdr"))
-    print(f"A 24 MP pair to ENVI with std: {cost.wall:.1f} s, peak {cost.peak_mib:.0f} MiB")
+    used = isolated(partial(recover_pair, paths, encoding="linear", std=True, out=folder / "a.hdr"))
+    cost("A 24 MP pair to ENVI", f"{used.wall:.0f} s, {used.peak_mib:.0f} MiB")
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bandlift.Caveat)
-    run_parts(ladder, munsell, faults, speed, memory)
+    run_parts(ladder, faults, speed, memory)

@@ -1,29 +1,23 @@
-"""What a chart's reference loses by holding only CIELAB, and how finding a chart scales.
+"""What a chart's reference loses by holding only CIELAB.
 
 Real readings of a chart are drawn as a picture. Half of the patches give a profile, with no camera
 or illuminant named, and the other half are recovered through it and scored on their spectra.
 """
 
-import tempfile
-import time
 import warnings
-from pathlib import Path
 
 import numpy as np
-from _measure import data_path
+from _measure import data_path, run_parts, table
 
 import bandlift
-from bandlift.calibration._chart_finding import find_chart, usable_patches
-from bandlift.calibration._charts import possible_charts
-from bandlift.formats._photos import open_photo
 from bandlift.sensors._colorimetry import spectra_to_lab
 
 GRID = np.arange(400.0, 701, 10)
 PITCH = 20
 READINGS = {
-    "spyder": ((6, 8), ("d50", "tungsten")),
-    "sg": ((8, 12), ("daylight", "tungsten", "fluorescent")),
-    "sg-outdoors": ((8, 12), ("sun", "room")),
+    "spyder": ("SpyderCheckr, two lamps", (6, 8), ("d50", "tungsten")),
+    "sg": ("SG, three lamps", (8, 12), ("daylight", "tungsten", "fluorescent")),
+    "sg-outdoors": ("SG, sun and room", (8, 12), ("sun", "room")),
 }
 
 
@@ -66,34 +60,28 @@ def colours_only(folder):
         lab = spectra_to_lab(spectra, GRID, bandlift.load_illuminant("D50"))
         return write_reference(folder / "lab.csv", ["L*", "a*", "b*"], lab)
 
-    print("| Readings | RMSE, spectra | RMSE, CIELAB | Coverage | Coverage | Difference |")
-    for chart, (shape, lamps) in READINGS.items():
+    rows = []
+    for chart, (label, shape, lamps) in READINGS.items():
         tables = data_path(f"readings/{chart}")
         spectra, *readings = (
             np.genfromtxt(tables / f"{name}.csv", delimiter=",")[1:, 1:].reshape(*shape, -1)
             for name in ("reflectance", *lamps)
         )
-        for lamp, values in zip(lamps, readings, strict=True):
-            both = [left_out(picture(values), spectra, form) for form in (as_spectra, as_lab)]
-            cells = [f"{255 * np.sqrt(np.mean((data - spectra) ** 2)):.1f}" for data, _ in both]
-            cells += [f"{np.mean(abs(data - spectra) <= 1.645 * std):.0%}" for data, std in both]
-            difference = np.linalg.norm(both[0][0] - both[1][0]) / np.linalg.norm(spectra)
-            print(f"| {chart}, {lamp} | {' | '.join(cells)} | {difference:.1%} |")
-
-
-def scaling(folder):
-    bells = np.exp(-0.5 * ((GRID - np.linspace(420, 680, 5)[:, None]) / 45) ** 2)
-    for shape in ((10, 14), (10, 14), (35, 40)):  # the first also loads the libraries
-        amounts = np.random.default_rng(0).normal(0, 1, (*shape, 5))
-        spectra = 0.85 / (1 + np.exp(0.5 - amounts @ bells))
-        reference = write_reference(folder / "spectra.csv", GRID, spectra)
-        photo, start = open_photo(picture(spectra @ bells[::2].T)), time.process_time()
-        usable_patches(photo, find_chart(photo, possible_charts(reference, None, GRID)))
-        print(f"{np.prod(shape)} patches found and read in {time.process_time() - start:.2f} s")
+        both = np.array(
+            [
+                [left_out(picture(v), spectra, form) for v in readings]
+                for form in (as_spectra, as_lab)
+            ]
+        )
+        (data, std), misses = np.moveaxis(both, 2, 0), both[:, :, 0] - spectra
+        errors = [f"{255 * np.sqrt(np.mean(each**2)):.1f}" for each in misses]
+        apart = np.linalg.norm(data[0] - data[1]) / np.linalg.norm(data[0])
+        rows.append(
+            [label, *errors, f"{apart:.0%}", f"{np.mean(abs(misses[1]) <= 1.645 * std[1]):.0%}"]
+        )
+    table("Real readings (COOLPI) | Spectra | CIELAB | Apart by | Coverage", rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bandlift.Caveat)
-    with tempfile.TemporaryDirectory() as scratch:
-        colours_only(Path(scratch))
-        scaling(Path(scratch))
+    run_parts(colours_only)

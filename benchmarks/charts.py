@@ -1,28 +1,30 @@
 """What a measured chart is worth, and what it costs.
 
-Each quarter of a ColorChecker SG is recovered from the other patches, with real raw readings under
-uneven light. Then charts of 140 and 1,400 patches are timed. Needs BANDLIFT_DATA.
+`photos` calibrates real photos. `lamps` recovers each quarter of a ColorChecker SG from the other
+patches, with real raw readings under uneven light. Needs BANDLIFT_DATA.
 """
 
-import os
 import time
 import warnings
-from pathlib import Path
 
 import numpy as np
+from _measure import cost, data_path, run_parts, table
 
 import bandlift
 from bandlift import Capture, Cube
-from bandlift.cli._terminal import print_table
 
-DATA = Path(os.environ["BANDLIFT_DATA"])
 BANDS = np.arange(400.0, 701, 10)
 SHAPE, PITCH = (8, 12), 16
+PHOTOS = {
+    "Raw, Canon 550D (tinydng)": "colorchart.dng",
+    "Sunlit JPEG (colorchecker-detection)": "img-colorchecker.jpg",
+    "Small, five patches clipped (ColorCheckerCorrection)": "charts/small_and_clipped.jpg",
+}
 
 
 def patches(name):
-    table = np.genfromtxt(DATA / f"readings/sg/{name}.csv", delimiter=",", skip_header=1)
-    return table[:, 1:].reshape(*SHAPE, -1)
+    values = np.genfromtxt(data_path(f"readings/sg/{name}.csv"), delimiter=",", skip_header=1)
+    return values[:, 1:].reshape(*SHAPE, -1)
 
 
 def photo_of(readings):
@@ -31,7 +33,7 @@ def photo_of(readings):
 
 
 def real_readings(lamps):
-    """Return the RMSE and SAM of a linear regression, and of `recover`, on patches left out."""
+    """Return the errors of a linear regression, and of `recover`, on patches left out."""
     spectra, readings = patches("reflectance"), [patches(lamp) for lamp in lamps]
     captures = [Capture(photo_of(each), chart=True) for each in readings]
     features = np.dstack([*readings, np.ones(SHAPE)])
@@ -46,8 +48,14 @@ def real_readings(lamps):
         regressed[hidden] = (
             features[hidden] @ np.linalg.lstsq(features[~hidden], spectra[~hidden])[0]
         )
-    scores = (bandlift.rmse, bandlift.sam)
-    return [score(found, spectra) for found in (regressed, recovered) for score in scores]
+    return [
+        shown(bandlift.rmse(found, spectra), bandlift.sam(found, spectra))
+        for found in (regressed, recovered)
+    ]
+
+
+def shown(rmse, sam):
+    return f"{255 * rmse:.1f} / {sam:.1f}"
 
 
 def seconds(shape):
@@ -59,15 +67,25 @@ def seconds(shape):
     return time.process_time() - start
 
 
-def main():
-    warnings.simplefilter("ignore", bandlift.Caveat)
-    lamps = ("daylight", "tungsten", "fluorescent")
-    rows = [("lamps", "regression: RMSE", "SAM", "bandlift: RMSE", "SAM")]
-    rows += [(str(n), *(f"{v:.3g}" for v in real_readings(lamps[:n]))) for n in (1, 2, 3)]
-    print_table(rows)
+def photos():
+    rows = []
+    for label, name in PHOTOS.items():
+        record = bandlift.calibrate(data_path(f"photos/{name}")).record()
+        errors = record["without"], record["left_out"]
+        rows.append([label, *(shown(each["rmse"], each["sam"]) for each in errors)])
+    table("RMSE / SAM | A white patch alone | The chart", rows)
 
-    print(f"140 patches: {seconds((10, 14)):.2f} s of CPU; 1,400: {seconds((35, 40)):.2f} s")
+
+def lamps():
+    names = ("daylight", "tungsten", "fluorescent")
+    table("Lamps | Regression | bandlift", [(n, *real_readings(names[:n])) for n in (1, 2, 3)])
+
+
+def speed():
+    _, few, many = map(seconds, ((10, 14), (10, 14), (35, 40)))  # the first loads the libraries
+    cost("Calibrating from 140 patches; 1,400", f"{few:.1f} s of CPU; {many:.1f} s")
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", bandlift.Caveat)
+    run_parts(photos, lamps, speed)

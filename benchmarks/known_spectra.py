@@ -5,7 +5,7 @@ Each half of the scenes is recovered with a model trained on the other half.
 
 import cv2
 import numpy as np
-from _measure import cave_scene, run_parts, timed
+from _measure import cave_scene, cost, run_parts, table, timed
 from captures import scenes_and_models
 
 import bandlift
@@ -42,23 +42,27 @@ def accuracy():
     for _, scene, model in scenes_and_models():
         scene = scene.window(slice(8, -8), slice(8, -8))
         photo, told = bandlift.simulate(scene, **KNOWN), KNOWN | {"model": model}
-        cases = {"the photo alone": told}
+        cases = {"None": told}
         for count in (3, 12, 30):
             places = bandlift.suggest_spots(photo, count, size=3, **told)
             cases[f"{count} suggested spots"] = told | {"spots": spots_at(scene, places)}
         cases["12 spots at random"] = told | {
             "spots": spots_at(scene, rng.integers(1, 479, (12, 2)))
         }
-        cases["binned 32 times"] = told | {
+        cases["A cube at 1/32 size"] = told | {
             "coarse": Cube(binned(scene.data, 32), scene.wavelengths)
         }
-        cases["rough scan, no camera"] = {"model": model, "coarse": rough_scan(scene, rng)}
+        cases["A turned, blurred, noisy one at 1/16; no camera"] = {
+            "model": model,
+            "coarse": rough_scan(scene, rng),
+        }
         for name, options in cases.items():
             cube = bandlift.recover(photo, std=True, **options)
             row = bandlift.rmse(cube, scene, scale=255), bandlift.coverage(cube, scene)
             scores.setdefault(name, []).append(row)
-    for name, rows in scores.items():
-        print("{}: RMSE {:.2f}, coverage {:.0%}".format(name, *np.mean(rows, axis=0)))
+    means = {name: np.mean(rows, axis=0) for name, rows in scores.items()}
+    rows = [(name, f"{error:.1f}", f"{held:.0%}") for name, (error, held) in means.items()]
+    table("Evidence | RMSE | Coverage", rows)
 
 
 def speed():
@@ -67,13 +71,11 @@ def speed():
     places = np.random.default_rng(0).integers(1, 495, (24, 2))
     coarse = Cube(np.tile(binned(scene.data, 16), (6, 8, 1)), scene.wavelengths)
     matrix = np.ones((3, 31), np.float32)
-    floor = timed(lambda: photo.reshape(-1, 3) @ matrix, runs=2)[:2]
-    print("12 MP. One matrix product: {:.2f} s, {:.2f} s of CPU".format(*floor))
-    for name, evidence in (("spots", spots_at(scene, places)), ("coarse", coarse)):
-        options = KNOWN | {name: evidence}
-        bandlift.recover(photo[:64, :64], **KNOWN, spots=spots_at(scene, [(9, 9)]))  # compiles
-        wall, cpu = timed(lambda options=options: bandlift.recover(photo, **options).shape)[:2]
-        print(f"{name}: {wall:.2f} s, {wall / floor[0]:.1f} times that; {cpu:.2f} s of CPU")
+    floor = timed(lambda: photo.reshape(-1, 3) @ matrix, runs=3).wall
+    cases = {"24 spots": {"spots": spots_at(scene, places)}, "a coarse cube": {"coarse": coarse}}
+    for name, evidence in cases.items():
+        wall = timed(lambda given=evidence: bandlift.recover(photo, **KNOWN, **given), runs=2).wall
+        cost(f"12 MP with {name}", f"{wall:.1f} s, {wall / floor:.0f} products")
 
 
 if __name__ == "__main__":

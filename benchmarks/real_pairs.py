@@ -1,13 +1,15 @@
 """Real cameras beside real measurements, and the regression that a user would write instead.
 
-The aerial plots are NEON's, and the textiles are tendence/refl_L1's. Needs BANDLIFT_DATA.
+The aerial plots are NEON's, the satellite pictures are of Paris by ALI and Hyperion, and the
+textiles are tendence/refl_L1's. Needs BANDLIFT_DATA.
 """
 
 import warnings
 
 import cv2
 import numpy as np
-from _measure import data_path, run_parts
+from _measure import data_path, run_parts, table
+from scipy.ndimage import gaussian_filter
 from sklearn.linear_model import RidgeCV
 
 import bandlift
@@ -26,9 +28,9 @@ def ridge(readings, spectra):
 
 
 def show(label, rows):
-    print(
-        "{}: RMSE {:.2f}, ridge regression {:.2f}, coverage {:.0%}".format(label, *np.mean(rows, 0))
-    )
+    ours, baseline, coverage = np.mean(rows, axis=0)
+    cells = label, f"{ours:.2f}", f"{baseline:.2f}", f"{coverage:.0%}"
+    table("Real captures | bandlift | Regression | Coverage", [cells])
 
 
 def scores(found, std, baseline, measured):
@@ -44,7 +46,7 @@ def textiles():
         readings = np.loadtxt(f"{path}_resp.txt", delimiter=",")
         sets.append((readings[order], np.loadtxt(f"{path}.txt")[order]))
     cases = {f"{n} samples": [(y[:n], x[:n], y[100:], x[100:]) for y, x in sets] for n in (24, 100)}
-    cases["another material"] = [(*sets[n], *sets[n - 1]) for n in range(3)]
+    cases["another fabric"] = [(*sets[n], *sets[n - 1]) for n in range(3)]
     for label, trials in cases.items():
         rows = []
         for readings, spectra, asked, measured in trials:
@@ -52,7 +54,7 @@ def textiles():
             cube = bandlift.recover(asked[:, None], profile=profile, std=True)
             baseline = ridge(readings, spectra)(asked)
             rows.append(scores(cube.data[:, 0], cube.std[:, 0], baseline, measured))
-        show(f"textiles, {label}", rows)
+        show(f"Textiles by a 16-band camera, learnt from {label}", rows)
 
 
 def aerial():
@@ -76,9 +78,28 @@ def plots():
         cube = bandlift.recover(photo, profile=profile, std=True)
         guess = baseline(colour).reshape(measured.shape)
         rows.append(scores(blurred(cube.data), blurred(cube.std), guess, measured))
-    show("new plots", rows)
+    show("Aerial photos of forest to 900 nm, learnt from ten other plots", rows)
+
+
+def satellites():
+    """One satellite's photo sharpens another's cube, which is binned so that it can be scored."""
+    with np.load(data_path("real/paris.npz")) as file:
+        photo, measured, bands = file["photo"], file["cube"], file["wavelengths"]
+    side = len(photo)
+    small = resized(measured, side // 3)
+    cube = bandlift.recover(photo, coarse=Cube(small, bands), std=True)
+
+    def detail(values):
+        return (values - gaussian_filter(values, (1.5, 1.5, 0))).reshape(-1, values.shape[2])
+
+    guess = ridge(detail(resized(photo, side // 3)), detail(small))(photo.reshape(side**2, -1))
+    guess = guess.reshape(measured.shape)
+    for _ in range(3):
+        guess += resized(small - resized(guess, side // 3), side, cv2.INTER_CUBIC)
+    rows = [scores(cube.data, cube.std, guess, measured)]
+    show("A satellite photo that sharpens another's cube threefold", rows)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bandlift.Caveat)
-    run_parts(textiles, plots)
+    run_parts(textiles, plots, satellites)
