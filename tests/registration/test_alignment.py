@@ -39,3 +39,11 @@ def test_warping_reproduces_a_quadratic_and_moves_flags():
     expected = np.where((x > 29.5) | (y > 19.5), Flag.UNMATCHED, 0)
     expected[5, 7] = Flag.CLIPPED
     np.testing.assert_array_equal(flags, expected)
+
+
+def test_real_photos_match_through_the_column_noise_of_a_dim_lamp(data):
+    paths = (data / f"real/lamps/apples_{lamp}.png" for lamp in ("blue", "warm"))
+    blue, warm = (cv2.imread(str(path), -1).astype(np.float32).mean(axis=2) for path in paths)
+    np.testing.assert_allclose(
+        project(align_views(blue, warm), np.array([300, 400])), (300, 400), 0.01
+    )

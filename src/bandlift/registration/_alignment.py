@@ -96,7 +96,9 @@ def align_views(first: Floats, second: Floats) -> Floats | None:
     # One thing that two scenes share, such as a chart, gives a map. So compare the whole pictures.
     moved, flags = warped(second, found)
     factor = max(1, min(first.shape) // _COARSEST)
-    a, b, is_outside = (binned(plane, factor)[..., 0] for plane in (first, moved, flags))
+    # The blur keeps a sensor's column noise from beating with the bins.
+    planes = _blurred(first, factor / 2), _blurred(moved, factor / 2), flags
+    a, b, is_outside = (binned(plane, factor)[..., 0] for plane in planes)
     one, other = (_orientations(_compressed(plane), _FAINT)[is_outside == 0] for plane in (a, b))
     is_alike = np.sum(one * other) > _LIKENESS * np.linalg.norm(one) * np.linalg.norm(other)
     is_plain = max(_detail(a).std(), _detail(b).std()) < _FAINT / 10 or min(a.shape) < SMALLEST_SIDE
