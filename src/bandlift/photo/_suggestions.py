@@ -38,6 +38,7 @@ MOST_SPOTS = 200
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _SAMPLE = 1600  # places or spectra that stand for the whole picture
 _DRAWS = 4  # spectra for each colour
+_MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little
 _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
 # The share of the squared error that no spot removes. With it, the gains of 1 to 30 spots on CAVE
 # scenes came to within about 0.05 of those expected, on average.
@@ -145,11 +146,25 @@ def rank_spots(
     resolved = resolve_options(**options)
     plan = open_plan(as_captures(photo), resolved)
     picture = plan.measurement.photo
-    places, gains = _most_telling(plan, _squares(plan, size), size, count)
+    search = _Search(plan, _squares(plan, size), size)
+    chosen: list[int] = []
+    for _ in range(count):
+        chosen.append(search.best(chosen))
+    is_few = count <= _MOST_EXCHANGED
+    for _ in range(count if is_few else 0):
+        chosen = [*chosen[1:], search.best(chosen[1:])]
+    ranked: list[int] = []
+    for _ in range(count):
+        rest = [spot for spot in chosen if spot not in ranked]
+        ranked.append(
+            min(rest, key=lambda spot: search.error([*ranked, spot])) if is_few else rest[0]
+        )
+    errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
     small = shrink(picture, max(picture.shape[:2]) // WORKING_SIDE)
+    gains = -np.diff(errors) / errors[0]
     before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
     names = tuple(str(before + number) for number in range(1, count + 1))
-    return SuggestedSpots(places, size, gains, names, small)
+    return SuggestedSpots(search.places[ranked], size, gains, names, small)
 
 
 class _Squares(NamedTuple):
@@ -198,40 +213,66 @@ def _squares(plan: Plan, size: int) -> _Squares:
     return _Squares(means[is_usable], places[is_usable], doubt[is_usable])
 
 
-def _most_telling(plan: Plan, squares: _Squares, size: int, count: int) -> tuple[Array, Floats]:
-    """Return the places that in turn remove most of the process's variance, and their gains."""
-    (readings, places, doubt), estimator, white = squares, plan.estimator, plan.conditions.white
-    estimator = estimator if isinstance(estimator, Corrected) else Corrected(estimator)
-    std = estimator.at(readings / plan.units, places, len(plan.wavelengths), std=True)[1]
-    scales = np.sqrt(np.mean(std**2, axis=-1, dtype=float)) + LEAST_ERROR * white
-    noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
+class _Search:
+    """The process's variance over a sample of the picture, given readings at some candidates."""
 
-    # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
-    rng, merit = np.random.default_rng(0), scales / np.sqrt(noise)
-    targets = rng.choice(len(scales), _SAMPLE, p=scales / scales.sum())
-    drawn = rng.choice(len(scales), min(_SAMPLE, len(scales)), False, merit / merit.sum())
-    # Spots that were measured already come first, each as the square that is nearest to it.
-    used = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
-    measured = [np.abs(places - (spot["x"], spot["y"])).sum(axis=1).argmin() for spot in used]
-    candidates = np.array([*measured, *drawn])
-    axes = kernel_axes(readings.shape[1], plan.shape)
-    points = coordinates(axes, readings / (plan.units * white), places)
-    covariance = similarity(points[:, candidates], points[:, [*candidates, *targets]])
-    to_targets, places = covariance[:, len(candidates) :], places[candidates]
+    def __init__(self, plan: Plan, squares: _Squares, size: int) -> None:
+        readings, places, doubt = squares
+        estimator, white = plan.estimator, plan.conditions.white
+        if not isinstance(estimator, Corrected):
+            estimator = Corrected(estimator)
+        std = estimator.at(readings / plan.units, places, len(plan.wavelengths), std=True)[1]
+        scales = np.sqrt(np.mean(std**2, axis=-1, dtype=float)) + LEAST_ERROR * white
+        noise = USUAL_NUGGET + DOUBT_NOISE * doubt**2
 
-    chosen, left, is_free = [], [1.0], np.ones(len(places), bool)
-    for turn in range(len(used) + count):
-        if not is_free.any():
-            raise InputError(f"The photo has room for only {turn} spots. Ask for no more.")
-        variances = covariance.diagonal() + noise[candidates]
-        removed = np.einsum("ct,ct->c", to_targets, to_targets) / variances
-        chosen.append(best := turn if turn < len(used) else np.where(is_free, removed, -1).argmax())
-        share = np.average(to_targets[best] ** 2, weights=scales[targets]) / variances[best]
-        left.append(left[-1] - share)
-        covariance -= np.outer(covariance[:, best] / np.float32(variances[best]), covariance[best])
-        is_free &= np.abs(places - places[best]).max(axis=1) >= size
-    errors = np.sqrt(_LASTING + (1 - _LASTING) * np.array(left[len(used) :]))
-    return places[chosen[len(used) :]], -np.diff(errors) / errors[0]
+        # Drawing by the error bar, and not its square, keeps a few uncertain colours from ruling.
+        rng, merit = np.random.default_rng(0), scales / np.sqrt(noise)
+        targets = rng.choice(len(scales), _SAMPLE, p=scales / scales.sum())
+        count = min(_SAMPLE, len(scales))
+        candidates = rng.choice(len(scales), count, replace=False, p=merit / merit.sum())
+        axes = kernel_axes(readings.shape[1], plan.shape)
+        points = coordinates(axes, readings / (plan.units * white), places)
+        self.to_targets = similarity(points[:, candidates], points[:, targets]).astype(float)
+        self.among = similarity(points[:, candidates], points[:, candidates]).astype(float)
+        self.products = self.to_targets @ self.to_targets.T
+        self.places, self.noise, self.size = places[candidates], noise[candidates], size
+        self.weights = scales[targets]
+
+        # Spots already measured count as readings at the candidates that are most like them.
+        measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
+        self.taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
+        nearest = [np.abs(places - place).sum(axis=1).argmin() for place in self.taken]
+        alike = similarity(points[:, nearest], points[:, candidates])
+        self.measured = alike.argmax(axis=1).tolist()
+
+    def best(self, chosen: list[int]) -> int:
+        """Return the candidate that removes the most variance, after those chosen."""
+        given, shares = self._given(chosen)
+        left = 1 - np.sum(self.among[given] * shares, axis=0)
+        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
+        removed = (self.products.diagonal() + np.sum(shares * overlap, axis=0)) / (
+            left + self.noise
+        )
+        taken = np.vstack([self.taken, self.places[chosen]])
+        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
+        free = np.flatnonzero(is_free)
+        if not len(free):
+            raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
+        return int(free[removed[free].argmax()])
+
+    def error(self, chosen: list[int]) -> float:
+        """Return the expected RMSE with these readings, on an arbitrary scale."""
+        given = [*self.measured, *chosen]
+        shares = np.linalg.solve(self._gram(given), self.to_targets[given])
+        left = 1 - np.sum(self.to_targets[given] * shares, axis=0)
+        return float(np.sqrt(_LASTING + (1 - _LASTING) * np.average(left, weights=self.weights)))
+
+    def _given(self, chosen: list[int]) -> tuple[list[int], Floats]:
+        given = [*self.measured, *chosen]
+        return given, np.linalg.solve(self._gram(given), self.among[given])
+
+    def _gram(self, given: list[int]) -> Floats:
+        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
 
 
 def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":
