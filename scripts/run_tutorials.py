@@ -33,4 +33,6 @@ if __name__ == "__main__":
             for picture in follow(page):
                 with Image.open(picture) as image:
                     image.thumbnail((900, 900))
-                    image.convert("RGB").quantize(256).save(DOCS / "images" / picture)
+                    # The default method drops rare colours, such as the top of a colour bar.
+                    small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2)
+                    small.save(DOCS / "images" / picture, optimize=True)

@@ -199,7 +199,7 @@ def photo_figure(cube: CubeSource, points: Points, truth: Cube | None = None) ->
     picture.set_title("The photo: three numbers a pixel")
     for number, key, (name, point) in zip("1234", "ABCD", points, strict=True):
         ax = plot_spectrum(cube, point, axes[key], truth=truth)
-        badge = {"boxstyle": "circle", "facecolor": ax.lines[0].get_color(), "edgecolor": "white"}
+        badge = {"boxstyle": "circle", "facecolor": "0.15", "edgecolor": "white"}
         picture.annotate(number, point, ha="center", va="center", color="white", bbox=badge)
         ax.set_title(f"{number}  {name}", loc="left", fontsize="medium")
         ax.set(ylabel="Relative reflectance" if key in "AC" else "")

@@ -40,7 +40,7 @@ MOST_PLOTTED, MOST_FOLLOWED = 50, 12  # regions in one plot, and over time
 
 _NAMED, _DRAWN = 10, 500  # the most spectra of a table that get a legend, and a line
 _BANDS_DRAWN = 5
-_LINE_BRIGHTNESS = 0.05, 0.55  # in linear RGB: neither black, nor too pale to see on white
+_LINE_BRIGHTNESS = 0.03, 0.3  # the mean of linear RGB: neither black, nor too pale to see on white
 _ALIKE = 0.2  # two lines whose R, G and B are this close need more than colour to part them
 
 
@@ -436,7 +436,7 @@ def _look(ax: "Axes", label: str, spectrum: Floats, cube: CubeSource) -> dict[st
     else:
         return {}
     linear = linear.clip(0) + 1e-9
-    colour = encode_srgb(linear * np.clip(linear.max(), *_LINE_BRIGHTNESS) / linear.max())
+    colour = encode_srgb(linear * np.clip(linear.mean(), *_LINE_BRIGHTNESS) / linear.mean())
     shades = colour, 0.65 * colour
     named = [line for line in ax.lines if not str(line.get_label()).startswith("_")]
     drawn = [to_rgb(line.get_color()) for line in named if line.get_linestyle() == "-"]
