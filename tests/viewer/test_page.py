@@ -243,9 +243,11 @@ def test_the_map_of_materials(show, run, visit, chart, tmp_path):
     pixels = reader.pixels()
     assert pixels[25, [25, 15, 5], :3].argmax(-1).tolist() == [0, 1, 2]
     assert pixels[0, 0, 3] == 0
-    sure = found.probability > 0.995
-    assert len(np.unique(pixels[sure], axis=0)) == len(np.unique(found.best[sure])) == 4
-    assert not pixels[sure & (found.best == -1), :3].any()
+    sure = found.probability > 0.5
+    colours = 255 - (255 - pixels[sure, :3]) / found.probability[sure, None]  # doubt makes it pale
+    for label in range(-1, 3):
+        assert np.ptp(colours[found.best[sure] == label], axis=0).max() < 8
+    assert np.abs(colours[found.best[sure] == -1]).max() < 4
     legend = reader.page.locator("#legend li").all_inner_texts()
     names = {*places, "none of these", "clipped or without data"}
     assert {entry.split("\n")[0] for entry in legend} == names
