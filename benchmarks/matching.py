@@ -25,8 +25,11 @@ def nearest(values, candidates):
 
 
 def report(label, found, truth, baseline):
+    """Print: right, probability, baseline; and the first two again where it gave a name."""
     best, probability = found.best[: len(truth), 0], found.probability[: len(truth), 0]
-    shares = np.mean(best == truth), probability.mean(), np.mean(baseline == truth)
+    is_right, is_named = best == truth, best >= 0
+    shares = [each.mean() for each in (is_right, probability, baseline == truth)]
+    shares += [each[is_named].mean() for each in (is_right, probability)]
     print(f"| {label} | " + " | ".join(f"{share:.0%}" for share in shares) + " |")
 
 

@@ -62,6 +62,25 @@ def test_unlisted_materials_are_none():
     assert np.mean(best[10:] == -1) > 0.85
 
 
+def test_unlisted_materials_of_a_crowded_librarys_kind_are_seldom_named_with_confidence():
+    families = np.concatenate([paints(1, seed) * paints(40, seed, 0.4) / 0.5 for seed in range(6)])
+    unlisted, listed = np.split(np.random.default_rng(0).permutation(families), [24])
+    best, probability = with_white(DAY.simulate(unlisted.repeat(10, axis=0)), library(listed))
+    assert np.mean(probability * (best >= 0)) < 0.15
+
+
+def test_a_mosaic_frame_names_listed_materials_and_no_others():
+    bands = np.exp(-0.5 * ((GRID - np.linspace(430, 670, 16)[:, None]) / 12) ** 2)
+    spectra, taken = (
+        paints(24, variety=1.5),
+        {"camera": Sensor(bands, GRID).balanced(), "mosaic": "4x4"},
+    )
+    frame = bandlift.simulate(Cube(tiles(spectra, 24), GRID), noise=0.003, **taken)
+    best = match(frame, library(spectra[:12]), **taken).best
+    truth = np.where(np.arange(24) < 12, np.arange(24), -1).reshape(3, 1, 8, 1)
+    assert np.mean(best.reshape(3, 24, 8, 24)[:, 8:-8, :, 8:-8] == truth) > 0.9
+
+
 def test_without_a_white_shade_and_exposure_do_not_matter():
     spectra, truth = paints(8), np.arange(240) % 8
     light = np.random.default_rng(0).uniform(0.2, 0.6, (240, 1))

@@ -255,14 +255,15 @@ def test_a_label_marks_the_card_wherever_it_lies(run):
 
 @pytest.mark.parametrize("is_the_light", [False, True])
 def test_a_card_of_a_new_colour_fails_unless_the_light_has_it_too(is_the_light):
+    Path("days").mkdir()
     for day, exposure in enumerate((1, 2, 0.5, 0.25)):
-        save_day(day, exposure=exposure, subject=day)
-    pixels = tifffile.imread("days/2.tif")
-    if not is_the_light:
-        pixels[18:, 18:] = pixels[0, 0]
-    pixels[np.s_[:] if is_the_light else np.s_[:6, :6]] *= (1.2, 1, 0.85)
-    tifffile.imwrite("days/2.tif", pixels, photometric="rgb")
-    failed = recover_files("days", "cubes", warn=print, **WHITE).failed
+        levels = np.random.default_rng(day).uniform(0.05, 0.4, (4, 4, 1)) * (1, 1, 1)
+        levels[0, 0], levels[3, day] = 0.18, 0.8  # a grey card, and a white label
+        if day == 2:
+            levels[np.s_[:] if is_the_light else np.s_[0, 0]] *= (1.2, 1, 0.8)
+        np.save(f"days/{day}.npy", exposure * levels.repeat(6, 0).repeat(6, 1))
+    grey = WHITE | {"white_reflectance": 0.18}
+    failed = recover_files("days", "cubes", warn=print, **grey).failed
     assert ["changed colour" in why for why in failed.values()] == [True] * (not is_the_light)
 
 

@@ -31,13 +31,15 @@ class CardReading(NamedTuple):
     Attributes:
         white: The card's mean, (channels,).
         picture: A coarse picture over that, (cells, channels).
-        brightest: The highest reflectance in each channel of any area as large as the card.
+        tints: Over the card's colour, the picture's usual one and its brightest, (2, channels).
+        brightest: The highest reflectance of any area as large as the card.
         unevenness: The ratio of the card's lighter parts to its darker ones.
     """
 
     white: Floats
     picture: Floats
-    brightest: Floats
+    tints: Floats
+    brightest: float
     unevenness: float
 
 
@@ -51,7 +53,9 @@ def read_card(setup: Setup) -> CardReading | None:
     x, y, width, height = map(int, setup.white_patch)
     side = min(width, height)
     parts = shrink(photo, side // 3, slice(y, y + height), slice(x, x + width)).pixels
-    darker, lighter = np.quantile(np.nan_to_num(parts / white, nan=1).mean(axis=2), (0.1, 0.9))
+    darker, lighter = np.quantile(
+        np.nan_to_num(parts / white, nan=1).mean(2).clip(1e-3), (0.1, 0.9)
+    )
     small = shrink(photo, max(side // 2, max(photo.shape[:2]) // _MOST_BLOCKS))
     cells = np.nan_to_num(small.pixels / white).clip(0)
     # Highlights are small and lamps are clipped, so neither counts as a bright surface.
@@ -62,12 +66,14 @@ def read_card(setup: Setup) -> CardReading | None:
         sizes = np.diff(starts, append=cells.shape[axis]).clip(1)
         cells = np.add.reduceat(cells, starts, axis) / np.expand_dims(sizes, (1 - axis, 2))
     cells = cells.reshape(_CELLS**2, -1)
-    return CardReading(
-        np.log(white),
-        np.log(cells + cells.mean(axis=0) / 20 + 1e-20),  # black is noise, so it gets a floor
-        np.log(lit.max(axis=(0, 1)).clip(1) * setup.white_reflectance),
-        float(np.log(lighter / max(darker, 1e-3))),
-    )
+    picture = np.log(cells + cells.mean(axis=0) / 20 + 1e-20)  # black is noise, so it gets a floor
+    brightest = np.log(lit.max(axis=(0, 1)).clip(1) * setup.white_reflectance)
+    tints = _colour(np.array([np.median(picture, axis=0), brightest]))
+    return CardReading(np.log(white), picture, tints, brightest.max(), np.log(lighter / darker))
+
+
+def _colour(logs: Floats) -> Floats:
+    return np.asarray(logs - logs.mean(axis=-1, keepdims=True))
 
 
 class UsualCard:
@@ -82,19 +88,18 @@ class UsualCard:
         self._channels = mode(sorted(len(each.white) for each in known)) if known else 0
         if not (known := [each for each in known if len(each.white) == self._channels]):
             return
-        whites, pictures, brightest, unevenness = map(np.array, zip(*known, strict=True))
+        whites, pictures, *others = map(np.array, zip(*known, strict=True))
         # In a tie, the brighter reference is the likelier card.
         self._usual = usual = CardReading(
             np.quantile(whites, 0.5, axis=0, method="higher"),
             np.quantile(pictures, 0.5, axis=0, method="lower"),
-            np.median(brightest, axis=0),
-            float(np.median(unevenness)),
+            *(np.median(each, axis=0) for each in others),
         )
         self._steady = int(np.sum(np.abs(whites - usual.white).max(axis=1) < _STEADY))
         self._is_fixed = self._steady >= max(3, 0.75 * len(known))
         distances = np.median(np.abs(pictures - usual.picture).max(axis=2), axis=1)
         self._has_one_view = np.sum(distances < _CHANGED) >= max(2, len(known) / 2)
-        self._colour = np.median(whites - whites.mean(axis=1, keepdims=True), axis=0)
+        self._colour = np.median(_colour(whites), axis=0)
         alike = np.sum(np.ptp(whites - self._colour, axis=1) < _CHANGED / 2)
         self._has_one_light, self._is_majority = alike >= max(3, 0.75 * len(known)), len(known) > 2
 
@@ -124,16 +129,14 @@ class UsualCard:
             return None
         if card.unevenness > 2 * usual.unevenness + _CHANGED:
             return "The white reference is far less even than in most of the other photos."
-        if usual.brightest.max() < _CHANGED and card.brightest.max() > 1.5 * _CHANGED:
+        if usual.brightest < _CHANGED and card.brightest > 1.5 * _CHANGED:
             return (
-                f"A surface reads {np.exp(card.brightest.max()):.2g} times as bright as a perfect "
+                f"A surface reads {np.exp(card.brightest):.2g} times as bright as a perfect "
                 "white, unlike any in most of the other photos."
             )
-        # Under another light, the picture and its brightest surfaces would have taken that cast too.
-        cast = card.white - card.white.mean() - self._colour
-        is_alone = np.all(
-            -np.array([shift, card.brightest - usual.brightest]) @ cast > 0.75 * cast @ cast
-        )
+        # Under another light, the picture and its brightest surfaces would have that cast too.
+        cast = _colour(card.white) - self._colour
+        is_alone = np.all((usual.tints - card.tints) @ cast > 0.75 * cast @ cast)
         if self._has_one_light and np.ptp(cast) > _CHANGED and is_alone:
             return "The white reference has changed colour, and the rest of its picture has not."
         return None

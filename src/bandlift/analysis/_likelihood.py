@@ -31,6 +31,7 @@ _ANY_SPREAD = 0.3  # of the shapes, and the brightness, of materials of which no
 _TWINS = 0.4  # to the power of the channels: the share of the unlisted that read as if listed
 _WIDENING_COST = 0.2  # in log likelihood, for each colour that is named
 _MOST_SHADING = 0.12  # unless more is expected
+_LEAST_NOISE_FACTOR = 0.5
 _PIVOTS = 40
 _single = np.float32
 
@@ -125,21 +126,22 @@ class Matcher:
         """
         from scipy.optimize import minimize
 
-        usual, clustered = np.log(self.doubts), self._clustered(self.sample, pixels)
+        usual = np.log(self.doubts)
         spreads = np.array([1, 0.7, 1, self.doubts.shading, 2])
 
         def moved(steps: Floats) -> Doubts:
             doubts = Doubts(*np.exp(usual + spreads * steps).tolist())
             # Where the scale is known, a far darker grey is another material and not shade.
-            most = max(self.doubts.shading, _MOST_SHADING)
-            return doubts._replace(shading=min(doubts.shading, most))
+            shading = min(doubts.shading, max(self.doubts.shading, _MOST_SHADING))
+            # Interpolation leaves some mixtures of the channels with no noise, but not the rest.
+            return doubts._replace(shading=shading, noise=max(doubts.noise, _LEAST_NOISE_FACTOR))
 
         def cost(steps: Floats) -> float:
             doubts = moved(steps)
             listed = self._listed(self.sample, pixels, self.means, doubts)[2]
             # With wide enough errors any library resembles any picture, so width has a price.
             listed = listed - _WIDENING_COST * steps[1:3].clip(0).sum()
-            either = np.logaddexp(listed, self._none(clustered, listed, doubts.odds))
+            either = np.logaddexp(listed, self._none(self.sample, pixels, listed, doubts))
             either -= np.log1p(doubts.odds)
             return float(steps @ steps / 2 - self._weights @ either)
 
@@ -161,7 +163,7 @@ class Matcher:
             best, top, listed = self._among_shortlists(readings)
         else:
             best, top, listed = self._listed(readings, pixels, self.means, self.doubts)
-        none = self._none(self._clustered(readings, pixels), listed, self.doubts.odds)
+        none = self._none(readings, pixels, listed, self.doubts)
         perfect = self.doubts.exposure * self.means
         peaks = self._listed(perfect, float(np.max(pixels)), self.means, self.doubts)[1]
         is_none = ~((listed > none) | (top > peaks[best] - len(self._basis)))
@@ -173,7 +175,7 @@ class Matcher:
         each = np.column_stack(list(self._each(readings, pixels, self.means)))
         with np.errstate(invalid="ignore"):  # for readings that are NaN
             listed = np.logaddexp.reduce(each, axis=1)
-        none = self._none(self._clustered(readings, pixels), listed, self.doubts.odds)
+        none = self._none(readings, pixels, listed, self.doubts)
         return np.column_stack([each, none])
 
     def look_alikes(self) -> tuple[Array, Floats]:
@@ -248,7 +250,7 @@ class Matcher:
         probes = np.vstack([lit, lit / (1 + 4 * self.doubts.shading), self.sample], dtype=_single)
         nearest = np.argsort(list(self._each(probes, 1.0, pivots)), axis=0)[-4:]
         listed = self._listed(probes, 1.0, self.means, self.doubts)[2]
-        none = self._none(self._clustered(probes, 1.0), listed, self.doubts.odds)
+        none = self._none(probes, 1.0, listed, self.doubts)
         # A density falls this far in about six standard deviations.
         least = np.logaddexp(listed, none) - (len(self._basis) + 4)
         matters = np.zeros((_PIVOTS, len(self.means)), bool)
@@ -279,20 +281,20 @@ class Matcher:
     ) -> tuple[Array, Floats, Floats]:
         return self._scores(readings, pixels, self._listed_axes, means, doubts)
 
-    def _clustered(self, readings: Floats, pixels: Floats | float) -> Floats:
-        """Return the clusters' log density, weighted as much as all the listed materials."""
-        axes, centres = self._strangers
-        scores = self._scores(readings, pixels, axes, centres, Doubts(shading=_ANY_SPREAD))[2]
-        return np.asarray(scores.clip(-100) + math.log(len(self.means) / len(centres)))
-
-    def _none(self, clustered: Floats, listed: Floats, odds: float) -> Floats:
-        """Return the log density of unlisted materials, from the clusters' and the listed ones'.
+    def _none(
+        self, readings: Floats, pixels: Floats | float, listed: Floats, doubts: Doubts
+    ) -> Floats:
+        """Return the log density of unlisted materials, weighted to compare with `listed`.
 
         Real materials come in families, such as one pigment from two makers, which are tighter than
         any cluster. So a share of the unlisted is taken to read just as the listed do.
         """
-        twins = _TWINS ** len(self._basis)
-        return _log_sum(clustered + math.log(odds * (1 - twins)), listed + math.log(odds * twins))
+        (axes, centres), twins = self._strangers, _TWINS ** len(self._basis)
+        # With less noise than these, the listed would explain any reading better.
+        vague = Doubts(noise=doubts.noise, shading=_ANY_SPREAD)
+        clusters = self._scores(readings, pixels, axes, centres, vague)[2].clip(-100)
+        clusters += math.log((1 - twins) * len(self.means) / len(centres))
+        return _log_sum(clusters, listed + math.log(twins)) + math.log(doubts.odds)
 
     def _scores(
         self, readings: Floats, pixels: Floats | float, axes: _Axes, means: Floats, doubts: Doubts
