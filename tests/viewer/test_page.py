@@ -235,7 +235,7 @@ def test_a_reference_in_per_cent_has_its_whole_error_and_its_own_scale(show, cha
 def test_the_map_of_materials(show, run, visit, chart, tmp_path):
     chart.flags[:] = 0
     chart.data[0, 0] = np.nan
-    places = {"<b>red": (21, 21, 8, 8), "green": (11, 21, 8, 8), "blue": (1, 21, 8, 8)}
+    places = {"<b>red": (21, 21, 8, 8), "=green": (11, 21, 8, 8), "blue": (1, 21, 8, 8)}
     measured = Cube(chart.data, chart.wavelengths)
     found = bandlift.match(measured, places)
     reader = show(measured, matches=found)
@@ -254,14 +254,14 @@ def test_the_map_of_materials(show, run, visit, chart, tmp_path):
     reader.page.mouse.move(*reader.at(25, 25))
     assert reader.text(".material") == f"<b>red, {found.probability[25, 25]:.0%} likely"
     reader.pin_rectangle((14, 25), (23, 25))
-    assert reader.text("#readings li:last-child .material").startswith("green in 60% of it, ")
+    assert reader.text("#readings li:last-child .material").startswith("=green in 60% of it, ")
 
     found.save(tmp_path / "labels.tif")
     bandlift.write_cube(Reduction((10, 0, 50, 40), 2).apply(chart), tmp_path / "cut.npz")
     words = "--matches", tmp_path / "labels.tif", "-o", tmp_path / "cut.html"
     run("view", tmp_path / "cut.npz", *words)
     reader = visit(tmp_path / "cut.html")
-    for x, name in [(2, "green"), (7, "<b>red"), (12, "none of these")]:
+    for x, name in [(2, "=green"), (7, "<b>red"), (12, "none of these")]:
         reader.page.mouse.move(*reader.at(x, 12))
         assert reader.text(".material").startswith(name)
 
@@ -307,7 +307,7 @@ def test_every_cube_has_its_caveats_and_band_marks(show, chart):
 
 
 def test_a_resampled_video_marks_what_it_measured(show, chart):
-    chart.metadata["measured_wavelengths"] = [400, 450, 640]
+    chart.metadata["measured_wavelengths"] = np.array([400, 450, 640, np.nan])
     reader = show([chart.resampled(np.arange(420, 661, 20))] * 2)
     places = reader.page.locator("#measured i").evaluate_all(
         "(all) => all.map((i) => i.style.left)"

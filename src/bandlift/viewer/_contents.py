@@ -8,6 +8,7 @@ import csv
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -223,14 +224,19 @@ def _one_of(cube: CubeSource, key: str, *words: str) -> str:
 
 
 def _about_frame(track: Track, frame: CubeSource, binning: int) -> Json:
-    recorded, time = frame.metadata.get("caveats"), frame.metadata.get("time")
-    is_timed = len(track.frames) > 1 and isinstance(time, int | float) and math.isfinite(time)
-    measured = frame.metadata.get("measured_wavelengths")
-    caveats = list(map(str, recorded)) if isinstance(recorded, list | tuple) else []
+    def listed(key: str) -> list[Any]:
+        items = frame.metadata.get(key)
+        return list(items) if isinstance(items, list | tuple | np.ndarray) else []
+
+    def is_number(value: Any) -> bool:
+        return isinstance(value, int | float | np.number) and math.isfinite(value)
+
+    time: Any = frame.metadata.get("time")
+    colour_caveats = colour_bands(frame).caveats if has_true_colour(frame) else []
     return {
-        "time": time if is_timed else None,
-        "measured": list(map(float, measured)) if isinstance(measured, list | tuple) else None,
-        "caveats": caveats + (colour_bands(frame).caveats if has_true_colour(frame) else []),
+        "time": float(time) if len(track.frames) > 1 and is_number(time) else None,
+        "measured": [float(nm) for nm in listed("measured_wavelengths") if is_number(nm)] or None,
+        "caveats": [*map(str, listed("caveats")), *colour_caveats],
         "materials": track.materials and _packed_materials(*track.materials, binning),
     }
 
@@ -286,7 +292,7 @@ def _in_words(value: object) -> str:
     if isinstance(value, dict):
         if "name" in value:  # such as a spot, which has its own entry on the page
             return str(value["name"])
-        parts = ((key.replace("_", " "), _in_words(item), item) for key, item in value.items())
+        parts = ((str(k).replace("_", " "), _in_words(item), item) for k, item in value.items())
         return ", ".join(
             f"{key} ({words})" if isinstance(item, dict) else f"{key} {words or 'none'}"
             for key, words, item in parts
@@ -406,8 +412,10 @@ def _read_matches(path: Path) -> tuple[list[str], Array, Array]:
     if companions and all(map(Path.is_file, companions)):
         labels, probability = read_counts(path), read_counts(companions[0])
         with companions[1].open(encoding="utf-8", errors="replace", newline="") as legend:
-            names = [row[-1] for row in csv.reader(legend) if row][1:]
-        if labels.dtype.kind == "u" and labels.max() < len(names):
+            cells = [row[-1] for row in csv.reader(legend) if row][1:]
+        names = [re.sub(r"^'(?=\s*[=+@-])", "", cell) for cell in cells]  # as write_csv guards them
+        is_whole = labels.shape == probability.shape and labels.max() < len(names)
+        if is_whole and labels.dtype.kind == "u":
             return names, labels, probability
     raise InputError(
         f"{path} is not a label image with its .legend.csv and .probability.tif beside it. "
