@@ -20,4 +20,3 @@ def small_strips(monkeypatch):
     """Make a tiny cube span many strips, chunks and passes."""
     monkeypatch.setattr("bandlift.formats.cubes._stored.STRIP_BYTES", 400)
     monkeypatch.setattr("bandlift.formats.cubes._stored.BUFFER_BYTES", 800)
-    monkeypatch.setattr("bandlift.formats.containers.contents.STRIP_BYTES", 40)

@@ -12,8 +12,8 @@ from PIL import Image, ImageCms
 
 import bandlift
 from bandlift import Cube, InputError, colour_difference_map, write_master
+from bandlift.formats import COLOUR_SPACES
 from bandlift.formats._photos import open_photo
-from bandlift.formats._suffixes import COLOUR_SPACES
 from bandlift.sensors._colour_spaces import SPACES
 
 with warnings.catch_warnings(action="ignore"), np.printoptions():

@@ -12,8 +12,8 @@ import tifffile
 import zarr
 
 from bandlift import Caveat, InputError, read_cube
+from bandlift.formats._names import wavelengths_in
 from bandlift.formats.containers import open_container
-from bandlift.formats.containers.names import wavelengths_in
 from bandlift.formats.containers.tiff import read_page
 
 VALUES = np.random.default_rng(0).integers(0, 4000, (2, 5, 6, 900), dtype="u2")

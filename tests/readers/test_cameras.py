@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from bandlift import InputError, load_camera
-from bandlift.formats._cameras import find_camera, listed_name, measured_cameras
+from bandlift.formats._sensors import find_camera, listed_name, measured_cameras
 
 FILE = "Nikon_D700_380_780_5.json"
 BODY = json.dumps({"400": [0, 0, 1], "500": [0, 1, 0], "600": [1, 0, 0], "700": [1, 0, 0]}).encode()

@@ -174,7 +174,7 @@ def test_other_pictures_are_mentioned(tmp_path):
     with pytest.warns(Caveat, match="only the largest"):
         assert_reads(tmp_path / "a.tif", decoded(CODES / 255))
     large.save(tmp_path / "a.webp", append_images=[ImageOps.flip(large)], lossless=True)
-    with pytest.warns(Caveat, match="2 pictures"):
+    with pytest.warns(Caveat, match="2 images"):
         assert_reads(tmp_path / "a.webp", decoded(CODES / 255))
 
 

@@ -10,8 +10,8 @@ import scipy.io
 from PIL import Image, ImageCms, ImageOps
 
 from bandlift import InputError, load_camera
-from bandlift.formats._cameras import all_cameras
 from bandlift.formats._photos import open_photo
+from bandlift.formats._sensors import all_cameras
 from bandlift.formats._spectra import is_table, read_spectra
 from bandlift.sensors._colorimetry import encode_srgb
 

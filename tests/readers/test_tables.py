@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bandlift import InputError, load_camera, load_illuminant
+from bandlift.formats import _sheets as cells
+from bandlift.formats._sheets import csv_text, read_rows, write_csv
 from bandlift.formats._spectra import is_table, read_spectra
-from bandlift.formats._tables import cells, csv_text, read_rows, write_csv
 
 GRID = np.arange(400.0, 701.0, 20.0)
 CURVES = np.array([0.01 + 0.9 * np.exp(-(((GRID - p) / 50) ** 2)) for p in (600, 540, 460)]).round(

@@ -12,7 +12,6 @@ import tifffile
 from video.rigs import texture
 
 from bandlift import Caveat, Flag, InputError, open_frames, read_cube
-from bandlift.formats.containers import open_container
 from bandlift.video.restoration import plan_restoration
 
 BANDS = [600, 450, 500]
@@ -345,8 +344,6 @@ def test_a_video_is_turned_and_mirrored(tmp_path, degrees, is_mirrored):
     expected = np.rot90(planes[0], degrees // 90)[:, :: -1 if is_mirrored else 1]
     found = open_frames(path, [[500]], encoding="linear")[0].data[..., 0]
     np.testing.assert_allclose(255 * found, expected, atol=1e-4)
-    with open_container(path) as container:
-        np.testing.assert_array_equal(container.variables["video"][:, 1:][0, ..., 0], expected[1:])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from bandlift._aliases import PathLike
 from bandlift.errors import InputError
 from bandlift.formats._opening import file_text, first_bytes
 from bandlift.formats._photos import is_photo
-from bandlift.formats.cubes._reader import is_part_of_cube
+from bandlift.formats.cubes import is_part_of_cube
 
 _MAY_BE_CUBES = (".tif", ".tiff", ".exr", ".npy")
 _SYSTEM_FOLDERS = ("@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information")
@@ -94,9 +94,8 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _is_wanted(name: str) -> bool:
     """A bare stack of channels, with no wavelengths, is taken for a photo."""
-    return (
-        not is_part_of_cube(Path(name)) if name.lower().endswith(_MAY_BE_CUBES) else is_photo(name)
-    )
+    may_be_cube = name.lower().endswith(_MAY_BE_CUBES)
+    return is_photo(name) and not (may_be_cube and is_part_of_cube(Path(name)))
 
 
 def _identity(path: PathLike) -> tuple[int, int] | None:
@@ -117,9 +116,6 @@ def read_photo_list(path: PathLike) -> Iterator[str]:
         raise InputError(f"{path} is not a list. Give a text file of one path a line.")
     for line in text.replace("\r", "\n").split("\n"):
         if not (name := line.strip().strip('"')):
-            continue
-        if os.path.isabs(name):  # noqa: PTH117
-            yield name
             continue
         beside, here = (_identity(option) for option in (path.parent / name, name))
         if beside and here and beside != here:

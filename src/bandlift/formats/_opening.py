@@ -38,6 +38,15 @@ def accessing(path: Path | str) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
 
 
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Start any refusal in the block with what it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error
+
+
 def first_bytes(path: Path, count: int = 32) -> bytes:
     """Return the start of a file, or refuse one that is missing, empty or unreadable."""
     with accessing(path):
@@ -48,6 +57,15 @@ def first_bytes(path: Path, count: int = 32) -> bytes:
     if not start:
         raise InputError(f"{path} is empty. Copy or export it again.")
     return start
+
+
+def check_readable(path: Path) -> None:
+    """Refuse anything but a folder, or a file that can be read."""
+    with accessing(path):
+        if path.is_fifo() or path.is_char_device():
+            raise InputError(f"{path} is a device or a pipe. Save it to a file first.")
+        if not path.is_dir():
+            first_bytes(path)
 
 
 def check_format_version(path: Path, found: int, known: int) -> None:
@@ -80,6 +98,9 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except PermissionError as error:
+        with accessing(error.filename or path):
+            raise
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         cause = lines[-1][:120] if lines else type(error).__name__

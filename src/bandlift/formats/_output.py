@@ -1,4 +1,4 @@
-"""Writing outputs so that each appears whole or not at all.
+"""Writing outputs, such as reports in JSON and Markdown, so that each appears whole or not at all.
 
 An output is built in a hidden folder beside it, and published from there. That folder's name is a
 hash of the output's name, so the next run finds a killed run's leftovers directly. The system
@@ -13,6 +13,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
@@ -22,15 +23,11 @@ _LOCK, _JOURNAL, _DRAFT = ".bandlift-lock", ".bandlift-journal", ".bandlift-draf
 _REPLACED = ".bandlift-replaced-{}"
 _FILE_MANAGERS_OWN = (".DS_Store", "Thumbs.db", "desktop.ini")
 
-FolderTest = Callable[[Path], bool]
+FolderTest = Callable[[Path], bool] | None
 
 
 class NoFreeSpace(InputError):
     """The output's disk is too full for it."""
-
-
-def _no_folder(folder: Path) -> bool:
-    return False
 
 
 def holds_only(folder: Path, pattern: str) -> bool:
@@ -55,7 +52,7 @@ def check_vacant(path: PathLike, *, overwrite: bool) -> None:
 
 
 def check_replaceable(
-    files: Callable[[], Sequence[Path]], *, overwrite: bool, may_delete: FolderTest = _no_folder
+    files: Callable[[], Sequence[Path]], *, overwrite: bool, may_delete: FolderTest = None
 ) -> None:
     """Refuse what `staged_output` would refuse, after clearing up behind a killed run."""
     main = files()[0]
@@ -104,7 +101,7 @@ def atomic_output(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def staged_output(
-    files: Callable[[], Sequence[Path]], *, overwrite: bool, may_delete: FolderTest = _no_folder
+    files: Callable[[], Sequence[Path]], *, overwrite: bool, may_delete: FolderTest = None
 ) -> Iterator[Path]:
     """Yield a scratch path for the main file of an output that may have several.
 
@@ -131,7 +128,7 @@ def staged_output(
 def _check_targets(targets: Sequence[Path], overwrite: bool, may_delete: FolderTest) -> None:
     for target in filter(os.path.lexists, targets):
         if target.is_dir():
-            is_empty, is_old_output = not any(target.iterdir()), may_delete(target)
+            is_empty, is_old_output = not any(target.iterdir()), may_delete and may_delete(target)
             if is_empty and is_old_output:
                 continue
             if not is_empty and not is_old_output:
@@ -275,3 +272,48 @@ def _undo(staging: Path) -> None:
         old = staging / _REPLACED.format(index)
         if os.path.lexists(old) and not os.path.lexists(places[name]):
             old.replace(places[name])
+
+
+# Reports
+
+
+def write_text(text: str, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write UTF-8 text, whole or not at all."""
+    with atomic_output(path, overwrite=overwrite) as scratch:
+        scratch.write_bytes(text.encode(errors="replace"))
+
+
+def strict_json(value: Any) -> str:
+    """Return JSON in which a number that is not finite is null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2)
+
+
+def write_json(value: Any, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write strict JSON, whole or not at all."""
+    write_text(strict_json(value) + "\n", path, overwrite=overwrite)
+
+
+def read_json(path: PathLike) -> Any:
+    """Read a file that `write_json` wrote."""
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Delete it and run again.") from error
+
+
+def digest(value: Any) -> str:
+    """Return a short digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def markdown_text(text: object) -> str:
+    """Return text on one line that Markdown shows as it is, in a table too."""
+    line = " ".join(str(text).split()).replace("&", "&amp;").replace("<", "&lt;")
+    # An underscore inside a word is not markup, and names are easier to read without escapes.
+    return re.sub(r"[\\`*|\[\]~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", line)
+
+
+def markdown_table(rows: Iterable[Sequence[object]]) -> str:
+    """Return a table whose first row is its heading. Every cell is escaped."""
+    heading, *body = ([markdown_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body))

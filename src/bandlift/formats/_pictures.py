@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,13 +19,11 @@ from bandlift._aliases import Array, Bytes, Floats, PathLike
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift.errors import InputError
+from bandlift.formats import ANIMATIONS
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
-from bandlift.formats._photos import read_stored
-from bandlift.formats._photos.photo import upright
-from bandlift.formats._photos.pictures import LINEAR_NOTE
-from bandlift.formats._suffixes import ANIMATIONS
-from bandlift.formats.containers.contents import Page
+from bandlift.formats._photos import LINEAR_NOTE, read_stored
+from bandlift.formats.containers.contents import Plane
 from bandlift.sensors._colorimetry import encode_srgb
 from bandlift.sensors._colour_spaces import CIELAB, ICC_WHITE, SRGB, OutputSpace
 
@@ -255,17 +253,15 @@ def _fixed(numbers: Floats) -> bytes:
 
 def _assembled(kinds: bytes, tags: dict[bytes, bytes]) -> bytes:
     """`kinds` is the profile's class, its colour space and its connection space."""
-    start = 132 + 12 * len(tags)
-    offsets, body = {}, b""
-    for data in dict.fromkeys(tags.values()):  # Equal tags share their bytes.
-        offsets[data] = start + len(body)
+    start, table, body = 132 + 12 * len(tags), b"", b""
+    for name, data in tags.items():
+        table += struct.pack(">4sII", name, start + len(body), len(data))
         body += data + bytes(-len(data) % 4)
     header = struct.pack(
         ">I4xI12s6H4s28x12s48x",
         *(start + len(body), 0x02400000, kinds, *_DATE, b"acsp", _fixed(ICC_WHITE)),
     )
-    table = (struct.pack(">4sII", name, offsets[data], len(data)) for name, data in tags.items())
-    return header + len(tags).to_bytes(4) + b"".join(table) + body
+    return header + len(tags).to_bytes(4) + table + body
 
 
 def read_counts(path: PathLike) -> Array:
@@ -286,7 +282,7 @@ def read_counts(path: PathLike) -> Array:
 
 def read_labels(path: PathLike) -> Array:
     """Return a label image or a mask, turned upright by its EXIF tag as a photo is."""
-    return upright(read_counts(path), read_stored(Path(path)).orientation)
+    return read_stored(Path(path)).upright(read_counts(path))
 
 
 def _indices(path: Path) -> Array | None:
@@ -296,7 +292,9 @@ def _indices(path: Path) -> Array | None:
         from bandlift.formats.containers.tiff import open_tiff, read_page
 
         with open_tiff(path) as tiff:
-            return read_page(Page(path)) if tiff.pages.first.photometric.name == "PALETTE" else None
+            return (
+                read_page(Plane(path)) if tiff.pages.first.photometric.name == "PALETTE" else None
+            )
     is_packed_png = start[1:4] == b"PNG" and (start[25:26] == b"\x03" or start[24:25] == b"\x01")
     if not (is_packed_png or (start.startswith(b"BM") and start[28:29] <= b"\x08")):
         return None
@@ -305,3 +303,43 @@ def _indices(path: Path) -> Array | None:
     with decoding(path, "a PNG or BMP"), Image.open(path) as image:
         check_size(str(path), image.height, image.width, 1)
         return np.atleast_3d(np.asarray(image).astype(np.uint8))
+
+
+# What every saved figure shares: its colour scales, its canvas, and safe text
+
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+UNCERTAINTY_COLOURS = "viridis"
+ERROR_COLOURS = "magma"
+
+_DOTS_PER_INCH = 160
+_MARGIN = 0.12  # inches
+
+
+def as_text(words: str) -> str:
+    """Return a user's words so that Matplotlib neither typesets them as maths nor hides them."""
+    return ("\N{ZERO WIDTH SPACE}" if words.startswith("_") else "") + words.replace("$", r"\$")
+
+
+def report_axis(width: float, height: float) -> "Axes":
+    """Return an axis on a new figure of about this many inches. It needs no display."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, height), dpi=_DOTS_PER_INCH)
+    FigureCanvasAgg(figure)
+    return figure.add_subplot()
+
+
+def fitted_figure(ax: "Axes") -> "Figure":
+    """Return the axis's figure, cut or grown to leave an even margin round all that is drawn."""
+    figure = cast("Figure", ax.figure)
+    page = figure.get_tightbbox().padded(_MARGIN)
+    inner = ax.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+    figure.set_size_inches(page.width, page.height)
+    corner = (inner.x0 - page.x0) / page.width, (inner.y0 - page.y0) / page.height
+    ax.set_position((*corner, inner.width / page.width, inner.height / page.height))
+    return figure

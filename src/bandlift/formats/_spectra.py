@@ -1,44 +1,71 @@
-"""Files of spectra: brought to one scale and grid as a cube one column wide, or written as CSV."""
+"""Files of spectra: brought to one scale and grid as a cube one column wide, or written as CSV.
 
+Each form of file is known by its content. Adding one takes a function from a `DataFile` to
+`Readings`, and a line in `FORMS`.
+"""
+
+import json
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from itertools import groupby
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats, Mask, PathLike
+from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._caveats import caveat, gathering
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, same_grid, sorted_grid
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError, some_of
-from bandlift.formats._instruments import forms
-from bandlift.formats._instruments.libraries import envi_header_beside, is_envi_library
-from bandlift.formats._instruments.readings import (
+from bandlift.formats import _instrument_files as readers
+from bandlift.formats._names import files_below
+from bandlift.formats._opening import decoding, only_looking, protecting_inputs
+from bandlift.formats._output import atomic_output
+from bandlift.formats._readings import (
     BRIGHTEST_PER_CENT,
     PER_CENT,
     Columns,
+    DataFile,
     Readings,
-    Source,
     Unclear,
+    as_declared,
     is_in_counts,
+    ratio,
     role_of,
+    samples_in,
     white_in,
 )
-from bandlift.formats._opening import only_looking, protecting_inputs
-from bandlift.formats._output import atomic_output
-from bandlift.formats._tables.cells import COMPOUND, NotSpectra, csv_text, is_mostly_text
-from bandlift.formats._tables.table import Table
-from bandlift.formats.containers import open_container
-from bandlift.formats.containers.names import files_below
-from bandlift.formats.cubes import cubes_in, is_cube, open_cube, write_cube
-from bandlift.formats.cubes._reader import load_stored
+from bandlift.formats._sheets import (
+    COMPOUND,
+    ZIP,
+    NotSpectra,
+    Table,
+    check_table_size,
+    counts_rows,
+    csv_text,
+    find_table,
+    in_nanometres,
+    is_even,
+    is_mostly_text,
+    is_text,
+    make_sheet,
+    make_table,
+    names_wavelength,
+    only_sheet,
+    oriented,
+    text_sheet,
+    to_cell,
+    workbook_sheets,
+)
+from bandlift.formats.containers import MATLAB, open_container
+from bandlift.formats.cubes import cubes_in, is_cube, load_stored, open_cube, write_cube
 from bandlift.formats.cubes._stored import Request
 from bandlift.reduction import Reduction
 
@@ -60,16 +87,16 @@ _OTHER_FORMATS = re.compile(rb"ENVI|P[1-7Ff]\s|#\?R|\x93NUMPY|II[*+]|MM\0|BM|PK\
 @only_looking()
 def is_table(path: PathLike) -> bool:
     """Whether a file is a table or an instrument's spectra, and not a cube or a photo."""
-    source = Source(path := Path(path))
+    source = DataFile(path := Path(path))
     if path.suffix.lower() in _TABLE_SUFFIXES:
         return not path.is_dir()
     with suppress(InputError, OSError):
         if path.suffix.lower() == ".mat":
             with open_container(path) as container:
                 return all(len(item.shape) < 3 for item in container.variables.values())
-        if not path.is_file() or envi_header_beside(path):
-            return is_envi_library(source)
-        if (form := forms.binary_form(source)) and form.name != forms.PLAIN:
+        if not path.is_file() or readers.envi_header_beside(path):
+            return readers.is_envi_library(source)
+        if (form := binary_form(source)) and form.name != PLAIN:
             return True
         start = source.start
         is_text = is_mostly_text(start.decode("latin-1")) and re.search(rb"\d\D*\d", start)
@@ -127,12 +154,15 @@ def read_spectra(
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(item) for item in path]
     if not paths:
         raise InputError("The list of spectra files is empty. Name at least one.")
-    source, passed_over = Source(paths[0], _grid(wavelengths, paths[0]), columns, unit), list[str]()
+    source, passed_over = (
+        DataFile(paths[0], _grid(wavelengths, paths[0]), columns, unit),
+        list[str](),
+    )
     with gathering() as caveats:
         if is_folder := not is_list and source.path.is_dir():
             files, passed_over = _read_folder(source)
         else:
-            files = [forms.read_file(replace(source, path=item)) for item in paths]
+            files = [read_file(replace(source, path=item)) for item in paths]
         for file in files:
             if is_list and len(file.table.values) > 1:
                 raise InputError(
@@ -156,7 +186,7 @@ def read_tables(
     """
     files: list[Readings] = []
     for path in map(Path, paths):
-        source = Source(path, _grid(wavelengths, path), **reading)
+        source = DataFile(path, _grid(wavelengths, path), **reading)
         files += _read_folder(source)[0] if path.is_dir() else [_read_with_fallback(source)]
     distinct = {file.name: file for file in files}
     groups = _scaled_groups(list(distinct.values()), reading.get("unit"))
@@ -171,18 +201,18 @@ def _grid(wavelengths: ArrayLike | None, path: Path) -> Floats | None:
     return np.array(wavelengths, float)
 
 
-def _read_with_fallback(source: Source) -> Readings:
+def _read_with_fallback(source: DataFile) -> Readings:
     """Use the given wavelengths only for a file that cannot be read without them."""
     try:
-        return forms.read_file(replace(source, wavelengths=None))
+        return read_file(replace(source, wavelengths=None))
     except InputError:
         if source.wavelengths is not None:
             with suppress(InputError):
-                return forms.read_file(source)
+                return read_file(source)
         raise
 
 
-def _read_folder(source: Source) -> tuple[list[Readings], list[str]]:
+def _read_folder(source: DataFile) -> tuple[list[Readings], list[str]]:
     """Return the files of spectra, and name the others. A damaged one stops the reading."""
     files, others = [], []
     for path in files_below(source.path):
@@ -419,7 +449,7 @@ def _as_cube(readings: Readings, name: str) -> Cube:
     is_relative = readings.is_relative or readings.measure == "counts"
     metadata: dict[str, Any] = {
         "source": name,
-        "instrument": readings.form != forms.PLAIN and readings.form,
+        "instrument": readings.form != PLAIN and readings.form,
         "quantity": "radiance" if readings.is_light else readings.measure and "reflectance",
         "measured": readings.measure not in ("reflectance", "power") and readings.measure,
         "scale": is_relative and "relative",
@@ -450,7 +480,7 @@ def convert_spectra(
     else:
         with open_cube(source, wavelengths, unit=reading.get("unit")) as reader:
             _check_is_table(reader.shape, output)
-            spectra = reader.window(slice(None))
+            spectra = reader.window()
     spectra = (reduction or Reduction()).apply(spectra)
     if Path(output).suffix.lower() == ".csv":
         write_spectra(spectra, output, overwrite=overwrite)
@@ -504,3 +534,256 @@ def _check_is_table(shape: tuple[int, ...], path: PathLike) -> None:
             f"{path} can hold a table, but not an image {shape[1]} pixels wide. "
             "`bandlift spectrum` writes the spectra of its points and regions."
         )
+
+
+# The forms of file, and the readers of plain tables
+
+
+Variables: TypeAlias = dict[str, Array]
+
+PLAIN = "table"
+_USUAL_NAMES = ("data", "values", "spectra", "reflectance", "reflectances")
+_NUS_GRID = np.arange(400.0, 701.0, 10.0)
+_JSON = r'(\s|//.*)*+(\{\s*["/]|\[\s*[\[{])'
+
+
+class Form(NamedTuple):
+    """One kind of file.
+
+    Attributes:
+        name: What `info` and messages call it. A plain table's columns have no fixed meaning.
+        signature: A pattern for its first bytes; as text, a pattern for any line of its header;
+            or a function that tests the file.
+        read: Its reader.
+    """
+
+    name: str
+    signature: bytes | str | Callable[[DataFile], bool]
+    read: Callable[[DataFile], Readings]
+
+
+def _read_text(source: DataFile) -> Readings:
+    if source.path.suffix.lower() == ".json" or re.match(_JSON, source.text):
+        # DCamProf allows comments. Strings are matched too, so that an address in one stays whole.
+        text = re.sub(r'("(?:[^"\\\n]|\\.)*+"?)|//.*', r"\1", source.text)
+        with decoding(source.path, "JSON"):
+            variables = dict(_flattened(json.loads(text)))
+        return _plain(_among_variables(variables, source), source)
+    sheet = text_sheet(source.text, source.path)
+    return _plain(find_table(sheet, str(source.path), source.wavelengths), source)
+
+
+def _read_workbook(source: DataFile) -> Readings:
+    tables = {
+        title: table
+        for title, sheet in workbook_sheets(source.path).items()
+        if (table := find_table(sheet, f"{source.path} (sheet {title})", source.wavelengths))
+    }
+    return _plain(only_sheet(tables, source.path), source)
+
+
+def _read_matlab(source: DataFile) -> Readings:
+    """Read any version. Radiances of NUS (Nguyen and others, 2014) are divided by their lamp."""
+    with decoding(source.path, "a MATLAB file"), ExitStack() as resources:
+        stored = MATLAB.open(source.path, resources).variables
+        check_table_size(source.path, 8 * sum(prod(item.shape) for item in stored.values()))
+        variables = dict(_flattened({name: _unwrapped(v[...]) for name, v in stored.items()}))
+    sizes = {key: v.size for key, v in variables.items() if v.size > 1 and v.dtype.kind in "fiu"}
+    if set(sizes) != {"tensor", "illumination"} or sizes["illumination"] != len(_NUS_GRID):
+        return _plain(_among_variables(variables, source), source)
+    scene = {"wavelengths": _NUS_GRID, "data": variables["tensor"]}
+    table = _plain(_among_variables(scene, source), source).table
+    table = replace(table, values=ratio(table.values, variables["illumination"].clip(0)))
+    return Readings(table, "reflectance", is_relative=True, form="NUS")
+
+
+def _plain(table: Table | None, source: DataFile) -> Readings:
+    if table is None:
+        raise NotSpectra(
+            f"{source.path} has no values against wavelengths. It needs a column or a row of "
+            "wavelengths in nm or µm, best headed 'wavelength', with each spectrum beside it."
+        )
+    return Readings(table.without_summaries())
+
+
+def _is_matlab(source: DataFile) -> bool:
+    return source.start.startswith(b"MATLAB") or source.path.suffix.lower() == ".mat"
+
+
+FORMS = (
+    Form("ENVI library", readers.is_envi_library, readers.read_envi),
+    Form("ASD", rb"(ASD|as[2-9]).{196}[\0-\3]", readers.read_asd),
+    Form("Avantes AvaSoft 8", rb"AVS8\d", readers.read_avasoft_8),
+    Form("Avantes AvaSoft 6 or 7", rb"\0\0[\x70\x8c]\x42", readers.read_avasoft_7),
+    Form("Ocean Optics ProcSpec", ZIP + rb".{26}(ps_\d+\.xml|OOI)", readers.read_proc_spec),
+    Form(PLAIN, ZIP + b"|" + COMPOUND, _read_workbook),
+    Form(PLAIN, _is_matlab, _read_matlab),
+    Form("CxF3", r"<(\w+:)?CxF[\s>]", readers.read_cxf),
+    Form("IES TM-27", r"<(\w+:)?IESTM27", readers.read_tm27),
+    Form("JCAMP-DX", r"^ *## ?(JCAMP.?DX|XYDATA|XYPOINTS) *=", readers.read_jcamp),
+    Form("CGATS", r"^\W{0,9}BEGIN_DATA_FORMAT", readers.read_cgats),
+    Form("Ocean Optics", r"^\W?>>>>> ?(Begin|Comienza).{0,40}Data", readers.read_ocean_text),
+    Form("Avantes", r"^Wave *[;,\t].*\n\[nm\]", readers.read_avantes_text),
+    Form("ASD text", r"^Text conversion of h|^Wavelength\W.*\.asd\b", readers.read_asd_text),
+    Form("SVC", r"Spectra Vista SIG Data", readers.read_svc),
+    Form("Spectral Evolution", r"^Data:\W*\n.{0,9}Wvl", readers.read_sed),
+    Form("Wasatch", r"^(Pixel,)?Wavelength,(\w+,)?Processed", readers.read_wasatch),
+    Form("ECOSTRESS", r"^Y Units *:.*\n\W?First X Value", readers.read_ecostress),
+    Form("USGS", r"\A *\S+ +Record= *\d+:", readers.read_usgs),
+    Form("USGS splib06", r"^USGS Digital Spectral Library", readers.read_splib06),
+    Form("SFU", readers.SFU_HEADER, readers.read_sfu),
+    Form("Sekonic", r"^\W?Spectral Data \d+ ?\[nm\]", readers.read_lamp_meter),
+    Form("UPRtek or LI-COR", r"^\W?Model Name(?s:.*?)^\W?\d{3} ?nm", readers.read_lamp_meter),
+    Form("LI-COR LI-1800", r'^"?FILE:.*\n"?REM:', readers.read_li1800),
+    Form(PLAIN, "", _read_text),
+)
+
+
+def binary_form(source: DataFile) -> Form | None:
+    """Return the form of a file that is not text."""
+    for form in FORMS:
+        if callable(form.signature) and form.signature(source):
+            return form
+        if isinstance(form.signature, bytes) and re.match(form.signature, source.start, re.DOTALL):
+            return form
+    return None
+
+
+def _stored(source: DataFile) -> Readings:
+    if not (form := binary_form(source)):
+        # The header ends at the line that starts a long run of numbers.
+        header = re.split(r"\n *(?:\d[-+.,;\seE]*+){200}", source.text[:16384], maxsplit=1)[0]
+        texts = (form for form in FORMS if isinstance(form.signature, str))
+        form = next(form for form in texts if re.search(str(form.signature), header, re.MULTILINE))
+    with nullcontext() if form.name == PLAIN else decoding(source.path, f"in the form {form.name}"):
+        readings = form.read(source)
+    return replace(readings, form=readings.form or form.name)
+
+
+def read_file(source: DataFile) -> Readings:
+    """Return the spectra in any file, as it declares them."""
+    stored, name = _stored(source), str(source.path)
+    readings = samples_in(stored.table, source) if stored.form == PLAIN else stored
+    readings = as_declared(readings, source)
+    table = readings.table.without_empty_bands(name)
+    return replace(readings, table=table, form=stored.form, name=name)
+
+
+def read_columns(path: Path) -> Table:
+    """Return a file's values with no judgement of their unit, or of a plain table's columns."""
+    stored = _stored(DataFile(path))
+    return stored.table.only(stored.usual) if stored.usual else stored.table
+
+
+def _unwrapped(value: Any) -> Any:
+    """Return MATLAB's cells as lists, its structs as mappings, and no axes of length one."""
+    if not isinstance(value, np.ndarray) or (value := value.squeeze()).dtype.kind in "fiu":
+        return value
+    if value.dtype.names:
+        return {field: _unwrapped(value[field]) for field in value.dtype.names}
+    return list(map(_unwrapped, value)) if value.ndim else _unwrapped(value.item())
+
+
+def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Array]]:
+    """Yield the arrays in nested mappings and lists."""
+    if isinstance(value, dict):
+        keys = [to_cell(str(key).removesuffix("nm")) for key in value]
+        items = list(value.values())
+        are_spectra = all(isinstance(item, list) and len(item) > len(keys) for item in items)
+        if len(keys) > 1 and all(isinstance(key, float) for key in keys) and not are_spectra:
+            if in_nanometres(np.array(keys)) is not None:
+                yield f"{name}/wavelength", np.array(keys)
+            yield from _flattened(items, name)
+        else:
+            for key, item in value.items():
+                yield from _flattened(item, f"{name}/{key}".lstrip("/"))
+    elif isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+        fields = dict.fromkeys(key for item in value for key in item)
+        yield from _flattened({key: [item.get(key) for item in value] for key in fields}, name)
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "fiu":
+        yield name, value
+    else:
+        array = np.array(value, dtype=object)
+        if list in (types := set(map(type, array.flat))):
+            raise ValueError(f"the lists in {name or 'it'} differ in length")
+        if types != {float}:
+            array = np.array([to_cell(item) for item in array.flat], object).reshape(array.shape)
+        is_number = np.reshape([type(cell) is float for cell in array.flat], array.shape) > 0
+        has_words = not is_number.any() or any(map(is_text, array[~is_number]))
+        yield name, array if has_words else np.where(is_number, array, np.nan).astype(float)
+
+
+def _among_variables(variables: Variables, source: DataFile) -> Table | None:
+    """Return the spectra among named arrays, or None if nothing can be their wavelengths."""
+    name, wavelengths = str(source.path), source.wavelengths
+    caption = " ".join(f"{k} {v if v.ndim == 0 else ''}" for k, v in variables.items())
+    arrays = {key: value for key, value in variables.items() if value.size > 1}
+    if any(value.ndim > 2 for value in arrays.values()):
+        raise InputError(f"{name} holds a cube, not a table of spectra. Read it as a cube.")
+    numbers = {key: v.astype(float) for key, v in arrays.items() if v.dtype.kind in "fiu"}
+    words = {k: list(map(str, v)) for k, v in arrays.items() if k not in numbers and v.ndim == 1}
+    grids = _wavelength_variables(numbers)
+    sheets = [value for value in arrays.values() if value.ndim == 2]
+    if not grids and len(sheets) == 1:
+        header = [row for row in words.values() if len(row) == sheets[0].shape[1]]
+        sheet = make_sheet(header[:1] + sheets[0].tolist(), name)
+        found = find_table(sheet, name, wavelengths)
+        return found and replace(found, caption=f"{caption} {found.caption}")
+    if (grid := next(iter(grids.values()), wavelengths)) is None:
+        return None
+    if any(not np.array_equal(grid, other) for other in grids.values()):
+        raise InputError(
+            f"{name} has several sets of wavelengths ({', '.join(grids)}). Keep one to a file."
+        )
+    for key, value in arrays.items():
+        if key not in numbers and 0 < sum(map(is_text, value.flat)) < value.size / 2:
+            raise InputError(f"{key} in {name} has text among its numbers. Correct it.")
+    spectra = {key: value for key, value in numbers.items() if key not in grids}
+    table = make_table(name, grid, *_spectra(spectra, words, len(grid), name))
+    unused = [k for k, v in variables.items() if k not in numbers and v.size != 1]
+    unused = [key for key in unused if words.get(key) != table.labels]
+    return replace(table.noting(*unused), caption=caption)
+
+
+def _wavelength_variables(numbers: Variables) -> dict[str, Floats]:
+    """Return the vectors named as wavelengths or, failing that, those that look like nm."""
+    named, likely = {}, {}
+    for key, value in numbers.items():
+        is_named = names_wavelength(key.rpartition("/")[2])
+        if is_named and value.ndim == 2 and (value == value[0]).all():
+            value = value[0]  # each record repeats them
+        elif is_named and value.shape == (3,) and 0.1 <= value[2] < 100 < value[1] < 30_000:
+            value = np.arange(abs(value[0]), value[1] + value[2] / 2, value[2])  # first, last, step
+        if value.ndim == 1 and (grid := in_nanometres(value, key)) is not None:
+            if is_named:
+                named[key] = grid
+            elif value.max() >= 380 and is_even(grid):
+                likely[key] = grid
+    return named or likely
+
+
+def _spectra(
+    arrays: Variables, words: dict[str, list[str]], bands: int, name: str
+) -> tuple[Floats, list[str]]:
+    """Return the one matrix, or all the vectors, that have a value for each wavelength."""
+    arrays = {k: v for k, v in arrays.items() if not (v.ndim == 1 and counts_rows(v))}
+    fitting = {key: value for key, value in arrays.items() if bands in value.shape}
+    if not fitting:
+        raise InputError(f"{name} has no array with a value for each of its {bands} wavelengths.")
+    if all(value.ndim == 1 for value in fitting.values()):
+        for key, value in arrays.items():
+            if value.ndim == 1 and bands / 2 < len(value) != bands:
+                raise InputError(
+                    f"{key} in {name} has {len(value)} values for {bands} wavelengths. "
+                    "Give it one for each."
+                )
+        return np.array(list(fitting.values())), list(fitting)
+    usual = [key for key in fitting if key.rpartition("/")[2].lower() in _USUAL_NAMES]
+    if len(fitting) > 1 and len(usual) != 1:
+        raise InputError(
+            f"{name} has several arrays that could be its spectra ({', '.join(fitting)}). "
+            "Keep one, or name it data."
+        )
+    values = oriented(np.atleast_2d(fitting[(usual or list(fitting))[0]]), bands, name)
+    names = (row for row in words.values() if len(row) == len(values))
+    return values, next(names, [""] * len(values))

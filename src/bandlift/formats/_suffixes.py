@@ -1,6 +1,5 @@
-"""Names on which readers, writers and --help must agree. Importing them loads nothing else."""
-
-BAND_IMAGES = (".png", ".tif", ".tiff", ".pgm", ".bmp", ".jpg", ".jpeg")
-ANIMATIONS = (".gif", ".webp")
-STORAGES = ("float32", "float64", "uint16", "compressed", "uint16-compressed")
-COLOUR_SPACES = ("srgb", "display-p3", "adobe-rgb", "ecirgb", "prophoto", "lab")
+# MOVED bandlift.formats
+from bandlift.formats import ANIMATIONS as ANIMATIONS
+from bandlift.formats import BAND_IMAGES as BAND_IMAGES
+from bandlift.formats import COLOUR_SPACES as COLOUR_SPACES
+from bandlift.formats import STORAGES as STORAGES

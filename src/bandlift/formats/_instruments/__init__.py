@@ -1,1 +1,1 @@
-"""What spectrometers, lamp meters and spectral libraries write. `forms` lists them all."""
+# MOVED bandlift.formats._instrument_files

@@ -25,8 +25,7 @@ _PRIMARIES = {
     1: (0.64, 0.33, 0.30, 0.60, 0.15, 0.06, *D65),
     4: (0.67, 0.33, 0.21, 0.71, 0.14, 0.08, 0.310, 0.316),
     5: (0.64, 0.33, 0.29, 0.60, 0.15, 0.06, *D65),
-    6: (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65),
-    7: (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65),
+    **dict.fromkeys((6, 7), (0.63, 0.34, 0.31, 0.595, 0.155, 0.07, *D65)),
     8: (0.681, 0.319, 0.243, 0.692, 0.145, 0.049, 0.310, 0.316),
     9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046, *D65),
     10: (1, 0, 0, 1, 0, 0, 1 / 3, 1 / 3),
@@ -103,7 +102,7 @@ def _hlg(values: Floats) -> Floats:
     return np.asarray(np.where(values <= 0.5, values**2 / 3, high) / 0.26496256)
 
 
-_TRANSFERS: dict[int, Curve] = {
+TRANSFERS: dict[int, Curve] = {
     **dict.fromkeys((1, 6, 11, 12, 14, 15), _bt709),
     4: power_curve(2.2),
     5: power_curve(2.8),
@@ -113,6 +112,7 @@ _TRANSFERS: dict[int, Curve] = {
     17: lambda values: np.maximum(values, 0) ** 2.6 * 52.37 / 48,
     18: _hlg,
 }
+"""Each curve, under its numbers in ITU-T H.273."""
 UNSPECIFIED = 2
 _HDR_TRANSFERS = (16, 18)
 _PARAMETER_COUNTS = (1, 3, 4, 5, 7)  # of each kind of ICC's parametric curves
@@ -122,12 +122,12 @@ def from_code_points(primaries: int, transfer: int, name: str) -> ColourSpace:
     """Return the space that ITU-T H.273 numbers so, as PNG's cICP and HEIF's nclx do."""
     primaries = 1 if primaries == UNSPECIFIED else primaries
     transfer = 13 if transfer == UNSPECIFIED else transfer
-    if primaries not in _PRIMARIES or transfer not in _TRANSFERS:
+    if primaries not in _PRIMARIES or transfer not in TRANSFERS:
         raise InputError(
             f"{name} is in a colour space that bandlift does not know (primaries {primaries}, "
             f"transfer {transfer}). Export it in sRGB, Display P3 or with an ICC profile."
         )
-    return ColourSpace((_TRANSFERS[transfer],), matrix_from_chromaticities(_PRIMARIES[primaries]))
+    return ColourSpace((TRANSFERS[transfer],), matrix_from_chromaticities(_PRIMARIES[primaries]))
 
 
 SRGB = ColourSpace((decode_srgb,), np.eye(3))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot, sqrt
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -75,7 +75,7 @@ class Photo:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stored:
+class Raster:
     """What each format's reader returns.
 
     Attributes:
@@ -108,12 +108,11 @@ class Stored:
     camera_name: str | None = None
     turned: Array | None = None
 
-    @property
-    def upright(self) -> Array:
-        """The samples, turned as the file asks."""
-        return upright(self.samples, self.orientation)
+    def upright(self, values: Array | None = None) -> Array:
+        """Return the samples, or values that lie as they do, turned as the file asks."""
+        return upright(self.samples if values is None else values, self.orientation)
 
-    def in_narrow_range(self, bits: int) -> "Stored":
+    def in_narrow_range(self, bits: int) -> "Raster":
         """Return it with the levels of video's narrow range."""
         return replace(self, minimum=16 << (bits - 8), maximum=235 << (bits - 8))
 
@@ -135,7 +134,7 @@ def full_camera_name(make: object, model: object) -> str | None:
 
 
 @dataclass(frozen=True)
-class Request:
+class Hints:
     """What the caller says about a photo. `open_photo` describes each field."""
 
     name: str
@@ -151,32 +150,32 @@ class Request:
         return self.black_level is not None or self.white_level is not None
 
 
-def to_photo(stored: Stored, request: Request) -> Photo:
+def to_photo(stored: Raster, hints: Hints) -> Photo:
     """Apply the conventions to samples that are upright, and whose profile has been read."""
     turned = stored.turned
-    if turned is not None and turned.shape[2] == request.camera_channels != stored.samples.shape[2]:
+    if turned is not None and turned.shape[2] == hints.camera_channels != stored.samples.shape[2]:
         stored = replace(stored, samples=turned)
-    samples, alpha = _split_alpha(stored, request)
-    is_grey = samples.shape[2] == 1 and request.camera_channels != 1
+    samples, alpha = _split_alpha(stored, hints)
+    is_grey = samples.shape[2] == 1 and hints.camera_channels != 1
     if is_grey:
         samples = np.broadcast_to(samples, (*samples.shape[:2], 3))
     rows, columns, channels = samples.shape
-    encoded = _is_encoded(stored, channels, request)
+    encoded = _is_encoded(stored, channels, hints)
     curves: tuple[colour.Curve, ...] = (colour.linear,)
     if encoded:
         tagged = stored.space if stored.space and not stored.space.is_linear else colour.SRGB
         curves = tagged.curves[: 3 if channels == 3 else 1]
-    in_srgb = channels == 3 and not request.has_camera
+    in_srgb = channels == 3 and not hints.has_camera
     matrix = stored.space.to_srgb if stored.space and in_srgb else None
-    full_scale = _full_scale(stored, request)
-    black, white = levels(request, channels, stored.minimum, full_scale)
+    full_scale = _full_scale(stored, hints)
+    black, white = levels(hints, channels, stored.minimum, full_scale)
     is_float = samples.dtype.kind == "f"
     clipped_from = np.minimum(white, stored.saturation or np.inf)
     strips = Strips(
         samples=samples,
         black=black,
         white=white,
-        clipped_from=None if is_float and request.white_level is None else clipped_from,
+        clipped_from=None if is_float and hints.white_level is None else clipped_from,
         curves=curves,
         matrix=matrix,
         alpha=alpha,
@@ -186,9 +185,9 @@ def to_photo(stored: Stored, request: Request) -> Photo:
     error = hypot(1 / sqrt(12) / float((white - black).min()), stored.loss)
     noise = Noise(_SLOPE_FLOOR * error, _SLOPE_GROWTH * error**2) if encoded else Noise(error)
     is_srgb = encoded or matrix is not None
-    curve_is_known = is_float or request.encoding or (stored.space and stored.space.is_exact)
+    curve_is_known = is_float or hints.encoding or (stored.space and stored.space.is_exact)
     return Photo(
-        name=request.name,
+        name=hints.name,
         shape=(rows, columns, channels),
         space="srgb" if is_srgb else "linear",
         read=strips.read,
@@ -199,29 +198,29 @@ def to_photo(stored: Stored, request: Request) -> Photo:
     )
 
 
-def _split_alpha(stored: Stored, request: Request) -> tuple[Array, Array | None]:
+def _split_alpha(stored: Raster, hints: Hints) -> tuple[Array, Array | None]:
     samples = stored.samples
     channels = samples.shape[2]
-    if stored.alpha == "none" or channels == 1 or channels == request.camera_channels:
+    if stored.alpha == "none" or channels == 1 or channels == hints.camera_channels:
         return samples, None
     if stored.alpha == "unstated" and channels not in (2, 4):
         return samples, None
     # A stack of four bands is often saved as RGBA, so in doubt the values decide.
-    trusted = not request.has_camera and (stored.alpha != "unstated" or samples.dtype == np.uint8)
+    trusted = not hints.has_camera and (stored.alpha != "unstated" or samples.dtype == np.uint8)
     if not trusted and stored.alpha != "premultiplied":
         probe = samples[:: 1 + len(samples) // 256, :: 1 + samples.shape[1] // 256, -1]
-        opaque = 1 if samples.dtype.kind == "f" else _full_scale(stored, request)
+        opaque = 1 if samples.dtype.kind == "f" else _full_scale(stored, hints)
         if np.mean((probe == 0) | (probe >= opaque)) < 0.5 or not (probe >= opaque).any():
             return samples, None
     return samples[..., :-1], samples[..., -1]
 
 
-def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
+def _is_encoded(stored: Raster, channels: int, hints: Hints) -> bool:
     """Whether a transfer function must be undone. A camera is refused for developed colours."""
-    name, dtype, space = request.name, stored.samples.dtype, stored.space
+    name, dtype, space = hints.name, stored.samples.dtype, stored.space
     is_picture = channels == 3 or stored.samples.shape[2] == 1
-    if request.encoding:
-        encoded = request.encoding == "srgb"
+    if hints.encoding:
+        encoded = hints.encoding == "srgb"
     elif dtype.kind == "f" or not is_picture:
         encoded = False
         if is_picture and space and not space.is_linear:
@@ -232,11 +231,11 @@ def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
     elif space:
         encoded = not space.is_linear
     else:
-        encoded = not request.has_levels and channels == 3
+        encoded = not hints.has_levels and channels == 3
         if encoded and dtype.itemsize > 1:
-            _doubt_encoding(stored, request)
-    has_primaries = space and space.to_srgb is not None and not request.encoding and channels == 3
-    if request.has_camera and (encoded or has_primaries):
+            _doubt_encoding(stored, hints)
+    has_primaries = space and space.to_srgb is not None and not hints.encoding and channels == 3
+    if hints.has_camera and (encoded or has_primaries):
         raise InputError(
             f"{name} is a developed photo, whose colours are no longer its camera's own, and a "
             "camera's sensitivities apply only to raw or linear data. Name no camera, or use the "
@@ -246,55 +245,55 @@ def _is_encoded(stored: Stored, channels: int, request: Request) -> bool:
     return encoded
 
 
-def _doubt_encoding(stored: Stored, request: Request) -> None:
+def _doubt_encoding(stored: Raster, hints: Hints) -> None:
     """Untagged data of over 8 bits is as often a sensor's counts as an editor's export."""
-    bits = int(_full_scale(stored, request)).bit_length()
-    if request.has_camera:
+    bits = int(_full_scale(stored, hints)).bit_length()
+    if hints.has_camera:
         raise InputError(
-            f"{request.name} has {bits}-bit values and no colour profile, so they may be linear "
+            f"{hints.name} has {bits}-bit values and no colour profile, so they may be linear "
             "or gamma-encoded. For the camera's own linear counts, give "
             'encoding="linear" (--encoding linear). For a developed photo, name no camera.'
         )
     if bits > 8:
         caveat(
-            f"There is no colour profile in {request.name}, so its {bits}-bit values are taken as "
+            f"There is no colour profile in {hints.name}, so its {bits}-bit values are taken as "
             'sRGB. If they are linear counts, give encoding="linear" (--encoding linear).'
         )
 
 
-def _full_scale(stored: Stored, request: Request) -> float:
+def _full_scale(stored: Raster, hints: Hints) -> float:
     samples = stored.samples
     if samples.dtype.kind == "f":
         return 1
-    if stored.maximum or samples.dtype in (np.uint8, np.uint16) or request.white_level is not None:
+    if stored.maximum or samples.dtype in (np.uint8, np.uint16) or hints.white_level is not None:
         return stored.maximum or np.iinfo(samples.dtype).max
     # Python's own integers become int64, whatever range they were meant to have.
     if samples.dtype == np.int64 and samples.min() >= 0 and 1 < samples.max() <= 255:
         return 255
     raise InputError(
-        f"{request.name} holds {samples.dtype} values, which have no usual white. Give "
+        f"{hints.name} holds {samples.dtype} values, which have no usual white. Give "
         "white_level= (--white-level), or convert it to uint8, uint16 or float."
     )
 
 
 def levels(
-    request: Request, channels: int, black: ArrayLike, white: ArrayLike
+    hints: Hints, channels: int, black: ArrayLike, white: ArrayLike
 ) -> tuple[Floats, Floats]:
     """Return each channel's black and white level: the caller's, or else those given here."""
     chosen = (
-        black if request.black_level is None else request.black_level,
-        white if request.white_level is None else request.white_level,
+        black if hints.black_level is None else hints.black_level,
+        white if hints.white_level is None else hints.white_level,
     )
     try:
         low, high = (np.broadcast_to(np.asarray(level, float), channels) for level in chosen)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"Each level of {request.name} must be one number, or one for each of its "
+            f"Each level of {hints.name} must be one number, or one for each of its "
             f"{channels} channels."
         ) from error
     if not np.all(np.isfinite(low) & np.isfinite(high) & (high > low)):
         raise InputError(
-            f"The white level of {request.name} ({high.min():g}) must be above its black level "
+            f"The white level of {hints.name} ({high.min():g}) must be above its black level "
             f"({low.max():g}). Give both in the file's own counts."
         )
     return low, high
@@ -335,7 +334,9 @@ class Strips:
         fits_table = stored.dtype in (np.uint8, np.uint16)
         if limits is not None and fits_table and self.samples.size > 256**stored.itemsize:
             pixels, flags = np.empty(stored.shape, np.float32), np.empty(stored.shape[:2], np.uint8)
-            _look_up(read_only(stored), self._tables, np.ceil(limits).astype(int), pixels, flags)
+            # A tuple's length is known when compiling, which doubles the speed.
+            counts = (tuple if len(limits) == 3 else np.asarray)(np.ceil(limits).astype(int))
+            _look_up(read_only(stored), self._tables, counts, pixels, flags)
         else:
             pixels = np.ascontiguousarray(self._linear(stored), np.float32)
             if limits is not None:
@@ -343,7 +344,8 @@ class Strips:
         if self.clipped is not None:
             flags = self.clipped[rows] * np.uint8(_CLIPPED)
         if self.matrix is not None and not np.array_equal(self.matrix, np.eye(3)):
-            pixels = _mixed(pixels, self.matrix.astype(np.float32))
+            # Each row is a product of its own, so rounding cannot depend on a strip's bounds.
+            pixels = pixels @ np.ascontiguousarray(self.matrix.T, np.float32)
         if self.alpha is not None and (hidden := ~(self.alpha[rows] > 0)).any():
             pixels = np.where(hidden[..., None], np.float32("nan"), pixels)
             flags = None if flags is None else flags * ~hidden
@@ -363,34 +365,12 @@ class Strips:
 
 
 @kernel
-def _look_up(samples: Array, tables: Floats, limits: Array, pixels: Floats, flags: Bytes) -> None:
-    rows, columns, channels = samples.shape
-    for row in range(rows):
-        if channels == 3:
-            for column in range(columns):
-                r, g, b = samples[row, column, 0], samples[row, column, 1], samples[row, column, 2]
-                pixels[row, column, 0] = tables[0, r]
-                pixels[row, column, 1] = tables[1, g]
-                pixels[row, column, 2] = tables[2, b]
-                clipped = (r >= limits[0]) | (g >= limits[1]) | (b >= limits[2])
-                flags[row, column] = _CLIPPED * clipped
-            continue
-        for column in range(columns):
+def _look_up(samples: Array, tables: Floats, limits: Any, pixels: Floats, flags: Bytes) -> None:
+    for row in range(samples.shape[0]):
+        for column in range(samples.shape[1]):
             clipped = False
-            for channel in range(channels):
+            for channel in range(len(limits)):
                 sample = samples[row, column, channel]
                 pixels[row, column, channel] = tables[channel, sample]
                 clipped |= sample >= limits[channel]
             flags[row, column] = _CLIPPED * clipped
-
-
-@kernel
-def _mixed(pixels: Floats, matrix: Floats) -> Floats:
-    mixed = np.empty_like(pixels)
-    # Row by row, unlike a matrix product, so that rounding cannot depend on a strip's bounds.
-    for row in range(pixels.shape[0]):
-        for column in range(pixels.shape[1]):
-            r, g, b = pixels[row, column, 0], pixels[row, column, 1], pixels[row, column, 2]
-            for n in range(3):
-                mixed[row, column, n] = matrix[n, 0] * r + matrix[n, 1] * g + matrix[n, 2] * b
-    return mixed

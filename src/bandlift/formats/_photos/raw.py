@@ -8,11 +8,11 @@ import io
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -24,9 +24,10 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel
 from bandlift._limits import check_size
+from bandlift._strips import row_spans
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding, first_bytes
-from bandlift.formats._photos.photo import Photo, Request, Strips, full_camera_name, levels, upright
+from bandlift.formats._photos.photo import Hints, Photo, Strips, full_camera_name, levels, upright
 from bandlift.formats.containers.tiff import locate, needs_codecs, open_tiff, read_page
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
 from bandlift.sensors._noise import Noise
@@ -79,19 +80,19 @@ def _unpacked(path: Path) -> Iterator[Any]:
         yield raw
 
 
-def open_raw(path: Path, request: Request) -> Photo:
+def open_raw(path: Path, hints: Hints) -> Photo:
     """Return a raw file as a photo that is 0 at its black level and 1 at its white level."""
     with _unpacked(path) as raw:
         channels, stated_white = raw.num_colors, raw.white_level
         stated_black = raw.black_level_per_channel[:channels]
-        black, white = levels(request, channels, stated_black, stated_white)
-        saturation = white if request.white_level is not None else _saturation(raw, black.max())
+        black, white = levels(hints, channels, stated_black, stated_white)
+        saturation = white if hints.white_level is not None else _saturation(raw, black.max())
         noise = _estimate_noise(_one_colour(raw), black.mean(), white.mean())
         matrix, as_shot = _libraw_matrix(raw), _libraw_white(raw)
         # LibRaw clips noise at black, which lifts shadows, so black stays in as a pedestal. Only
         # Phase One's must go first, as it differs for each row and precedes a flat field.
         pedestal = 0 if path.suffix.lower() == ".iiq" else black.min()
-        is_usual = pedestal == 0 and request.black_level is None
+        is_usual = pedestal == 0 and hints.black_level is None
         samples = _libraw_demosaiced(raw, None if is_usual else black - pedestal)
     gain = _FULL_SCALE / max(stated_white - black.min() + pedestal, 1)
     highest = np.minimum(saturation, stated_white) - black
@@ -101,15 +102,19 @@ def open_raw(path: Path, request: Request) -> Photo:
         white=gain * (pedestal + white - black.min()),
         clipped_from=gain * (pedestal + _NEARLY_CLIPPED * highest),
     )
+    return _photo(path, strips, noise, camera_name(path), matrix, as_shot)
+
+
+def _photo(path: Path, strips: Strips, noise: Noise, camera: Any, matrix: Any, white: Any) -> Photo:
     return Photo(
         name=str(path),
-        shape=(samples.shape[0], samples.shape[1], channels),
+        shape=cast(tuple[int, int, int], strips.samples.shape),
         space="raw",
         read=strips.read,
         noise=noise,
-        camera_name=camera_name(path),
+        camera_name=camera,
         xyz_to_camera=matrix,
-        as_shot_white=as_shot,
+        as_shot_white=white,
     )
 
 
@@ -256,7 +261,7 @@ class _Tags:
         return float(self.numbers(name, default)[0])
 
 
-def open_dng(path: Path, request: Request) -> Photo:
+def open_dng(path: Path, hints: Hints) -> Photo:
     """Return a DNG as a photo that is 0 at its black level and 1 at its white level."""
     with open_tiff(path) as file:
         pages = [page.aspage() for page in (*file.pages, *(file.pages.first.pages or ()))]
@@ -269,8 +274,8 @@ def open_dng(path: Path, request: Request) -> Photo:
         if tags.number("CFALayout", 1) != 1 or np.ptp(tags.numbers("DefaultScale", 1)):
             if any(tags.bytes(f"OpcodeList{stage}") for stage in (1, 2, 3)):
                 caveat(f"{path} has no square grid of pixels, so its corrections are not applied.")
-            return open_raw(path, request)
-        pixels, clipped, noise = _developed(path, page, tags, request)
+            return open_raw(path, hints)
+        pixels, clipped, noise = _developed(path, page, tags, hints)
         orientation, channels = int(tags.number("Orientation", 1)), pixels.shape[2]
         masks = [p for p in pages if p.subfiletype == FILETYPE.MASK and p.shape == page.shape[:2]]
         if masks:  # as around a stitched panorama
@@ -278,19 +283,12 @@ def open_dng(path: Path, request: Request) -> Photo:
         pixels, clipped = upright(pixels, orientation), upright(clipped, orientation)
         black = np.zeros(channels)
         make, model, name = map(pages[0].tags.valueof, ("Make", "Model", "UniqueCameraModel"))
-        return Photo(
-            name=str(path),
-            shape=(pixels.shape[0], pixels.shape[1], channels),
-            space="raw",
-            read=Strips(samples=pixels, black=black, white=black + 1, clipped=clipped).read,
-            noise=noise,
-            camera_name=full_camera_name(make, model) or name,
-            xyz_to_camera=_colour_matrix(tags) if channels == 3 else None,
-            as_shot_white=_as_shot_white(tags, channels),
-        )
+        strips = Strips(samples=pixels, black=black, white=black + 1, clipped=clipped)
+        colours = _colour_matrix(tags) if channels == 3 else None, _as_shot_white(tags, channels)
+        return _photo(path, strips, noise, full_camera_name(make, model) or name, *colours)
 
 
-def _developed(path: Path, page: Any, tags: _Tags, request: Request) -> tuple[Floats, Mask, Noise]:
+def _developed(path: Path, page: Any, tags: _Tags, hints: Hints) -> tuple[Floats, Mask, Noise]:
     """Return the linear channels of the active area, its clipped pixels, and their noise."""
     counts, is_linearised = _counts(path, page, tags)
     unused = _apply_opcodes(counts, tags.bytes("OpcodeList1"), 1)
@@ -298,7 +296,7 @@ def _developed(path: Path, page: Any, tags: _Tags, request: Request) -> tuple[Fl
         for row in counts:
             row[:] = np.interp(row, np.arange(len(table)), table)
     image, pattern = counts[_active_area(tags, page)], _pattern(tags, page)
-    clipped = _normalise(image, pattern, tags, page, request)
+    clipped = _normalise(image, pattern, tags, page, hints)
     unused += _apply_opcodes(image, tags.bytes("OpcodeList2"), _FULL_SCALE)
     noise = _estimate_noise(image[:: pattern.shape[0], :: pattern.shape[1], 0])
     if page.photometric == PHOTOMETRIC.CFA:
@@ -352,7 +350,7 @@ def _pattern(tags: _Tags, page: Any) -> Array:
     return np.reshape(channels, (*tags.numbers("CFARepeatPatternDim").astype(int), 1))
 
 
-def _normalise(image: Floats, pattern: Array, tags: _Tags, page: Any, request: Request) -> Mask:
+def _normalise(image: Floats, pattern: Array, tags: _Tags, page: Any, hints: Hints) -> Mask:
     """Bring counts in place to 0 at black and 1 at white, and return the saturated sites.
 
     Noise below black stays negative, so that a shadow's mean is right.
@@ -366,17 +364,17 @@ def _normalise(image: Floats, pattern: Array, tags: _Tags, page: Any, request: R
     by_row, by_column = (tags.numbers(f"BlackLevelDelta{way}", 0) for way in "VH")
     stated_black = black_tile.max(axis=(0, 1)) + by_row.max() + by_column.max()
     stated_white = tags.numbers("WhiteLevel", 1 if is_float else 2**page.bitspersample - 1)
-    black, white = levels(request, pattern.max() + 1, stated_black, stated_white)
+    black, white = levels(hints, pattern.max() + 1, stated_black, stated_white)
 
     clips_at = 1.0
-    if request.white_level is None:  # floats merged from several exposures may pass their white
+    if hints.white_level is None:  # floats merged from several exposures may pass their white
         low, high = black.max(), white.min()
         level = np.inf if is_float else _clipping_level(image, low, high)
         clips_at = (level - low) / (high - low)
-    if request.black_level is None:
+    if hints.black_level is None:
         image -= by_row.astype(np.float32)[:, None, None]
         image -= by_column.astype(np.float32)[:, None]
-    _tiled(np.subtract, image, black_tile if request.black_level is None else black[pattern])
+    _tiled(np.subtract, image, black_tile if hints.black_level is None else black[pattern])
     _tiled(np.divide, image, (white - black)[pattern])
     return np.asarray((image >= _NEARLY_CLIPPED * clips_at).any(axis=2))
 
@@ -469,16 +467,35 @@ def _apply_opcodes(image: Floats, opcodes: bytes, table_scale: float) -> list[st
     Each opcode works in place on float32 (rows, columns, planes). The specification clips every
     result to 0-1. These do not, as that would bias shadows and lose corners that a gain brightens.
     """
-    known = _CORRECTIONS | {7: partial(_map_table, scale=table_scale)}
     unused, start = [], 4
     for _ in range(int.from_bytes(opcodes[:4])):
         number, _version, _flags, size = struct.unpack_from(">4I", opcodes, start)
         parameters, start = opcodes[start + 16 : start + 16 + size], start + 16 + size
-        if number in known:
-            known[number](image, parameters)
+        if correct := {3: _vignette, 4: _bad_constant, 5: _bad_list, 9: _gain_map}.get(number):
+            correct(image, parameters)
+        elif number in (7, 8, *range(10, 14)):
+            area, rest = _area(image, parameters)
+            _change_values(image[area], number, rest, table_scale)
         else:
             unused.append(_GEOMETRIC.get(number, f"opcode {number}"))
     return unused
+
+
+def _change_values(values: Floats, opcode: int, parameters: bytes, table_scale: float) -> None:
+    """Apply a table (7), a polynomial (8), or an offset (10, 11) or gain for each row or column."""
+    count, blocks = int.from_bytes(parameters[:4]), row_spans(len(values), 1, values=_BLOCK_ROWS)
+    if opcode == 7:
+        table = np.frombuffer(parameters, ">u2", count, 4) / table_scale
+        for rows in blocks:
+            values[rows] = np.interp(values[rows], np.arange(count) / table_scale, table)
+    elif opcode == 8:
+        terms = np.frombuffer(parameters, ">f8", count + 1, 4).astype(np.float32)
+        for rows in blocks:
+            values[rows] = polyval(np.ascontiguousarray(values[rows]), terms)
+    else:
+        lines = np.moveaxis(values, opcode % 2, -1)
+        operation = np.add if opcode < 12 else np.multiply
+        operation(lines, np.frombuffer(parameters, ">f4", lines.shape[-1], 4), out=lines)
 
 
 def _area(image: Floats, parameters: bytes) -> tuple[tuple[slice, slice, slice], bytes]:
@@ -525,28 +542,6 @@ def _vignette(image: Floats, parameters: bytes) -> None:
         row *= polyval(x**2 + y**2, [1, *terms])[:, None]
 
 
-def _map_table(image: Floats, parameters: bytes, scale: float) -> None:
-    area, rest = _area(image, parameters)
-    table = np.frombuffer(rest, ">u2", int.from_bytes(rest[:4]), 4)
-    codes = np.arange(len(table)) / scale, table / scale
-    for row in image[area]:
-        row[:] = np.interp(row, *codes)
-
-
-def _map_polynomial(image: Floats, parameters: bytes) -> None:
-    area, rest = _area(image, parameters)
-    terms = np.frombuffer(rest, ">f8", int.from_bytes(rest[:4]) + 1, 4).astype(np.float32)
-    for rows in np.array_split(image[area], 1 + len(image) // _BLOCK_ROWS):
-        rows[:] = polyval(np.ascontiguousarray(rows), terms)
-
-
-def _per_line(image: Floats, parameters: bytes, axis: int, operation: np.ufunc) -> None:
-    """Add a number to each row or column, or multiply it by one."""
-    area, rest = _area(image, parameters)
-    lines = np.moveaxis(image[area], axis, -1)
-    operation(lines, np.frombuffer(rest, ">f4", lines.shape[-1], 4), out=lines)
-
-
 def _bad_constant(image: Floats, parameters: bytes) -> None:
     _fill(image[..., 0], image[..., 0] == int.from_bytes(parameters[:4]))
 
@@ -571,16 +566,3 @@ def _fill(mosaic: Floats, is_bad: Mask) -> None:
         total[usable] += mosaic[y[usable] + down, x[usable] + across]
         count += usable
     mosaic[y, x] = total / np.where(count > 0, count, np.nan)
-
-
-_CORRECTIONS: dict[int, Callable[[Floats, bytes], None]] = {
-    3: _vignette,
-    4: _bad_constant,
-    5: _bad_list,
-    8: _map_polynomial,
-    9: _gain_map,
-    10: partial(_per_line, axis=0, operation=np.add),
-    11: partial(_per_line, axis=1, operation=np.add),
-    12: partial(_per_line, axis=0, operation=np.multiply),
-    13: partial(_per_line, axis=1, operation=np.multiply),
-}

@@ -1,5 +1,5 @@
-"""Tables as people save them: cells, the spectra among them, and safe CSV output."""
-
-from bandlift.formats._tables.cells import csv_text, read_rows, read_wavelengths, write_csv
-
-__all__ = ["csv_text", "read_rows", "read_wavelengths", "write_csv"]
+# MOVED bandlift.formats._sheets
+from bandlift.formats._sheets import csv_text as csv_text
+from bandlift.formats._sheets import read_rows as read_rows
+from bandlift.formats._sheets import read_wavelengths as read_wavelengths
+from bandlift.formats._sheets import write_csv as write_csv

@@ -14,11 +14,11 @@ A reader says what a file holds, and nothing of what that means::
 | HDF5, netCDF, Zarr | Each array, as ``group/name`` | Dimensions, if named | Attributes |
 | MATLAB | Each variable, as ``struct/field`` | Unnamed, in MATLAB's order | None |
 | NPY, NPZ | ``data``, or each member | Unnamed | None |
-| Video | One | ``time``, ``y``, ``x``, ``colour`` | ``transfer``, ``key_frame_bits`` |
+| Video | One | ``time`` | ``transfer``, ``key_frame_bits`` |
 
-A stack of images also lists its `Variable.pages`. A `Page` has its wavelength, time and exposure,
+A stack of images also lists its `Variable.pages`. A `Plane` has its wavelength, time and exposure,
 can be pickled, and is read after the container has closed, by `tiff.read_page`. For single pages
-and tags, `tiff.open_tiff` gives tifffile's own object. `names` lists folders and reads names.
+and tags, `tiff.open_tiff` gives tifffile's own object.
 
 A new container is a function ``(path, resources) -> Container`` and a line in `FORMATS`.
 """
@@ -29,8 +29,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from bandlift.errors import InputError
-from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._opening import check_readable, decoding
 from bandlift.formats.containers.contents import Container
 
 
@@ -41,7 +40,7 @@ class Format:
     Attributes:
         name: What messages call it.
         suffixes: How its names end, in lower case.
-        reader: The module and function that open it, unless it can only be a cube.
+        reader: The module and function that open it, or empty if it can only be a cube.
         cubes: The module of `formats.cubes` that finds a cube in it, and may write one.
         writes: Whether bandlift writes cubes in it.
         compresses: Whether it has lossless compression.
@@ -51,7 +50,7 @@ class Format:
 
     name: str
     suffixes: tuple[str, ...]
-    reader: str | None
+    reader: str
     cubes: str
     writes: bool = True
     compresses: bool = True
@@ -60,26 +59,25 @@ class Format:
 
     def open(self, path: Path, resources: ExitStack) -> Container:
         """Open a file that stays open as long as `resources` do. Call it inside `decoding`."""
-        if self.reader is None:
-            raise InputError(f"{path} is not a TIFF, HDF5, MATLAB, Zarr or NumPy file.")
         module, _, name = self.reader.partition(".")
         container: Container = getattr(import_module(f"{__name__}.{module}"), name)(path, resources)
         return container
 
 
 _ENVI_SUFFIXES = (".hdr", ".img", ".dat", ".raw", ".bip")
+_TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4")
 FORMATS = (
-    ENVI := Format("ENVI", _ENVI_SUFFIXES, None, "envi", compresses=False),
+    ENVI := Format("ENVI", _ENVI_SUFFIXES, "", "envi", compresses=False),
     NPZ := Format("NPZ", (".npz",), "arrays.open_npz", "arrays", is_shared=True),
     NPY := Format("NPY", (".npy",), "arrays.open_npy", "arrays", compresses=False),
     MATLAB := Format("MATLAB", (".mat",), "arrays.open_matlab", "arrays", is_shared=True),
-    TIFF := Format("TIFF", (".tif", ".tiff", ".btf", ".tf8"), "tiff.load", "tiff", is_shared=True),
-    Format("OpenEXR", (".exr",), None, "exr", scales=False, is_shared=True),
+    TIFF := Format("TIFF", _TIFF_SUFFIXES, "tiff.load", "images", is_shared=True),
+    EXR := Format("OpenEXR", (".exr",), "", "images", scales=False, is_shared=True),
     ZARR := Format("Zarr", (".zarr",), "arrays.open_zarr", "arrays"),
     HDF5 := Format("HDF5 or netCDF", _HDF5_SUFFIXES, "arrays.open_hdf5", "arrays", writes=False),
     MICRO_MANAGER := Format("Micro-Manager", (), "tiff.open_acquisition", "arrays", writes=False),
-    FOLDER := Format("band folder", ("",), None, "folder", is_shared=True),
+    FOLDER := Format("band folder", ("",), "", "images", is_shared=True),
 )
 SUFFIXES = ", ".join(kind.suffixes[0] for kind in FORMATS if any(kind.suffixes))
 _VIDEOS = (".mkv", ".mp4", ".m4v", ".mov", ".avi", ".webm", ".mpg", ".mpeg", ".mts", ".y4m")
@@ -105,7 +103,6 @@ def format_of(path: Path) -> Format:
 @contextmanager
 def open_container(path: Path) -> Iterator[Container]:
     """Open a file or a folder of any format that has a reader."""
-    if not path.is_dir():
-        first_bytes(path)
+    check_readable(path)
     with decoding(path, "what its name says"), ExitStack() as resources:
         yield format_of(path).open(path, resources)

@@ -8,7 +8,6 @@ import threading
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, redirect_stdout
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -167,7 +166,7 @@ def open_hdf5(path: Path, resources: ExitStack) -> Container:
         if (fill := _UNWRITTEN.get(scale.dtype.str[1:])) and scale.fillvalue == fill:
             tags[scale].setdefault("_FillValue", fill)
     variables = {
-        name: replace(_sliced(dataset), axes=tuple(axes[dataset]), tags=tags[dataset])
+        name: _sliced(dataset, axes=tuple(axes[dataset]), tags=tags[dataset])
         for name, dataset in datasets.items()
         if not str(tags[dataset].get("NAME")).startswith(_BARE_AXIS)
     }
@@ -252,13 +251,13 @@ def open_zarr(path: Path, resources: ExitStack) -> Container:
             # In Zarr 3, xarray writes a float as its bytes, in base 64.
             tags["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")[0]
         axes = axes or described.get("dimension_names") or ()
-        variables[name] = replace(_sliced(array), axes=axes, tags=tags)
+        variables[name] = _sliced(array, axes=axes, tags=tags)
     return Container(variables, dict(root.attrs))
 
 
-def _sliced(array: Any) -> Variable:
+def _sliced(array: Any, **facts: Any) -> Variable:
     chunks = getattr(array, "chunks", None)
-    return Variable(array.shape, array.dtype, array.__getitem__, chunks=chunks)
+    return Variable(array.shape, array.dtype, array.__getitem__, chunks=chunks, **facts)
 
 
 def read_exr_header(path: Path) -> tuple[dict[str, Any], list[str], tuple[int, int]]:

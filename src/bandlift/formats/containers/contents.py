@@ -17,7 +17,7 @@ from bandlift.errors import InputError
 
 Index: TypeAlias = tuple[slice, ...]
 EVERYTHING = slice(None)
-STRIP_BYTES = 8 * 2**20
+_SPARE_BYTES = 8192  # Below this, many tiny reads cost more than one that takes too much.
 MAX_PAGES = 10_000_000
 
 
@@ -26,7 +26,7 @@ class LooseSelection(dict[str, int]):
 
 
 @dataclass(frozen=True)
-class Page:
+class Plane:
     """One stored image of a stack.
 
     Attributes:
@@ -65,7 +65,7 @@ class Variable:
         axes: The name of each axis in lower case, or ``""`` where the file gives none.
         tags: What the file says of it.
         chunks: Reads are cheapest in multiples of this shape, if there is one.
-        pages: In a stack of images, a `Page` for each index of the leading axes, or None for an
+        pages: In a stack of images, a `Plane` for each index of the leading axes, or None for an
             image that is missing.
     """
 
@@ -86,7 +86,7 @@ class Variable:
         return np.asarray(self.read(parts + (EVERYTHING,) * (len(self.shape) - len(parts))))
 
     @property
-    def present(self) -> list[Page]:
+    def present(self) -> list[Plane]:
         """Those of its pages that exist."""
         return [] if self.pages is None else list(filter(None, self.pages.flat))
 
@@ -170,35 +170,24 @@ def deferred(shape: Sequence[int], dtype: Any, load: Callable[[], Array]) -> Var
 def uncompressed(
     path: Path, shape: Sequence[int], dtype: np.dtype[Any], offset: int, resources: ExitStack
 ) -> Variable:
-    """Return a C-ordered array within a file. Plain reads keep the resident memory flat."""
+    """Return a C-ordered array within a file. Mapping it would take several times the memory."""
     file, lock = resources.enter_context(path.open("rb")), threading.Lock()
     check_length(path, offset + math.prod(shape) * dtype.itemsize)
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
 
-    def fill(values: Array, spans: list[range], axis: int, start: int) -> None:
-        """Read the spans of this axis and of those after it, where `start` is their origin."""
-        span, inner = spans[axis], tuple(slice(s.start, s.stop) for s in spans[axis + 1 :])
-        spare = strides[axis] - values[0].nbytes
-        if spare > 8192:  # Below that, many tiny reads cost more than one that takes too much.
-            for part, index in zip(values, span, strict=True):
-                fill(part, spans, axis + 1, start + index * strides[axis])
-            return
-        step = max(1, STRIP_BYTES // strides[axis]) if spare else len(span)
-        for first in range(0, len(span), step):
-            part = values[first : first + step]
-            block = np.empty((len(part), *shape[axis + 1 :]), dtype) if spare else part
-            file.seek(start + span[first] * strides[axis])
-            if file.readinto(block.reshape(-1).view(np.uint8).data) != block.nbytes:
-                raise EOFError("it was cut short while open")
-            if spare:
-                part[:] = block[:, *inner]
-
     def read(index: Index) -> Array:
         spans = [range(size)[part] for size, part in zip(shape, index, strict=True)]
         values = np.empty([len(span) for span in spans], dtype)
-        with lock:
-            if values.size:
-                fill(values, spans, 0, offset)
+        # Each read runs along the first axis whose steps pass over few unwanted bytes.
+        axis = int(np.argmax((spare := np.subtract(strides, values.strides)) <= _SPARE_BYTES))
+        for at in np.ndindex(values.shape[:axis]) if values.size else ():
+            run, places = values[at], zip(spans, (*at, 0), strides, strict=False)
+            run = np.empty((len(run), *shape[axis + 1 :]), dtype) if spare[axis] else run
+            with lock:
+                file.seek(offset + sum(span[n] * stride for span, n, stride in places))
+                if file.readinto(run.reshape(-1).view(np.uint8).data) != run.nbytes:
+                    raise EOFError("it was cut short while open")
+            values[at] = run[:, *index[axis + 1 :]] if spare[axis] else run  # Itself is not copied.
         return values
 
     return Variable(tuple(shape), dtype, read)

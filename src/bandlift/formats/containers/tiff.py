@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -28,18 +28,20 @@ from bandlift._aliases import Array
 from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
+from bandlift.formats._names import NANOMETRES, SECONDS, tiffs_in, wavelengths_in
 from bandlift.formats._opening import decoding, file_text
 from bandlift.formats.containers.contents import (
     Container,
     LooseSelection,
-    Page,
+    Plane,
     Variable,
     check_length,
     check_memory,
     check_page_count,
     uncompressed,
 )
-from bandlift.formats.containers.names import NANOMETRES, SECONDS, tiffs_in, wavelengths_in
+
+_Json: TypeAlias = dict[str, Any]
 
 _BUILT_IN_CODECS = ("NONE", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA")
 _AXES = {"Z": "z", "R": "position", "E": "wavelength", "I": "", "Q": "", "Y": "y", "X": "x"}
@@ -47,7 +49,8 @@ _AXES = {"Z": "z", "R": "position", "E": "wavelength", "I": "", "Q": "", "Y": "y
 _IMAGE_NAME = re.compile(r"img((?:_(?:time\d{9}|(?:channel|position|z)\d{3,}))+)\.tiff?")
 _OLD_IMAGE_NAME = re.compile(r"img_(?P<time>\d{9})_(?P<channel>.*)_(?P<z>\d{3})\.tiff?")
 _RECORD = re.compile(r'"(Summary|FrameKey-[\d-]+|Metadata-[^"]+\.tiff?)"\s*:\s*(?=\{)')
-_USED = re.compile(r"ElapsedTime-ms|Exposure(-ms)?|BitDepth|Channel|.*-Wavelength[^-]*")
+_USED = re.compile(r"BitDepth|Channel|.*-Wavelength[^-]*")
+_PART = re.compile(r"(_\d+)?\.ome\.tiff?$")
 _INDEX, _RECORDS = "NDTiff.index", "metadata.txt"
 
 
@@ -164,7 +167,7 @@ def _variable(parts: list[Any], path: Path, resources: ExitStack) -> Variable:
     return variable
 
 
-def _pages(series: Any, path: Path) -> list[Page | None]:
+def _pages(series: Any, path: Path) -> list[Plane | None]:
     """Return the images of a series, in the order of its axes."""
     if (start := series.dataoffset) is None:
         # tifffile calls plain pages uniform after comparing only a few.
@@ -175,10 +178,10 @@ def _pages(series: Any, path: Path) -> list[Page | None]:
     check_length(first.path, start + series.nbytes)
     offsets = range(start, start + series.nbytes, series.keyframe.nbytes)
     numbered = enumerate(offsets, first.number)
-    return [Page(first.path, number, None, at, first.layout) for number, at in numbered]
+    return [Plane(first.path, number, None, at, first.layout) for number, at in numbered]
 
 
-def locate(page: Any, path: Path) -> Page:
+def locate(page: Any, path: Path) -> Plane:
     """Return where one of tifffile's pages lies, in this file or in one beside it."""
     key, tiff = page.keyframe, page.parent
     check_size(str(path), key.imagelength, key.imagewidth, key.samplesperpixel)
@@ -191,9 +194,9 @@ def locate(page: Any, path: Path) -> Page:
         needed = max(needed, key.size * np.min(key.bitspersample) // 8)
     check_length(file, needed, tiff.filehandle.size)
     if not key.is_final:
-        return Page(file, page.index, offset=page.offset)
+        return Plane(file, page.index, offset=page.offset)
     layout = tiff.byteorder + key.dtype.char, (key.shaped[0], *key.shaped[2:])
-    return Page(file, page.index, offset=page.dataoffsets[0], layout=layout)
+    return Plane(file, page.index, offset=page.dataoffsets[0], layout=layout)
 
 
 def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) -> Variable:
@@ -201,7 +204,7 @@ def stack(pages: Array, axes: Sequence[str], key: Any, tags: Mapping[str, Any]) 
     lock = threading.Lock()
 
     @lru_cache(maxsize=1)
-    def decoded(chosen: tuple[Page | None, ...]) -> Array:
+    def decoded(chosen: tuple[Plane | None, ...]) -> Array:
         check_memory(len(chosen) * key.nbytes)
         values = np.empty((len(chosen), *key.shape), key.dtype)
         for image, page in zip(values, whole(chosen, key.parent.filename), strict=True):
@@ -230,14 +233,14 @@ def needs_codecs(page: Any) -> bool:
     return is_packed or page.predictor > 2 or not is_built_in
 
 
-def whole(pages: Iterable[Any], path: object) -> list[Page]:
+def whole(pages: Iterable[Any], path: object) -> list[Plane]:
     """Return some pages of a stack, or refuse it if any is missing."""
     if not all(found := list(pages)):
         raise InputError(f"{path} lacks some of its planes. Copy all of its files again.")
     return found
 
 
-def read_page(page: Page) -> Array:
+def read_page(page: Plane) -> Array:
     """Return (rows, columns, samples) as stored. A palette gives its indices."""
     if page.layout:
         dtype, shape = page.layout
@@ -261,20 +264,16 @@ def read_page(page: Page) -> Array:
 
 def _described(variable: Variable, facts: Iterable[Sequence[Any]], **tags: Any) -> Variable:
     """Return a stack with the name, wavelength, time and exposure of each of its pages."""
-    assert variable.pages is not None
-    pages: Any = variable.pages.copy()
-    for at, (name, nm, time, exposure) in zip(np.ndindex(pages.shape), facts, strict=True):
-        if pages[at]:
-            pages[at] = replace(pages[at], name=name, wavelength=nm, time=time, exposure=exposure)
+    pages: Any = np.array(variable.pages)
+    for (at, page), (name, nm, time, exposure) in zip(np.ndenumerate(pages), facts, strict=True):
+        pages[at] = page and replace(page, name=name, wavelength=nm, time=time, exposure=exposure)
     return replace(variable, pages=pages, tags={**variable.tags, **tags})
 
 
 def _along(variable: Variable, axis: str) -> list[int | None]:
     """Return each page's index on an axis, or None if there is no such axis."""
-    assert variable.pages is not None
-    if axis not in variable.axes[: variable.pages.ndim]:
-        return [None] * variable.pages.size
-    return list(np.indices(variable.pages.shape)[variable.axes.index(axis)].ravel().tolist())
+    shape = np.shape(variable.pages)  # type: ignore[arg-type]
+    return [dict(zip(variable.axes, at, strict=False)).get(axis) for at in np.ndindex(shape)]
 
 
 def _with_labels(variable: Variable, parts: list[Any], imagej: Mapping[str, Any]) -> Variable:
@@ -363,34 +362,25 @@ def _quantity(element: Element, name: str, units: dict[str, float], default: str
 
 
 class _Image(NamedTuple):
-    page: Page
-    place: dict[str, Any]  # its number or name on each axis
-    record: dict[str, Any]
+    page: Plane
+    place: _Json  # its number or name on each axis
+    record: _Json
 
 
 def acquisition_files(path: Path) -> list[Path]:
     """Return the TIFFs of the acquisition that a folder holds or a file belongs to, if any."""
-    if not path.is_dir():
-        if "NDTiffStack" in path.name and path.with_name(_INDEX).is_file():
-            return [path]
-        # A stack goes on in further files past 4 GB.
-        stem = re.sub(r"(_\d+)?\.ome\.tiff?$", "", path.name) if "_MMStack" in path.name else None
-        own = re.compile(rf"{re.escape(stem)}(_\d+)?\.ome\.tiff?" if stem else re.escape(path.name))
-        return (
-            [f for f in tiffs_in(path.parent) if own.fullmatch(f.name)] if _is_stack(path) else []
-        )
-    files = tiffs_in(path)
-    if not files:  # Each position has a folder, and NDTiff may have one for each resolution.
+    if not path.is_dir():  # A stack goes on in further files past 4 GB.
+        near = tiffs_in(path.parent) if "_MMStack" in path.name else [path]
+        files = [file for file in near if _PART.sub("", file.name) == _PART.sub("", path.name)]
+    elif not (files := tiffs_in(path)):  # Each position has a folder, as may each resolution.
         folders = [file.parent for file in path.glob(f"*/{_RECORDS}")] + [path / "Full resolution"]
         files = [file for folder in sorted(folders) for file in tiffs_in(folder)]
-    singles = [file for file in files if _place_in(file.name)]
+    singles = [file for file in files if _place_in(file.name) and file != path]
     indexed = [f for f in files if "NDTiffStack" in f.name and f.with_name(_INDEX).is_file()]
-    return singles or indexed or list(filter(_is_stack, files))
+    return singles or indexed or [file for file in files if file.is_file() and _is_stack(file)]
 
 
 def _is_stack(file: Path) -> bool:
-    if not file.is_file():
-        return False
     with file.open("rb") as stream:  # The mark of the index map follows the TIFF header.
         return int.from_bytes(stream.read(12)[8:], "little") == 54773648
 
@@ -420,20 +410,13 @@ def open_acquisition(path: Path, resources: ExitStack) -> Container:
     labels = _axis_labels(images)
     check_page_count(path, [len(own) for own in labels.values()])
     pages = np.full([len(own) for own in labels.values()], None)
-    for (page, place, record), wavelength in zip(images, _image_wavelengths(images), strict=True):
+    for (page, place, _), wavelength in zip(images, _image_wavelengths(images), strict=True):
         at = tuple(own.index(place.get(axis, own[0])) for axis, own in labels.items())
         if pages[at] and pages[at].path != page.path:
             raise InputError(
                 f"{pages[at].path} and {page.path.name} are of different acquisitions. Name one."
             )
-        time = record.get("ElapsedTime-ms")
-        pages[at] = replace(
-            page,
-            name=str(record["Channel"]),
-            wavelength=wavelength,
-            time=None if time is None else float(time) / 1000,
-            exposure=float(record.get("Exposure-ms", record.get("Exposure")) or 0) / 1000 or None,
-        )
+        pages[at] = replace(page, wavelength=wavelength)
     tags = {"bits": int(images[0].record["BitDepth"] or 0) or None}
     beside = (folder / name for folder in {f.parent for f in files} for name in (_RECORDS, _INDEX))
     sidecars = tuple(sorted(filter(Path.is_file, beside)))
@@ -459,7 +442,7 @@ def _single_images(files: list[Path]) -> Iterator[_Image]:
         if place.get("channel") in (names := summary.get("ChNames", [])):
             place["channel"] = names.index(place["channel"])
         old_key = "FrameKey-" + "-".join(str(place.get(axis)) for axis in ("time", "channel", "z"))
-        yield _image(Page(file), place, own.get(file.name) or own.get(old_key, {}), summary)
+        yield _image(Plane(file), place, own.get(file.name) or own.get(old_key, {}), summary)
 
 
 def _read_records(path: Path) -> dict[str, dict[str, Any]]:
@@ -496,19 +479,21 @@ def _ndtiff_images(folder: Path, key: Any) -> Iterator[_Image]:
         with (file := folder / Path(name).name).open("rb") as stream:
             stream.seek(record_offset)
             record = json.loads(stream.read(min(record_size, file.stat().st_size)))
-        yield _image(Page(file, number, offset=offset, layout=layout), place, record, {})
+        yield _image(Plane(file, number, offset=offset, layout=layout), place, record, {})
     if file.stat().st_size > record_offset + record_size + key.nbytes:
         caveat(f"{file.name} goes on past the last image in {_INDEX}, which may be cut short.")
 
 
-def _image(
-    page: Page, place: dict[str, Any], record: dict[str, Any], summary: dict[str, Any]
-) -> _Image:
+def _image(page: Plane, place: _Json, record: _Json, summary: _Json) -> _Image:
     """Keep what is used of an image's record, with what the summary says of its channel."""
     channel = place.get("channel", 0)
     name = dict(enumerate(summary.get("ChNames", []))).get(channel, channel)
-    used = {key: value for key, value in record.items() if _USED.fullmatch(key)}
-    return _Image(page, place, {"Channel": name, "BitDepth": summary.get("BitDepth")} | used)
+    used = {"Channel": name, "BitDepth": summary.get("BitDepth")}
+    used |= {key: value for key, value in record.items() if _USED.fullmatch(key)}
+    time = None if (ms := record.get("ElapsedTime-ms")) is None else float(ms) / 1000
+    exposure = float(record.get("Exposure-ms", record.get("Exposure")) or 0) / 1000 or None
+    page = replace(page, name=str(used["Channel"]), time=time, exposure=exposure)
+    return _Image(page, place, used)
 
 
 def _image_wavelengths(images: list[_Image]) -> list[float | None]:

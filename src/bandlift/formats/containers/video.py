@@ -1,7 +1,8 @@
 """Video files, through PyAV: their tags, the time of each image, and values at their own depth.
 
-The one variable is (time, y, x, colour). Its tag ``transfer`` is the curve's number in ITU-T H.273.
-After lossy compression, ``key_frame_bits`` is the bits per pixel of an image coded on its own.
+The one variable lists the images, which a `VideoReader` decodes. Its tag ``transfer`` is the
+curve's number in ITU-T H.273. After lossy compression, ``key_frame_bits`` is the bits per pixel of
+an image coded on its own.
 """
 
 from collections.abc import Generator
@@ -16,7 +17,7 @@ from bandlift._caveats import caveat
 from bandlift._limits import check_size
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding
-from bandlift.formats.containers.contents import Container, Index, Page, Variable
+from bandlift.formats.containers.contents import Container, Plane, Variable
 
 # The numbers below are those of ITU-T H.273, as FFmpeg reports them.
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
@@ -53,15 +54,8 @@ def load(path: Path, resources: ExitStack) -> Container:
         pages = _timed(path, np.array(ticks, float), float(tick), float(period))
         if key_sizes and codec.codec.lossy and codec.name != "rawvideo":
             tags["key_frame_bits"] = 8 * float(np.mean(key_sizes)) / (first.width * first.height)
-    rows, columns = _upright(np.empty((first.height, first.width), bool), first).shape
-    shape, reader = (rows, columns, 3), VideoReader(path)
-
-    def read(index: Index) -> Array:
-        images = (reader.read(page.number)[0] if page else np.nan for page in pages[index[0]])
-        return np.array([np.broadcast_to(image, shape)[index[1:]] for image in images], np.float32)
-
-    axes, stack = ("time", "y", "x", "colour"), np.array(pages, object)
-    images = Variable((len(pages), *shape), np.dtype("f4"), read, axes, tags, pages=stack)
+    stack = np.array(pages, object)
+    images = Variable(stack.shape, stack.dtype, stack.__getitem__, ("time",), tags, pages=stack)
     return Container({"video": images})
 
 
@@ -103,14 +97,14 @@ def _stated_length(path: Path) -> int:
     return end
 
 
-def _timed(path: Path, ticks: Floats, tick: float, stated_period: float) -> list[Page | None]:
+def _timed(path: Path, ticks: Floats, tick: float, stated_period: float) -> list[Plane | None]:
     """Return each image with its time, and None in the place of each that the clock skips.
 
     Later images would otherwise get the wrong band. The period is in ticks, and a tick in seconds.
     """
     count = len(ticks)
     if count < 4 or not (np.all(np.diff(ticks) >= 0) and np.ptp(ticks)):
-        return [Page(path, number) for number in range(count)]
+        return [Plane(path, number) for number in range(count)]
     if exact := _on_exact_beats(ticks, stated_period):
         beats, period = exact
         steps, ticks, is_steady = np.diff(beats), ticks[0] + period * beats, True
@@ -120,7 +114,7 @@ def _timed(path: Path, ticks: Floats, tick: float, stated_period: float) -> list
         period = float(apart[abs(apart - usual) <= max(usual / 4, 1)].mean()) or 1
         steps = np.rint(apart / period)
         is_steady = period > 2 and steps.all() and all(abs(apart - period * steps) < period / 4 + 1)
-    pages = [Page(path, number, time=float(at * tick)) for number, at in enumerate(ticks)]
+    pages: Any = [Plane(path, n, time=float(at * tick)) for n, at in enumerate(ticks)]
     gaps = np.flatnonzero(steps > 1)
     runs = np.diff([-1, *gaps, len(steps)])
     # A rig may rest after every cycle. Its clip may end within one, and a long clip also start so.
@@ -137,10 +131,7 @@ def _timed(path: Path, ticks: Floats, tick: float, stated_period: float) -> list
             f"The clock of {path} skips {int(steps.sum()) - len(steps)} images, "
             f"the first after image {gaps[0]}. They are taken as dropped, with their bands."
         )
-    spaced: list[Page | None] = [pages[0]]
-    for page, step in zip(pages[1:], steps, strict=True):
-        spaced += [*[None] * (int(step) - 1), page]
-    return spaced
+    return list(np.insert(pages, np.repeat(gaps + 1, steps[gaps].astype(int) - 1), np.array(None)))
 
 
 def _on_exact_beats(ticks: Floats, stated_period: float) -> tuple[Floats, float] | None:

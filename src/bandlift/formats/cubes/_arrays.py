@@ -23,7 +23,7 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._caveats import caveat
 from bandlift._limits import MAX_BANDS
 from bandlift.errors import InputError, require
-from bandlift.formats._opening import file_text
+from bandlift.formats._opening import decoding, file_text
 from bandlift.formats._output import holds_only
 from bandlift.formats.containers import MATLAB, NPY, NPZ, ZARR, format_of
 from bandlift.formats.containers.arrays import MATLAB_TYPES
@@ -39,18 +39,13 @@ from bandlift.formats.cubes._stored import (
     Layer,
     NotACube,
     Request,
-    Scaling,
     Stored,
-    chosen_cube,
     fingerprint,
     foreign_companion,
     parse_record,
-    record_text,
-    sliced_layer,
-    with_scalings,
 )
 
-WAVELENGTH_NAMES = (
+_BAND_NAMES = (
     *("wavelengths", "wavelength", "wave", "waves", "wl", "wls", "wvl", "wvls", "lambda"),
     *("lambdas", "bands", "band"),
 )
@@ -98,39 +93,34 @@ def _stored_from(path: Path, container: Container, request: Request) -> Stored:
     if record or request.band_axis is None:
         stated = {"bsq": 0, "bil": 1, "bip": 2}.get(str(interleave).lower())
         request = replace(request, band_axis=2 if record else stated)
-    spectral = arrays[listed].axes if listed else ()
-    order = cube_axes(path, main, request.knowing(wavelengths), usual, spectral)
+    names = ("band" if a and listed and a in arrays[listed].axes else a for a in main.axes)
+    order = cube_axes(path, replace(main, axes=tuple(names)), request.knowing(wavelengths), usual)
     titles = [name.rpartition("/")[2], *map(main.tag, ("standard_name", "long_name", "units"))]
     signs = product(map(str, titles), _QUANTITIES.items())
     quantity = next((q for title, (q, sign) in signs if re.search(sign, title.lower())), None)
-    layers = {"data": _decoded(sliced_layer(main, order), main, quantity, path)}
+    layers = {"data": _decoded(Layer.of(main, order), main, quantity, path)}
     for key in sorted({"std", "flags"} & arrays.keys() - {name}, reverse=True):
         other = arrays[key].selected(LooseSelection(request.select), path)
         if axes := _alike(other, main, order[:2] if key == "flags" else order):
-            layer = sliced_layer(other, axes)
+            layer = Layer.of(other, axes)
             layers[key] = layer if key == "flags" else _decoded(layer, other, quantity, path)
-    if usual is not None:  # Zarr and netCDF state the scales themselves, and their tools edit them.
-        scalings = record.get("layers", {})
-        layers = with_scalings(layers, {"layers": scalings | {"data": scalings.get(name)}})
+    if record:  # The user may have asked for the std as the cube.
+        record["layers"]["data"] = record["layers"].get(name)
 
-    def per_band(leaf: str) -> Array | None:
-        wanted = f"{listed.rpartition('/')[0]}/{leaf}".lstrip("/").lower()
-        found = (array for key, array in arrays.items() if key.lower() == wanted)
-        return next((a[...] for a in found if a.shape == layers["data"].shape[2:]), None)
-
-    good = per_band("good_wavelengths")
+    group, count = listed[: listed.rfind("/") + 1], layers["data"].shape[2]
+    lists = {k.removeprefix(group).lower(): a for k, a in arrays.items() if a.shape == (count,)}
+    widths, good = (lists[k][...] if k in lists else None for k in ("fwhm", "good_wavelengths"))
     return Stored(
         layers,
         wavelengths,
         unit or ("nm" if record else ""),
-        record.get("metadata", ({"quantity": quantity} if quantity else {}) | _metadata(tags)),
-        fwhm=per_band("fwhm"),
+        {} if record else ({"quantity": quantity} if quantity else {}) | _metadata(tags),
+        fwhm=widths,
         is_good=None if good is None else good != 0,
-        is_ours=bool(record),
         is_evident=main.pages is None or wavelengths is not None,
         files=list(dict.fromkeys(page.path for page in main.present)),
         titles="\n".join(map(str, [*titles, main.tag("description", "title", "quantity")])),
-    )
+    ).recorded(record, scales=usual is not None)  # Zarr states its scales, and xarray edits them.
 
 
 def _cube_and_list(path: Path, container: Container, request: Request) -> tuple[str, str]:
@@ -165,7 +155,7 @@ def _cube_and_list(path: Path, container: Container, request: Request) -> tuple[
     names = [n for n in cubes if n.lower().rpartition("/")[2] not in _NOT_CUBES] or list(cubes)
     names = list(filter(fits, names)) or names
     shapes = {name: arrays[name].shape for name in names}
-    chosen = chosen_cube(path, "arrays that could be the cube", shapes, request)
+    chosen = request.chosen(path, "arrays that could be the cube", shapes)
     return chosen, cubes[chosen]
 
 
@@ -175,12 +165,12 @@ def _best_list(cube: str, arrays: Mapping[str, Variable]) -> str:
     for name, array in arrays.items():
         leaf = re.sub("[_ ]?(nm|um)$", "", name.lower().rpartition("/")[2])
         size = math.prod(array.shape)
-        if size in shape and leaf not in WAVELENGTH_NAMES and _LONGER_NAME.fullmatch(leaf):
+        if size in shape and leaf not in _BAND_NAMES and _LONGER_NAME.fullmatch(leaf):
             leaf = "lambdas"  # which ranks it after the exact names, and before mere bands
         is_list = size == max(array.shape, default=0) <= MAX_BANDS
         is_count = leaf == "bands" and size == 1 and 1 not in shape
-        if leaf in WAVELENGTH_NAMES and is_list and not is_count:
-            is_apart, rank = axes.isdisjoint(array.axes), WAVELENGTH_NAMES.index(leaf)
+        if leaf in _BAND_NAMES and is_list and not is_count:
+            is_apart, rank = axes.isdisjoint(array.axes), _BAND_NAMES.index(leaf)
             shared_groups = len({*cube.split("/")} & {*name.split("/")})
             ranked.append((size not in shape, is_apart, rank, -shared_groups, name))
     return min(ranked)[-1] if ranked else ""
@@ -194,35 +184,28 @@ def stated_wavelengths(
     stated = [listed and listed.tag("units", "unit"), *(o.tag("wavelength_units") for o in owners)]
     unit = str(next(filter(None, stated), ""))
     if listed is None:
-        tags = (tag for owner in owners if isinstance(tag := owner.tag(*WAVELENGTH_NAMES), list))
+        tags = (tag for owner in owners if isinstance(tag := owner.tag(*_BAND_NAMES), list))
         if found := next(tags, None):
             return np.array(found, float), unit
         named = [page.wavelength for page in main.present]
         return (np.array(named), "nm") if named and all(named) else (None, unit)
     row = deferred((1, 1, math.prod(listed.shape)), listed.dtype, lambda: listed[...])
-    layer = _decoded(sliced_layer(row), listed, None, path).physical()
+    layer = _decoded(Layer.of(row), listed, None, path).physical()
     values = layer.read(EVERYTHING, EVERYTHING).ravel()
     # Widen through decimal text, so that a single-precision 0.45 um becomes exactly 450 nm.
     # Not astype(str), which follows NumPy's print options, and colour-science changes those.
     return np.array([float(np.format_float_scientific(value)) for value in values]), unit
 
 
-def cube_axes(
-    path: Path,
-    variable: Variable,
-    request: Request,
-    usual: int | None,
-    spectral: Iterable[str] = (),
-) -> list[int]:
+def cube_axes(path: Path, variable: Variable, request: Request, usual: int | None) -> list[int]:
     """Return the axes that are a variable's rows, its columns and, unless it has one, its bands.
 
     Names decide, or else lengths do. `usual` is the axis that has the bands when in doubt, if the
-    format has such a habit. `spectral` has more names for that axis.
+    format has such a habit.
     """
     shape, names = variable.shape, variable.axes
-    spectral = {*WAVELENGTH_NAMES, *filter(None, spectral)}
     axes = list(range(len(shape)))
-    for axis in [a for a in axes if shape[a] == 1 and names[a] not in (*spectral, "y", "x")]:
+    for axis in [a for a in axes if shape[a] == 1 and names[a] not in (*_BAND_NAMES, "y", "x")]:
         if len(axes) > 3:
             axes.remove(axis)
     if len(axes) > 3:
@@ -230,7 +213,7 @@ def cube_axes(
             f"{path} is not one cube: its axes are {variable.described()}. Choose an index on all "
             "but three, as with `bandlift convert --select time=0` (select= in Python)."
         )
-    bands = [axis for axis in axes if names[axis] in spectral]
+    bands = [axis for axis in axes if names[axis] in _BAND_NAMES]
     if len(axes) < 3 or (len(bands) != 1 and {"y", "x"} <= set(names)):
         bands = [axis for axis in axes if len(axes) == 3 and names[axis] not in ("y", "x")]
     elif len(bands) != 1:
@@ -282,8 +265,6 @@ def _decoded(layer: Layer, variable: Variable, quantity: str | None, path: Path)
     gain = variable.tag("scale_factor", "reflectance_scale_factor")
     gain = np.array(1.0 if gain is None else gain, float)
     offset = np.array(variable.tag("add_offset") or 0.0, float)
-    if not (np.isfinite(gain + offset).all() and gain.all() and gain.size in (1, layer.shape[2])):
-        raise InputError(f"{path} has a scale factor or offset that is not usable. Correct it.")
     # CF multiplies by its scale_factor. Others give the count for 1, such as 10,000.
     if np.all(gain > 1) and ("scale_factor" not in variable.tags or quantity == "reflectance"):
         gain = 1 / gain
@@ -294,8 +275,7 @@ def _decoded(layer: Layer, variable: Variable, quantity: str | None, path: Path)
         layer = replace(layer, dtype=unsigned, read=lambda *area: signed(*area).view(unsigned))
     marks = numbers("missing_value", "_fillvalue", "data_ignore_value")
     marks = np.unique(marks[~np.isnan(marks)])
-    if np.any(gain != 1) or offset.any() or marks.size:
-        layer = replace(layer, scaling=Scaling(gain, offset, next(iter(marks.tolist()), None)))
+    layer = layer.scaled(gain, offset, next(iter(marks), None), path)
     valid = numbers("valid_range")
     low, high = np.r_[valid[:1], numbers("valid_min")], np.r_[valid[1:], numbers("valid_max")]
     if marks.size < 2 and not low.size and not high.size:
@@ -316,7 +296,7 @@ def _metadata(attributes: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in attributes.items():
         with suppress(TypeError, ValueError):
             text = json.dumps(value)
-            if len(text) <= _LONGEST_ATTRIBUTE and key[:1] != "_" and key not in WAVELENGTH_NAMES:
+            if len(text) <= _LONGEST_ATTRIBUTE and key[:1] != "_" and key not in _BAND_NAMES:
                 metadata[key] = value
                 if text.startswith(('"[', '"{')):
                     metadata[key] = json.loads(value)
@@ -347,7 +327,7 @@ def save(path: Path, stored: Stored, compress: bool) -> None:
         for name, layer in stored.layers.items():
             _write_npy(_companion(path, name).open("wb"), name, layer)
         prints = {name: fingerprint(_companion(path, name)) for name in stored.layers}
-        _sidecar(path).write_text(record_text(stored, wavelengths=stored.grid, fingerprints=prints))
+        _sidecar(path).write_text(stored.record(wavelengths=stored.grid, fingerprints=prints))
     elif suffix in NPZ.suffixes:
         _save_npz(path, stored, compress)
     elif stored.data.size > LARGEST_VERSION_5 or path.name.lower().endswith(".v73.mat"):
@@ -361,7 +341,7 @@ def _save_npz(path: Path, stored: Stored, compress: bool) -> None:
     with zipfile.ZipFile(path, "w", method, compresslevel=1) as archive:
         for name, layer in stored.layers.items():
             _write_npy(archive.open(f"{name}.npy", "w", force_zip64=True), name, layer)
-        for name, value in (("wavelengths", stored.grid), (RECORD, record_text(stored))):
+        for name, value in (("wavelengths", stored.grid), (RECORD, stored.record())):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.save(file, value)
 
@@ -375,19 +355,13 @@ def _write_npy(file: IO[bytes], name: str, layer: Layer) -> None:
             file.write(np.ascontiguousarray(layer.read(span, EVERYTHING)).data.cast("B"))
 
 
-def files(path: Path) -> list[Path]:
-    """Return the array and, for an .npy, its record and its companions."""
-    beside = [_sidecar(path), _companion(path, "std"), _companion(path, "flags")]
-    return [path, *beside] if path.suffix.lower() in NPY.suffixes else [path]
-
-
-def foreign_files(path: Path) -> list[Path]:
-    """Return those of `files` that exist, and that bandlift did not write."""
-    ours = []
+def files(path: Path) -> dict[Path, bool]:
+    """Return the array and, for an .npy, its record and companions, and which of them we wrote."""
+    written = {}
     with suppress(OSError, ValueError, LookupError, TypeError):
         written = parse_record(_sidecar(path).read_bytes(), path)["fingerprints"]
-        ours = [_sidecar(path), *(_companion(path, name) for name in written)]
-    return [file for file in files(path) if file not in ours and file.exists()]
+    found = {_companion(path, name): name in written for name in ("data", "std", "flags")}
+    return found | {_sidecar(path): bool(written)} if format_of(path) is NPY else {path: False}
 
 
 def _sidecar(path: Path) -> Path:
@@ -410,12 +384,12 @@ def _from_matlab(path: Path, container: Container, request: Request) -> Stored:
     stored = _stored_from(path, container, request)
     if name == "ref" and "lbl" in arrays:
         return _harvard(path, stored, arrays["lbl"])
-    is_icvl = name == "rad" and "bands" in arrays
-    is_arad = name == "cube" and "norm_factor" in arrays
-    facts: dict[str, Any] = {"quantity": "radiance"} if is_icvl or is_arad else {}
-    if is_arad:  # The values have already been divided by it.
-        facts["norm_factor"] = arrays["norm_factor"][...].squeeze().tolist()
-    return replace(stored, metadata=stored.metadata | facts)
+    if name == "cube" and "norm_factor" in arrays:  # The values have already been divided by it.
+        factor = arrays["norm_factor"][...].squeeze().tolist()
+        stored.metadata.update(quantity="radiance", norm_factor=factor)
+    elif name == "rad" and "bands" in arrays:
+        stored.metadata.update(quantity="radiance")
+    return stored
 
 
 def _harvard(path: Path, stored: Stored, labels: Variable) -> Stored:
@@ -424,29 +398,20 @@ def _harvard(path: Path, stored: Stored, labels: Variable) -> Stored:
     if labels.shape != layer.shape[:2]:
         return stored
     if (calibration := path.with_name("calib.txt")).is_file():
-        layer = replace(layer, scaling=Scaling(1 / _sensitivity(calibration, layer.shape[2])))
-        metadata["calibration"] = calibration.name
+        with decoding(calibration, f"a positive sensitivity for each of {layer.shape[2]} bands"):
+            values = np.array(file_text(calibration).replace(",", " ").split(), float)
+            gains = 1 / np.where(values > 0, values, np.nan).reshape(layer.shape[2])
+        layer, metadata["calibration"] = layer.scaled(gains, 0, None, calibration), calibration.name
     if stored.wavelengths is None and layer.shape[2] == len(_HARVARD_GRID):
         stored = replace(stored, wavelengths=_HARVARD_GRID, is_guess=True)
     layer = layer.masked(lambda *area: labels[area][..., None] != 0)
     return replace(stored, layers={"data": layer}, metadata=metadata)
 
 
-def _sensitivity(path: Path, bands: int) -> Array:
-    with suppress(ValueError):
-        values = np.array(file_text(path).replace(",", " ").split(), dtype=float)
-        if len(values) == bands and np.all(values > 0):
-            return values
-    raise InputError(
-        f"{path} should hold a positive sensitivity for each of {bands} bands. "
-        "Copy it again from the data set, or move it away."
-    )
-
-
 def _save_matlab_5(path: Path, stored: Stored, compress: bool) -> None:
     from scipy.io import savemat
 
-    variables: dict[str, Any] = {"wavelengths": stored.grid, RECORD: record_text(stored)}
+    variables: dict[str, Any] = {"wavelengths": stored.grid, RECORD: stored.record()}
     for name, layer in stored.layers.items():
         values = layer.read(slice(0, layer.shape[0]), EVERYTHING)
         variables[name] = values[..., 0] if name == "flags" else values
@@ -494,7 +459,7 @@ def _save_matlab_73(path: Path, stored: Stored, compress: bool) -> None:
                     break
         root["wavelengths"] = np.array(stored.grid)[:, None]
         root["wavelengths"].attrs["MATLAB_class"] = np.bytes_("double")
-        root[RECORD] = np.frombuffer(record_text(stored).encode("utf-16-le"), "<u2")[:, None]
+        root[RECORD] = np.frombuffer(stored.record().encode("utf-16-le"), "<u2")[:, None]
         root[RECORD].attrs.update(MATLAB_class=np.bytes_("char"), MATLAB_int_decode=np.int32(2))
     if file.failure:
         raise file.failure
@@ -508,7 +473,7 @@ def create(path: Path, plan: Stored, compress: bool) -> int:
 
     rows, columns, bands = plan.data.shape
     height = min(rows, 2 ** (plan.data.strip_rows.bit_length() - 1))
-    record = record_text(plan, dense=True)
+    record = plan.record(dense=True)
     root = zarr.create_group(path, zarr_format=3, attributes={RECORD: record})
     codec = zarr.codecs.BloscCodec(cname="zstd", clevel=3, shuffle="shuffle") if compress else None
     for name, layer in plan.layers.items():

@@ -28,9 +28,10 @@ from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, same_grid
 from bandlift.cube import Flag
 from bandlift.errors import InputError, some_of
+from bandlift.formats._names import tiffs_in
 from bandlift.formats._opening import decoding, parse_xml
+from bandlift.formats.containers import Format
 from bandlift.formats.containers.contents import EVERYTHING, deferred
-from bandlift.formats.containers.names import tiffs_in
 from bandlift.formats.cubes import _envi
 from bandlift.formats.cubes._stored import (
     Area,
@@ -38,9 +39,7 @@ from bandlift.formats.cubes._stored import (
     NoWavelengths,
     Request,
     Stored,
-    chosen_cube,
     resolve_bands,
-    sliced_layer,
 )
 
 Levels: TypeAlias = Callable[..., Floats]
@@ -126,13 +125,12 @@ def calibrated(
     """
     counts, source = scan.data.physical(), references.get("white", scan)
     levels = {role: _levels(scan, reference) for role, reference in references.items()}
-    dark = levels.get("dark", _repeated(np.zeros((1, 1, 1), np.float32)))
+    dark = levels.get("dark", lambda *at: np.zeros(1, np.float32))
     record: dict[str, Any] = {role: reference.path.name for role, reference in references.items()}
     metadata = scan.metadata | {"references": record}
     white, exposure = _repeated(np.ones((1, 1, 1), np.float32)), _exposure_ratio(scan, source)
-    area = panel and panel_area(panel, counts.shape, scan.path)
-    if panel and area:
-        record["white"] = list(panel)
+    if area := panel and panel_area(panel, counts.shape, scan.path):
+        record["white"] = list(panel or ())
         lit = counts.derived(lambda *at: corrected(counts.read(*at), dark(*at)))
         white = _repeated(_mean(lit, *area, axis=(0, 1)))
     elif "white" in references:
@@ -240,9 +238,14 @@ def _is_saturated(layer: Layer, area: tuple[slice, slice] | None) -> bool:
     return is_full_scale and bool(np.mean(counts == top) > _MOST_SATURATED)
 
 
-def is_scan_folder(folder: Path) -> bool:
-    """Whether a folder holds a scan and a reference."""
-    return all(_contents(folder))
+def capture_format(folder: Path) -> Format | None:
+    """Return what a folder holds: a scan with a reference, or TIFFs that name their own bands."""
+    if all(_contents(folder)):
+        return Format("capture folder", (), "", "captures", writes=False)
+    with suppress(InputError, OSError):
+        if any(_read_tags(tiff).wavelength for tiff in tiffs_in(folder)[:1]):
+            return Format("multi-lens capture", (), "", "captures", writes=False)
+    return None
 
 
 def load(path: Path, request: Request) -> Stored:
@@ -253,7 +256,7 @@ def load(path: Path, request: Request) -> Stored:
     named = scans.keys() & {owner for _, owner in references.values()}
     if (name := request.variable or "") not in scans:
         shapes = {name: _envi.read_header(scans[name]).shape for name in sorted(named or scans)}
-        name = chosen_cube(path, "scans", shapes, request)
+        name = request.chosen(path, "scans", shapes)
     chosen = {}
     for role in sorted({role for role, _ in references.values()}):
         owners = {file: owner for file, (kind, owner) in references.items() if kind == role}
@@ -328,13 +331,6 @@ class _Lens:
         return len(self.numbers("RadiometricCalibration")) == 3 and "SensorGain" not in self.tags
 
 
-def is_multi_lens(folder: Path) -> bool:
-    """Whether the first TIFF in a folder names its own band."""
-    with suppress(InputError, OSError):
-        return any(_read_tags(tiff).wavelength for tiff in tiffs_in(folder)[:1])
-    return False
-
-
 def _load_lenses(path: Path, request: Request) -> Stored:
     """Open one capture. Thermal and panchromatic bands, which differ in size, are left out."""
     name, files = _chosen_capture([_read_tags(tiff) for tiff in tiffs_in(path)], request)
@@ -353,12 +349,18 @@ def _load_lenses(path: Path, request: Request) -> Stored:
 
     is_absolute = has_exposure and all(band.is_micasense for band in bands)
     others = set(path.glob("[!.]*") if request.variable is None else (b.path for b in files))
-    unused = sorted(other.name for other in others - {band.path for band in bands})
+    caveat(f"Each band of {name} has its own lens. `bandlift.align_bands` lines them up.")
+    if not has_exposure:
+        caveat(f"{name} records no exposures, so its bands may be on different scales.")
+    if tags := [words for words, names in _UNUSED_TAGS.items() if names & bands[0].tags.keys()]:
+        caveat(f"The tags of {name} that give {' and '.join(tags)} are not used.")
+    if unused := sorted(other.name for other in others - {band.path for band in bands}):
+        caveat(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
     camera = " ".join(str(bands[0].tags.get(key, "")) for key in ("Make", "Model")).strip()
     widths = np.array([band.number("WavelengthFWHM") for band in bands])
     layers = {
-        "data": sliced_layer(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
-        "flags": sliced_layer(deferred(shape, "u1", lambda: read()[1])),
+        "data": Layer.of(deferred((*shape, len(bands)), "f4", lambda: read()[0])),
+        "flags": Layer.of(deferred(shape, "u1", lambda: read()[1])),
     }
     scale = {"unit": "W/(m² sr nm)"} if is_absolute else {"scale": "relative"}
     return Stored(
@@ -368,7 +370,6 @@ def _load_lenses(path: Path, request: Request) -> Stored:
         {"quantity": "radiance"} | scale | ({"instrument": camera} if camera else {}),
         fwhm=widths if widths.all() else None,
         files=[band.path for band in bands],
-        caveats=_caveats(name, bands, unused, has_exposure),
     )
 
 
@@ -397,36 +398,22 @@ def _read_tags(path: Path) -> _Lens:
 
 def _chosen_capture(files: list[_Lens], request: Request) -> tuple[str, list[_Lens]]:
     """Return the name and the files of one capture. A flight leaves many in a folder."""
-    groups = defaultdict(list)
+    groups, is_one = defaultdict(list), len({band.wavelength for band in files}) == len(files)
     for band in files:
         shot = band.tags.get("CaptureId") or band.tags.get("CaptureUUID")
-        groups[shot or band.path.stem.rpartition("_")[0]].append(band)
-    if len({band.wavelength for band in files}) == len(files):
-        groups = defaultdict(list, {"": files})
+        groups[is_one or shot or band.path.stem.rpartition("_")[0]].append(band)
     captures = {}
     for group in groups.values():
         stem = os.path.commonprefix([band.path.stem for band in group]).rstrip("_- ")  # noqa: RUF071
         captures[stem if stem and stem not in captures else group[0].path.stem] = group
     shapes = {name: (*group[0].shape, len(group)) for name, group in captures.items()}
-    name = chosen_cube(files[0].path.parent, "captures", shapes, request)
+    name = request.chosen(files[0].path.parent, "captures", shapes)
     return name, captures[name]
-
-
-def _caveats(name: str, bands: list[_Lens], unused: list[str], has_exposure: bool) -> list[str]:
-    notes = [f"Each band of {name} has its own lens. `bandlift.align_bands` lines them up."]
-    if not has_exposure:
-        notes.append(f"{name} records no exposures, so its bands may be on different scales.")
-    if tags := [words for words, names in _UNUSED_TAGS.items() if names & bands[0].tags.keys()]:
-        notes.append(f"The tags of {name} that give {' and '.join(tags)} are not used.")
-    if unused:
-        notes.append(f"Passed over {len(unused):,} of the files: {some_of(unused, 20)}.")
-    return notes
 
 
 def _developed(band: _Lens, has_exposure: bool) -> tuple[Array, Array]:
     """Return a band's light as float32, upright, and where it was clipped."""
     from bandlift.formats._photos import read_stored
-    from bandlift.formats._photos.photo import upright
 
     # The calibration is of the sensor as it lies, which in a Sequoia is upside down.
     stored = read_stored(band.path)
@@ -447,8 +434,7 @@ def _developed(band: _Lens, has_exposure: bool) -> tuple[Array, Array]:
             rows = np.arange(len(counts))[:, None]
             unit = (white + 1) / scale * (1 + (per_second / band.seconds - per_row) * rows)
         light = corrected(counts, black, unit / _vignetting_gain(band), exposure)
-    clipped = counts >= _CLIPPED_SHARE * white
-    return upright(light, stored.orientation), upright(clipped, stored.orientation)
+    return stored.upright(light), stored.upright(counts >= _CLIPPED_SHARE * white)
 
 
 def _vignetting_gain(band: _Lens) -> Floats | float:

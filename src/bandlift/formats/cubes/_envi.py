@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -26,16 +26,12 @@ from bandlift.formats.cubes._stored import (
     Layer,
     NotACube,
     Request,
-    Scaling,
     Stored,
     cube_module,
     escaped,
     fingerprint,
     foreign_companion,
     parse_record,
-    record_text,
-    sliced_layer,
-    unescaped,
 )
 
 _LAYERS = ("data", "std", "flags")
@@ -58,7 +54,11 @@ _DECISIVE = re.compile(
     "samples|lines|bands|header offset|data type|interleave|byte order|wavelength( units)?"
     "|reflectance scale factor|data( reflectance)? (gain|offset) values|data ignore value"
 )
-_LISTS = re.compile("wavelengths?|fwhm|bbl|band names|default bands|data .* values")
+# A name, and then a value in braces, which may nest once, a list in brackets, or the line's rest.
+_FIELD = re.compile(
+    r"(?m)^([^=\n]+)(?:(=)(?:\s*(\{(?:[^{}]|\{[^{}]*+\})*+\}|\[[^][=]*+\]$)"
+    r"|(?:\s*(?=\{)|[ \t]*)(.*)))?"
+)
 _PYTHON_MARKS = re.compile(r"""np\.\w+|[][()'",]""")
 """What is left between the numbers when a script prints a list or an array into a header."""
 
@@ -126,6 +126,11 @@ class Header:
         return self.fields.get("file type", "").lower() in ("tiff", "geotiff")
 
     @property
+    def suffixes(self) -> Collection[str]:
+        """How the name of its data file usually ends."""
+        return TIFF.suffixes if self.is_for_tiff else _USUAL
+
+    @property
     def offset(self) -> int:
         """The bytes that come before the values."""
         return self.whole("header offset", 0)
@@ -142,37 +147,24 @@ def read_header(path: Path) -> Header:
     is_small = path.stat().st_size <= MAX_HEADER_BYTES
     if not is_small and first_bytes(path).startswith(b"ENVI"):
         raise header.fault(f"is past the limit of {MAX_HEADER_BYTES:,} bytes for a header")
-    lines = iter(re.split(r"\r\n?|\n", file_text(path) if is_small else ""))
-    first = next((line for line in map(str.strip, lines) if line[:1] not in ("", ";")), "")
-    if not first.upper().startswith("ENVI"):
+    text = re.sub(r"\r\n?", "\n", file_text(path) if is_small else "")
+    text = re.sub(r"(?m)^[ \t]*(;.*\n?)?|[ \t]+$", "", text).lstrip()  # comments and margins
+    if not text.upper().startswith("ENVI"):
         raise NotACube(f"{path} is not an ENVI header, which starts with ENVI. Check the path.")
-    for line in lines:
-        name, equals, value = line.partition("=")
-        key, value = " ".join(name.lower().replace("_", " ").split()), value.strip()
-        if not key.isprintable() and _DECISIVE.search(key):
-            raise header.fault(f"has a control character in the line {line.strip()[:40]!r}")
-        if not equals or key.startswith(";"):
-            if _DECISIVE.match(key):
-                raise header.fault(f"has no '=' in the line {line.strip()[:40]!r}")
-            if key.startswith("{") and header.fields and not next(reversed(header.fields.values())):
-                key, value = header.fields.popitem()[0], line.strip()  # The brace on its own line.
-            else:
-                continue
-        if value.startswith("{") or (value.startswith("[") and _LISTS.fullmatch(key)):
-            opening, closing = "{}" if value.startswith("{") else "[]"
-            parts, depth = [value], value.count(opening) - value.count(closing)
-            while depth > 0:
-                if (more := next(lines, None)) is None:
-                    raise header.fault(f"never closes the brace of '{key}', so it may be cut short")
-                if not more.lstrip().startswith(";"):
-                    parts.append(more.strip())
-                    depth += more.count(opening) - more.count(closing)
-            value = "\n".join(parts)[1:].rpartition(closing)[0].strip()
-        elif _DECISIVE.fullmatch(key):
-            value = value.partition(";")[0].strip(' \t"')
-        if _DECISIVE.fullmatch(key) and header.fields.get(key, value).lower() != value.lower():
-            raise header.fault(f"gives '{key}' twice, with different values")
-        header.fields[key] = value
+    for name, equals, listed, rest in _FIELD.findall(text):
+        key, value = " ".join(name.lower().replace("_", " ").split()), listed[1:-1].strip() or rest
+        if (not equals and _DECISIVE.match(key)) or (
+            _DECISIVE.search(key) and not key.isprintable()
+        ):
+            raise header.fault(f"has a line that is not 'name = value': {name[:40]!r}")
+        if rest.startswith("{"):
+            raise header.fault(f"never closes the brace of '{key}', so it may be cut short")
+        if _DECISIVE.fullmatch(key):
+            value = value if listed else value.partition(";")[0].strip(' \t"')
+            if header.fields.get(key, value).lower() != value.lower():
+                raise header.fault(f"gives '{key}' twice, with different values")
+        if equals:
+            header.fields[key] = value
     return header
 
 
@@ -199,7 +191,9 @@ def find_pair(path: Path) -> tuple[Header, Path]:
                 if declared := _declared(header):
                     if declared.samefile(path):
                         return header, path
-                elif is_likely or _is_its_tiff(header, path) or size == header.file_size:
+                elif (
+                    is_likely or path.suffix.lower() in header.suffixes or size == header.file_size
+                ):
                     return header, path
     raise NotACube(
         f"{path} is not a cube: no ENVI header beside it describes it, and its name ends in none "
@@ -211,12 +205,8 @@ def find_pair(path: Path) -> tuple[Header, Path]:
 def tiff_header(path: Path) -> Path | None:
     """Return the ENVI header that adds wavelengths and scales to a TIFF, if one lies beside it."""
     with suppress(InputError, FileNotFoundError):
-        return header.path if _is_its_tiff(header := find_pair(path)[0], path) else None
+        return header.path if (header := find_pair(path)[0]).is_for_tiff else None
     return None
-
-
-def _is_its_tiff(header: Header, path: Path) -> bool:
-    return header.is_for_tiff and path.suffix.lower() in (".tif", ".tiff")
 
 
 def _declared(header: Header) -> Path | None:
@@ -236,8 +226,7 @@ def _data_files(header: Header) -> list[Path]:
     named = sorted(path for path in named if path.suffix.lower() != ".hdr")
     # NAME.dat beside NAME.dat.hdr belongs to that header, not to NAME.hdr.
     others = [p for p in named if p.name == stem or not p.with_name(f"{p.name}.hdr").exists()]
-    suffixes = (".tif", ".tiff") if header.is_for_tiff else _USUAL
-    usual = [path for path in others if path.name == stem or path.suffix.lower() in suffixes]
+    usual = [p for p in others if p.name == stem or p.suffix.lower() in header.suffixes]
     exact = [path for path in others if path.stat().st_size == size]
     return [path for path in usual if path in exact] or exact or usual
 
@@ -245,7 +234,7 @@ def _data_files(header: Header) -> list[Path]:
 def load(path: Path, request: Request) -> Stored:
     """Open a cube by its header or its data file."""
     header, data = find_pair(path)
-    record = parse_record(unescaped(header.fields.get(RECORD)), header.path)
+    record = parse_record(header.fields.get(RECORD), header.path)
     layers, used = {"data": _layer(header, data, request)}, [header.path, data]
     for name in _LAYERS[1:]:
         companion = _pair(header.path, name)[0]
@@ -263,7 +252,7 @@ def load(path: Path, request: Request) -> Stored:
         for key, value in header.fields.items()
         if key not in _INTERPRETED and not key.startswith(RECORD)
     }
-    if _gives_reflectance(header):
+    if header.fields.get("data reflectance gain values"):
         others["quantity"] = "reflectance"
         if header.fields.get("data gain values"):
             caveat(
@@ -277,13 +266,12 @@ def load(path: Path, request: Request) -> Stored:
         layers,
         header.hints("wavelength" if "wavelength" in header.fields else "wavelengths"),
         unit,
-        others | record.get("metadata", {}),
+        others,
         fwhm=header.hints("fwhm", bands),
         band_names=header.words("band names"),
         is_good=None if good is None else good != 0,
-        is_ours=bool(record),
         files=used,
-    )
+    ).recorded(record)
 
 
 def _layer(header: Header, data: Path, request: Request) -> Layer:
@@ -291,7 +279,7 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     check_size(str(header.path), *shape)
     if header.is_for_tiff:
         layer: Layer = cube_module(TIFF).load(data, replace(request, bands=shape[2])).data
-        return replace(layer, scaling=_scaling(header, layer.shape[2]) or layer.scaling)
+        return _scaled(layer, header)
     usual = "bsq" if shape[2] == 1 else data.suffix[1:]
     if not (axes := _AXES.get(header.fields.get("interleave", usual).lower())):
         raise header.fault("does not give its interleave as bsq, bil or bip")
@@ -305,8 +293,7 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     _check_surplus(header, data)
     if "spectral library" in header.fields.get("file type", "").lower():
         axes = axes[0], axes[2], axes[1]  # Each line is a spectrum.
-    layer = sliced_layer(array, axes)
-    return replace(layer, scaling=_scaling(header, layer.shape[2]))
+    return _scaled(Layer.of(array, axes), header)
 
 
 def _check_surplus(header: Header, data: Path) -> None:
@@ -327,45 +314,30 @@ def _check_surplus(header: Header, data: Path) -> None:
         )
 
 
-def _gives_reflectance(header: Header) -> bool:
-    return bool(header.fields.get("data reflectance gain values"))
+def _scaled(layer: Layer, header: Header) -> Layer:
+    def stated(key: str, default: Any, count: int = layer.shape[2]) -> Any:
+        return default if (numbers := header.numbers(key, count)) is None else numbers
 
-
-def _scaling(header: Header, bands: int) -> Scaling | None:
     # Reflectance gains start from the stored values, so they replace both other kinds of scale.
-    prefix = "data reflectance" if _gives_reflectance(header) else "data"
-    gain, offset = (header.numbers(f"{prefix} {key} values", bands) for key in ("gain", "offset"))
-    factor = None if _gives_reflectance(header) else header.numbers("reflectance scale factor", 1)
-    ignored = header.numbers("data ignore value", 1)
-    gain = np.ones(1) if gain is None else gain
-    offset = np.zeros(1) if offset is None else offset
-    divisor = 1.0 if factor is None else float(factor[0])
-    if not (0 < divisor < np.inf and np.isfinite(gain).all() and np.isfinite(offset).all()):
-        raise header.fault("has a scale factor, gain or offset that is not a usable number")
-    if divisor == 1 and ignored is None and np.all(gain == 1) and not offset.any():
-        return None
-    return Scaling(gain / divisor, offset / divisor, None if ignored is None else float(ignored[0]))
+    prefix, divisor = "data reflectance", 1
+    if not header.fields.get("data reflectance gain values"):
+        prefix, divisor = "data", stated("reflectance scale factor", [1], 1)[0]
+    gain, offset = stated(f"{prefix} gain values", 1), stated(f"{prefix} offset values", 0)
+    factor, (ignored,) = divisor if divisor > 0 else np.nan, stated("data ignore value", [None], 1)
+    return layer.scaled(gain / factor, offset / factor, ignored, header.path)
 
 
-def files(path: Path) -> list[Path]:
-    """Return the headers and data files of a cube and its companions, old and new."""
-    found = []
-    for header, data in (_pair(path, name) for name in _LAYERS):
-        found += [header, data]
+def files(path: Path) -> dict[Path, bool]:
+    """Return the headers and data files of a cube, old and new, and which of them we wrote."""
+    found: dict[Path, bool] = {}
+    for file, data in (_pair(path, name) for name in _LAYERS):
+        ours, old = [], list(filter(os.path.lexists, [data.with_name(f"{data.name}.hdr")]))
         with suppress(InputError, OSError):
-            found += _data_files(read_header(header)) if header.is_file() else []
-        found += filter(os.path.lexists, [data.with_name(f"{data.name}.hdr")])
-    return list(dict.fromkeys(found))
-
-
-def foreign_files(path: Path) -> list[Path]:
-    """Return those of `files` that exist, and that bandlift did not write."""
-    ours = []
-    for file, _ in (_pair(path, name) for name in _LAYERS):
-        with suppress(InputError, OSError):
-            if file.is_file() and PAIRING in (header := read_header(file)).fields:
-                ours += [file, _declared(header)]
-    return [file for file in files(path) if file not in ours and os.path.lexists(file)]
+            if file.is_file() and (header := read_header(file)):
+                ours += [file, _declared(header)] * (PAIRING in header.fields)
+                old += _data_files(header)
+        found |= {each: each in ours for each in (file, data, *old)}
+    return found
 
 
 def _pair(path: Path, layer: str) -> tuple[Path, Path]:
@@ -399,7 +371,7 @@ def write_rows(path: Path, plan: Stored, start: int, arrays: dict[str, Array]) -
 
 def finish(path: Path, plan: Stored) -> None:
     """Write the headers."""
-    record = record_text(plan)
+    record = plan.record()
     pairing = f"{fingerprint(_pair(path, 'data')[1])}{zlib.crc32(record.encode()):08x}"
     for name, layer in plan.layers.items():
         header, data = _pair(path, name)
@@ -421,7 +393,7 @@ def finish(path: Path, plan: Stored) -> None:
         if name != "flags":
             fields |= _band_fields(plan) | _scaling_fields(layer)
         if name == "data":
-            fields[RECORD] = _folded(escaped(record))
+            fields[RECORD] = _lines(re.findall(".{1,96}", escaped(record)))
         fields |= {PAIRING: pairing, "bandlift data suffix": data.suffix}
         text = "".join(f"{key} = {value}\n" for key, value in fields.items())
         header.write_text(f"ENVI\n{text}", encoding="ascii", newline="\n")
@@ -463,11 +435,6 @@ def _listed(items: Iterable[object]) -> str:
     """Return a list, on lines short enough for GDAL."""
     words = (re.sub("[,;=]", " ", _braced(str(item))[1:-1]) for item in items)
     return _lines(textwrap.wrap(", ".join(words), 96, break_on_hyphens=False))
-
-
-def _folded(text: str) -> str:
-    """Return escaped text in braces, cut into short lines."""
-    return _lines(text[start : start + 96] for start in range(0, len(text), 96))
 
 
 def _lines(lines: Iterable[str]) -> str:

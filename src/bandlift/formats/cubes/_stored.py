@@ -3,8 +3,8 @@
 `containers.FORMATS` names the module of each format. That has ``load(path, request) -> Stored``
 and, to write, ``save(path, stored, compress)``. ENVI and Zarr, whose rows can be written in any
 order, have ``create(path, plan, compress)``, ``write_rows(path, plan, start, arrays)`` and
-``finish(path, plan)`` in place of ``save``. A format with companions has ``files(path)`` and
-``foreign_files(path)``, and one that writes a folder has ``is_only_a_cube(folder)``.
+``finish(path, plan)`` in place of ``save``. A format with companions has ``files(path)``, and one
+that writes a folder has ``is_only_a_cube(folder)``.
 """
 
 import json
@@ -13,7 +13,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
@@ -28,19 +28,18 @@ from bandlift._aliases import Array, Floats, Mask, Rectangle
 from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid, sorted_grid
 from bandlift.errors import InputError, some_of
+from bandlift.formats._names import SHORTEST_NM, to_nanometres, wavelengths_in
 from bandlift.formats._opening import check_format_version
 from bandlift.formats.containers import Format
-from bandlift.formats.containers.contents import EVERYTHING, STRIP_BYTES, Variable
-from bandlift.formats.containers.names import NANOMETRES, SHORTEST_NM, wavelengths_in
+from bandlift.formats.containers.contents import EVERYTHING, Variable
 
 Area: TypeAlias = tuple[slice, ...]
 """Some rows and columns."""
-BUFFER_BYTES = 128 * 2**20
+STRIP_BYTES, BUFFER_BYTES = 8 * 2**20, 128 * 2**20
 FORMAT_VERSION = 1
 MAX_METADATA_BYTES = 4 * 2**20
 RECORD = "bandlift"
 """The name of the field, variable or attribute that holds the record."""
-_NANOMETRES_OVER = {r"wavenumbers?|cm\^?-1|1/cm": 1e7, "ghz": 299_792_458.0, "mhz": 299_792_458e3}
 _UNSTATED = ("", "unknown", "<unspecified>")
 _HELIUM_NEON = 15_800  # 1/cm, in air or in vacuum
 _MICROMETRES_BELOW = 30
@@ -78,12 +77,8 @@ class Scaling:
             if np.any(self.offset != 0):
                 values += self.offset
             if self.no_data is not None:
-                values[stored == self.no_data] = np.nan
+                values[stored == float(self.no_data)] = np.nan
         return values
-
-
-def _unwritten(rows: slice, columns: slice) -> Array:
-    raise RuntimeError("This layer is only a plan, and has no values yet.")
 
 
 @dataclass(frozen=True)
@@ -100,9 +95,17 @@ class Layer:
 
     shape: tuple[int, int, int]
     dtype: np.dtype[Any]
-    read: Callable[[slice, slice], Array] = _unwritten
+    read: Callable[[slice, slice], Array]
     scaling: Scaling | None = None
     chunk_rows: int = 1
+
+    @staticmethod
+    def of(variable: Variable, axes: Sequence[int] | None = None) -> "Layer":
+        """Return an image or a cube as a layer. `axes` says where rows, columns and bands lie."""
+        array = variable.arranged(axes) if axes else variable
+        shape: Any = (*array.shape, 1)[:3]
+        height = array.chunks[0] if array.chunks else 1
+        return Layer(shape, array.dtype, lambda *area: np.atleast_3d(array[area]), None, height)
 
     @property
     def size(self) -> int:
@@ -133,33 +136,46 @@ class Layer:
 
     def buffered(self) -> "Layer":
         """Return the layer with its last strip cached, so that small reads decode a chunk once."""
-        if self.chunk_rows == 1:
-            return self
-        height = self.strip_rows
-
-        @lru_cache(maxsize=1)
-        def strip(index: int) -> Array:
-            return self.read(slice(index * height, (index + 1) * height), EVERYTHING)
+        spans, height = self.spans(), self.strip_rows
+        strip = lru_cache(maxsize=1)(lambda index: self.read(spans[index], EVERYTHING))
 
         def read(rows: slice, columns: slice) -> Array:
             index, top = divmod(rows.start, height)
-            bottom = rows.stop - index * height
-            if bottom > height or 2 * len(range(self.shape[1])[columns]) < self.shape[1]:
+            if rows.stop > spans[index].stop or 2 * (columns.stop - columns.start) < self.shape[1]:
                 return self.read(rows, columns)
-            return strip(index)[top:bottom, columns]
+            return strip(index)[top : top + rows.stop - rows.start, columns]
 
-        return replace(self, read=read)
+        return replace(self, read=read) if self.chunk_rows > 1 else self
 
     def derived(self, read: Callable[..., Array], dtype: Any = None) -> "Layer":
         """Return a layer of the same shape with other values, which by default are floats."""
         kind = np.result_type(self.dtype, np.float32) if dtype is None else np.dtype(dtype)
         return Layer(self.shape, kind, read, None, self.chunk_rows)
 
+    def scaled(self, gain: Any, offset: Any, no_data: float | None, path: Path) -> "Layer":
+        """Return the layer with the scaling that a file states, unless that changes nothing."""
+        is_sound = np.isfinite(gain + offset).all() and np.any(gain)
+        if not is_sound or np.size(gain + offset) not in (1, self.shape[2]):
+            raise InputError(f"{path} has a scale factor or offset that is not usable. Correct it.")
+        is_plain = no_data is None and np.all(gain == 1) and not np.any(offset)
+        return self if is_plain else replace(self, scaling=Scaling(gain, offset, no_data))
+
     def physical(self) -> "Layer":
         """Return the layer with its scaling applied."""
         if (scaling := self.scaling) is None:
             return self
         return self.derived(lambda *area: scaling.apply(self.read(*area)))
+
+    def cast(self, dtype: Any, name: object) -> "Layer":
+        """Return the stored values in another type, as for a format that lacks their own."""
+
+        def read(rows: slice, columns: slice) -> Array:
+            values = (counts := self.read(rows, columns)).astype(dtype, copy=False)
+            if counts.dtype.kind != "f" and not np.array_equal(values.astype(counts.dtype), counts):
+                raise InputError(f"{name} cannot hold such large counts exactly. Write .hdr.")
+            return values
+
+        return replace(self, dtype=np.dtype(dtype), read=read)
 
     def masked(self, is_valid: Callable[[slice, slice], Mask]) -> "Layer":
         """Return the physical values, with NaN wherever a test of the same area is false."""
@@ -183,10 +199,11 @@ class Stored:
         is_guess: Whether the wavelengths come from a data set's convention, not from the file.
         is_evident: False for a file that could as well be a photo, or a folder of photos.
         files: The files that it is read from, where those are not just the path given.
-        references: The files with which to calibrate it, by their role in `_references`.
+        references: The files with which to calibrate it, by their role in `calibrated`.
         titles: What the file calls its values and their unit, beyond what the metadata says.
         caveats: Doubts about how it was read, as sentences for the user.
         path: What the user named, for messages.
+        order: Once its bands are resolved, the file's band for each wavelength.
     """
 
     layers: dict[str, Layer]
@@ -204,6 +221,7 @@ class Stored:
     titles: str = ""
     caveats: Sequence[str] = ()
     path: Path = Path()
+    order: Array = field(default_factory=lambda: np.arange(0))
 
     @property
     def data(self) -> Layer:
@@ -215,6 +233,25 @@ class Stored:
         """The wavelengths of a cube that is being saved, in nm."""
         assert self.wavelengths is not None
         return [float(wavelength) for wavelength in self.wavelengths]
+
+    def record(self, **extras: Any) -> str:
+        """Return the record to save with it, in ASCII."""
+        scalings = {name: a.scaling and astuple(a.scaling) for name, a in self.layers.items()}
+        record = {"cube_format": FORMAT_VERSION, "metadata": self.metadata, "layers": scalings}
+        return json.dumps(record | extras)
+
+    def recorded(self, record: Mapping[str, Any], *, scales: bool = False) -> "Stored":
+        """Return it as the file's record describes it, if there is one.
+
+        The record also `scales` the values of a format that has no place of its own to say how.
+        """
+        layers, metadata = dict(self.layers), self.metadata | record.get("metadata", {})
+        for name, scaling in record.get("layers", {}).items():
+            if scales and scaling and name in layers and layers[name].dtype == np.uint16:
+                layers[name] = replace(layers[name], scaling=Scaling(*scaling))
+        if self.data.dtype.kind == "f" and np.dtype(record.get("dtype") or "f4").kind != "f":
+            layers["data"] = self.data.cast(record["dtype"], self.path)  # counts, saved as floats
+        return replace(self, layers=layers, metadata=metadata, is_ours=bool(record))
 
     def converted(self, change: Callable[[Array, Area, bool], Array], **fields: Any) -> "Stored":
         """Return it with ``change(physical values, area, is_std)`` as its data and its `std`."""
@@ -238,36 +275,24 @@ class Request:
     select: Mapping[str, int] = field(default_factory=dict)
     band_axis: int | None = None
 
+    def chosen(self, path: Path, kind: str, shapes: Mapping[str, Sequence[int]]) -> str:
+        """Return the name of the cube that was asked for, or else of the only one."""
+        if self.variable in shapes or (self.variable is None and len(shapes) == 1):
+            return self.variable or next(iter(shapes))
+        listing = some_of([f"{name!r} {tuple(shape)}" for name, shape in shapes.items()], 20)
+        raise SeveralCubes(
+            f"{path} holds {len(shapes):,} {kind}: {listing}. Choose one with variable= in "
+            "Python, or extract it with `bandlift convert --variable NAME`.",
+            {name: list(shape) for name, shape in shapes.items()},
+        )
+
     def knowing(self, wavelengths: Floats | None) -> "Request":
         """Return it with the count of bands that a file's own wavelengths give, if it has any."""
         return self if wavelengths is None else replace(self, bands=len(wavelengths))
 
 
-def sliced_layer(variable: Variable, axes: Sequence[int] | None = None) -> Layer:
-    """Return an image or a cube as a layer. `axes` says where rows, columns and bands lie."""
-    array = variable.arranged(axes) if axes else variable
-    rows, columns, bands = (*array.shape, 1)[:3]
-    height = array.chunks[0] if array.chunks else 1
-    layer = Layer((rows, columns, bands), array.dtype, chunk_rows=height)
-    return replace(layer, read=lambda *area: np.atleast_3d(array[area]))
-
-
-def chosen_cube(
-    path: Path, kind: str, shapes: Mapping[str, Sequence[int]], request: Request
-) -> str:
-    """Return the name of the cube that was asked for, or else of the only one."""
-    if request.variable in shapes or (request.variable is None and len(shapes) == 1):
-        return request.variable or next(iter(shapes))
-    listing = some_of([f"{name!r} {tuple(shape)}" for name, shape in shapes.items()], 20)
-    raise SeveralCubes(
-        f"{path} holds {len(shapes):,} {kind}: {listing}. Choose one with variable= in Python, or "
-        "extract it with `bandlift convert --variable NAME`.",
-        {name: list(shape) for name, shape in shapes.items()},
-    )
-
-
-def foreign_companion(companion: Path, path: Path) -> InputError:
-    """Return the error for a `std` or `flags` file that was not written with the cube."""
+def foreign_companion(companion: object, path: Path) -> InputError:
+    """Return the error for a `std`, `flags` or mask that was not written with the cube."""
     return InputError(
         f"{companion} is damaged, or belongs to another cube than {path}. "
         "Copy the right one beside it, or remove it."
@@ -299,37 +324,20 @@ def plain_metadata(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:
     return dict(json.loads(text))
 
 
-def record_text(stored: Stored, **extras: Any) -> str:
-    """Return the record of a cube, in ASCII."""
-    scalings = {name: a.scaling and astuple(a.scaling) for name, a in stored.layers.items()}
-    record = {"cube_format": FORMAT_VERSION, "metadata": stored.metadata, "layers": scalings}
-    return json.dumps(record | extras)
-
-
 def parse_record(text: str | bytes | None, path: Path) -> dict[str, Any]:
     """Return a file's record, which is empty if another program wrote the file."""
     if text is None:
         return {}
+    if isinstance(text, str) and text.startswith("%"):  # `escaped`, and perhaps on several lines
+        text = unquote_plus("".join(text.split()))
     record = json.loads(text)
     check_format_version(path, record["cube_format"], FORMAT_VERSION)
     return {**record, "metadata": dict(record["metadata"]), "layers": dict(record["layers"])}
 
 
-def with_scalings(layers: dict[str, Layer], record: dict[str, Any]) -> dict[str, Layer]:
-    """Give layers the scalings in a record, for a format that has no place of its own for them."""
-    scalings = record.get("layers", {})
-    scaled = (name for name in layers if scalings.get(name) and layers[name].dtype == np.uint16)
-    return layers | {n: replace(layers[n], scaling=Scaling(*scalings[n])) for n in scaled}
-
-
 def escaped(text: str) -> str:
     """Percent-encode whatever could end a field or start another in a text header."""
     return quote_plus(text, safe='":,[]()/')
-
-
-def unescaped(text: str | None) -> str | None:
-    """Undo `escaped`, ignoring the white space of wrapped lines."""
-    return None if text is None else unquote_plus("".join(text.split()))
 
 
 def fingerprint(path: Path) -> str:
@@ -342,40 +350,8 @@ def fingerprint(path: Path) -> str:
     return f"{digest:08x}"
 
 
-def carried_as(layer: Layer, dtype: str, name: str) -> Layer:
-    """Return a layer as floats, for a format that lacks its integers. `restored` undoes it."""
-    if layer.dtype.kind == "f":
-        return layer
-    limit = 2 ** (np.finfo(np.dtype(dtype)).nmant + 1)
-
-    def read(rows: slice, columns: slice) -> Array:
-        counts = layer.read(rows, columns)
-        if max(int(counts.max()), -int(counts.min())) > limit:
-            raise InputError(f"{name} cannot hold counts past {limit:,} exactly. Write .hdr.")
-        return counts.astype(dtype)
-
-    return layer.derived(read, dtype)
-
-
-def restored(layer: Layer, dtype: str | None) -> Layer:
-    """Return a layer in the integer type that its record names, if it names one."""
-    if dtype is None or np.dtype(dtype).kind == "f" or layer.dtype.kind != "f":
-        return layer
-    return replace(layer, dtype=np.dtype(dtype), read=lambda *at: layer.read(*at).astype(dtype))
-
-
 class NoWavelengths(InputError):
     """The cube is sound, but the user must say what its bands are."""
-
-
-@dataclass(frozen=True)
-class Bands:
-    """Ascending wavelengths in nm, the file's band for each, and metadata in the same order."""
-
-    wavelengths: Floats
-    order: Array
-    metadata: dict[str, Any]
-    caveats: Sequence[str]
 
 
 def named_wavelengths(names: Sequence[str] | None) -> Floats | None:
@@ -384,27 +360,24 @@ def named_wavelengths(names: Sequence[str] | None) -> Floats | None:
     return np.array(found) if found and all(found) else None
 
 
-def resolve_bands(stored: Stored, given: ArrayLike | None, *, relabel: bool = False) -> Bands:
-    """Return a file's bands. `given` serves where its own are unusable, or to `relabel` them."""
+def resolve_bands(stored: Stored, given: ArrayLike | None, *, relabel: bool = False) -> Any:
+    """Return a `Stored` with ascending wavelengths in nm, their `order`, and metadata to match.
+
+    `given` serves where the file's own are unusable, or to `relabel` them.
+    """
     count, name = stored.data.shape[2], str(stored.path)
-    try:
-        recorded = _recorded(stored)
-    except NoWavelengths:
-        if given is None:
-            raise
-        recorded = None
-    if given is None and recorded is not None:
-        return recorded
-    grid, order = sorted_grid([] if given is None else given, name)
-    if recorded is not None and not (stored.is_guess or relabel):
-        if same_grid(recorded.wavelengths, grid):
-            return recorded
-        raise InputError(
-            f"{name} records its own wavelengths, {count} over "
-            f"{describe_grid(recorded.wavelengths)}, and they are not those given. "
-            "Leave them out. To correct wrong ones, use `bandlift convert --relabel` "
-            "(relabel=True in Python); to move it to others, `bandlift convert --resample`."
-        )
+    if given is None:
+        return _recorded(stored)
+    grid, order = sorted_grid(given, name)
+    with suppress(NoWavelengths):
+        if not (stored.is_guess or relabel):
+            if same_grid(own := (recorded := _recorded(stored)).wavelengths, grid):
+                return recorded
+            raise InputError(
+                f"{name} records its own wavelengths, {count} over {describe_grid(own)}, and they "
+                "are not those given. Leave them out. To correct wrong ones, use `bandlift convert "
+                "--relabel` (relabel=True in Python); to move it to others, `--resample`."
+            )
     if grid[-1] < _MICROMETRES_BELOW and np.any(grid % 1):
         raise InputError(
             f"The wavelengths given for {name}, {grid[0]:g} to {grid[-1]:g}, seem to be in "
@@ -421,7 +394,7 @@ def resolve_bands(stored: Stored, given: ArrayLike | None, *, relabel: bool = Fa
     return _bands_of(stored, grid, np.arange(count)[order], None)
 
 
-def _recorded(stored: Stored) -> Bands:
+def _recorded(stored: Stored) -> Any:
     count, name = stored.data.shape[2], stored.path
 
     def unusable(cause: str) -> NoWavelengths:
@@ -437,7 +410,9 @@ def _recorded(stored: Stored) -> Bands:
     if unit in _UNSTATED and _are_wavenumbers(values):
         doubt = f"{name.name} gives no unit. Its bands are an FTIR spectrometer's, so are in 1/cm."
         stored, unit = replace(stored, caveats=[*stored.caveats, doubt]), "1/cm"
-    if (grid := _in_nanometres(values, unit)) is None:
+    if unit in _UNSTATED:
+        unit = "um" if np.all(values < _MICROMETRES_BELOW) else "nm"
+    if (grid := to_nanometres(values, unit)) is None:
         raise unusable(f"gives wavelengths in {stored.unit!r}, which is not a known unit")
     order = np.argsort(grid, kind="stable")
     valid = np.isfinite(grid) & (grid > 0)
@@ -484,20 +459,7 @@ def _are_wavenumbers(values: Floats) -> bool:
         return bool(is_laser and np.all(abs(multiples - np.rint(multiples)) < 0.02))
 
 
-def _in_nanometres(values: Floats, unit: str) -> Floats | None:
-    values = np.asarray(values, dtype=np.float64)
-    if unit in _UNSTATED:
-        unit = "um" if np.all(values < _MICROMETRES_BELOW) else "nm"
-    with np.errstate(all="ignore"):
-        if factor := NANOMETRES.get(unit):
-            return values if factor == 1 else np.round(values * factor, 9)
-        for spellings, factor in _NANOMETRES_OVER.items():
-            if re.fullmatch(spellings, unit):
-                return factor / values
-    return None
-
-
-def _bands_of(stored: Stored, grid: Floats, order: Array, widths: Floats | None) -> Bands:
+def _bands_of(stored: Stored, grid: Floats, order: Array, widths: Floats | None) -> Stored:
     metadata = dict(stored.metadata)
     if widths is not None:
         metadata.setdefault("fwhm", np.round(widths, 9).tolist())
@@ -508,4 +470,4 @@ def _bands_of(stored: Stored, grid: Floats, order: Array, widths: Floats | None)
     if stored.caveats:
         earlier = metadata["caveats"] if isinstance(metadata.get("caveats"), list) else []
         metadata["caveats"] = [*earlier, *(text for text in stored.caveats if text not in earlier)]
-    return Bands(grid, order, metadata, stored.caveats)
+    return replace(stored, wavelengths=grid, unit="nm", order=order, metadata=metadata)

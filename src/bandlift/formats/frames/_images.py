@@ -4,8 +4,7 @@ import math
 import re
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
@@ -19,28 +18,19 @@ from bandlift._caveats import caveat
 from bandlift._compiled import kernel
 from bandlift._limits import check_size
 from bandlift.errors import InputError, some_of
+from bandlift.formats import BAND_IMAGES
+from bandlift.formats._names import images_in, pattern, wavelengths_in
 from bandlift.formats._opening import decoding
-from bandlift.formats._photos import read_stored
-from bandlift.formats._photos.colour import UNSPECIFIED, Curve, from_code_points, power_curve
+from bandlift.formats._photos import read_stored, read_tiff_by_libvips
+from bandlift.formats._photos.colour import TRANSFERS, UNSPECIFIED, Curve, power_curve
 from bandlift.formats._photos.photo import upright
-from bandlift.formats._photos.pictures import read_tiff_by_libvips
-from bandlift.formats._suffixes import BAND_IMAGES
 from bandlift.formats.containers import MICRO_MANAGER, NPY, TIFF, VIDEO, format_of, open_container
-from bandlift.formats.containers.contents import Page, Variable
-from bandlift.formats.containers.names import images_in, pattern, wavelengths_in
+from bandlift.formats.containers.contents import Plane, Variable
 from bandlift.formats.containers.tiff import first_image, open_tiff, read_page
 from bandlift.formats.containers.video import VideoReader
 
-TRANSFERS = {
-    "linear": (8,),
-    "srgb": (13,),
-    "bt709": (1, 6, 14, 15),
-    "pq": (16,),
-    "hlg": (18,),
-    "2.2": (4,),
-    "2.8": (5,),
-}
-"""Each encoding's numbers in ITU-T H.273. Any other gamma may be given as a number."""
+_ENCODINGS = {"linear": 8, "srgb": 13, "bt709": 1, "pq": 16, "hlg": 18, "2.2": 4, "2.8": 5}
+"""Each one's number in ITU-T H.273. Any other gamma may be given as a number."""
 
 GUESSED_CURVE_ERROR = 0.2
 """The relative error of an assumed curve: BT.709 and sRGB differ this much at half the range."""
@@ -107,17 +97,13 @@ class Decoding:
 
 def transfer_curve(encoding: str) -> Curve:
     """Return the curve that decodes an encoding, which is a name or a gamma."""
-    if encoding in TRANSFERS:
-        return from_code_points(1, TRANSFERS[encoding][0], encoding).curves[0]
-    try:
-        gamma = float(encoding)
-    except ValueError:
-        gamma = math.nan
-    if not 1 <= gamma <= 4:
+    if encoding in _ENCODINGS:
+        return TRANSFERS[_ENCODINGS[encoding]]
+    if not (re.fullmatch(r"\d(\.\d*)?", encoding) and 1 <= float(encoding) <= 4):
         raise InputError(
             f"The encoding is linear, srgb, bt709, pq, hlg or a gamma of 1 to 4, not {encoding!r}."
         )
-    return power_curve(gamma)
+    return power_curve(float(encoding))
 
 
 def decoded(stored: Array, maximum: int | None, how: Decoding) -> Image:
@@ -206,13 +192,13 @@ class Recording:
         sidecars: Files that describe the images.
     """
 
-    pages: list[Page | None]
+    pages: list[Plane | None]
     channels: int | None = None
     decoding: Decoding = field(default=Decoding(encoding=""))
     sidecars: tuple[Path, ...] = ()
 
     @property
-    def present(self) -> list[Page]:
+    def present(self) -> list[Plane]:
         """The images that exist."""
         return [page for page in self.pages if page]
 
@@ -240,7 +226,7 @@ def list_images(
             "a TIFF or NPY stack, or a video."
         )
     is_tiff = files[0].suffix.lower() in TIFF.suffixes
-    parts = (_list_stack(file, select) if is_tiff else Recording([Page(file)]) for file in files)
+    parts = (_list_stack(file, select) if is_tiff else Recording([Plane(file)]) for file in files)
     first = next(parts)
     if len(files) == 1 or len(first.files) > 1:  # One file of an OME-TIFF set lists them all.
         return first
@@ -275,10 +261,8 @@ def check_one_series(files: Sequence[Path]) -> None:
 
 def without_strays(paths: list[Path]) -> list[Path]:
     """Leave out a preview or a reference image that lies among a numbered series."""
-    counts = Counter(pattern(path.name) for path in paths)
-    if max(counts.values(), default=0) < 2:
-        return paths
-    return [path for path in paths if re.search(r"\d", path.stem)]
+    has_series = len({pattern(path.name) for path in paths}) < len(paths)
+    return [path for path in paths if not has_series or re.search(r"\d", path.stem)]
 
 
 def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
@@ -307,15 +291,16 @@ def _list_stack(path: Path, select: Mapping[str, int]) -> Recording:
         pages = pages.T
     if len(axes) == 2 and others and not set(axes) & set(_BAND_AXES):
         caveat(f"The {others[0]} axis of {path} is taken as its bands, because it has no channels.")
-    names = {code: name for name, codes in TRANSFERS.items() for code in codes}
-    if (transfer := stack.tag("transfer")) not in (*names, None, 0, UNSPECIFIED):
+    curve = TRANSFERS.get(transfer := stack.tag("transfer"))
+    encoding = next((name for name in _ENCODINGS if transfer_curve(name) is curve), "")
+    if not encoding and transfer not in (None, 0, UNSPECIFIED):
         caveat(f"{path} is tagged with transfer curve {transfer}, which bandlift lacks.")
-    decoding = Decoding(stack.tag("bits"), names.get(transfer, ""), stack.tag("key_frame_bits"))
+    decoding = Decoding(stack.tag("bits"), encoding, stack.tag("key_frame_bits"))
     channels = pages.shape[1] if len(axes) == 2 else None
     return Recording(_if_telling(list(pages.flat)), channels, decoding, container.sidecars)
 
 
-def _if_telling(pages: list[Any]) -> list[Page | None]:
+def _if_telling(pages: list[Any]) -> list[Plane | None]:
     """Keep wavelengths only if they tell images apart. One for all is a laser's, or a default."""
     recorded = {page.wavelength for page in pages if page}
     if recorded == {None} or (len(recorded) > 1 and all(recorded)):
@@ -329,8 +314,7 @@ def _images_of(stack: Variable) -> tuple[Array, list[str]]:
     pages, axes = stack.pages, list(stack.axes[: stack.pages.ndim])
     if "sample" not in stack.axes:
         return pages, axes
-    samples = range(stack.shape[stack.axes.index("sample")])
-    split = [page and replace(page, sample=n) for page in pages.flat for n in samples]
+    split = by_sample(pages.flat, range(stack.shape[stack.axes.index("sample")]))
     return np.array(split, object).reshape(*pages.shape, -1), [*axes, "sample"]
 
 
@@ -345,11 +329,10 @@ def _list_npy(path: Path, has_colour_camera: bool) -> Recording:
         )
     *_, rows, columns = sorted(shape[1:])
     check_size(str(path), rows, columns, 1)
+    pages: list[Any] = [Plane(path, number) for number in range(shape[0])]
     if len(shape) == 3 or (has_colour_camera and shape[3] < shape[1]):
-        return Recording([Page(path, number) for number in range(shape[0])])
-    samples = range(min(shape[1], shape[3]))
-    pages = (Page(path, number, sample) for number in range(shape[0]) for sample in samples)
-    return Recording(list(pages), channels=len(samples))
+        return Recording(pages)
+    return Recording(by_sample(pages, range(bands := min(shape[1], shape[3]))), bands)
 
 
 @dataclass
@@ -360,7 +343,7 @@ class ImageReader:
     keeps_colour: bool = False
     _videos: dict[tuple[Path, int], VideoReader] = field(default_factory=dict)
 
-    def read(self, page: Page) -> Image:
+    def read(self, page: Plane) -> Image:
         """Return a page. The channels of a colour image are averaged unless they are to be kept."""
         stored, maximum = self.stored(page)
         if page.sample is not None:
@@ -373,7 +356,7 @@ class ImageReader:
         std = None if image.std is None else channel_mean(image.std)
         return replace(image, values=channel_mean(image.values), std=std)
 
-    def stored(self, page: Page) -> tuple[Array, int | None]:
+    def stored(self, page: Plane) -> tuple[Array, int | None]:
         """Return (rows, columns, samples) as stored, and for counts the most that it can hold."""
         path, suffix = page.path, page.path.suffix.lower()
         if suffix in VIDEO.suffixes:
@@ -395,7 +378,7 @@ class ImageReader:
             if self.decoding.is_inverted and (maximum := largest_count(values)):
                 values = (self.decoding.ceiling or maximum) - values
         else:
-            values = read_stored(path).upright
+            values = read_stored(path).upright()
         return values, largest_count(values)
 
 
@@ -447,13 +430,12 @@ def _has_colour(values: Array) -> bool:
     return bool(np.nanquantile(np.ptp(colours, axis=2), 0.99) > _LEAST_COLOUR * np.nanmax(colours))
 
 
-def split_colours(recording: Recording) -> Recording:
-    """Return a recording in which the blue, green and red of each image are three pages."""
-    pages = [page and replace(page, sample=n) for page in recording.pages for n in (2, 1, 0)]
-    return replace(recording, pages=pages, channels=None)
+def by_sample(pages: Iterable[Plane | None], samples: Sequence[int] = (2, 1, 0)) -> list[Any]:
+    """Return a page for each of some samples of each image: by default its blue, green and red."""
+    return [page and replace(page, sample=sample) for page in pages for sample in samples]
 
 
-def without_slips(pages: list[Page | None], period: int) -> list[Page | None]:
+def without_slips(pages: list[Plane | None], period: int) -> list[Plane | None]:
     """Return pages whose bands repeat: with None for each lost image, and no doubled one.
 
     After such a slip, every image would be taken for another band. At each image, the cycles
@@ -472,7 +454,7 @@ def without_slips(pages: list[Page | None], period: int) -> list[Page | None]:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing
             return [_best_shift(window, period) for window in windows]
 
-    pages, shifts, slips = list(pages), judged(range(len(pages))), dict[Page, str]()
+    pages, shifts, slips = list(pages), judged(range(len(pages))), dict[Plane, str]()
     while (best := max(shifts))[0] > _LEAST_EVIDENCE:
         place, lost = shifts.index(best), best[1]
         if (page := next(filter(None, pages[place:]))) in slips:

@@ -5,12 +5,13 @@ A broad band has the spectral sensitivities of a camera behind a filter and unde
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,11 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift.errors import InputError
-from bandlift.formats._illuminants import load_illuminant, read_filter
+from bandlift.formats._names import NANOMETRES, SECONDS, SHORTEST_NM, entries
 from bandlift.formats._opening import looks_like_file
-from bandlift.formats._tables.cells import Cell, is_text, read_rows, to_cell
-from bandlift.formats.containers.contents import Page
-from bandlift.formats.containers.names import NANOMETRES, SECONDS, SHORTEST_NM, entries
+from bandlift.formats._sensors import load_illuminant, read_filter
+from bandlift.formats._sheets import Cell, cell_text, is_text, read_rows, to_cell
+from bandlift.formats.containers.contents import Plane
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant, is_standard_name
 
@@ -42,6 +43,7 @@ _ROLES = {
     "shift_x": r"(shift|offset) ?x|x ?(shift|offset)|dx",
     "shift_y": r"(shift|offset) ?y|y ?(shift|offset)|dy",
 }
+_OPTICS = {"lamp", "filter", "width"}
 _UNITS = {"time": SECONDS, "wavelength": NANOMETRES, "width": NANOMETRES}
 _UNIT = re.compile(
     rf"\s*[(\[](.*)[)\]]$|\s+(?:in )?({'|'.join([*SECONDS, *NANOMETRES, 'px', 'pixels'])})$"
@@ -103,7 +105,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Step:
+class Slot:
     """One frame of a schedule and, once it is matched to a clip's files, where it is stored.
 
     Attributes:
@@ -115,7 +117,7 @@ class Step:
     number: float
     bands: tuple[Band, ...]
     cube: Path | None = None
-    pages: tuple[Page, ...] = ()
+    pages: tuple[Plane, ...] = ()
     place: int | None = None
 
     @property
@@ -123,7 +125,7 @@ class Step:
         """Its first file."""
         return self.cube or self.pages[0].path
 
-    def timed(self, times: Iterable[float | None]) -> "Step":
+    def timed(self, times: Iterable[float | None]) -> "Slot":
         """Return it with another time for each band."""
         pairs = zip(self.bands, times, strict=True)
         return replace(self, bands=tuple(replace(band, time=time) for band, time in pairs))
@@ -142,7 +144,7 @@ def find_schedule(clip: Path) -> Path | None:
     return next((found[name] for name in (*names, *_SCHEDULES) if name in found), None)
 
 
-def read_schedule(path: Path) -> list[Step]:
+def read_schedule(path: Path) -> list[Slot]:
     """Read a table with a row for each image, or with a row of wavelengths for each frame."""
     columns, rows = _header_and_body(read_rows(path), path)
     columns = _without_narrow_optics(columns, rows)
@@ -158,7 +160,7 @@ def read_schedule(path: Path) -> list[Step]:
     lines = [_step(columns, row, place, path, centre) for place, row in enumerate(rows)]
     if all(band.file for line in lines for band in line.bands):
         lines.sort(key=lambda line: line.number)  # named files may be listed in any order
-    steps: list[Step] = []
+    steps: list[Slot] = []
     for number, group in groupby(lines, key=lambda line: line.number):
         bands = tuple(band for line in group for band in line.bands)
         if steps and number < steps[-1].number:
@@ -170,7 +172,7 @@ def read_schedule(path: Path) -> list[Step]:
             raise InputError(
                 f"In {path}, frame {number:g} has one wavelength twice. Remove the extra row."
             )
-        steps.append(Step(number, bands))
+        steps.append(Slot(number, bands))
     times = sorted({band.time for step in steps for band in step.bands if band.time})
     if len(times) > 1 and not any(column.unit for column in columns if column.role == "time"):
         is_in_days = _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1]
@@ -204,7 +206,8 @@ def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[_Column],
         # A header may come again, and a remark may follow the table.
         body = [other for other in rows[place + 1 :] if other != row]
         body = [other for other in body if not (len(other) == 1 < len(row) and is_text(other[0]))]
-        if body and len(row) > 1 and not any(map(_is_entry, body[0])):
+        is_units = body and not any(re.search(r"\d", str(c)) or _is_spectrum(c) for c in body[0])
+        if is_units and len(row) > 1:
             units = [str(cell).strip("()[]").lower() for cell in body.pop(0)] + [""] * len(row)
             columns = [c._replace(unit=c.unit or u) for c, u in zip(columns, units, strict=False)]
         if not body:
@@ -234,8 +237,8 @@ def _header_and_body(rows: list[list[Cell]], path: Path) -> tuple[list[_Column],
     return list(map(_Column, roles)), rows
 
 
-def _is_entry(cell: Cell) -> bool:
-    return bool(re.search(r"\d", str(cell))) or _is_spectrum(cell)
+def _is_file(cell: object) -> bool:
+    return isinstance(cell, str) and looks_like_file(cell)
 
 
 def _is_spectrum(cell: Cell) -> bool:
@@ -252,77 +255,49 @@ def _lists_wavelengths(column: _Column, cell: Cell) -> bool:
 
 def _without_narrow_optics(columns: list[_Column], rows: list[list[Cell]]) -> list[_Column]:
     """Set aside the lamp, filter and width where the wavelength already says what a band is."""
-    roles = [column.role for column in columns]
-    if "wavelength" not in roles:
-        return [c._replace(role="") if c.role == "width" else c for c in columns]
-
-    def cells(role: str) -> list[Cell]:
-        place = roles.index(role) if role in roles else None
-        return [row[place] for row in rows if place is not None and place < len(row)]
-
-    def names_files(role: str) -> bool:
-        return any(isinstance(cell, str) and looks_like_file(cell) for cell in cells(role))
-
-    widths = [to_cell(str(cell).removesuffix("nm")) for cell in cells("width") if cell != ""]
-    scale = NANOMETRES.get(columns[roles.index("width")].unit, 1) if widths else 1
-    is_broad = any(isinstance(w, str) or w * scale > WIDEST_NARROW_BAND for w in widths) or any(
-        names_files(role) and len(set(cells(role))) > 1 for role in ("lamp", "filter")
-    )
-    is_used = {
-        "width": is_broad,
-        "lamp": is_broad and any(map(_is_spectrum, cells("lamp"))),
-        "filter": is_broad and names_files("filter"),
-    }
-    return [c if is_used.get(c.role, True) else c._replace(role="") for c in columns]
+    listed = zip(columns, zip_longest(*rows, fillvalue=""), strict=False)
+    cells = defaultdict(set, {column.role: set(own) for column, own in listed})
+    files = {role for role in ("lamp", "filter") if any(map(_is_file, cells[role]))}
+    widths = (_number(w, c) for c in columns if c.role == "width" for w in cells["width"] - {""})
+    is_broad = any(width is None or width > WIDEST_NARROW_BAND for width in widths)
+    used = {"lamp", "filter"}
+    if cells["wavelength"]:
+        is_broad |= any(len(cells[role]) > 1 for role in files)
+        spectra = files | ({"lamp"} if any(map(_is_spectrum, cells["lamp"])) else set())
+        used = {"width", *spectra} if is_broad else set()
+    return [c._replace(role="") if c.role in _OPTICS - used else c for c in columns]
 
 
-def _step(columns: list[_Column], row: list[Cell], place: int, path: Path, centre: Any) -> Step:
-    roles = [column.role for column in columns]
-
+def _step(columns: list[_Column], row: list[Cell], place: int, path: Path, centre: Any) -> Slot:
     def refusal(cause: str) -> InputError:
-        shown = ", ".join(f"{cell:g}" if isinstance(cell, float) else cell for cell in row)
+        shown = ", ".join(map(cell_text, row))
         return InputError(f"In {path}, row {place + 1} ({shown[:80]}) {cause}")
 
-    def cells(role: str) -> list[tuple[_Column, Cell]]:
-        pairs = zip(columns, row, strict=False)
-        return [(column, cell) for column, cell in pairs if column.role == role and cell != ""]
-
-    def numbers(role: str) -> list[float]:
-        found = []
-        for column, cell in cells(role):
-            if (value := _number(cell, column)) is None:
-                also = ", or a date like 2024-05-31 14:00:00.25" * (role == "time")
-                raise refusal(f"has {cell!r} as its {role}. Write a plain number{also}.")
-            found.append(value)
-        if role in roles and not found and role not in ("shift_x", "shift_y", "width"):
-            raise refusal(f"has no {role}. Fill it in.")
-        return found
-
-    def name(role: str) -> str | None:
-        return next((f"{c:g}" if isinstance(c, float) else c for _, c in cells(role)), None)
-
-    def spectrum(role: str) -> str | None:
-        if (text := name(role)) and looks_like_file(text):
-            return str(path.parent / text.replace("\\", "/"))
-        return text
-
-    wavelengths, exposures, widths = map(numbers, ("wavelength", "exposure", "width"))
-    if wavelengths and min(wavelengths) < SHORTEST_NM:
-        raise refusal(f"has a wavelength of {min(wavelengths):g}. Give wavelengths in nm.")
-    if min([*exposures, *widths], default=1) <= 0:
+    roles, found = {column.role for column in columns}, defaultdict[str, list[Any]](list)
+    for column, cell in ((c, x) for c, x in zip(columns, row, strict=False) if c.role and x != ""):
+        is_name = column.role in ("lamp", "filter", "file")
+        value: Any = cell_text(cell).replace("\\", "/") if is_name else _number(cell, column)
+        if column.role in _OPTICS and _is_file(value):
+            value = str(path.parent / value)
+        elif value is None:
+            also = ", or a date like 2024-05-31 14:00:00.25" * (column.role == "time")
+            raise refusal(f"has {cell!r} as its {column.role}. Write a plain number{also}.")
+        found[column.role].append(value)
+    first = {role: values[0] for role, values in found.items()}
+    for role in sorted(roles - {*first, *_OPTICS, "shift_x", "shift_y", ""}):
+        raise refusal(f"has no {role}. Fill it in.")
+    if (least := min(found["wavelength"], default=np.inf)) < SHORTEST_NM:
+        raise refusal(f"has a wavelength of {least:g}. Give wavelengths in nm.")
+    if min(first.get("exposure", 1), first.get("width", 1)) <= 0:
         raise refusal("has an exposure or a width that is not above zero. Mend it.")
-    if "file" in roles and not name("file"):
-        raise refusal("names no file. Fill it in.")
-    passband: Passband | None = None
-    if {"lamp", "filter", "width"} & set(roles) or not wavelengths:
-        passband = Passband(spectrum("lamp"), spectrum("filter"), next(iter(widths), None))
-        if passband == Passband():
-            raise refusal("has no lamp, filter or width. Fill one in.")
-        wavelengths = wavelengths or [centre(passband)]
-    shift = (sum(numbers("shift_x")), sum(numbers("shift_y")))
-    exposure, time = next(iter(exposures), None), next(iter(numbers("time")), None)
-    bands = tuple(Band(nm, name("file"), exposure, shift, time, passband) for nm in wavelengths)
-    return Step(next(iter(numbers("frame")), place), bands)
+    is_broad = roles & _OPTICS or not found["wavelength"]
+    passband = Passband(*map(first.get, ("lamp", "filter", "width"))) if is_broad else None
+    if passband == Passband():
+        raise refusal("has no lamp, filter or width. Fill one in.")
+    shift = first.get("shift_x", 0), first.get("shift_y", 0)
+    facts = first.get("file"), first.get("exposure"), shift, first.get("time"), passband
+    bands = tuple(Band(nm, *facts) for nm in found["wavelength"] or [centre(passband)])
+    return Slot(first.get("frame", place), bands)
 
 
 def _number(cell: Cell, column: _Column) -> float | None:

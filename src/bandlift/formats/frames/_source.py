@@ -1,6 +1,6 @@
 """A clip on disk, as a sequence of frames with their dark, white, exposure and shift undone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -14,7 +14,8 @@ from bandlift._aliases import Bytes, Floats, Rectangle
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.formats.containers.contents import Page
+from bandlift.formats._opening import check_readable, naming
+from bandlift.formats.containers.contents import Plane
 from bandlift.formats.cubes import cube_files, is_cube, read_cube
 from bandlift.formats.cubes._captures import corrected, panel_area, without_dead_pixels
 from bandlift.formats.cubes._stored import NoWavelengths
@@ -23,14 +24,14 @@ from bandlift.formats.frames._images import (
     Decoding,
     Image,
     ImageReader,
+    by_sample,
     choose_decoding,
     decoded,
     largest_count,
     list_images,
-    split_colours,
 )
-from bandlift.formats.frames._schedule import Band, Step, described
-from bandlift.formats.frames.series import Series, open_series
+from bandlift.formats.frames._saved import Series, open_series
+from bandlift.formats.frames._schedule import Band, Slot, described
 
 _MOST_CLIPPED = 0.1
 _SAMPLED_ROWS = 32  # enough for a white frame's typical level, which is taken for every image
@@ -38,23 +39,22 @@ _SAMPLED_ROWS = 32  # enough for a white frame's typical level, which is taken f
 
 @dataclass(frozen=True, eq=False)
 class _Reference:
-    """A dark or white frame as it was stored.
+    """One band of a dark or white frame, as it was stored.
 
     Attributes:
         path: Where it came from.
-        images: One for each of the clip's bands, by `Band.identity`.
-        exposures: Theirs, in seconds, where the file records them.
+        exposure: In seconds, if the file records it.
         is_counts: Whether it says that its values are the camera's own counts.
     """
 
     path: Path
-    images: dict[object, Image]
-    exposures: dict[object, float | None]
+    image: Image
+    exposure: float | None = None
     is_counts: bool = False
 
-    def values(self, band: Band, like: Image, full_scale: int | None) -> Floats:
-        """Return one band in the units of a frame's image, from a sensor of this full scale."""
-        image = self.images[band.identity]
+    def values(self, like: Image, full_scale: int | None) -> Floats:
+        """Return it in the units of a frame's image, from a sensor of this full scale."""
+        image = self.image
         values, size, own = image.values, like.values.shape, image.values.shape
         if own[:2] != size[:2] or own[2] not in (1, size[2]):
             raise InputError(
@@ -86,7 +86,7 @@ class FrameSource(Sequence[Cube]):
         caveats: The doubts that opening it raised.
     """
 
-    frames: tuple[Step, ...] = field(repr=False)
+    frames: tuple[Slot, ...] = field(repr=False)
     table: Path | None = None
     dark: Path | None = None
     white: Path | Rectangle | None = None
@@ -168,9 +168,9 @@ class FrameSource(Sequence[Cube]):
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @cached_property
-    def _debuts(self) -> dict[object, tuple[Step, int]]:
+    def _debuts(self) -> dict[object, tuple[Slot, int]]:
         """The frame in which each band first appears, and its place there."""
-        debuts: dict[object, tuple[Step, int]] = {}
+        debuts: dict[object, tuple[Slot, int]] = {}
         for frame in self.frames:
             for place, band in enumerate(frame.bands):
                 debuts.setdefault(band.identity, (frame, place))
@@ -186,12 +186,13 @@ class FrameSource(Sequence[Cube]):
         return open_series(self.frames[0].path)
 
     @cached_property
-    def _references(self) -> list[_Reference | None]:
+    def _references(self) -> list[dict[object, _Reference]]:
+        """The dark and the white frame by `Band.identity`. Each is empty unless it is a file."""
         order = self.first_bands
         if len(set(self.cycle)) > len(order):
             order = list(map(Band, dict.fromkeys(self.cycle)))
         read = partial(_read_reference, order=order, clip=self._reader, select=self.select)
-        return [read(path) if isinstance(path, Path) else None for path in (self.dark, self.white)]
+        return [read(path) if isinstance(path, Path) else {} for path in (self.dark, self.white)]
 
     @cached_property
     def _whites_in_view(self) -> dict[object, Floats]:
@@ -199,26 +200,19 @@ class FrameSource(Sequence[Cube]):
         readings = {}
         for identity, (frame, place) in self._debuts.items():
             image, band = self._images(frame)[0][place], frame.bands[place]
-            if isinstance(self.white, tuple):
-                lit = corrected(image.values, self._black(image, band))
-                readings[identity] = _white_in_view(image, lit, self.white, band)
+            readings[identity] = _white_in_view(image, self._black(image, band), self.white, band)
         return readings
 
     def _read(self, index: int) -> Cube:
         frame, _ = self.frames[index], self._references
         bands, source = frame.bands, str(frame.cube or frame.pages[0])
-        try:
+        with naming(f"Cannot use frame {index} ({source})"):
             images, cube = self._images(frame)
-            images = [self._corrected(frame, place, image) for place, image in enumerate(images)]
-        except InputError as error:
-            raise InputError(f"Cannot use frame {index} ({source}): {error}") from error
-        flags = np.zeros(images[0].values.shape[:2], np.uint8)
-        if cube is not None and cube.flags is not None:
-            flags |= cube.flags
-        for image, band in zip(images, bands, strict=True):
-            flags |= _unshifted(image.values, band.shift)[1]
-            if image.clipped is not None:
-                flags[image.clipped] |= np.uint8(Flag.CLIPPED)
+            parts = (self._corrected(frame, place, image) for place, image in enumerate(images))
+            planes, errors, marks = zip(*parts, strict=True)
+        flags = np.zeros(planes[0].shape[:2], np.uint8)
+        for own in (*marks, 0 if cube is None or cube.flags is None else cube.flags):
+            flags |= own
         metadata = ({} if cube is None else cube.metadata) | {"source": source}
         metadata.pop("band_times", None)  # Those that are to be used are put back below.
         if self.decoding.is_guessed:
@@ -232,13 +226,12 @@ class FrameSource(Sequence[Cube]):
         if self.capture:
             metadata["capture"] = self.capture
         if self.is_timed:
-            times = np.repeat([band.time or 0 for band in bands], images[0].values.shape[2])
+            times = np.repeat([band.time or 0 for band in bands], planes[0].shape[2])
             metadata["band_times"] = times[np.argsort(wavelengths)].tolist()
-        errors = [image.std for image in images if image.std is not None]
-        data = np.concatenate([image.values for image in images], axis=2)
-        return Cube(data, wavelengths, np.dstack(errors) if errors else None, flags, metadata)
+        std = None if errors[0] is None else np.dstack(errors)
+        return Cube(np.dstack(planes), wavelengths, std, flags, metadata)
 
-    def _images(self, frame: Step) -> tuple[list[Image], Cube | None]:
+    def _images(self, frame: Slot) -> tuple[list[Image], Cube | None]:
         """Return a frame's bands in the order of its step, and its cube if it is one."""
         bands = frame.bands
         if frame.cube:
@@ -260,20 +253,21 @@ class FrameSource(Sequence[Cube]):
         return images, None
 
     def _black(self, image: Image, band: Band) -> Floats:
-        dark, full_scale = self._references[0], self.decoding.full_scale
-        return dark.values(band, image, full_scale) if dark else np.zeros(1, np.float32)
+        dark = self._references[0].get(band.identity)
+        return dark.values(image, self.decoding.full_scale) if dark else np.zeros(1, np.float32)
 
-    def _corrected(self, frame: Step, place: int, image: Image) -> Image:
-        band, white, full_scale = frame.bands[place], self._references[1], self.decoding.full_scale
-        black = self._black(image, band)
+    def _corrected(self, frame: Slot, place: int, image: Image) -> tuple[Floats, Any, Bytes]:
+        """Return an image's values, their errors if it has any, and its flags."""
+        band, full_scale = frame.bands[place], self.decoding.full_scale
+        black, white = self._black(image, band), self._references[1].get(band.identity)
         debut, first_place = self._debuts[band.identity]
         exposure = debut.bands[first_place].exposure  # The white reference had this one.
         unit: Any = 1
         if white:
-            unit = white.values(band, image, full_scale) - black
+            unit = white.values(image, full_scale) - black
             unit = without_dead_pixels(unit, unit[:: 1 + len(unit) // _SAMPLED_ROWS], white.path)
             if frame.pages and frame.pages[place].exposure == band.exposure:
-                exposure = white.exposures.get(band.identity) or exposure
+                exposure = white.exposure or exposure
         elif self.white:
             unit = self._whites_in_view[band.identity]
         else:
@@ -282,15 +276,15 @@ class FrameSource(Sequence[Cube]):
                 unit = full_scale or image.maximum
         ratio = band.exposure / exposure if exposure and band.exposure else 1
 
-        def scaled(values: Floats, dark: Any = 0) -> Floats:
+        def scaled(values: Floats, dark: Any = 0) -> tuple[Floats, Bytes]:
             values = corrected(values, dark, unit, ratio, self.white_reflectance)
-            return _unshifted(values, band.shift)[0]
+            return _unshifted(values, band.shift)
 
-        clipped = image.clipped
-        if clipped is not None and any(band.shift):
-            clipped = _unshifted(clipped.astype(np.float32), band.shift)[0] > 0.2
-        std = None if image.std is None else np.abs(scaled(image.std))
-        return Image(scaled(image.values, black), None, clipped, std)
+        values, flags = scaled(image.values, black)
+        if image.clipped is not None:
+            clipped = _unshifted(image.clipped.astype(np.float32), band.shift)[0] > 0.2
+            flags = flags | clipped * np.uint8(Flag.CLIPPED)
+        return values, None if image.std is None else np.abs(scaled(image.std)[0]), flags
 
 
 def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
@@ -299,26 +293,26 @@ def _band_image(cube: Cube, wavelength: float, how: Decoding) -> Image:
     return image if cube.std is None else replace(image, std=cube.std[..., place, None])
 
 
-def _read_reference(path: Path, order: list[Band], clip: ImageReader, select: Any) -> _Reference:
-    """Read a cube, or images: one for each band in `order`, or any number to average.
+def _read_reference(path: Path, order: list[Band], clip: ImageReader, select: Any) -> Any:
+    """Return each band's `_Reference`, from a cube or from images: one for each, or one for all.
 
     Several whole cycles are averaged band by band. Images are decoded as the `clip` is.
     """
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the name and the folder.")
+    check_readable(path)
     with suppress(NoWavelengths):  # A stack of images in order passes for a cube.
         if is_cube(path):
-            cube, own = read_cube(path, select=select), dict[object, Image]()
-            for band in order:
-                values = cube.data[..., _places(path, cube.wavelengths.tolist(), band)]
-                own[band.identity] = Image(values.astype(np.float32), largest_count(values))
-            return _Reference(path, own, {}, cube.metadata.get("scale") == "counts")
+            cube = read_cube(path, select=select)
+            is_counts = cube.metadata.get("scale") == "counts"
+            planes = (cube.data[..., _places(path, cube.wavelengths, band)] for band in order)
+            images = (Image(plane.astype(np.float32), largest_count(plane)) for plane in planes)
+            pairs = zip(order, images, strict=True)
+            return {band.identity: _Reference(path, i, None, is_counts) for band, i in pairs}
     recording = list_images(path, (), select, has_colour_camera=clip.keeps_colour)
     how = choose_decoding(recording, recording.decoding.encoding or clip.decoding.encoding, None)
     how = replace(how, bits=clip.decoding.bits, key_frame_bits=None)
     reader = ImageReader(how, clip.keeps_colour)
     is_split = clip.decoding.is_split and how.is_colour
-    pages = (split_colours(recording) if is_split else recording).present
+    pages = by_sample(recording.present) if is_split else recording.present
     if is_split and len(pages) % len(order):
         pages *= len(order) // 3  # One colour image serves every frame of the cycle.
     wavelengths = [page.wavelength or 0 for page in pages]
@@ -327,20 +321,18 @@ def _read_reference(path: Path, order: list[Band], clip: ImageReader, select: An
     else:
         count = 1 if len(pages) % len(order) else len(order)
         groups = [tuple(pages[place % count :: count]) for place in range(len(order))]
-    means = {group: _mean(reader, group, path) for group in set(groups)}
-    by_band = {band.identity: group for band, group in zip(order, groups, strict=True)}
-    exposures: dict[object, float | None] = {key: g[0].exposure for key, g in by_band.items()}
-    return _Reference(path, {key: means[group] for key, group in by_band.items()}, exposures)
+    means = {own: _Reference(path, _mean(reader, own, path), own[0].exposure) for own in {*groups}}
+    return {band.identity: means[group] for band, group in zip(order, groups, strict=True)}
 
 
-def _places(path: Path, wavelengths: Sequence[float], band: Band) -> list[int]:
+def _places(path: Path, wavelengths: Iterable[float], band: Band) -> list[int]:
     places = [at for at, nm in enumerate(wavelengths) if abs(nm - band.wavelength) < TOLERANCE]
     if not places:
         raise InputError(f"{path} has no band at {band.wavelength:g} nm. Record one for each band.")
     return places
 
 
-def _mean(reader: ImageReader, pages: Sequence[Page], path: Path) -> Image:
+def _mean(reader: ImageReader, pages: Sequence[Plane], path: Path) -> Image:
     first = reader.read(pages[0])
     total = first.values.astype(np.float64)
     for image in map(reader.read, pages[1:]):
@@ -350,16 +342,16 @@ def _mean(reader: ImageReader, pages: Sequence[Page], path: Path) -> Image:
     return Image((total / len(pages)).astype(np.float32), first.maximum)
 
 
-def _white_in_view(image: Image, lit: Floats, rectangle: Rectangle, band: Band) -> Floats:
-    """Return each channel's mean over a white target, from `lit`, the image less its dark frame."""
-    area = panel_area(rectangle, lit.shape, "the frame")
+def _white_in_view(image: Image, black: Floats, rectangle: Any, band: Band) -> Floats:
+    """Return each channel's mean over a white target, above the dark frame."""
+    area = panel_area(rectangle, image.values.shape, "the frame")
     where = f"the white reference {','.join(map(str, rectangle))}"
     if image.clipped is not None and image.clipped[area].mean() > _MOST_CLIPPED:
         raise InputError(
             f"{where} is clipped at {band.wavelength:g} nm. Use a grey patch with its "
             "white_reflectance, or a shorter exposure."
         )
-    patch = _unshifted(lit, band.shift)[0][area]
+    patch = _unshifted(corrected(image.values, black), band.shift)[0][area]
     patch = patch[np.isfinite(patch).all(axis=2)]
     if not len(patch) or np.any((reading := patch.mean(axis=0, dtype=np.float64)) <= 0):
         raise InputError(f"{where} is black at {band.wavelength:g} nm. Choose a lit patch.")

@@ -1,17 +1,326 @@
-"""Spectra against wavelength, and how to find them and their names among a sheet's cells."""
+"""Tables as people save them: their cells, the spectra among those, and safe CSV output."""
 
+import csv
+import io
+import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from itertools import chain, filterfalse, islice, repeat
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats, Mask
-from bandlift._limits import MAX_BANDS
+from bandlift._aliases import Array, Floats, Mask, PathLike
+from bandlift._limits import MAX_TABLE_BYTES, check_size
 from bandlift._wavelengths import sorted_grid
-from bandlift.errors import InputError
-from bandlift.formats._tables.cells import COMMENT, Cell, Sheet, check_table_size, is_text, to_cell
+from bandlift.errors import InputError, require
+from bandlift.formats._opening import decoding, file_text, first_bytes
+from bandlift.formats._output import write_text
+
+Cell: TypeAlias = str | float
+
+ZIP, COMPOUND = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+COMMENT = re.compile(r"//|#(?![A-Z/0]+[!?]$)")  # A spreadsheet's errors, such as #REF!, are none.
+
+_NUMBER = re.compile(r"[+-]?(?:\d[\d.,' ]*|[.,]\d+)(?:[eEdD][+-]?\d+)?")
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d*)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009", "--'   ", "\u200b\ufeff")
+_TYPOGRAPHY |= {ord(plain) + 0xFEE0: ord(plain) for plain in "0123456789.,-"}  # full-width forms
+# Between spaces, a quoted name or one with its unit, such as "Red (%)", is a single cell.
+_WORD = re.compile(r'"[^"]*"|\S+(?: [(\[][^\s)\]]*[)\]]| (?:%|nm)(?!\S))?')
+_MAY_JOIN_WORDS = re.compile(r'["(\[%n]')
+_QUOTED = re.compile(r'^ *"([^"]*)" *$')
+_MISSING = {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
+_MISSING |= {"#div/0!", "#num!", "#value!", "inf", "-inf", "infinity", "-infinity", "∞", "-∞"}
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1f]")
+_SAMPLED_LINES = 30
+
+
+class NotSpectra(InputError):
+    """The file may be sound, but holds something other than spectra."""
+
+
+class Sheet(NamedTuple):
+    """A rectangle of cells, as arrays shaped (lines, columns).
+
+    Attributes:
+        numbers: NaN where a cell is none.
+        words: The text of the other cells, or ``""``.
+        is_word: Where that text is more than a mark for a missing number.
+        is_share: Where a number had a per cent sign, and so is already a hundredth of its digits.
+    """
+
+    numbers: Floats
+    words: Array
+    is_word: Mask
+    is_share: Mask
+
+    def cells(self, index: Any) -> Any:
+        """Return some of the cells as lists of numbers and text."""
+        numbers = self.numbers[index]
+        return np.where(np.isnan(numbers), self.words[index], numbers).tolist()
+
+    def row(self, line: int) -> list[Cell]:
+        """Return a line up to its last filled cell. Past the end of the sheet it has none."""
+        row: list[Cell] = self.cells(line) if line < len(self.numbers) else []
+        while row and row[-1] == "":
+            row.pop()
+        return row
+
+
+def read_rows(path: PathLike) -> list[list[Cell]]:
+    """Return the cells of a CSV, TXT or XLSX file, without its blank rows and ``#`` comments.
+
+    Any usual separator and decimal mark is understood. An empty cell is ``""``.
+    """
+    path = Path(path)
+    is_binary = first_bytes(path).startswith((ZIP, COMPOUND))
+    sheets = workbook_sheets(path) if is_binary else {"": text_sheet(read_text(path), path)}
+    sheet = only_sheet(sheets, path)
+    rows = map(sheet.row, range(len(sheet.numbers))) if sheet else ()
+    return [row for row in rows if row and not COMMENT.match(str(row[0]))]
+
+
+def only_sheet(sheets: Mapping[str, Any], path: Path) -> Any:
+    """Return what was found on one sheet of a workbook, and refuse to choose among several."""
+    if len(sheets) > 1:
+        raise InputError(f"{path} has several sheets ({', '.join(sheets)}). Save one as CSV.")
+    return next(iter(sheets.values()), None)
+
+
+def read_wavelengths(path: PathLike) -> list[float]:
+    """Return the numbers of a single row or column, after any heading."""
+    rows = read_rows(path)
+    cells = [cell for row in rows for cell in row if cell != ""]
+    numbers = [cell for cell in cells if isinstance(cell, float)]
+    widths = [count for row in rows if (count := sum(isinstance(cell, float) for cell in row))]
+    if not numbers or (len(widths) > 1 and max(widths) > 1) or cells[-len(numbers) :] != numbers:
+        raise InputError(f"{path} must hold only wavelengths in nm, in one row or one column.")
+    return numbers
+
+
+def cell_text(cell: Cell) -> str:
+    """Return a cell as it would be typed."""
+    return f"{cell:.12g}" if isinstance(cell, float) else cell
+
+
+def is_text(cell: object) -> bool:
+    """Whether a cell holds words, and neither a number nor a mark for a missing one."""
+    return isinstance(cell, str) and cell.lower() not in _MISSING
+
+
+def check_table_size(path: Path | str, size: int) -> None:
+    """Refuse a table whose contents take more bytes than the limit."""
+    if size > MAX_TABLE_BYTES:
+        raise InputError(
+            f"{path} holds {size / 2**20:,.0f} MiB, past the limit of "
+            f"{MAX_TABLE_BYTES // 2**20} MiB for a table. Split it, or save it as a cube."
+        )
+
+
+def read_text(path: Path) -> str:
+    """Return the contents of a text table or list, with every line ending in a line feed."""
+    check_table_size(path, path.stat().st_size)
+    text = file_text(path).rstrip("\x1a")
+    if not is_mostly_text(text):
+        raise NotSpectra(f"{path} is not a table of text. Export it as CSV, XLSX, MAT or JSON.")
+    text = re.sub("\0\0*", " ", text).replace("\xa0", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def is_mostly_text(text: str) -> bool:
+    """Whether there are words and few control codes. Instruments pad their names with NUL."""
+    start = text[:4096]
+    return bool(text.strip("\0 \t\r\n")) and len(_CONTROL.findall(start)) <= len(start) / 100
+
+
+def text_sheet(text: str, path: Path) -> Sheet:
+    """Split text into cells. Every text table is read here."""
+    lines = text.translate(_TYPOGRAPHY).split("\n")
+    separator = _separator(lines)
+    cells, widths = _split(lines, separator)
+    spelling = "\0".join(cells)
+    may_differ = "," in spelling or separator == ";"
+    decimal = _decimal_mark(cells, widths, path, separator) if may_differ else "."
+    # To Python, 1_000 is a number. The cells that it rejects get a closer look later.
+    plain = spelling.replace("_", "?")
+    plain = plain.replace(".", "?").replace(",", ".") if decimal == "," else plain
+    known = _plain_numbers(cells if plain == spelling else plain.split("\0"))
+    return _sheet(cells, widths, path, decimal, known)
+
+
+def _separator(lines: list[str]) -> str:
+    """Return the mark that turns the most digits into numbers, in a sample of the lines."""
+    sample = [line[:500] for line in lines[:: 1 + len(lines) // _SAMPLED_LINES]]
+    sample = [line for line in sample if not COMMENT.match(line)]
+    text = "".join(sample)
+    marks = [mark for mark in ",\t;|" if mark in text] or [","]
+
+    def fits_header(mark: str) -> bool:
+        widths = set(_split([line for line in sample if line.strip(mark + " ")], mark)[1])
+        return len(widths) == 1 and widths != {1} and bool(re.search(r"[^\W\d_eE]", sample[0]))
+
+    def merit(mark: str) -> float:
+        cells, _ = _split(sample, mark)
+        digits = sum(sum(map(str.isdigit, c)) for c in cells if isinstance(to_cell(c), float))
+        # Spaces also split titles and names, so they must win clearly.
+        return digits * (0.7 if mark == " " else 1) + (mark in sample[0]) / 2
+
+    if " " in text and not any(map(fits_header, marks)):
+        marks.append(" ")
+    return max(marks, key=merit) if len(marks) > 1 else marks[0]
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[str], Array]:
+    """Return all the cells in turn, and how many each row has."""
+    if separator == " ":
+        rows = [_words(line) if _MAY_JOIN_WORDS.search(line) else line.split() for line in lines]
+    elif '"' not in (text := separator.join(lines)):
+        return text.split(separator), 1 + np.fromiter(map(str.count, lines, repeat(separator)), int)
+    else:
+        ended = (line.rstrip(" ") + "\n" for line in lines)
+        try:
+            rows = list(csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error:  # a stray quote, which must not swallow the rows after it
+            rows = [[_QUOTED.sub(r"\1", cell) for cell in line.split(separator)] for line in lines]
+    return list(chain.from_iterable(rows)), np.fromiter(map(len, rows), int)
+
+
+def _words(line: str) -> list[str]:
+    return [word.strip('"') for word in _WORD.findall(line)]
+
+
+def _decimal_mark(cells: Sequence[object], widths: Array, path: Path | str, separator: str) -> str:
+    """Return the mark that settles text such as 1,234, judged from the cells that are clear."""
+    usual = "," if separator == ";" else "."
+    doubtful, fewest, remaining = None, min(2, widths.max(initial=0)), iter(cells)
+    for line, width in enumerate(widths, 1):
+        row = [cell for cell in islice(remaining, width) if isinstance(cell, str)]
+        numbers = [c for c in (c.strip(" %") for c in row) if _NUMBER.fullmatch(c)]
+        if 2 * len(numbers) < sum(map(bool, row)) or len(numbers) < fewest:
+            continue  # a title's version number or date is no evidence
+        for cell in numbers:
+            if _EITHER_WAY.fullmatch(cell):
+                doubtful = doubtful or ((line, cell) if usual not in cell else None)
+            elif (marks := re.findall("[.,]", cell)) and marks.count(marks[-1]) == 1:
+                return str(marks[-1])
+    if doubtful:
+        raise InputError(
+            f"In line {doubtful[0]} of {path}, the mark in {doubtful[1]} may be for decimals or "
+            "thousands. Save the table with decimal points and no thousands separator."
+        )
+    return usual
+
+
+def _plain_numbers(cells: list[str]) -> Floats:
+    """Return what `float` makes of each cell, or NaN, with no Python step for those it accepts."""
+    numbers: list[float] = []
+    converted = map(float, cells)
+    while len(numbers) < len(cells):
+        try:
+            numbers.extend(converted)  # After an error, it goes on from the next cell.
+        except ValueError:
+            numbers.append(math.nan)
+    return np.fromiter(numbers, float, len(cells))
+
+
+def make_sheet(rows: Sequence[Sequence[object]], name: Path | str) -> Sheet:
+    """Return rows of any lengths, whose cells are numbers, text or None, as a sheet."""
+    cells, widths = list(chain.from_iterable(rows)), np.fromiter(map(len, rows), int)
+    known = np.array([cell if type(cell) is float else np.nan for cell in cells])
+    return _sheet(cells, widths, name, _decimal_mark(cells, widths, name, ""), known)
+
+
+def _sheet(
+    cells: Sequence[object], widths: Array, name: Path | str, decimal: str, known: Floats
+) -> Sheet:
+    """Lay out cells in rows. Only those that `known` has no number for are read one by one."""
+    shape = len(widths), int(widths.max(initial=1))
+    check_table_size(name, 8 * math.prod(shape))
+    places = np.flatnonzero((np.arange(shape[1])[:, None] < widths).T)
+    sheet = Sheet(np.full(shape, np.nan), np.full(shape, "", object), *np.zeros((2, *shape), bool))
+    numbers, words, is_word, is_share = (layer.ravel() for layer in sheet)
+    numbers[places] = known
+    for index in np.flatnonzero(~np.isfinite(known)).tolist():
+        cell, place = to_cell(cells[index], decimal), places[index]
+        if isinstance(cell, float):
+            numbers[place], is_share[place] = cell, "%" in str(cells[index])
+        else:
+            numbers[place], words[place], is_word[place] = np.nan, cell, is_text(cell)
+    return sheet
+
+
+def to_cell(value: object, decimal: str = ".") -> Cell:
+    """Return the number that a value is or spells, or else its text. ``12%`` is 0.12."""
+    text = "" if value is None else str(value).translate(_TYPOGRAPHY).strip()
+    digits = text.removeprefix("'").removesuffix("%").strip()
+    if not _NUMBER.fullmatch(digits):
+        return text
+    if (grouped := _GROUPED.fullmatch(digits)) and (grouped[2] != decimal or grouped[3]):
+        digits = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
+    try:
+        number = float(digits.replace(",", ".").lower().replace("d", "e"))
+    except ValueError:
+        return text
+    return number / (100 if text.endswith("%") else 1) if math.isfinite(number) else text
+
+
+def workbook_sheets(path: Path) -> dict[str, Sheet]:
+    """Return each visible sheet of an XLSX file that has any cells."""
+    if first_bytes(path).startswith(COMPOUND):
+        raise NotSpectra(
+            f"{path} is an OLE compound file, such as XLS, a locked XLSX or Shimadzu's SPC. "
+            "Export it as CSV from the program that wrote it."
+        )
+    openpyxl = require("openpyxl", extra="excel", purpose=f"Reading {path}")
+    sheets = {}
+    with decoding(path, "an XLSX workbook"), path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about styles and extensions, which hold no values
+        with zipfile.ZipFile(file) as archive:
+            check_table_size(path, sum(member.file_size for member in archive.infolist()))
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some writers claim the wrong size
+            rows = [[_shown(cell) for cell in row] for row in sheet.rows]
+            if any(any(row) for row in rows) and sheet.sheet_state == "visible":
+                sheets[sheet.title] = make_sheet(rows, path)
+    return sheets
+
+
+def _shown(cell: Any) -> object:
+    """Return a cell's value. One shown in per cent is spelt so, in a way that fits any locale."""
+    if not isinstance(cell.value, float | int):
+        return cell.value
+    is_share = re.search(r'(?<!["\\])%', cell.number_format or "")
+    return f"{100 * cell.value:.15e}%" if is_share else cell.value
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Return rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def write_csv(rows: Iterable[Iterable[object]], path: PathLike, *, overwrite: bool = False) -> None:
+    """Write `csv_text` as UTF-8, whole or not at all."""
+    write_text(csv_text(rows), path, overwrite=overwrite)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.replace("\r\n", "\n").replace("\r", "\n")
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and np.isnan(_plain_numbers([text])[0]) else text
+
+
+# Finding spectra, their wavelengths and their names among a sheet's cells
+
 
 _WAVELENGTH_NAME = re.compile(
     r"wave ?_?len|lambda|wellenl|longueur|longitud de|lunghezza|golflengte|nanomet|micromet|micron"
@@ -135,10 +444,7 @@ def make_table(
         grid, values = grid[order], values[:, order]
         new = np.r_[True, (np.diff(grid) > 0) | (values[:, 1:] != values[:, :-1]).any(axis=0)]
         grid, values = grid[new], values[:, new]
-    if len(grid) > MAX_BANDS:
-        raise InputError(
-            f"{name} has {len(grid):,} wavelengths, past the limit of {MAX_BANDS:,}. Bin them."
-        )
+    check_size(name, 1, 1, len(grid))
     return replace(table, wavelengths=sorted_grid(grid, name)[0], values=values)
 
 
@@ -241,13 +547,9 @@ def find_table(sheet: Sheet, name: str, wavelengths: Floats | None = None) -> Ta
     worded = np.flatnonzero(sheet.is_word[:, :9] @ np.ones(min(9, sheet.numbers.shape[1]), "f4"))
     caption = "\n".join(" ".join(filter(None, row)) for row in sheet.words[worded, :9].tolist())
     _align(sheet)
-    axes = _axes(sheet)
-    if wavelengths is not None:
-        axes = [axis for axis in axes if axis.in_nm or axis.named]
-        if not axes:
-            return replace(_bare_table(sheet, name, wavelengths), caption=caption)
+    axes = [axis for axis in _axes(sheet) if wavelengths is None or axis.in_nm or axis.named]
     if not axes:
-        return None
+        return None if wavelengths is None else _bare_table(sheet, name, wavelengths, caption)
     if not axes[0].named and _PIXELS.search(caption):
         raise InputError(
             f"{name} holds a plot's coordinates in pixels, not spectra against wavelength. "
@@ -377,7 +679,7 @@ def _value_columns(axis: _Axis) -> list[int]:
 def _is_count(axis: _Axis, column: int, numbers: Floats) -> bool:
     """Whether whole numbers number the rows, which may since have been sorted or thinned."""
     steps = np.diff(np.sort(numbers))
-    heading = _label(axis.sheet.cells((axis.lines[0] - 1, column))) if axis.lines[0] else ""
+    heading = cell_text(axis.sheet.cells((axis.lines[0] - 1, column))) if axis.lines[0] else ""
     is_named, is_consecutive = bool(_COUNTER.fullmatch(heading)), bool(np.all(steps == 1))
     if len(numbers) < 3 or column > axis.column:
         return len(numbers) > 2 and is_named and is_consecutive
@@ -426,26 +728,24 @@ def _labels(axis: _Axis, header: list[list[Cell]], columns: list[int], name: str
                 f"{name} names {named} spectra but has numbers in {len(columns)} columns. Name "
                 "each, and if it has decimal commas, separate cells with semicolons."
             )
-        return [_label(cell) for cell in last]
+        return [cell_text(cell) for cell in last]
     distinct = [row for row in whole if len(set(row)) == len(row)]
     names = [row for row in distinct if all(isinstance(cell, str) for cell in row)]
     chosen = (names or distinct or whole)[0 if axis.turned else -1]
     if above[-2:] == names[-2:] and _has_units_row(axis, header):
         chosen = names[-2:][0]
-    labels, group = [_label(cell) for cell in chosen], ""
+    labels, group = [cell_text(cell) for cell in chosen], ""
     if not distinct and (position := above.index(chosen)):
         for index, cell in enumerate(above[position - 1]):
-            group = _label(cell) or group
+            group = cell_text(cell) or group
             labels[index] = f"{group} {labels[index]}".strip()
     return labels
 
 
 def _has_units_row(axis: _Axis, header: list[list[Cell]]) -> bool:
-    return len(header) > 1 and not axis.turned and names_wavelength(_label(header[-2][axis.column]))
-
-
-def _label(cell: Cell) -> str:
-    return f"{cell:.12g}" if isinstance(cell, float) else cell
+    return (
+        len(header) > 1 and not axis.turned and names_wavelength(cell_text(header[-2][axis.column]))
+    )
 
 
 def _headings(axis: _Axis, header: list[list[Cell]], columns: list[int]) -> list[str]:
@@ -455,7 +755,7 @@ def _headings(axis: _Axis, header: list[list[Cell]], columns: list[int]) -> list
     """
     above = [row for row in header if any(is_text(row[column]) for column in columns)]
     above = above if axis.turned else above[-2 if _has_units_row(axis, above) else -1 :]
-    words = [" ".join(_label(row[column]) for row in above).strip() for column in columns]
+    words = [" ".join(cell_text(row[column]) for row in above).strip() for column in columns]
     had_signs = axis.sheet.is_share.T[columns].sum(axis=1) > len(axis.lines) / 2
     return [text + " [fraction]" * bool(had) for text, had in zip(words, had_signs, strict=True)]
 
@@ -469,11 +769,11 @@ def _table(axis: _Axis, name: str) -> Table:
     if len(columns) <= 2 and (table := _long_table(axis, columns, values, headings, name)):
         return table
     labels = _labels(axis, header, columns, name)
-    names = next((row for row in header if _label(row[columns[0]]) == labels[0] != ""), [])
+    names = next((row for row in header if cell_text(row[columns[0]]) == labels[0] != ""), [])
     if "length" in labels[0] or names_wavelength(labels[0]):
         names = []  # Spaces have split it into more words than there are columns.
     after = sorted(set(range(axis.column + 1, len(names))) - set(columns))
-    unfilled = [_label(names[column]) for column in after if names[column] != ""]
+    unfilled = [cell_text(names[column]) for column in after if names[column] != ""]
     return make_table(name, axis.wavelengths, values, labels, headings).noting(*unfilled, *others)
 
 
@@ -492,7 +792,7 @@ def _long_table(
         if are_names and are_keys and len(others) == 1 and 1 < len(set(keys)) <= len(keys) / 2:
             groups: dict[str, list[int]] = {}
             for index, key in enumerate(keys):
-                groups.setdefault(_label(key), []).append(index)
+                groups.setdefault(cell_text(key), []).append(index)
             value, heading = values[others], headings[others[0]]
             tables = [
                 make_table(name, grid[rows], value[:, rows], [key], [f"{key} {heading}"])
@@ -513,12 +813,9 @@ def _paired_table(axes: list[_Axis], name: str) -> Table:
                 "it is ambiguous. Save the one you mean as a file of its own."
             )
         header = axis.header()[-2:]
-        words = (_label(row[column]) for row in header for column in (axis.column, *columns))
-        label = " ".join(
-            word
-            for word in words
-            if word.lower() not in ("", "x", "y") and not names_wavelength(word)
-        )
+        words = (cell_text(row[column]) for row in header for column in (axis.column, *columns))
+        words = (word for word in words if word.lower() not in ("", "x", "y"))
+        label = " ".join(filterfalse(names_wavelength, words))
         heading = label + _headings(axis, [], columns)[0]
         values, _ = _values(axis, columns, name)
         tables.append(make_table(name, axis.wavelengths, values, [label], [heading]))
@@ -533,7 +830,7 @@ def _merged(tables: list[Table], name: str) -> Table:
     return replace(make_table(name, grid, np.array(values), labels, headings), own_ranges=True)
 
 
-def _bare_table(sheet: Sheet, name: str, wavelengths: Floats) -> Table:
+def _bare_table(sheet: Sheet, name: str, wavelengths: Floats, caption: str) -> Table:
     """Return a sheet of values alone, one spectrum to each row or each column."""
     is_number = ~np.isnan(sheet.numbers)
     lines = np.flatnonzero(is_number.any(axis=1))
@@ -544,5 +841,5 @@ def _bare_table(sheet: Sheet, name: str, wavelengths: Floats) -> Table:
     if len(values) == len(lines):
         labels = sheet.words[lines, 0].tolist()
     elif lines[0] and len(header := sheet.row(lines[0] - 1)) == len(values):
-        labels = [_label(cell) for cell in header]
-    return make_table(name, wavelengths, values, labels)
+        labels = [cell_text(cell) for cell in header]
+    return replace(make_table(name, wavelengths, values, labels), caption=caption)
