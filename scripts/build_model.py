@@ -16,8 +16,7 @@ import bandlift
 from bandlift.calibration._charts import chart_spectra
 from bandlift.formats._spectra import read_spectra
 from bandlift.models._base import TrainingSet
-from bandlift.models._mixture.clusters import MixtureSettings, fit_pool
-from bandlift.models._mixture.sampling import Pool
+from bandlift.models._mixture.fitting import MixtureSettings, Pool, fit_pool
 
 TARGET = Path(__file__).parents[1] / "src/bandlift/data/bundled_model.npz"
 GRID = np.arange(400.0, 701.0, 10.0)
@@ -118,8 +117,8 @@ def fit(sources):
     pools = []
     for name, spectra in sources.items():
         each = np.ones(len(spectra))
-        pool = Pool(spectra, each, 0.6 * each, each).balanced()
-        pools.append(replace(pool, weights=SHARES[name] * pool.weights))
+        pool = Pool(spectra, each, 0.6 * each).balanced()
+        pools.append(pool._replace(weights=SHARES[name] * pool.weights))
     model, _ = fit_pool(Pool.joined(pools), TrainingSet([], GRID), SETTINGS)
     counts = {name: len(spectra) for name, spectra in sources.items()}
     provenance = {"sources": counts, "seed": 0, "settings": asdict(SETTINGS)}

@@ -10,7 +10,7 @@ import pytest
 import bandlift
 from bandlift.models._methods import METHODS
 from bandlift.models.testing import MethodContract
-from bandlift.models.testing._scenery import GRID, scene, trained
+from bandlift.models.testing._contract import GRID, scene, trained
 
 PLUGIN = Path(__file__).parent / "plugin"
 

@@ -9,11 +9,11 @@ from sklearn.linear_model import orthogonal_mp
 
 import bandlift
 from bandlift.cube import Flag
-from bandlift.models._dictionary.patch_clusters import label_patches
-from bandlift.models._dictionary.patches import share_out
-from bandlift.models._sampling import Reservoir
-from bandlift.models.testing._scenery import GRID, camera, estimate, photo, scene, train, trained
-from bandlift.sensors._noise import Noise
+from bandlift.models._dictionary import label_patches
+from bandlift.models._dictionary_fitting import share_out
+from bandlift.models._held_out import Reservoir
+from bandlift.models.testing._contract import GRID, camera, estimate, photo, scene, train, trained
+from bandlift.sensors._sensor import Noise
 from bandlift.sparse._kmeans import kmeans, nearest
 from bandlift.sparse.lars import lasso
 

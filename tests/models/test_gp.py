@@ -6,10 +6,8 @@ from scipy.spatial.distance import cdist
 
 import bandlift
 from bandlift._compiled import threads
-from bandlift.models._gp.model import infer_processes
-from bandlift.models._gp.settings import GPSettings
-from bandlift.models._gp.state import exponential_kernel
-from bandlift.models.testing._scenery import (
+from bandlift.models._gp import GPSettings, exponential_kernel, infer_processes
+from bandlift.models.testing._contract import (
     GRID,
     bumps,
     camera,

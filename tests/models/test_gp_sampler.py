@@ -7,11 +7,17 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bandlift.models._gp import conditionals
-from bandlift.models._gp.codes import block_generators, draw_codes
-from bandlift.models._gp.sampler import draw_atoms, sweep
-from bandlift.models._gp.settings import GPSettings
-from bandlift.models._gp.state import Prior, State, exponential_kernel
+from bandlift.models import _gp
+from bandlift.models._gp import (
+    GPSettings,
+    ProcessPrior,
+    State,
+    block_generators,
+    draw_atoms,
+    draw_codes,
+    exponential_kernel,
+    sweep,
+)
 from bandlift.sparse._coding import Codes
 
 SETTINGS = GPSettings(a0=6, b0=2, c0=3, d0=5, e0=5, f0=1.5, g0=7, h0=2.5, length_scale=4)
@@ -35,7 +41,7 @@ def dense(codes):
     return result
 
 
-PRIOR = Prior(ATOM_MEANS @ KERNEL.axes, sparse(WEIGHT_MEANS), KERNEL.variances, SETTINGS)
+PRIOR = ProcessPrior(ATOM_MEANS @ KERNEL.axes, sparse(WEIGHT_MEANS), KERNEL.variances, SETTINGS)
 
 
 def draw_variables(rng):
@@ -106,7 +112,7 @@ def test_atom_conditional(v):
 
 
 def test_kernel_precision_conditional(v):
-    shape, rates = conditionals.kernel_precision_conditional(v["phi"] @ KERNEL.axes, PRIOR)
+    shape, rates = _gp.kernel_precision_conditional(v["phi"] @ KERNEL.axes, PRIOR)
     assert_is_gamma(v, "eta", 1, shape, rates[1])
 
 
@@ -114,28 +120,26 @@ def test_switch_and_weight_conditionals(v):
     atom, others = v["phi"][0], v["s"][0, 1] * v["phi"][1]
     fit = atom @ (v["y"][0] - others), atom @ atom
     prior_odds = np.log(v["pi"][0] / (1 - v["pi"][0]))
-    odds = conditionals.switch_conditional(v["s"][0, 0], *fit, prior_odds, v["lambda_e"])
+    odds = _gp.switch_conditional(v["s"][0, 0], *fit, prior_odds, v["lambda_e"])
     assert_is_conditional(v, "z", (0, 0), [0, 1], stats.bernoulli(expit(odds)).logpmf)
-    mean, precision = conditionals.weight_conditional(*fit, 0.8, v["lambda_s"], v["lambda_e"])
+    mean, precision = _gp.weight_conditional(*fit, 0.8, v["lambda_s"], v["lambda_e"])
     assert_is_conditional(v, "s", (0, 0), [-1, 0, 1, 2], stats.norm(mean, precision**-0.5).logpdf)
 
 
 def test_usage_conditional(v):
-    on, off = conditionals.usage_conditional(v["z"].sum(axis=0), N, SETTINGS)
+    on, off = _gp.usage_conditional(v["z"].sum(axis=0), N, SETTINGS)
     assert_is_conditional(v, "pi", 0, [0.1, 0.3, 0.6, 0.9], stats.beta(on[0], off[0]).logpdf)
 
 
 def test_weight_precision_conditional(v):
     deviations = (v["s"] - WEIGHT_MEANS)[v["z"]]
-    gamma = conditionals.weight_precision_conditional(deviations @ deviations, 5, SETTINGS)
+    gamma = _gp.weight_precision_conditional(deviations @ deviations, 5, SETTINGS)
     assert_is_gamma(v, "lambda_s", (), *gamma, off_weights=False)
 
 
 def test_noise_precision_conditional(v):
     error = ((v["y"] - (v["z"] * v["s"]) @ v["phi"]) ** 2).sum()
-    assert_is_gamma(
-        v, "lambda_e", (), *conditionals.noise_precision_conditional(error, 12, SETTINGS)
-    )
+    assert_is_gamma(v, "lambda_e", (), *_gp.noise_precision_conditional(error, 12, SETTINGS))
 
 
 @pytest.mark.parametrize("usage", [[0.4, 0.6], [0.002, 0.01], [0, 0.3]])
@@ -200,7 +204,7 @@ def test_the_whole_sampler_keeps_the_joint_distribution():
 
 
 def test_the_printed_update_of_eta_does_not(monkeypatch):
-    right = conditionals.kernel_precision_conditional
+    right = _gp.kernel_precision_conditional
     uninverted = replace(PRIOR, variances=1 / PRIOR.variances)
-    monkeypatch.setattr(conditionals, right.__name__, lambda atoms, _: right(atoms, uninverted))
+    monkeypatch.setattr(_gp, right.__name__, lambda atoms, _: right(atoms, uninverted))
     assert geweke_scores(chains=150).max() > 4

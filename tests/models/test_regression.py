@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from bandlift.models._regression import root_terms
-from bandlift.models.testing._scenery import camera, estimate, photo, scene, train, trained
-from bandlift.sensors._noise import Noise
+from bandlift.models.testing._contract import camera, estimate, photo, scene, train, trained
+from bandlift.sensors._sensor import Noise
 
 
 def linear(colours):

@@ -79,6 +79,7 @@ def test_few_spectra_do_no_harm_and_their_error_is_printed(run, tmp_path):
     np.savetxt(tmp_path / "few.csv", np.column_stack([GRID, few.T]), delimiter=",")
     said = run("train", tmp_path / "few.csv", "-o", tmp_path / "few.npz").output
     assert "On 12 spectra left out" in said and "the mean" in said and "bundled model" in said
+    assert "holds spectra from your data" in said
     own, bundled = (
         bandlift.rmse(bandlift.recover(bandlift.simulate(truth), model=chosen), truth)
         for chosen in (tmp_path / "few.npz", None)

@@ -17,9 +17,9 @@ def test_a_model_follows_its_own_materials():
     inks = 0.4 + 0.3 * np.sin(GRID / np.array([[17], [29], [47]]))
     *seen, unseen = (Cube(rng.dirichlet([1, 1, 1], (30, 30)) @ inks, GRID) for _ in range(4))
     photo = bandlift.simulate(unseen)
-    own = bandlift.recover(photo, model=bandlift.train(seen))
+    own = bandlift.recover(photo, model=bandlift.train(seen, **QUICK))
     assert bandlift.rmse(own, unseen) < 0.1 * bandlift.rmse(bandlift.recover(photo), unseen)
-    wary = bandlift.recover(photo, model=bandlift.train(seen, caution=1))
+    wary = bandlift.recover(photo, model=bandlift.train(seen, caution=1, **QUICK))
     assert bandlift.rmse(own, unseen) < 0.5 * bandlift.rmse(wary, unseen)
 
 
@@ -35,10 +35,22 @@ def test_the_seed_alone_fixes_the_model():
     assert bandlift.train(smooth_cube(), seed=1, **QUICK).checksum != serial.checksum
 
 
+@pytest.mark.parametrize("shape", [(100, 100), (1200, 1)], ids=["scene", "table"])
+def test_a_change_in_the_last_bits_does_not_move_the_model(shape):
+    data, photo = smooth_cube(*shape).data, bandlift.simulate(smooth_cube(8, 8, seed=1))
+    moved = data * np.random.default_rng(0).normal(1, 1e-6, data.shape)
+    models = (bandlift.train(Cube(d, GRID), components=12, caution=1) for d in (data, moved))
+    first, second = (bandlift.recover(photo, model=model).data for model in models)
+    assert np.abs(first - second).max() < 1e-3
+
+
 def test_any_grid_serves_a_camera_that_it_covers():
     grid = np.geomspace(900, 1700, 45)
     camera, truth = bell_camera([1020, 1290, 1570], 80, grid), smooth_cube(grid=grid, seed=1)
-    model, photo = bandlift.train(smooth_cube(grid=grid)), bandlift.simulate(truth, camera, "E")
+    model, photo = (
+        bandlift.train(smooth_cube(grid=grid), **QUICK),
+        bandlift.simulate(truth, camera, "E"),
+    )
     ours, regression = (
         bandlift.sam(bandlift.recover(photo, camera=camera, illuminant="E", model=fitted), truth)
         for fitted in (model, bandlift.train(smooth_cube(64, 64, grid), "linear"))
@@ -72,8 +84,9 @@ def test_one_spectrum_is_enough():
 @pytest.mark.parametrize("method", ["mixture", "linear"])
 def test_counts_train_like_their_scaled_floats(method):
     cube, photo = smooth_cube(64, 64), bandlift.simulate(smooth_cube(seed=1))
-    plain = bandlift.recover(photo, model=bandlift.train(cube, method)).data
-    counted = bandlift.train(Cube(cube.data * 4095, GRID), method)
+    quick = QUICK if method == "mixture" else {}
+    plain = bandlift.recover(photo, model=bandlift.train(cube, method, **quick)).data
+    counted = bandlift.train(Cube(cube.data * 4095, GRID), method, **quick)
     for gain in (1, 4095):
         result = bandlift.recover(photo * gain, model=counted).data / gain
         assert np.abs(result - plain).mean() < 0.003

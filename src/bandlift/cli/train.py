@@ -86,6 +86,8 @@ def command(
     sources = model.provenance["sources"]
     named = some_of(sources, 5)
     say(f"Wrote {output}: a model of {model.quantity} by {method}, {grid}, from {named}.")
+    if model.holds_spectra:
+        say("The file holds spectra from your data, so share it only as you would those.")
     if errors := model.provenance.get("validation"):
         say(_described(errors, model.scale))
 

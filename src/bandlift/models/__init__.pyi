@@ -4,8 +4,8 @@ from ._base import Model as Model
 from ._base import Shading as Shading
 from ._base import TrainingCube as TrainingCube
 from ._base import TrainingSet as TrainingSet
+from ._held_out import ResidualEstimator as ResidualEstimator
 from ._methods import CheckedSettings as CheckedSettings
 from ._methods import Method as Method
 from ._methods import one_of as one_of
 from ._methods import within as within
-from ._residuals import ResidualEstimator as ResidualEstimator

@@ -1,29 +1,42 @@
 """What every method's model offers: fitting, storage, and an estimator for a given sensor."""
 
 import hashlib
+import json
+import os
 import pickle
+import tokenize
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, lru_cache, wraps
-from typing import Any, ClassVar, Literal, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
+from functools import cache, cached_property, lru_cache, wraps
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, PathLike
-from bandlift.models._storage import save_model
+from bandlift._version import __version__
+from bandlift._wavelengths import same_grid, sorted_grid
+from bandlift.errors import InputError
+from bandlift.formats._output import atomic_output
+from bandlift.models._methods import METHODS, find_method, method_names
 from bandlift.sensors._sensor import Sensor
 
 Quantity: TypeAlias = Literal["reflectance", "radiance"]
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 MID_GREY = 0.18
 """The share of white at which channels' noise is compared."""
 
 WHITE_QUANTILE = 0.995
 """Without a reference, this quantile of each pixel's brightest channel stands in for white."""
+
+TYPICAL_NOISE = 0.001
+"""Of a good photo, as a share of white."""
 
 _MOST_IMBALANCE = 1e3  # a wider ratio between channels' noise would lose the noisiest to rounding
 
@@ -32,6 +45,16 @@ def smooth_kernel(wavelengths: Floats, length: float) -> Floats:
     """Return the Matern 3/2 correlation between bands, for a length in nm."""
     distance = np.sqrt(3) * np.abs(wavelengths[:, None] - wavelengths) / length
     return np.asarray((1 + distance) * np.exp(-distance))
+
+
+def smoothest_spectra(matrix: Floats, covariance: Floats, rcond: float) -> Floats:
+    """Return the likeliest spectrum that gives 1 in each channel and 0 in the others, (M, L).
+
+    Directions of the channels with less than `rcond` of the largest variance are not followed.
+    """
+    cross = np.einsum("ca,ab->cb", matrix, covariance)
+    inverse = np.linalg.pinv(np.einsum("cb,db->cd", cross, matrix), rcond=rcond, hermitian=True)
+    return np.asarray(np.einsum("cd,db->cb", inverse, cross))
 
 
 def check_spectra(name: str, spectra: Array, bands: int, dimensions: int = 2) -> None:
@@ -192,11 +215,12 @@ class Model(ABC):
     def recover_colours(self, colours: Floats, conditions: Conditions) -> tuple[Floats, Floats]:
         """Return the spectra and their `std` for a few unrelated colours, (count, channels)."""
         estimator = self.estimator(conditions)
-        data, std = np.empty((2, len(colours), 1, 1, len(self.wavelengths)), np.float32)
-        for index, colour in enumerate(colours.astype(np.float32)):
-            flags = np.zeros((1, 1), np.uint8)
-            estimator.estimate(colour[None, None], data[index], std[index], flags)
-        return data[:, 0, 0], std[:, 0, 0]
+        # They become a picture of one column, each colour so tall that the others are out of reach.
+        height = 2 * estimator.halo + 1
+        pixels = colours.astype(np.float32, order="C").repeat(height, axis=0)[:, None]
+        data, std = np.empty((2, len(pixels), 1, len(self.wavelengths)), np.float32)
+        estimator.estimate(pixels, data, std, np.zeros((len(pixels), 1), np.uint8))
+        return data[estimator.halo :: height, 0], std[estimator.halo :: height, 0]
 
     def draw(
         self, colours: Floats, conditions: Conditions, count: int, rng: np.random.Generator
@@ -220,6 +244,11 @@ class Model(ABC):
         """Whether the method offers `draw`."""
         return type(self).draw is not Model.draw
 
+    @property
+    def holds_spectra(self) -> bool:
+        """Whether training spectra can be read from the model. One that knows better says no."""
+        return True
+
     def parameters(self) -> dict[str, Any]:
         """Return every field by name."""
         return {item.name: getattr(self, item.name) for item in fields(self)}
@@ -236,8 +265,19 @@ class Model(ABC):
         return digest.hexdigest()[:16]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model as an ``.npz`` file that `load_model` opens."""
-        save_model(self, path, overwrite=overwrite)
+        """Write the model as an ``.npz`` file that `load_model` opens, whole or not at all."""
+        parameters = self.parameters()
+        arrays: dict[str, Any] = {k: v for k, v in parameters.items() if isinstance(v, np.ndarray)}
+        header = {
+            "format_version": FORMAT_VERSION,
+            "written_by": __version__,
+            "method": self.method,
+            "package": type(self).__module__.partition(".")[0],
+            "values": {name: value for name, value in parameters.items() if name not in arrays},
+        }
+        arrays[_HEADER] = np.array(json.dumps(header))
+        with atomic_output(path, overwrite=overwrite) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **arrays)
 
     def __repr__(self) -> str:
         return f"<{self.method} model of {self.quantity}, {len(self.wavelengths)} bands>"
@@ -249,7 +289,7 @@ class _Call:
     run: Callable[[], Any] = field(compare=False)
 
 
-def remembered(prepare: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def remembered(prepare: _Function) -> _Function:
     """Keep the last few results of a costly preparation, which a run's photos often share.
 
     Arguments are compared by content, so a result never depends on which photos came before.
@@ -257,9 +297,94 @@ def remembered(prepare: Callable[_Arguments, _Result]) -> Callable[_Arguments, _
     cached = lru_cache(maxsize=8)(lambda call: call.run())
 
     @wraps(prepare)
-    def recalled(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        digest = hashlib.sha256(pickle.dumps((arguments, keywords))).digest()
-        result: _Result = cached(_Call(digest, lambda: prepare(*arguments, **keywords)))
-        return result
+    def recalled(*arguments: Any) -> Any:
+        digest = hashlib.sha256(pickle.dumps(arguments)).digest()
+        return cached(_Call(digest, lambda: prepare(*arguments)))
 
-    return recalled
+    return cast(_Function, recalled)
+
+
+# Model files: an ``.npz`` of arrays beside a JSON header, with no pickle.
+
+
+FORMAT_VERSION = 2  # which added fields with defaults, so that format 1 opens as it is
+_HEADER = "bandlift_model"
+_DAMAGE = (
+    *(ValueError, KeyError, TypeError, IndexError, AttributeError, EOFError, MemoryError, OSError),
+    *(RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
+
+
+def is_model(path: PathLike) -> bool:
+    """Whether a file looks like a saved model."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{_HEADER}.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def load_model(source: PathLike | Model | None = None) -> Model:
+    """Open a model.
+
+    Args:
+        source: A file that `Model.save` wrote, or None for the bundled model. A `Model` is
+            returned as it is.
+
+    Returns:
+        The model, checked for damage.
+
+    Example:
+        >>> load_model()
+        <mixture model of reflectance, 31 bands>
+    """
+    if source is None:
+        return _bundled_model()
+    if not isinstance(source, str | os.PathLike):
+        return source
+    if not Path(source).is_file():
+        raise InputError(f"There is no model file {source}. Check the path, or run bandlift train.")
+    try:
+        with Path(source).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return _unpack(archive, source)
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{source} is damaged or is not a bandlift model ({error}). "
+            "Copy it again, or make a new one with bandlift train."
+        ) from error
+
+
+def _unpack(archive: Any, source: PathLike) -> Model:
+    if _HEADER not in archive:
+        raise ValueError("it has no model header")
+    header = json.loads(archive[_HEADER].item())
+    method, package = header["method"], header.get("package", "bandlift")
+    if header["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{source} was written by a newer bandlift (format {header['format_version']}). "
+            "Upgrade bandlift to open it."
+        )
+    if method not in METHODS and method not in method_names():
+        raise InputError(
+            f"{source} is a model of the method {method!r}, which is not installed. Install or "
+            f"upgrade the package that provides it ({package!r} wrote the file)."
+        )
+    arrays = {name: archive[name] for name in archive if name != _HEADER}
+    model: Model = find_method(method).load("model")(**arrays, **header["values"])
+    try:
+        grid, _ = sorted_grid(model.wavelengths, "the model")
+    except InputError as error:
+        raise ValueError("its wavelengths are not valid") from error
+    known = model.quantity in ("reflectance", "radiance") and 0 < model.scale < np.inf
+    if not (known and same_grid(grid, model.wavelengths)):
+        raise ValueError("its header is not valid")
+    model.validate()
+    return model
+
+
+@cache
+def _bundled_model() -> Model:
+    with as_file(files("bandlift") / "data/bundled_model.npz") as path:
+        return load_model(path)

@@ -8,24 +8,29 @@ Mackiewicz and Hurlbert, 2015) are geometric means of channels, so they scale wi
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from math import comb, gcd
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from bandlift._aliases import Array, Floats, Progress, no_progress
-from bandlift._compiled import kernel
+from bandlift._aliases import Floats, Progress
+from bandlift._compiled import on_one_blas_thread
 from bandlift._settings import CheckedSettings, within
 from bandlift.errors import InputError
 from bandlift.models._base import Conditions, Estimator, Model, TrainingSet, check_spectra
-from bandlift.models._residuals import ResidualEstimator
-from bandlift.models._sampling import FEWEST_SPECTRA, TABLE_WEIGHT, HeldOut, Reservoir, usable
-from bandlift.sparse._coding import combine_rows
+from bandlift.models._held_out import (
+    FEWEST_SPECTRA,
+    RESOLUTION,
+    TABLE_WEIGHT,
+    HeldOut,
+    Reservoir,
+    ResidualEstimator,
+    usable,
+)
+from bandlift.sparse._coding import product
 
 _MAX_DEGREE = 4
 _MAX_TERMS = 300
 _SPECTRA_PER_TERM = 3
-_RESOLUTION = 1e-6  # float32 photos say nothing in directions weaker than this
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,36 +89,13 @@ class RootPolynomialModel(LinearModel):
     method: ClassVar[str] = "root-polynomial"
 
 
-Fitted = TypeVar("Fitted", bound=LinearModel)
-
-
-def fit_linear(
-    training: TrainingSet,
-    settings: LinearSettings,
-    *,
-    seed: int = 0,
-    progress: Progress = no_progress,
+def fit_regression(
+    training: TrainingSet, settings: LinearSettings, *, seed: int, progress: Progress
 ) -> LinearModel:
-    """Draw the sample for linear regression."""
-    return _draw(LinearModel, training, settings.samples, 1, seed, progress)
-
-
-def fit_root_polynomial(
-    training: TrainingSet,
-    settings: RootPolynomialSettings,
-    *,
-    seed: int = 0,
-    progress: Progress = no_progress,
-) -> RootPolynomialModel:
-    """Draw the sample for root-polynomial regression."""
-    return _draw(RootPolynomialModel, training, settings.samples, settings.degree, seed, progress)
-
-
-def _draw(
-    kind: type[Fitted], training: TrainingSet, size: int, degree: int, seed: int, progress: Progress
-) -> Fitted:
+    """Draw the sample for linear or root-polynomial regression."""
+    kind = RootPolynomialModel if isinstance(settings, RootPolynomialSettings) else LinearModel
     rng = np.random.default_rng(seed)
-    sample, held_out, count = Reservoir(size), HeldOut(), 0
+    sample, held_out, count = Reservoir(settings.samples), HeldOut(), 0
     for done, cube in enumerate(training.cubes, 1):
         for strip in cube.strips():
             spectra = strip[usable(strip)]
@@ -132,22 +114,22 @@ def _draw(
         scale=training.scale,
         spectra=sample.rows(),
         held_out=held_out.rows(),
-        degree=int(degree),
+        degree=int(getattr(settings, "degree", 1)),
     )
 
 
-def root_terms(channels: int, degree: int) -> Array:
-    """List the distinct geometric means of 2 to `degree` channels, each padded with -1."""
-    terms = [
-        (*term, *[-1] * (degree - order))
+def root_terms(channels: int, degree: int) -> list[tuple[int, ...]]:
+    """List the channels of each distinct geometric mean of 2 to `degree` of them."""
+    return [
+        term
         for order in range(2, degree + 1)
         for term in combinations_with_replacement(range(channels), order)
         if gcd(*map(term.count, term)) == 1  # or else it equals a term of lower order
     ]
-    return np.array(terms, np.int64).reshape(-1, degree)
 
 
 class _Regression(ResidualEstimator):
+    @on_one_blas_thread
     def __init__(self, model: LinearModel, conditions: Conditions) -> None:
         super().__init__(model.held_out, conditions)
         channels, degree = len(self.matrix), model.degree
@@ -156,39 +138,16 @@ class _Regression(ResidualEstimator):
             degree -= 1
         self._terms = root_terms(channels, degree)
         colours = self.photograph(model.spectra, noisy=conditions.denoise)
-        features = _features(colours, self._terms)
-        with threadpool_limits(1):  # LAPACK's rounding depends on its thread count
-            solution = np.linalg.lstsq(features, model.spectra.astype(float), rcond=_RESOLUTION)
-        self._weights = np.ascontiguousarray(solution[0])
+        features, spectra = self._features(colours), model.spectra.astype(float)
+        self._weights = np.ascontiguousarray(np.linalg.lstsq(features, spectra, RESOLUTION)[0])
 
     def predict(self, colours: Floats) -> Floats:
-        spectra = np.empty((len(colours), self._weights.shape[1]), np.float32)
-        _multiply(_features(colours, self._terms), self._weights, spectra)
-        return spectra
+        return product(self._features(colours), self._weights)
 
-
-@kernel
-def _features(colours: Floats, terms: Array) -> Floats:
-    count, channels = colours.shape
-    features = np.empty((count, channels + len(terms)))
-    for i in range(count):
-        for channel in range(channels):
-            features[i, channel] = colours[i, channel]
-        for term in range(len(terms)):
-            product, order = 1.0, 0
-            for place in range(terms.shape[1]):
-                if terms[term, place] >= 0:
-                    product *= max(colours[i, terms[term, place]], 0)
-                    order += 1
-            root = np.sqrt(product) if order == 2 else product ** (1 / order)
-            features[i, channels + term] = root
-    return features
-
-
-@kernel
-def _multiply(features: Floats, weights: Floats, spectra: Floats) -> None:
-    every, spectrum = np.arange(len(weights)), np.empty(weights.shape[1])
-    for i in range(len(features)):
-        combine_rows(weights, every, features[i], len(weights), spectrum)
-        for band in range(len(spectrum)):
-            spectra[i, band] = spectrum[band]
+    def _features(self, colours: Floats) -> Floats:
+        channels = np.array(colours.T, np.float64, order="C")
+        roots = [
+            np.prod(np.maximum(channels[list(term)], 0), axis=0) ** (1 / len(term))
+            for term in self._terms
+        ]
+        return np.column_stack([*channels, *roots])

@@ -1,7 +1,11 @@
-"""Illuminants: a measured spectrum, a CIE name or a colour temperature."""
+"""Illuminants (a measured spectrum, a CIE name or a colour temperature) and filters."""
 
+import json
 import re
 from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +13,6 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Floats
 from bandlift._wavelengths import sorted_grid
 from bandlift.errors import InputError
-from bandlift.sensors._standards import standard_table, tabulated_illuminants
 
 _FORMULA_GRID = np.arange(200.0, 3001.0, 5.0)
 _SECOND_RADIATION_CONSTANT = 1.4388e7  # nm K
@@ -79,9 +82,8 @@ def _official_name(text: str) -> str | None:
     def squeezed(name: str) -> str:
         return re.sub(r"^F(?=\d)", "FL", re.sub(r"^CIE|[\s_-]", "", name.strip().upper()))
 
-    names = {
-        squeezed(name): name for name in ("A", "E", *tabulated_illuminants())
-    } | _EVERYDAY_NAMES
+    tabulated = (name.removeprefix("lamp ") for name in _tables() if name.startswith("lamp "))
+    names = {squeezed(name): name for name in ("A", "E", *tabulated)} | _EVERYDAY_NAMES
     return names.get(squeezed(text))
 
 
@@ -111,3 +113,51 @@ def _at_temperature(kelvin: float) -> Illuminant:
 def _black_body(kelvin: float) -> Floats:
     power = _FORMULA_GRID**-5 / np.expm1(_SECOND_RADIATION_CONSTANT / (_FORMULA_GRID * kelvin))
     return np.asarray(power / power.max())
+
+
+# The bundled reference tables: the CIE observer and illuminants, and the ColorChecker.
+
+
+@cache
+def _tables() -> Any:
+    return json.loads((files("bandlift") / "data/colorimetry.json").read_bytes())["tables"]
+
+
+def standard_table(name: str) -> tuple[Floats, Floats]:
+    """Return a table's wavelengths in nm, and its values with wavelength as the last axis."""
+    table = _tables()[name]
+    values = np.array(table["values"])
+    return table["start"] + table["step"] * np.arange(values.shape[-1]), values
+
+
+# Optical filters. A transmittance is held as an `Illuminant` is: its scale does not matter.
+
+
+_WIDEST = (10.0, 100_000.0)  # nm; a band-pass filter is known to be dark everywhere else
+
+
+def band_pass(centre: float, width: float) -> Illuminant:
+    """Return a Gaussian filter, from its centre and its full width at half maximum in nm."""
+    if not (100 <= centre < _WIDEST[1] / 10 and 0 < width <= centre):
+        raise InputError(
+            f"No filter is {width:g} nm wide at {centre:g} nm. Give its centre and width in nm."
+        )
+    offsets = np.linspace(-2.5, 2.5, 101)
+    offsets = offsets[centre + width * offsets > 2 * _WIDEST[0]]
+    passed = np.exp(-4 * np.log(2) * offsets**2)
+    passed[[0, -1]] = 0
+    grid = np.r_[_WIDEST[0], centre + width * offsets, _WIDEST[1]]
+    return Illuminant(grid, np.r_[0, passed, 0], f"{centre:g}/{width:g} nm")
+
+
+def filtered(illuminant: Illuminant, transmittance: Illuminant) -> Illuminant:
+    """Return the light that a filter passes, over the range in which the illuminant is known."""
+    grid = np.union1d(illuminant.wavelengths.round(2), transmittance.wavelengths.round(2))
+    grid = grid[(grid >= illuminant.wavelengths[0]) & (grid <= illuminant.wavelengths[-1])]
+    power = illuminant.at(grid) * transmittance.at(grid)
+    if not power.any():
+        raise InputError(
+            f"The filter {transmittance.name} passes none of the light of {illuminant.name}. "
+            "Check the wavelengths of both."
+        )
+    return Illuminant(grid, power, f"{illuminant.name} through {transmittance.name}")

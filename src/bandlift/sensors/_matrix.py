@@ -1,12 +1,15 @@
 """The matrix T, which reduces a spectrum x to a camera's channels: y = T x."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from bandlift._aliases import Floats
 from bandlift._wavelengths import band_widths, describe_grid, interpolation_matrix, same_grid
 from bandlift.errors import InputError
 from bandlift.sensors._camera import Camera
-from bandlift.sensors._illuminant import Illuminant
+from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
 
 INFRARED_FROM = 720.0
 MOST_INFRARED = 0.05
@@ -43,7 +46,7 @@ def band_responses(
     """
     if not same_grid(camera.wavelengths, wavelengths):
         samples, response = _fine_response(camera, illuminant, wavelengths, ir_cut)
-        return _gathered(samples, response, wavelengths)
+        return response @ interpolation_matrix(wavelengths, samples)
     light = _mean_power(illuminant, wavelengths)
     return camera.curves * _passed(wavelengths, ir_cut) * light
 
@@ -60,7 +63,7 @@ def _mean_power(illuminant: Illuminant, wavelengths: Floats) -> Floats:
     padded = np.r_[wavelengths[0] - first, wavelengths, wavelengths[-1] + last]
     samples = np.unique(np.clip(np.r_[padded, illuminant.wavelengths], padded[0], padded[-1]))
     spans = _spans(samples)
-    power, widths = _gathered(samples, np.array([illuminant.at(samples) * spans, spans]), padded)
+    power, widths = [illuminant.at(samples) * spans, spans] @ interpolation_matrix(padded, samples)
     return np.asarray(power / widths)[1:-1]
 
 
@@ -131,11 +134,56 @@ def _passed(samples: Floats, ir_cut: float | None) -> Floats:
     return np.clip(0.5 + (ir_cut - samples) / 10, 0, 1)
 
 
-def _gathered(samples: Floats, response: Floats, wavelengths: Floats) -> Floats:
-    return response @ interpolation_matrix(wavelengths, samples)
-
-
 def _outside(samples: Floats, grid: Floats) -> Floats:
     """Return 1 for each sample that lies beyond the grid's end bands, and otherwise 0."""
     margins = band_widths(grid) / 2
     return np.asarray((samples < grid[0] - margins[0]) | (samples > grid[-1] + margins[-1]), float)
+
+
+# The illuminant in a cube's metadata, kept so that it holds on any bands.
+
+
+_MOST_SAMPLES = 1000
+
+
+def illuminant_record(illuminant: Illuminant) -> dict[str, Any]:
+    """Return an illuminant's name and, unless that is enough to rebuild it, its own table."""
+    if _is_standard(illuminant):
+        return {"illuminant": illuminant.name}
+    grid, power = illuminant.wavelengths, illuminant.power
+    if len(grid) > _MOST_SAMPLES:
+        grid = grid[np.linspace(0, len(grid) - 1, _MOST_SAMPLES).astype(int)]
+        power = illuminant_in_bands(illuminant, grid)
+    return {
+        "illuminant": illuminant.name,
+        "illuminant_wavelengths": grid.round(4).tolist(),
+        "illuminant_power": [float(f"{value:.6g}") for value in power],
+    }
+
+
+def recorded_illuminant(metadata: Mapping[str, Any]) -> Illuminant | None:
+    """Return the illuminant that a cube was recovered under, if it says."""
+    name = str(metadata.get("illuminant"))
+    if "illuminant_wavelengths" in metadata and "illuminant_power" in metadata:
+        return Illuminant(metadata["illuminant_wavelengths"], metadata["illuminant_power"], name)
+    return standard_illuminant(name) if is_standard_name(name) else None
+
+
+def own_illuminant(metadata: Mapping[str, Any]) -> Illuminant:
+    """Return the recorded illuminant, or else D65. Radiance with no record takes the flat E."""
+    is_radiance = metadata.get("quantity") == "radiance"
+    return recorded_illuminant(metadata) or standard_illuminant("E" if is_radiance else "D65")
+
+
+def same_illuminant(first: Illuminant, second: Illuminant, wavelengths: Floats) -> bool:
+    """Whether two illuminants agree on these bands, as closely as a record keeps one."""
+    powers = (illuminant_in_bands(each, wavelengths) for each in (first, second))
+    return np.allclose(next(powers), next(powers), rtol=0.01, atol=0.01)
+
+
+def _is_standard(illuminant: Illuminant) -> bool:
+    """A user's own illuminant may be called "LED", or "3"."""
+    try:
+        return np.array_equal(standard_illuminant(illuminant.name).power, illuminant.power)
+    except InputError:
+        return False

@@ -68,9 +68,14 @@ def prepare(atoms: ArrayLike) -> Dictionary:
     if not 0 < len(rows) <= _INDEX_MASK:
         raise ValueError(f"there must be from 1 to {_INDEX_MASK} atoms, not {len(rows)}")
     columns = rows.T.copy()
-    gram = np.empty((len(rows), len(rows)))
-    in_parallel(lambda a, b: _correlate(rows[a:b], columns, gram[a:b]), len(rows), 256)
-    return Dictionary(columns, gram)
+    return Dictionary(columns, product(rows, columns))
+
+
+def product(rows: Floats, matrix: Floats) -> Floats:
+    """Return ``rows @ matrix`` for C-contiguous float64, with each row rounded the same way."""
+    result = np.empty((len(rows), matrix.shape[1]))
+    in_parallel(lambda a, b: _correlate(rows[a:b], matrix, result[a:b]), len(rows), 2**11)
+    return result
 
 
 def code_in_blocks(

@@ -31,7 +31,13 @@ def nearest(points: Floats, centroids: Floats) -> tuple[Array, Floats]:
     return labels, distances
 
 
-def kmeans(points: Floats, count: int, rng: np.random.Generator, iterations: int = 100) -> Floats:
+def kmeans(
+    points: Floats,
+    count: int,
+    rng: np.random.Generator,
+    iterations: int = 100,
+    steady: bool = False,
+) -> Floats:
     """Cluster points by Lloyd's method, started by k-means++ (Arthur and Vassilvitskii, 2007).
 
     Args:
@@ -39,6 +45,8 @@ def kmeans(points: Floats, count: int, rng: np.random.Generator, iterations: int
         count: How many clusters. There are fewer if there are fewer distinct points.
         rng: Chooses the first centroids.
         iterations: The most times to move the centroids.
+        steady: Spend a random number on every point for each first centroid, so that a change to
+            a few points does not change which of the others are chosen.
 
     Returns:
         The centroids, float32 (clusters, dimensions). `nearest` then labels any points.
@@ -47,8 +55,11 @@ def kmeans(points: Floats, count: int, rng: np.random.Generator, iterations: int
     centroids = points[rng.integers(len(points), size=1)]
     labels, distances = nearest(points, centroids)
     while len(centroids) < count and distances.any():
-        totals = np.cumsum(distances, dtype=np.float64)
-        chosen = points[np.searchsorted(totals, rng.random(1) * totals[-1], side="right")]
+        if steady:
+            chosen = points[[np.argmax(distances / rng.standard_exponential(len(points)))]]
+        else:
+            totals = np.cumsum(distances, dtype=np.float64)
+            chosen = points[np.searchsorted(totals, rng.random(1) * totals[-1], side="right")]
         centroids = np.concatenate([centroids, chosen])
         distances = np.minimum(distances, nearest(points, chosen)[1])
 

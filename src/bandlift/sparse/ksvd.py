@@ -1,10 +1,11 @@
 """K-SVD (Aharon, Elad and Bruckstein, 2006), in the form of Rubinstein and others (2008)."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, Floats, Progress, no_progress
-from bandlift._compiled import kernel
+from bandlift._aliases import Floats, Progress, no_progress
 from bandlift.sparse._coding import as_rows, finite_copy, first_atoms, prepare, unit_rows
 from bandlift.sparse.omp import pursue
 
@@ -53,7 +54,13 @@ def ksvd(
         codes = pursue(rows, prepare(atoms), max_atoms, tolerance).to_sparse(size)
         residuals = rows - codes @ atoms
         users = codes.tocsc()
-        _refit_atoms(atoms, residuals, users.indptr, users.indices, users.data)
+        for atom, (start, stop) in zip(atoms, pairwise(users.indptr), strict=True):
+            members, weights = users.indices[start:stop], users.data[start:stop]
+            targets = residuals[members] + np.outer(weights, atom)
+            direction = np.einsum("i,ij->j", weights, targets)
+            if direction.any():
+                atom[:] = direction / np.linalg.norm(direction)
+            residuals[members] = targets - np.outer(np.einsum("ij,j->i", targets, atom), atom)
         if step < iterations:
             copies = np.abs(np.tril(prepare(atoms).gram, -1)).max(axis=1) > max_coherence
             spare = np.flatnonzero(copies | (np.diff(users.indptr) == 0))[: len(rows)]
@@ -61,30 +68,3 @@ def ksvd(
             atoms[spare] = unit_rows(rows[np.argsort(-errors, kind="stable")[: len(spare)]], rng)
         progress(step, iterations)
     return atoms
-
-
-@kernel
-def _refit_atoms(
-    atoms: Floats, residuals: Floats, starts: Array, users: Array, weights: Floats
-) -> None:
-    size, dimensions = atoms.shape
-    new = np.empty(dimensions)
-    for atom in range(size):
-        new[:] = 0.0
-        for entry in range(starts[atom], starts[atom + 1]):
-            signal, weight = users[entry], weights[entry]
-            for i in range(dimensions):
-                residuals[signal, i] += weight * atoms[atom, i]
-                new[i] += weight * residuals[signal, i]
-        energy = 0.0
-        for i in range(dimensions):
-            energy += new[i] ** 2
-        if energy > 0:
-            for i in range(dimensions):
-                atoms[atom, i] = new[i] / np.sqrt(energy)
-        for entry in range(starts[atom], starts[atom + 1]):
-            signal, weight = users[entry], 0.0
-            for i in range(dimensions):
-                weight += residuals[signal, i] * atoms[atom, i]
-            for i in range(dimensions):
-                residuals[signal, i] -= weight * atoms[atom, i]

@@ -49,8 +49,7 @@ class Lasso:
 
     def solve(self, signals: Array, dictionary: Dictionary, block: int = 2048) -> Codes:
         """Code signals (count, dimensions) over a prepared dictionary."""
-        columns, gram = dictionary
-        rank = min(columns.shape)
+        rank = min(dictionary.columns.shape)
         limit = min(rank, self.max_atoms or rank)
         bound = np.asarray(0 if self.tolerance is None else self.tolerance, dtype=np.float64)
         # Rounding must not end the path early when the residual is to vanish.
@@ -60,7 +59,7 @@ class Lasso:
 
         def coder(rows: Floats, span: slice, codes: Codes) -> int:
             stops = (penalty, tolerances[span].copy(), radius)
-            return _follow_paths(rows, columns, gram, *stops, bool(self.positive), limit, *codes)
+            return _follow_paths(rows, dictionary, stops, bool(self.positive), limit, codes)
 
         return code_in_blocks(coder, signals, limit, block)
 
@@ -128,17 +127,14 @@ def _extend_factor(
 @ordered_kernel
 def _follow_paths(
     signals: Floats,
-    columns: Floats,
-    gram: Floats,
-    penalty: float,
-    tolerances: Floats,
-    radius: float,
+    dictionary: Dictionary,
+    stops: tuple[float, Floats, float],
     positive: bool,
     limit: int,
-    counts: Array,
-    out_atoms: Array,
-    out_weights: Floats,
+    codes: Codes,
 ) -> int:
+    (columns, gram), (counts, out_atoms, out_weights) = dictionary, codes
+    penalty, tolerances, radius = stops
     dimensions, size = columns.shape
     every = np.arange(dimensions)
     correlation, slope, entry, free = np.empty(size), np.empty(size), np.empty(size), np.empty(size)

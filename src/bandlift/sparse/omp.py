@@ -62,31 +62,23 @@ def pursue(
     order_recursive: bool = False,
 ) -> Codes:
     """Run `omp` over a prepared dictionary."""
-    tolerances = np.broadcast_to(np.asarray(tolerance, dtype=np.float64), len(signals))
-    if not np.all(tolerances >= 0) or (max_atoms is not None and max_atoms < 1):
+    bounds = np.broadcast_to(np.asarray(tolerance, dtype=np.float64), len(signals))
+    if not np.all(bounds >= 0) or (max_atoms is not None and max_atoms < 1):
         raise ValueError("the tolerance must be zero or positive, and max_atoms at least 1")
     rank = min(dictionary.columns.shape)
     limit = min(rank, max_atoms or rank)
 
     def coder(rows: Floats, span: slice, codes: Codes) -> int:
-        bounds = tolerances[span].copy()
-        return _pursue(rows, *dictionary, bounds, bool(order_recursive), limit, *codes)
+        return _pursue(rows, dictionary, bounds[span].copy(), bool(order_recursive), limit, codes)
 
     return code_in_blocks(coder, signals, limit)
 
 
 @kernel
 def _pursue(
-    signals: Floats,
-    columns: Floats,
-    gram: Floats,
-    tolerances: Floats,
-    order_recursive: bool,
-    limit: int,
-    counts: Array,
-    out_atoms: Array,
-    out_weights: Floats,
+    signals: Floats, atoms: Dictionary, bounds: Floats, recursive: bool, limit: int, out: Codes
 ) -> int:
+    (columns, gram), (counts, out_atoms, out_weights) = atoms, out
     dimensions, size = columns.shape
     every = np.arange(dimensions)
     energy, correlation, outside = np.empty(size), np.empty(size), np.empty(size)
@@ -97,7 +89,7 @@ def _pursue(
     chosen, weights = np.empty(limit), np.empty(limit)
     for j in range(size):
         energy[j] = gram[j, j]
-    divisor = outside if order_recursive else energy
+    divisor = outside if recursive else energy
     used = 0
     for signal in range(len(signals)):
         combine_rows(columns, every, signals[signal], dimensions, correlation)
@@ -106,8 +98,8 @@ def _pursue(
             total += signals[signal, i] ** 2
         for j in range(size):
             outside[j] = energy[j]
-        excess, count = total - tolerances[signal], 0
-        while count < limit and (excess > 0 or tolerances[signal] == 0):
+        excess, count = total - bounds[signal], 0
+        while count < limit and (excess > 0 or bounds[signal] == 0):
             for j in range(size):
                 gain = correlation[j] ** 2 / divisor[j]
                 score[j] = gain if outside[j] > DEPENDENT * energy[j] else 0.0

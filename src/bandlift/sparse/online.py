@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, Floats, Progress, no_progress
+from bandlift._aliases import Floats, Progress, no_progress
 from bandlift._compiled import kernel, ordered_kernel
 from bandlift.sparse._coding import Codes, as_rows, finite_copy, first_atoms, prepare, unit_rows
 from bandlift.sparse.lars import Lasso
@@ -74,23 +74,12 @@ def learn_dictionary(
     return atoms
 
 
-def add_products(
-    signals: Floats, codes: Codes, weight: float, code_products: Floats, signal_products: Floats
-) -> None:
-    """Add ``weight * codes.T @ codes`` and ``weight * codes.T @ signals`` to running totals."""
-    _accumulate(signals, *codes, weight, code_products, signal_products)
-
-
 @kernel
-def _accumulate(
-    batch: Floats,
-    counts: Array,
-    used: Array,
-    weights: Floats,
-    importance: float,
-    code_products: Floats,
-    signal_products: Floats,
+def add_products(
+    batch: Floats, codes: Codes, importance: float, code_products: Floats, signal_products: Floats
 ) -> None:
+    """Add ``codes.T @ codes`` and ``codes.T @ batch``, times `importance`, to running totals."""
+    counts, used, weights = codes
     stop = 0
     for signal in range(len(batch)):
         start, stop = stop, stop + counts[signal]

@@ -199,41 +199,23 @@ def _fit(nodes: Array, weights: Floats, inputs: Floats, targets: Floats) -> Floa
 
     Each pass fits every node, on its own, to what the blend so far leaves of its pixels.
     """
+    from scipy.sparse import csr_array
+
     moments = inputs.T @ inputs / len(inputs)
     moments += 1e-12 * np.trace(moments) * np.eye(len(moments))
     shared = np.linalg.solve(moments, inputs.T @ targets / len(inputs))
     maps, residuals = np.tile(shared, (_NODES, 1, 1)), targets - inputs @ shared
-    inverses = np.linalg.inv(_node_sums(nodes, weights, inputs, inputs) + _SHRINKAGE * moments)
+    # `design` takes the nodes' maps, one above another, to the blend at each pixel.
+    count, width = inputs.shape
+    columns = (nodes.T[:, :, None] * width + np.arange(width)).ravel()
+    values, starts = (weights[:4].T[:, :, None] * inputs[:, None]).ravel(), np.arange(count + 1)
+    design = csr_array((values, columns, starts * 4 * width), (count, _NODES * width))
+    inverses = np.linalg.inv((design.T @ inputs).reshape(_NODES, width, -1) + _SHRINKAGE * moments)
     for _ in range(_PASSES):
-        steps = inverses @ _node_sums(nodes, weights, inputs, residuals)
-        _subtract_blend(nodes, weights, inputs, steps, residuals)
+        steps = inverses @ (design.T @ residuals).reshape(maps.shape)
+        residuals -= design @ steps.reshape(_NODES * width, -1)
         maps += steps
     return maps
-
-
-@kernel
-def _node_sums(nodes: Array, weights: Floats, left: Floats, right: Floats) -> Floats:
-    """Return each node's weighted sum of the outer products of its pixels' rows."""
-    sums = np.zeros((_NODES, left.shape[1], right.shape[1]))
-    for pixel in range(nodes.shape[1]):
-        for corner in range(4):
-            for i in range(left.shape[1]):
-                node, weight = nodes[corner, pixel], weights[corner, pixel] * left[pixel, i]
-                for j in range(right.shape[1]):
-                    sums[node, i, j] += weight * right[pixel, j]
-    return sums
-
-
-@kernel
-def _subtract_blend(
-    nodes: Array, weights: Floats, inputs: Floats, maps: Floats, residuals: Floats
-) -> None:
-    for pixel in range(nodes.shape[1]):
-        for corner in range(4):
-            for i in range(inputs.shape[1]):
-                node, weight = nodes[corner, pixel], weights[corner, pixel] * inputs[pixel, i]
-                for j in range(residuals.shape[1]):
-                    residuals[pixel, j] -= weight * maps[node, i, j]
 
 
 @subroutine

@@ -94,13 +94,9 @@ class Lookup:
         return work, nodes, np.flatnonzero(is_outside)
 
 
-def tabulated(prior: Prior, conditions: Conditions) -> Lookup:
-    """Return the look-up for these conditions. Photos with like noise share one table."""
-    return Lookup(_tabulate(prior, conditions.standardised()), conditions)
-
-
 @remembered
-def _tabulate(prior: Prior, conditions: Conditions) -> _Mesh:
+def tabulate(prior: Prior, conditions: Conditions) -> _Mesh:
+    """Evaluate the posterior at every node, under standardised conditions."""
     sensor, closed_form = conditions.sensor, ClosedForm(prior, conditions)
     chromas, saturations = corner_chromas(sensor.matrix), np.linspace(0, 1, _RINGS)[:, None] ** 2
     colours = (1 + saturations * (chromas @ CHROMA_AXES)[:, None]).reshape(-1, 3)

@@ -20,13 +20,13 @@ class MixtureModel(Model, Prior):
     def estimator(self, conditions: Conditions) -> Estimator:
         """Return a table for three channels, maps for other large photos, or the closed form."""
         from bandlift.models._mixture.cells import FEWEST_PIXELS, fit_cells, shared_cells
-        from bandlift.models._mixture.lookup import tabulated
+        from bandlift.models._mixture.lookup import Lookup, tabulate
         from bandlift.models._mixture.posterior import ClosedForm, infer_shading
 
         matrix = conditions.sensor.matrix
         is_rgb = len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3
         if is_rgb and not self.own_count:  # the table is too coarse for a model of few materials
-            return tabulated(self, conditions)
+            return Lookup(tabulate(self, conditions.standardised()), conditions)
         if not conditions.shape or conditions.shape[0] * conditions.shape[1] < FEWEST_PIXELS:
             return ClosedForm(self._as_lit(conditions), conditions)
         if is_rgb:
@@ -53,6 +53,11 @@ class MixtureModel(Model, Prior):
 
         return ClosedForm(self._as_lit(conditions), conditions).draw(colours, count, rng)
 
+    @property
+    def holds_spectra(self) -> bool:
+        """A model of scenes holds statistics of clusters. One of tables follows single rows."""
+        return self.own_count > 0
+
     def _as_lit(self, conditions: Conditions) -> Prior:
         shading = conditions.shading or self.infer_shading(conditions)
         return self.shaded(shading) if shading and self.own_count else self
@@ -73,11 +78,7 @@ class MixtureModel(Model, Prior):
             check_spectra("exemplars", self.exemplars, bands, dimensions=3)
             if self.exemplars.size > MOST_EXEMPLARS * bands or len(self.exemplars) > 1:
                 raise ValueError("it has too many exemplars")
-        factors = (
-            self.tempering,
-            self.error_scale,
-            self.novelty_limit,
-            *np.add(1e-9, (self.roughness, self.peak, self.level_scatter)),
-        )
+        factors = [self.tempering, self.error_scale, self.novelty_limit]
+        factors += [1e-9 + value for value in (self.roughness, self.peak, self.level_scatter)]
         if not (all(0 < value < np.inf for value in factors) and 0 <= self.own_count <= count):
             raise ValueError("its calibration is not valid")

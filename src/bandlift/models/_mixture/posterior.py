@@ -20,7 +20,15 @@ from bandlift._compiled import (
     ordered_kernel,
 )
 from bandlift.cube import Flag
-from bandlift.models._base import MID_GREY, Conditions, Shading, remembered, smooth_kernel
+from bandlift.models._base import (
+    MID_GREY,
+    TYPICAL_NOISE,
+    Conditions,
+    Shading,
+    remembered,
+    smooth_kernel,
+    smoothest_spectra,
+)
 from bandlift.models._mixture.prior import DEGREES, EVEN, ROUGHNESS_LENGTH, UNKNOWN, Prior
 
 CEILING = 3.6
@@ -91,7 +99,9 @@ class ClosedForm:
         cross = self._rotations.transpose(0, 2, 1) @ cross
         unseen = gains[:, None] ** 2 * prior.variances() + _FREE_BRIGHTNESS * means**2
         unseen = np.maximum(unseen - np.sum(cross**2 / variances[:, :, None], axis=1), 0)
-        unseen += (gains[:, None] * prior.rough_amplitudes()) ** 2 * _unseen_roughness(conditions)
+        rough = smooth_kernel(prior.wavelengths, ROUGHNESS_LENGTH)
+        told = np.sum(sensor.matrix @ rough * smoothest_spectra(sensor.matrix, rough, 1e-6), axis=0)
+        unseen += (gains[:, None] * prior.rough_amplitudes()) ** 2 * np.maximum(1 - told, 0)
 
         rank = int(np.linalg.matrix_rank(sensor.matrix, rtol=1e-3))
         self._rank = float(rank)
@@ -336,14 +346,6 @@ def padded(values: Floats) -> Floats:
     return aligned
 
 
-def _unseen_roughness(conditions: Conditions) -> Floats:
-    """Return the share of a rough variation's variance that the channels miss, in each band."""
-    matrix = conditions.sensor.matrix
-    cross = matrix @ smooth_kernel(conditions.sensor.wavelengths, ROUGHNESS_LENGTH)
-    inverse = np.linalg.pinv(cross @ matrix.T, rcond=1e-6, hermitian=True)
-    return np.asarray(np.maximum(1 - np.sum(cross * (inverse @ cross), axis=0), 0))
-
-
 @ordered_kernel
 def _add_components(
     rows: Floats,
@@ -528,7 +530,7 @@ def _regression_on(exemplars: Floats | None, conditions: Conditions) -> _KernelR
     sensor, white = conditions.sensor, conditions.white
     colours = np.einsum("knl,ml->knm", exemplars, sensor.matrix).reshape(-1, sensor.channels)
     # A fit to exact colours would amplify any real photo's noise.
-    noise = np.maximum(sensor.variance(white * colours) / white**2, (_DARK / 3) ** 2)
+    noise = np.maximum(sensor.variance(white * colours) / white**2, TYPICAL_NOISE**2)
     return _fit_regression(exemplars, sensor.matrix, sensor.wavelengths, noise, conditions.denoise)
 
 
@@ -572,8 +574,7 @@ def _fit_regression(
     by_length = shared.reshape(len(_LENGTHS), len(_NOISES), -1, bands).sum(axis=1)
     rows = np.concatenate([*by_length, linear])
     if not denoise:  # put back, as a smooth spectrum, what the colour is missed by
-        cross = matrix @ smooth_kernel(grid, 60)
-        smooth = np.linalg.pinv(cross @ matrix.T, rcond=1e-12, hermitian=True) @ cross
+        smooth = smoothest_spectra(matrix, smooth_kernel(grid, 60), 1e-12)
         rows -= rows @ matrix.T @ smooth
         rows[-1 - len(matrix) : -1] += smooth
     return _KernelRegression(axes, _single(centres.T), _single(rows.T))
@@ -592,26 +593,35 @@ _STRAYS = 0.02  # the share of colours that may be lit in any way, such as shado
 
 def infer_shading(prior: Prior, conditions: Conditions) -> Shading:
     """Return the posterior mean and spread of the log of the light on the photo's pixels."""
-    likelihoods = light_likelihoods(prior, conditions)
-    if not len(likelihoods):
-        return UNKNOWN
-    return likely_shading(likelihoods, prior.level_scatter, has_reference=conditions.white == 1)
-
-
-def light_likelihoods(prior: Prior, conditions: Conditions) -> Floats:
-    """Return how likely some of the sample's colours are under each level of light."""
     if conditions.sample is None:
-        return np.empty((0, len(_LOG_GAINS)))
+        return UNKNOWN
     sample = conditions.sample / conditions.white
     sample = sample[sample.mean(axis=1) > _DARK]
     # Each colour counts once, since a large flat area is only one material.
     cells = (np.log(np.maximum(sample, 0) + 0.03) // LIGHT_STEP).astype(np.int64)
-    colours = sample[np.unique(scrambled(cells), return_index=True)[1][:_MOST_COLOURS]]
+    colours = sample[np.unique(_scrambled(cells), return_index=True)[1][:_MOST_COLOURS]]
+    if not len(colours):
+        return UNKNOWN
     likelihoods = _blurred(prior, conditions.standardised()).light_likelihoods(colours, _LOG_GAINS)
-    return np.asarray(likelihoods + _STRAYS * likelihoods.mean(axis=1, keepdims=True))
+    likelihoods += _STRAYS * likelihoods.mean(axis=1, keepdims=True)
+
+    # Average over kinds of light.
+    means, spreads = (axis.ravel() for axis in np.meshgrid(_LOG_GAINS, _SPREADS))
+    widths = np.hypot(spreads, prior.level_scatter)[:, None]
+    lights = np.exp(-0.5 * np.minimum(((_LOG_GAINS - means[:, None]) / widths) ** 2, 100))
+    lights /= lights.sum(axis=1, keepdims=True)
+    odds = np.exp(-0.5 * means**2)
+    if conditions.white == 1:  # it has a white reference
+        odds[(means == EVEN.mean) & (spreads == EVEN.spread)] += odds.sum() * _EVEN_ODDS
+    logs = np.log(np.einsum("cg,hg->ch", likelihoods, lights))
+    scores = np.log(odds) + logs.sum(axis=0)
+    shares = np.exp(scores - scores.max())
+    mean = np.average(means, weights=shares)
+    variance = np.average(spreads**2 + (means - mean) ** 2, weights=shares)
+    return Shading(round(float(mean), 2), round(float(np.sqrt(variance)), 2))
 
 
-def scrambled(cells: Array) -> Array:
+def _scrambled(cells: Array) -> Array:
     """Return a random-looking key for each row of integers, which depends on that row alone."""
     factors: Array = np.random.default_rng(0).integers(0, 2**63, (cells.shape[1],))
     keys = np.einsum("nm,m->n", cells + 1000, factors)
@@ -624,23 +634,6 @@ def _blurred(prior: Prior, conditions: Conditions) -> ClosedForm:
     return ClosedForm(
         replace(prior, exemplars=None).shaded(Shading(0.0, LIGHT_STEP / 2)), conditions
     )
-
-
-def likely_shading(likelihoods: Floats, scatter: float, *, has_reference: bool) -> Shading:
-    """Average over kinds of light, given the spread that even light already seems to have."""
-    means, spreads = (axis.ravel() for axis in np.meshgrid(_LOG_GAINS, _SPREADS))
-    widths = np.hypot(spreads, scatter)[:, None]
-    lights = np.exp(-0.5 * np.minimum(((_LOG_GAINS - means[:, None]) / widths) ** 2, 100))
-    lights /= lights.sum(axis=1, keepdims=True)
-    odds = np.exp(-0.5 * means**2)
-    if has_reference:
-        odds[(means == EVEN.mean) & (spreads == EVEN.spread)] += odds.sum() * _EVEN_ODDS
-    logs = np.log(np.einsum("cg,hg->ch", likelihoods, lights))
-    scores = np.log(odds) + logs.mean(axis=0) * min(len(logs), _MOST_COLOURS)
-    shares = np.exp(scores - scores.max())
-    mean = np.average(means, weights=shares)
-    variance = np.average(spreads**2 + (means - mean) ** 2, weights=shares)
-    return Shading(round(float(mean), 2), round(float(np.sqrt(variance)), 2))
 
 
 # MOVED: for benchmarks/calibration.py, which should call `Model.recover_colours`.

@@ -58,7 +58,7 @@ class Prior:
         own_count: How many components, the first, describe a table of evenly lit samples. The
             others stand for materials that it lacks. It is 0 for a model of scenes.
         exemplars: Some of that table's own spectra, for kernel regression: (copies, count, L).
-        level_scatter: How shaded the rows left out of that table seem, although they are not.
+        level_scatter: How shaded new samples of that kind seem, although they are evenly lit.
         peak: The most that a band is expected to reach, over white, or 0 if there is no telling.
         novelty_limit: A pixel is unfamiliar beyond this squared Mahalanobis distance, for each
             channel, from every component that was fitted to the training data.

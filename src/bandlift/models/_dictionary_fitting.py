@@ -1,23 +1,36 @@
-"""From scenes to clusters of training pixels: Sections 5.1, 6 and 7.4 of Akhtar and Mian."""
+"""Training dictionaries of spectra: the paper's baselines `dl` and `arad`, and `gp`'s priors.
+
+Scenes become clusters of training pixels as in Sections 5.1, 6 and 7.4 of Akhtar and Mian.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats, Mask
+from bandlift._aliases import Array, Floats, Mask, Progress, no_progress
 from bandlift.errors import InputError
 from bandlift.models._base import TrainingCube, TrainingSet
-from bandlift.models._dictionary.settings import AtomSettings
-from bandlift.models._sampling import FEWEST_SPECTRA, HeldOut, Reservoir, usable
+from bandlift.models._dictionary import (
+    NEW_SCENE_ERROR,
+    AradModel,
+    AradSettings,
+    AtomSettings,
+    DictionaryModel,
+    DLSettings,
+)
+from bandlift.models._held_out import FEWEST_SPECTRA, HeldOut, Reservoir, usable
 from bandlift.sparse._kmeans import kmeans, nearest
+from bandlift.sparse.ksvd import ksvd
+from bandlift.sparse.online import learn_dictionary
 
 _KMEANS_VALUES = 2**26  # past 256 MB of patches, K-means runs on a random sample of them
 _CHUNK_VALUES = 2**22
 
 
 @dataclass(frozen=True)
-class Clusters:
+class PatchClusters:
     """Training pixels, grouped by the cluster of their patch.
 
     Attributes:
@@ -33,9 +46,77 @@ class Clusters:
     held_out: Floats
 
 
+def cluster_dictionaries(
+    training: TrainingSet, settings: DLSettings, seed: int, progress: Progress = no_progress
+) -> tuple[PatchClusters, list[Floats]]:
+    """Cluster the patches, and solve Equation 2 for each cluster's non-negative dictionary D_o."""
+    rng = np.random.default_rng(seed)
+    clusters = draw_clusters(training, settings, settings.clusters, settings.patch_size, rng)
+    dictionaries: list[Floats] = []
+    for pixels, size in zip(clusters.pixels, clusters.atom_counts, strict=True):
+        atoms = learn_dictionary(
+            pixels,
+            int(size),
+            radius=settings.radius,
+            positive=True,
+            positive_atoms=True,
+            iterations=settings.iterations,
+            seed=rng,
+        )
+        dictionaries.append(atoms)
+        progress(len(dictionaries), len(clusters.pixels))
+    return clusters, dictionaries
+
+
+def fit_dl(
+    training: TrainingSet, settings: DLSettings, *, seed: int, progress: Progress
+) -> DictionaryModel:
+    """Use the dictionaries of Equation 2 as they are. With the same seed they are `gp`'s priors."""
+    clusters, dictionaries = cluster_dictionaries(training, settings, seed, progress)
+    atoms = np.concatenate(dictionaries)
+    return DictionaryModel(atoms=atoms, **shared_fields(training, settings, clusters))
+
+
+def fit_arad(
+    training: TrainingSet, settings: AradSettings, *, seed: int, progress: Progress
+) -> AradModel:
+    """Learn one dictionary by K-SVD, as Arad and Ben-Shahar (2016) do."""
+    rng = np.random.default_rng(seed)
+    clusters = draw_clusters(training, settings, 1, 1, rng)
+    atoms = ksvd(
+        clusters.pixels[0],
+        settings.atoms,
+        max_atoms=settings.sparsity,
+        iterations=settings.iterations,
+        max_coherence=1,  # real spectra are all much alike
+        seed=rng,
+        progress=progress,
+    )
+    atoms[atoms.sum(axis=1) < 0] *= -1  # K-SVD leaves the sign open, but the codes are positive
+    shared = shared_fields(training, settings, clusters)
+    return AradModel(atoms=atoms, coder=settings.coder, **shared)
+
+
+def shared_fields(
+    training: TrainingSet, settings: AtomSettings, clusters: PatchClusters
+) -> dict[str, Any]:
+    """Return the fields of a `DictionaryModel` that do not depend on how its atoms were learned."""
+    return {
+        "wavelengths": training.wavelengths,
+        "quantity": training.quantity,
+        "scale": training.scale,
+        "atom_counts": clusters.atom_counts,
+        "centroids": clusters.centroids,
+        "held_out": clusters.held_out,
+        "tolerance": float(settings.tolerance),
+        "outside": settings.outside,
+        "error_scale": 1.0 if all(cube.is_table for cube in training.cubes) else NEW_SCENE_ERROR,
+    }
+
+
 def draw_clusters(
     training: TrainingSet, settings: AtomSettings, count: int, size: int, rng: np.random.Generator
-) -> Clusters:
+) -> PatchClusters:
     """Put disjoint `size` x `size` patches in up to `count` clusters, and draw pixels from each."""
     centroids = _find_centroids(training, count, size, rng)
     patch_counts = np.zeros(len(centroids), np.int64)
@@ -57,7 +138,7 @@ def draw_clusters(
     pixel_counts = np.bincount(labels, minlength=len(centroids))
     atom_counts = share_out(settings.atoms, patch_counts, pixel_counts)
     kept = np.flatnonzero(atom_counts)
-    return Clusters(
+    return PatchClusters(
         centroids[kept].reshape(len(kept), size, size, -1),
         [pixels[labels == cluster] for cluster in kept],
         atom_counts[kept],

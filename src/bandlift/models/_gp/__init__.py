@@ -1,1 +1,0 @@
-"""The Gaussian-process method of Akhtar and Mian, `gp`."""
