@@ -14,11 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift._compiled import (
-    in_parallel,
-    on_one_blas_thread,
-    ordered_kernel,
-)
+from bandlift._compiled import in_parallel, on_one_blas_thread, ordered_kernel
 from bandlift.cube import Flag
 from bandlift.models._base import (
     MID_GREY,
@@ -527,6 +523,8 @@ def _regression_on(exemplars: Floats | None, conditions: Conditions) -> _KernelR
     """Fit it to copies of a table under different light, (copies, count, L), if there are any."""
     if exemplars is None:
         return None
+    import scipy.linalg  # noqa: F401 (its own BLAS must be loaded before its threads are limited)
+
     sensor, white = conditions.sensor, conditions.white
     colours = np.einsum("knl,ml->knm", exemplars, sensor.matrix).reshape(-1, sensor.channels)
     # A fit to exact colours would amplify any real photo's noise.
