@@ -625,7 +625,8 @@ _CXF_SPECTRA: dict[str, Measure] = {
     "TransmittanceSpectrum": "transmittance",
     "EmissiveSpectrum": "power",
 }
-_CXF_CONDITION = ("Illuminant", "Observer")
+_CONDITION = "ColorSpecification"
+_VIEWING = ("Illuminant", "Observer")
 _COLOUR_FIELD = re.compile(r"(?:CIE)?[ _]?(?:LAB|XYZ)?[ _]?([LABXYZ])\*?(?: ?\(.*\))?")
 _ILLUMINANT = re.compile(r"(?<![A-Z\d])(D[567][05]|FL?\d\d?|[AC])(?![A-Z\d])")
 _DAYLIGHT = re.compile(r"(?<![A-Z\d])(D[567][05])(?!\d)")
@@ -684,15 +685,17 @@ def _cgats_table(source: DataFile) -> tuple[list[str], _Columns, dict[str, str],
     )
     pairs = re.findall(r"(?m)^([A-Z][A-Z_\d]+)[ \t,;]+(\"[^\"\n]*|[^#\n]*)", before + between)
     keywords = {key: value.strip('" \t,;') for key, value in pairs if key != "KEYWORD"}
-    names = [
-        re.sub("^SAMPLE(?=[A-Z])", "SAMPLE_", n) for n in re.findall(r"[\w.]+", layout.upper())
-    ]
+    names = list(map(_field_name, re.findall(r"[\w.]+", layout)))
     records = _records(data, layout, len(names))
     check_table_size(source.path, 8 * len(records) * len(names))
     if not rest or not records:
         raise ValueError("its data is missing or has no END_DATA")
     columns = list(zip(*(r + [""] * (len(names) - len(r)) for r in records), strict=True))
     return names, columns, keywords, len(rest) > 1
+
+
+def _field_name(name: str) -> str:
+    return re.sub("^SAMPLE(?=[A-Z])", "SAMPLE_", name.upper())
 
 
 def _records(data: str, layout: str, width: int) -> list[list[str]]:
@@ -750,20 +753,16 @@ def read_cxf(source: DataFile) -> Readings:
     repeats = [name for name in types if re.match(r"M\d_", name)][1:]
     wanted = set(types) - set(repeats)
     kept = [item for item in objects if item.get("ObjectType", "") in wanted]
-    condition, kind = every[0].get("ColorSpecification"), every[0].tag
-    chosen = [
-        min(found, key=lambda spectrum: spectrum.get("ColorSpecification") != condition)
-        if (found := [spectrum for spectrum in spectra[item] if spectrum.tag == kind])
-        else None
-        for item in kept
-    ]
-    ranges = {s.get("Id"): s.find(".//WavelengthRange") for s in root.iter("ColorSpecification")}
+    condition, kind = every[0].get(_CONDITION), every[0].tag
+    fitting = ([spectrum for spectrum in spectra[item] if spectrum.tag == kind] for item in kept)
+    chosen = [min(f, key=lambda s: s.get(_CONDITION) != condition, default=None) for f in fitting]
+    ranges = {s.get("Id"): s.find(".//WavelengthRange") for s in root.iter(_CONDITION)}
     points = [None if spectrum is None else _cxf_points(spectrum, ranges) for spectrum in chosen]
     grid = np.unique(np.concatenate([pair[0] for pair in points if pair]))
     check_table_size(source.path, 8 * len(grid) * len(points))
     values = [np.interp(grid, *pair, np.nan, np.nan) if pair else grid * np.nan for pair in points]
     used = set(chosen)
-    unused = Counter(item.get("ColorSpecification", item.tag) for item in every if item not in used)
+    unused = Counter(item.get(_CONDITION, item.tag) for item in every if item not in used)
     left_out = [f"{count} spectra under {name}" for name, count in unused.items()]
     labels = [item.get("Name", "") for item in kept]
     return Readings(
@@ -782,7 +781,7 @@ def _spectra_of(item: Element) -> list[Element]:
 def _cxf_points(
     spectrum: Element, ranges: dict[str | None, Element | None]
 ) -> tuple[Floats, Floats]:
-    span = ranges.get(spectrum.get("ColorSpecification"))
+    span = ranges.get(spectrum.get(_CONDITION))
     if span is None:
         raise ValueError("a spectrum's ColorSpecification has no WavelengthRange")
     values = np.array((spectrum.text or "").split(), float)
@@ -792,15 +791,10 @@ def _cxf_points(
 
 def _cxf_fields(objects: list[Element]) -> dict[str, list[str]]:
     """Return the objects' names and tags, such as Row and Column, under CGATS's names."""
-    facts = [
-        {"SAMPLE_ID": item.get("Id", ""), "SAMPLE_NAME": item.get("Name", "")}
-        | {
-            re.sub("^SAMPLE(?=[A-Z])", "SAMPLE_", tag.get("Name", "").upper()): value
-            for tag in item.iterfind("TagCollection/Tag")
-            if (value := tag.get("Value"))
-        }
-        for item in objects
-    ]
+    facts = [{"SAMPLE_ID": o.get("Id", ""), "SAMPLE_NAME": o.get("Name", "")} for o in objects]
+    for item, fact in zip(objects, facts, strict=True):
+        tags = item.iterfind("TagCollection/Tag[@Value!='']")
+        fact.update({_field_name(tag.get("Name", "")): tag.attrib["Value"] for tag in tags})
     common = Counter(name for fact in facts for name in fact).most_common(32)
     return {name: [fact.get(name, "") for fact in facts] for name, _ in common}
 
@@ -847,9 +841,9 @@ def _cxf_colours(source: DataFile) -> tuple[list[str], _Columns, dict[str, str]]
     fields = _cxf_fields(list(colours))
     for letter in tag[-3:].upper():
         fields[letter] = [colour.findtext(letter, "") for colour in colours.values()]
-    conditions = {each.get("Id"): each for each in root.iter("ColorSpecification")}
-    condition = conditions.get(next(iter(colours.values())).get("ColorSpecification"), root)
-    stated = {key.upper(): condition.findtext(f".//{key}", "") for key in _CXF_CONDITION}
+    conditions = {each.get("Id"): each for each in root.iter(_CONDITION)}
+    condition = conditions.get(next(iter(colours.values())).get(_CONDITION), root)
+    stated = {key.upper(): condition.findtext(f".//{key}", "") for key in _VIEWING}
     return list(fields), list(fields.values()), stated
 
 

@@ -47,6 +47,15 @@ def naming(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from error
 
 
+@contextmanager
+def refusing(message: str) -> Iterator[None]:
+    """Give this refusal if the block cannot convert what the user gave."""
+    try:
+        yield
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise InputError(message) from error
+
+
 def first_bytes(path: Path, count: int = 32) -> bytes:
     """Return the start of a file, or refuse one that is missing, empty or unreadable."""
     with accessing(path):

@@ -27,7 +27,7 @@ from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift.cube import Cube
 from bandlift.errors import InputError, require
-from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._opening import decoding, first_bytes, refusing
 from bandlift.formats._photos import colour
 from bandlift.formats._photos.photo import (
     TYPICAL_LOSS,
@@ -148,10 +148,8 @@ def _read_npy(path: Path) -> Raster:
 def _from_array(source: ArrayLike, name: str) -> Raster:
     if isinstance(source, Cube):
         raise InputError("A Cube holds spectra, and is no photo. For its values, give cube.data.")
-    try:
+    with refusing(f"The rows of {name} differ in length. Give a regular array."):
         samples = np.asarray(source)
-    except ValueError as error:
-        raise InputError(f"The rows of {name} differ in length. Give a regular array.") from error
     if samples.ndim not in (2, 3) or samples.dtype.kind not in "fiu":
         raise InputError(
             f"Cannot use {name}: it holds {samples.dtype} shaped {samples.shape}. Give real "

@@ -17,6 +17,7 @@ from bandlift._caveats import caveat
 from bandlift._compiled import kernel, read_only
 from bandlift.cube import Flag
 from bandlift.errors import InputError
+from bandlift.formats._opening import refusing
 from bandlift.formats._photos import colour
 from bandlift.sensors._noise import Noise
 
@@ -284,13 +285,8 @@ def levels(
         black if hints.black_level is None else hints.black_level,
         white if hints.white_level is None else hints.white_level,
     )
-    try:
+    with refusing(f"A level of {hints.name} is a number, or one for each of {channels} channels."):
         low, high = (np.broadcast_to(np.asarray(level, float), channels) for level in chosen)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"Each level of {hints.name} must be one number, or one for each of its "
-            f"{channels} channels."
-        ) from error
     if not np.all(np.isfinite(low) & np.isfinite(high) & (high > low)):
         raise InputError(
             f"The white level of {hints.name} ({high.min():g}) must be above its black level "

@@ -43,8 +43,7 @@ class Format:
         reader: The module and function that open it, or empty if it can only be a cube.
         cubes: The module of `formats.cubes` that finds a cube in it, and may write one.
         writes: Whether bandlift writes cubes in it.
-        compresses: Whether it has lossless compression.
-        scales: Whether it can hold scaled 16-bit values.
+        lacks: The kinds of storage that it cannot hold.
         is_shared: Whether photos, tables or models come in such files too.
     """
 
@@ -53,8 +52,7 @@ class Format:
     reader: str
     cubes: str
     writes: bool = True
-    compresses: bool = True
-    scales: bool = True
+    lacks: tuple[str, ...] = ()
     is_shared: bool = False
 
     def open(self, path: Path, resources: ExitStack) -> Container:
@@ -68,12 +66,12 @@ _ENVI_SUFFIXES = (".hdr", ".img", ".dat", ".raw", ".bip")
 _TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4")
 FORMATS = (
-    ENVI := Format("ENVI", _ENVI_SUFFIXES, "", "envi", compresses=False),
+    ENVI := Format("ENVI", _ENVI_SUFFIXES, "", "envi", lacks=("compressed",)),
     NPZ := Format("NPZ", (".npz",), "arrays.open_npz", "arrays", is_shared=True),
-    NPY := Format("NPY", (".npy",), "arrays.open_npy", "arrays", compresses=False),
+    NPY := Format("NPY", (".npy",), "arrays.open_npy", "arrays", lacks=("compressed",)),
     MATLAB := Format("MATLAB", (".mat",), "arrays.open_matlab", "arrays", is_shared=True),
     TIFF := Format("TIFF", _TIFF_SUFFIXES, "tiff.load", "images", is_shared=True),
-    EXR := Format("OpenEXR", (".exr",), "", "images", scales=False, is_shared=True),
+    EXR := Format("OpenEXR", (".exr",), "", "images", lacks=("uint16", "float64"), is_shared=True),
     ZARR := Format("Zarr", (".zarr",), "arrays.open_zarr", "arrays"),
     HDF5 := Format("HDF5 or netCDF", _HDF5_SUFFIXES, "arrays.open_hdf5", "arrays", writes=False),
     MICRO_MANAGER := Format("Micro-Manager", (), "tiff.open_acquisition", "arrays", writes=False),

@@ -35,12 +35,8 @@ _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable"
 # What netCDF leaves in values that were never written. Bytes have no such mark.
 _UNWRITTEN = {
     **dict.fromkeys(("f4", "f8"), 9.969209968386869e36),
-    "i2": 1 - 2**15,
-    "i4": 1 - 2**31,
-    "i8": 2 - 2**63,
-    "u2": 2**16 - 1,
-    "u4": 2**32 - 1,
-    "u8": 2**64 - 2,
+    **{f"i{size}": np.iinfo(f"i{size}").min + 1 + (size == 8) for size in (2, 4, 8)},
+    **{f"u{size}": np.iinfo(f"u{size}").max - (size == 8) for size in (2, 4, 8)},
 }
 _REDIRECTING = threading.Lock()
 
@@ -276,6 +272,6 @@ def read_exr_planes(path: Path) -> dict[str, Any]:
     # The library reports damaged pixels by printing, and standard output is for results.
     with _REDIRECTING, redirect_stdout(io.StringIO()):
         file = OpenEXR.File(str(path), separate_channels=True)
-    if not file.parts:
+    if not file.parts or not OpenEXR.InputFile(str(path)).isComplete():
         raise ValueError("its pixels cannot be decoded")
     return {name: channel.pixels for name, channel in file.channels().items()}

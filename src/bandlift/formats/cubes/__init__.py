@@ -33,6 +33,7 @@ from bandlift.formats._opening import (
     note_input,
     only_looking,
     protecting_inputs,
+    refusing,
 )
 from bandlift.formats._output import (
     check_distinct,
@@ -657,15 +658,10 @@ class _Output:
         self.path, self.overwrite = Path(path), overwrite
         self.format = kind = _format_to_write(self.path)
         self.floats, self.is_16_bit, self.is_compressed = parse_storage(storage)
-        if self.is_compressed and not kind.compresses:
+        if lacking := next((word for word in kind.lacks if word in storage), None):
             raise InputError(
-                f"{path} cannot be compressed, because {kind.name} has no compression. "
-                "Write .zarr, .tif or .npz, or choose the storage uint16."
-            )
-        if (self.is_16_bit or storage == "float64") and not kind.scales:
-            raise InputError(
-                f"{path} cannot be stored as {storage}, which {kind.name} lacks. "
-                "Write .hdr, .zarr or .tif, or choose the storage compressed."
+                f"{path} cannot be stored as {lacking}, which {kind.name} lacks. "
+                "Write .zarr, .tif or .npz, or choose another storage."
             )
         if kind is ZARR:
             require("zarr", extra="zarr", purpose=f"Writing {path}")
@@ -744,13 +740,9 @@ def _format_to_write(path: Path) -> Format:
 
 def _cast(values: Array, dtype: np.dtype[Any], path: Path, *area: slice) -> Array:
     """Return some values in C order and of a type, copying only if need be. None may overflow."""
-    try:
-        with np.errstate(over="raise"):
-            return np.ascontiguousarray(values[area], dtype)
-    except FloatingPointError as error:
-        raise InputError(
-            f"{path} would hold values too large for {dtype}. Choose the storage float64."
-        ) from error
+    refusal = f"{path} would hold values too large for {dtype}. Choose the storage float64."
+    with refusing(refusal), np.errstate(over="raise"):
+        return np.ascontiguousarray(values[area], dtype)
 
 
 def _in_16_bits(stored: Stored, path: Path) -> Stored:
@@ -777,7 +769,7 @@ def _quantised(layer: Layer, path: Path) -> tuple[Layer, float]:
         )
     dtype = np.dtype("<u2")
     if layer.dtype.kind != "f" and low == 0 and high <= NO_DATA:
-        return layer.derived(lambda *at: layer.read(*at).astype(dtype), dtype), 0.0
+        return layer.cast(dtype, path), 0.0
     if layer.dtype.kind != "f" and layer.dtype.itemsize <= 2:
         return layer, 0.0
     gain = max((high - low) / (NO_DATA - 1), float(np.finfo(np.float32).tiny))

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from bandlift._wavelengths import describe_grid, same_grid
 from bandlift.cube import Flag
 from bandlift.errors import InputError, some_of
 from bandlift.formats._names import tiffs_in
-from bandlift.formats._opening import decoding, parse_xml
+from bandlift.formats._opening import decoding, parse_xml, refusing
 from bandlift.formats.containers import Format
 from bandlift.formats.containers.contents import EVERYTHING, deferred
 from bandlift.formats.cubes import _envi
@@ -41,9 +41,6 @@ from bandlift.formats.cubes._stored import (
     Stored,
     resolve_bands,
 )
-
-Levels: TypeAlias = Callable[..., Floats]
-"""Returns a reference's values for some rows and columns of the scan, or ones that broadcast."""
 
 _DARKEST_WHITE = 1e-3  # of the band's mean white: below this a pixel is dead
 _MOST_SATURATED = 0.01
@@ -94,10 +91,8 @@ def white_target(white: Any, reflectance: float) -> Path | Rectangle | None:
         raise InputError(f"white_reflectance is a fraction, such as 0.91, not {reflectance:g}.")
     if white is None or isinstance(white, str | os.PathLike):
         return None if white is None else Path(white).absolute()
-    try:
+    with refusing("white is a file, or four numbers: x, y, width and height."):
         x, y, width, height = map(int, white)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError("white is a file, or four numbers: x, y, width and height.") from error
     return x, y, width, height
 
 
@@ -125,18 +120,18 @@ def calibrated(
     """
     counts, source = scan.data.physical(), references.get("white", scan)
     levels = {role: _levels(scan, reference) for role, reference in references.items()}
-    dark = levels.get("dark", lambda *at: np.zeros(1, np.float32))
+    dark = levels.get("dark", lambda *at: 0)
     record: dict[str, Any] = {role: reference.path.name for role, reference in references.items()}
     metadata = scan.metadata | {"references": record}
-    white, exposure = _repeated(np.ones((1, 1, 1), np.float32)), _exposure_ratio(scan, source)
+    level, exposure = np.ones((1, 1, 1), np.float32), _exposure_ratio(scan, source)
     if area := panel and panel_area(panel, counts.shape, scan.path):
         record["white"] = list(panel or ())
         lit = counts.derived(lambda *at: corrected(counts.read(*at), dark(*at)))
-        white = _repeated(_mean(lit, *area, axis=(0, 1)))
-    elif "white" in references:
+        level = _mean(lit, *area, axis=(0, 1))
 
-        def white(*at: slice) -> Floats:
-            return corrected(levels["white"](*at), levels.get("white_dark", dark)(*at))
+    def white(*at: slice) -> Floats:
+        own = levels.get("white")
+        return corrected(own(*at), levels.get("white_dark", dark)(*at)) if own else level
 
     if "white" in record:
         metadata.pop("scale", None)
@@ -162,8 +157,11 @@ def calibrated(
     return scan.converted(scaled, metadata=metadata, files=files)
 
 
-def _levels(scan: Stored, reference: Stored) -> Levels:
-    """A reference of the scan's size serves pixel by pixel, and any other by its mean row."""
+def _levels(scan: Stored, reference: Stored) -> Callable[..., Any]:
+    """Return the reader of a reference's values for an area of the scan.
+
+    A reference of the scan's size serves pixel by pixel, and any other by its mean row.
+    """
     layer, (rows, columns, count) = reference.data.physical(), scan.data.shape
     if layer.shape[1] not in (1, columns) or layer.shape[2] != count:
         raise InputError(
@@ -173,26 +171,21 @@ def _levels(scan: Stored, reference: Stored) -> Levels:
     bands = _band_order(scan, reference)
     if layer.shape[:2] == (rows, columns):
         return lambda *area: layer.read(*area)[..., bands].astype(np.float32)
-    return _repeated(_mean(layer, slice(0, layer.shape[0]), EVERYTHING)[..., bands])
-
-
-def _repeated(row: Floats) -> Levels:
-    return lambda rows, columns: row if row.shape[1] == 1 else row[:, columns]
+    row = _mean(layer, slice(0, layer.shape[0]), EVERYTHING)[..., bands]
+    return lambda _, columns: row if row.shape[1] == 1 else row[:, columns]
 
 
 def _band_order(scan: Stored, reference: Stored) -> Array:
     """Return the reference's band for each of the scan's, as their files may differ in order."""
     order = np.arange(scan.data.shape[2])
-    try:
+    with suppress(NoWavelengths):
         own, theirs = resolve_bands(scan, None), resolve_bands(reference, None)
-    except NoWavelengths:
-        return order
-    if not same_grid(own.wavelengths.round(1), theirs.wavelengths.round(1)):
-        raise InputError(
-            f"The wavelengths of {reference.path}, {describe_grid(theirs.wavelengths)}, are not "
-            f"those of {scan.path.name}. Record both with the same camera and settings."
-        )
-    order[own.order] = theirs.order
+        if not same_grid(own.wavelengths.round(1), theirs.wavelengths.round(1)):
+            raise InputError(
+                f"The wavelengths of {reference.path}, {describe_grid(theirs.wavelengths)}, are "
+                f"not those of {scan.path.name}. Record both with the same camera and settings."
+            )
+        order[own.order] = theirs.order
     return order
 
 

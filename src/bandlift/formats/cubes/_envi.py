@@ -38,12 +38,7 @@ _LAYERS = ("data", "std", "flags")
 # Where rows, columns and bands lie among the file's axes.
 _AXES = {"bsq": (1, 2, 0), "bil": (0, 2, 1), "bip": (0, 1, 2)}
 _WRITTEN_BACK = ("description", "map info", "coordinate system string", "projection info")
-_INTERPRETED = frozenset(
-    {"samples", "lines", "bands", "header offset", "file type", "data type", "interleave"}
-    | {"byte order", "wavelength", "wavelength units", "fwhm", "bbl", "band names", "default bands"}
-    | {"reflectance scale factor", "data gain values", "data offset values", "data ignore value"}
-    | {"data reflectance gain values", "data reflectance offset values"}
-)
+_INTERPRETED = ("file type", "fwhm", "bbl", "band names", "default bands")  # beside `_DECISIVE`
 PAIRING = "bandlift pairing"
 """The field that ties the headers of a cube and its companions together."""
 _USUAL = {"", ".img", ".dat", ".raw", ".bsq", ".bil", ".bip", ".bin", ".cube", ".envi"}
@@ -74,14 +69,12 @@ class Header:
         """Return the error for a header that cannot be followed."""
         return InputError(f"{self.path} {cause}. Correct the header in a text editor.")
 
-    def whole(self, key: str, default: int | None = None) -> int:
+    def whole(self, key: str, default: str = "") -> int:
         """Return a field that is a whole number."""
-        if not self.fields.get(key):
-            if default is None:
-                raise self.fault(f"has no '{key}' field")
-            return default
-        if not (match := re.fullmatch(r"\+?([0-9]{1,18})(\.0*)?", self.fields[key])):
-            raise self.fault(f"gives '{key}' as {self.fields[key][:40]!r}, not a whole number")
+        if not (text := self.fields.get(key) or default):
+            raise self.fault(f"has no '{key}' field")
+        if not (match := re.fullmatch(r"\+?([0-9]{1,18})(\.0*)?", text)):
+            raise self.fault(f"gives '{key}' as {text[:40]!r}, not a whole number")
         return int(match[1])
 
     def words(self, key: str) -> list[str]:
@@ -108,7 +101,7 @@ class Header:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the stored values. Without a byte order they are little-endian."""
-        code, order = self.whole("data type"), self.whole("byte order", 0)
+        code, order = self.whole("data type"), self.whole("byte order", "0")
         if code not in TYPES:
             raise self.fault(f"has data type {code}, which is not one of the real number types")
         if order > 1:
@@ -133,7 +126,7 @@ class Header:
     @property
     def offset(self) -> int:
         """The bytes that come before the values."""
-        return self.whole("header offset", 0)
+        return self.whole("header offset", "0")
 
     @property
     def file_size(self) -> int:
@@ -250,7 +243,7 @@ def load(path: Path, request: Request) -> Stored:
     others = {
         key.replace(" ", "_"): value
         for key, value in header.fields.items()
-        if key not in _INTERPRETED and not key.startswith(RECORD)
+        if not (key in _INTERPRETED or _DECISIVE.fullmatch(key) or key.startswith(RECORD))
     }
     if header.fields.get("data reflectance gain values"):
         others["quantity"] = "reflectance"
@@ -283,7 +276,7 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     usual = "bsq" if shape[2] == 1 else data.suffix[1:]
     if not (axes := _AXES.get(header.fields.get("interleave", usual).lower())):
         raise header.fault("does not give its interleave as bsq, bil or bip")
-    if header.whole("file compression", 0):
+    if header.whole("file compression", "0"):
         raise InputError(f"{data} is compressed. Unpack it with gzip, and correct its header.")
     for key in ("major frame offsets", "minor frame offsets"):
         if (padding := header.numbers(key)) is not None and padding.any():
@@ -391,7 +384,7 @@ def finish(path: Path, plan: Stored) -> None:
             if isinstance(text := plan.metadata.get(key.replace(" ", "_")), str):
                 fields[key] = _braced(text)
         if name != "flags":
-            fields |= _band_fields(plan) | _scaling_fields(layer)
+            fields |= _band_fields(plan, layer)
         if name == "data":
             fields[RECORD] = _lines(re.findall(".{1,96}", escaped(record)))
         fields |= {PAIRING: pairing, "bandlift data suffix": data.suffix}
@@ -399,7 +392,7 @@ def finish(path: Path, plan: Stored) -> None:
         header.write_text(f"ENVI\n{text}", encoding="ascii", newline="\n")
 
 
-def _band_fields(plan: Stored) -> dict[str, object]:
+def _band_fields(plan: Stored, layer: Layer) -> dict[str, object]:
     grid = np.array(plan.grid)
     fields: dict[str, object] = {"wavelength units": "Nanometers", "wavelength": _listed(plan.grid)}
     if grid[0] <= 460 and grid[-1] >= 610:  # So that viewers open it in natural colours.
@@ -410,19 +403,13 @@ def _band_fields(plan: Stored) -> dict[str, object]:
             fields[key] = _listed(items)
     if isinstance(bad := plan.metadata.get("bad_bands"), list):
         fields["bbl"] = _listed(int(wavelength not in bad) for wavelength in plan.grid)
+    if scaling := layer.scaling:
+        fields["data ignore value"] = scaling.no_data
+        if scaling.offset == 0:
+            return fields | {"reflectance scale factor": 1 / scaling.gain}
+        fields["data gain values"] = _listed([scaling.gain] * len(grid))
+        fields["data offset values"] = _listed([scaling.offset] * len(grid))
     return fields
-
-
-def _scaling_fields(layer: Layer) -> dict[str, object]:
-    if (scaling := layer.scaling) is None:
-        return {}
-    fields: dict[str, object] = {"data ignore value": scaling.no_data}
-    if scaling.offset == 0:
-        return fields | {"reflectance scale factor": 1 / scaling.gain}
-    return fields | {
-        "data gain values": _listed([scaling.gain] * layer.shape[2]),
-        "data offset values": _listed([scaling.offset] * layer.shape[2]),
-    }
 
 
 def _braced(text: str) -> str:

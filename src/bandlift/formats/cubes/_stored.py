@@ -29,7 +29,7 @@ from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid, sorted_grid
 from bandlift.errors import InputError, some_of
 from bandlift.formats._names import SHORTEST_NM, to_nanometres, wavelengths_in
-from bandlift.formats._opening import check_format_version
+from bandlift.formats._opening import check_format_version, refusing
 from bandlift.formats.containers import Format
 from bandlift.formats.containers.contents import EVERYTHING, Variable
 
@@ -310,12 +310,8 @@ def plain_metadata(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else os.fspath(value)
 
-    try:
+    with refusing(f"The metadata for {path} cannot be saved. Keep to text, numbers, lists, dicts."):
         text = json.dumps(dict(metadata), default=plain)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"The metadata for {path} cannot be saved. Keep to text, numbers, lists and dicts."
-        ) from error
     if len(text) > MAX_METADATA_BYTES:
         raise InputError(
             f"The metadata for {path} is past the limit of {MAX_METADATA_BYTES:,} bytes. "

@@ -33,6 +33,7 @@ from bandlift.formats.cubes import cubes_in, format_to_read, is_cube, open_cube
 from bandlift.formats.cubes._captures import white_target
 from bandlift.formats.frames._images import (
     Decoding,
+    FrameSource,
     Recording,
     by_sample,
     check_one_series,
@@ -51,7 +52,6 @@ from bandlift.formats.frames._schedule import (
     read_schedule,
     sensitivities,
 )
-from bandlift.formats.frames._source import FrameSource
 from bandlift.sensors._mosaic import MosaicCamera
 
 __all__ = ["FrameSource", "is_clip", "open_frames"]
