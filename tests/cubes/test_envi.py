@@ -5,8 +5,6 @@ import pytest
 import spectral
 import tifffile
 from cubes.cube_checks import assert_same
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from bandlift import Cube, InputError, open_cube, read_cube, write_cube
 from bandlift.formats.cubes import is_cube
@@ -259,15 +257,14 @@ def test_a_spectral_library(tmp_path):
     np.testing.assert_array_equal(read_cube(tmp_path / "a.sli").data, spectra[:, None])
 
 
-@settings(max_examples=300)
-@given(
-    at=st.integers(0, len(text_of())),
-    cut=st.integers(0, 12),
-    put=st.text("{}=;,\n\r -.e0179\0é", max_size=3),
-)
-def test_a_mutated_header_gives_the_right_values_or_a_refusal(tmp_path_factory, at, cut, put):
-    text = text_of()
-    path = pair(tmp_path_factory.getbasetemp(), text[:at] + put + text[at + cut :])
+def test_a_mutated_header_gives_the_right_values_or_a_refusal(tmp_path):
+    random, text = np.random.default_rng(0), text_of()
+    for at in range(len(text) + 1):
+        put = "".join(random.choice(list("{}=;,\n\r -.e0179\0é"), random.integers(4)))
+        assert_right_or_refused(pair(tmp_path, text[:at] + put + text[at + random.integers(13) :]))
+
+
+def assert_right_or_refused(path):
     try:
         cube = read_cube(path, GRID)
     except InputError as error:

@@ -103,3 +103,9 @@ def test_bands_are_scaled_by_their_stated_depth(tmp_path):
     np.testing.assert_allclose(read_cube(tmp_path).data, np.dstack(counts) / 4095, rtol=1e-6)
     wide = save(tmp_path / "wide", ["450nm.tif", "550nm.tif"], counts.astype("i4"))
     np.testing.assert_array_equal(read_cube(wide).data, np.dstack(counts))
+
+
+def test_the_images_of_a_micro_manager_folder_can_be_bands(tmp_path):
+    save(tmp_path, [f"img_channel00{n}_time000000000.tif" for n in range(3)])
+    cube = read_cube(tmp_path, [450, 550, 650])
+    np.testing.assert_allclose(cube.data, np.dstack(COUNTS[:3]) / 65535, rtol=1e-6)

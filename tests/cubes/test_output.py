@@ -28,6 +28,7 @@ KILLED = """
 import itertools, os, pickle, signal, sys
 import bandlift.formats.cubes, filelock, tifffile
 cube, suffix = pickle.load(sys.stdin.buffer), sys.argv[1]
+bandlift.write_cube(cube, f"clean/a{suffix}")  # It also imports what each child would.
 for point, folder in enumerate(sys.argv[2:]):
     if os.fork():
         os.wait()
@@ -52,8 +53,7 @@ def test_a_kill_at_every_step(tmp_path, cube, suffix, points, replacing):
     for folder in folders if replacing else ():
         write_cube(OLD, folder / f"a{suffix}")
     command = [sys.executable, "-c", KILLED, suffix, *map(str, folders)]
-    subprocess.run(command, input=pickle.dumps(cube), check=True)
-    write_cube(cube, tmp_path / f"clean/a{suffix}")
+    subprocess.run(command, input=pickle.dumps(cube), cwd=tmp_path, check=True)
     assert any(folders[0].glob(".bandlift-*")) and not any(folders[-1].glob(".bandlift-*"))
     for folder in folders:
         path = folder / f"a{suffix}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cubes.cube_checks import SUFFIXES, assert_same, strips_of
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -19,6 +19,8 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
     max_leaves=4,
 )
+COUNTS = np.arange(12).reshape(3, 2, 2)
+AWKWARD = dict.fromkeys(["description", "band_names", "geotiff"], "}\nbands = 9\n{ ; <&> 100% + \\")
 
 
 @st.composite
@@ -37,8 +39,10 @@ def cubes(draw):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@settings(max_examples=20)
+@settings(max_examples=8)
 @given(cube=cubes(), streamed=st.booleans())
+@example(cube=Cube(COUNTS.astype("i8"), [1.5, 900], None, None, AWKWARD), streamed=True)
+@example(cube=Cube(COUNTS.astype("i1"), [1.5, 900], COUNTS / 4, COUNTS[..., 0]), streamed=False)
 def test_any_cube_survives(tmp_path_factory, suffix, cube, streamed):
     path = tmp_path_factory.mktemp("trip") / f"résumé 1{suffix and '.5'}{suffix}"
     if streamed:

@@ -251,3 +251,13 @@ def test_asd_bands_that_another_detector_calibrated_are_left_out(tmp_path):
     fibre[GRID > 640] *= 2
     spectra = read_spectra(saved(tmp_path, bytes(contents)))
     assert sorted(set(GRID) - set(spectra.wavelengths)) == [620, 640]
+
+
+@pytest.mark.parametrize(
+    ("codes", "named"),
+    [("6, 0", "(reference scan: SWIR1, SWIR2)"), ("0, 1", "(target scan: VIS)"), ("0, 0", None)],
+)
+def test_svc_says_which_detectors_saturated(tmp_path, codes, named):
+    text = forms.svc(GRID, LEAF).replace("data=", f"error= {codes}\ndata=")
+    caveats = read_spectra(saved(tmp_path, text)).metadata.get("caveats", [])
+    assert [caveat.endswith(f"{named}.") for caveat in caveats] == [True] * bool(named)

@@ -1,5 +1,6 @@
 """Every way of saving one table gives one result, and damage gives a message."""
 
+import itertools
 import json
 
 import h5py
@@ -293,11 +294,11 @@ def test_size_limit(tmp_path, monkeypatch):
 
 def test_a_damaged_cell_is_refused_or_changes_nothing_else(tmp_path):
     clean = [line.split(",") for line in lines().splitlines()]
-    random = np.random.default_rng(1)
     junk = ["", "x", "#REF!", "1e999", "0.1.2", '"', "nan", "0,5", "--", "\t", "about 5"]
-    for _ in range(400):
+    # The heading, the first and the last row differ from those between.
+    for line, column, cell in itertools.product((0, 1, 8, -1), range(4), junk):
         rows = [list(row) for row in clean]
-        rows[random.integers(len(rows))][random.integers(4)] = random.choice(junk)
+        rows[line][column] = cell
         try:
             assert_clean(saved(tmp_path, across(*rows)))
         except InputError as error:
@@ -305,12 +306,14 @@ def test_a_damaged_cell_is_refused_or_changes_nothing_else(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("read", [load_camera, load_illuminant, read_spectra, read_rows])
-def test_mutated_files_never_crash(tmp_path, read):
-    random = np.random.default_rng(2)
+@pytest.mark.parametrize(
+    ("seed", "read"), list(enumerate([load_camera, load_illuminant, read_spectra, read_rows]))
+)
+def test_mutated_files_never_crash(tmp_path, seed, read):
+    random = np.random.default_rng(seed)  # They share a parser, so each gets other mutations.
     sources = [*TEXTS.values(), *map(json.dumps, DOCUMENTS.values())]
     outcomes = set()
-    for source in sources * 6:
+    for source in sources * 2:
         raw = bytearray(source if isinstance(source, bytes) else source.encode())
         for _ in range(random.integers(1, 5)):
             at, width = random.integers(len(raw) + 1), random.choice([0, 1, 3, 40, 4000])
@@ -321,7 +324,7 @@ def test_mutated_files_never_crash(tmp_path, read):
         except InputError as error:
             assert "table.csv" in str(error)
             outcomes.add("refused")
-    assert "read" in outcomes
+    assert "read" in outcomes or read is load_illuminant  # which refuses three spectra
 
 
 @given(

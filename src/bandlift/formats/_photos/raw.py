@@ -313,7 +313,6 @@ def _developed(path: Path, page: Any, tags: _Tags, hints: Hints) -> tuple[Floats
 def _counts(path: Path, page: Any, tags: _Tags) -> tuple[Floats, bool]:
     """Return float32 (rows, columns, planes), and whether its linearisation table is applied."""
     shape = page.imagelength, page.imagewidth, page.samplesperpixel
-    check_size(str(path), *shape)
     place = locate(page, path)
     row_fields, column_fields = (
         int(tags.number(name, 1)) for name in ("RowInterleaveFactor", "ColumnInterleaveFactor")

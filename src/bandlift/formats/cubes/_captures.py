@@ -23,7 +23,6 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Rectangle
 from bandlift._caveats import caveat
-from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, same_grid
 from bandlift.cube import Flag
@@ -332,7 +331,6 @@ def _load_lenses(path: Path, request: Request) -> Stored:
     bands = [b for b in files if b.shape == shape and _OPTICAL[0] < b.wavelength < _OPTICAL[1]]
     if len(shape) != 2 or not bands:
         raise InputError(f"{name} in {path} has no grey bands of light. Choose another capture.")
-    check_size(str(path), shape[0], shape[1], len(bands))
     has_exposure = all(band.seconds * band.gain > 0 for band in bands)
 
     @cache

@@ -5,7 +5,7 @@ import os
 import re
 import textwrap
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -119,11 +119,6 @@ class Header:
         return self.fields.get("file type", "").lower() in ("tiff", "geotiff")
 
     @property
-    def suffixes(self) -> Collection[str]:
-        """How the name of its data file usually ends."""
-        return TIFF.suffixes if self.is_for_tiff else _USUAL
-
-    @property
     def offset(self) -> int:
         """The bytes that come before the values."""
         return self.whole("header offset", "0")
@@ -174,19 +169,13 @@ def find_pair(path: Path) -> tuple[Header, Path]:
             names = " or ".join(file.name for file in found)
             raise InputError(f"{path} could describe {names}. Give the path of the data file.")
         return header, found[0]
-    size = path.stat().st_size
     for stem, suffix in product((path.name, path.stem), (".hdr", ".HDR")):
         if (candidate := path.with_name(stem + suffix)).is_file():
             # A photo often shares its stem with a cube, and is none the worse for a bad header.
             is_likely = stem == path.name or path.suffix.lower() in _USUAL
             with nullcontext() if is_likely else suppress(InputError):
                 header = read_header(candidate)
-                if declared := _declared(header):
-                    if declared.samefile(path):
-                        return header, path
-                elif (
-                    is_likely or path.suffix.lower() in header.suffixes or size == header.file_size
-                ):
+                if (is_likely and not _declared(header)) or path in _data_files(header):
                     return header, path
     raise NotACube(
         f"{path} is not a cube: no ENVI header beside it describes it, and its name ends in none "
@@ -219,7 +208,8 @@ def _data_files(header: Header) -> list[Path]:
     named = sorted(path for path in named if path.suffix.lower() != ".hdr")
     # NAME.dat beside NAME.dat.hdr belongs to that header, not to NAME.hdr.
     others = [p for p in named if p.name == stem or not p.with_name(f"{p.name}.hdr").exists()]
-    usual = [p for p in others if p.name == stem or p.suffix.lower() in header.suffixes]
+    suffixes = TIFF.suffixes if header.is_for_tiff else _USUAL
+    usual = [path for path in others if path.name == stem or path.suffix.lower() in suffixes]
     exact = [path for path in others if path.stat().st_size == size]
     return [path for path in usual if path in exact] or exact or usual
 

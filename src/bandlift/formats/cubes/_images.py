@@ -18,7 +18,6 @@ import tifffile
 
 from bandlift._aliases import Array, Floats
 from bandlift._caveats import caveat
-from bandlift._limits import check_size
 from bandlift.errors import InputError, require
 from bandlift.formats._names import counters, images_in, pattern, wavelengths_in
 from bandlift.formats._output import holds_only
@@ -482,7 +481,6 @@ def _grey(path: Path) -> tuple[Array, int | None]:
 
 def _stack(images: Sequence[Path], decode: Callable[[Path], Array]) -> Layer:
     first = decode(images[0])
-    check_size(str(images[0].parent), first.shape[0], first.shape[1], len(images))
 
     def read() -> Array:
         planes = np.empty((len(images), *first.shape), first.dtype)

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Array, Bytes, Floats, Mask, Rectangle
 from bandlift._caveats import caveat
 from bandlift._compiled import kernel
 from bandlift._limits import check_size
+from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError, some_of
@@ -350,10 +352,13 @@ class ImageReader:
     decoding: Decoding
     keeps_colour: bool = False
     _videos: dict[tuple[Path, int], VideoReader] = field(default_factory=dict)
+    _last: Any = (None,)  # The bands that one image holds are asked for in turn.
 
     def read(self, page: Plane) -> Image:
         """Return a page. The channels of a colour image are averaged unless they are to be kept."""
-        stored, maximum = self.stored(page)
+        if (last := self._last)[0] != (place := (page.path, page.number, page.offset)):
+            self._last = last = place, *self.stored(page)
+        _, stored, maximum = last
         if page.sample is not None:
             stored = stored[..., page.sample, None]
         elif stored.shape[2] in (2, 4):
@@ -458,9 +463,10 @@ def without_slips(pages: list[Plane | None], period: int) -> list[Plane | None]:
             signatures[margin + place] = _signature(reader.read(page).values) if page else unknown
 
     def judged(places: range) -> list[tuple[float, int]]:
-        windows = (np.array(signatures[at : at + 2 * margin]) for at in places)
+        spans = row_spans(places, unknown.size * period * (period + 2 * margin))
+        runs = (np.array(signatures[span.start : span.stop + 2 * margin - 1]) for span in spans)
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing
-            return [_best_shift(window, period) for window in windows]
+            return [best for run in runs for best in _best_shifts(run, period)]
 
     pages, shifts, slips = list(pages), judged(range(len(pages))), dict[Plane, str]()
     while (best := max(shifts))[0] > _LEAST_EVIDENCE:
@@ -499,18 +505,19 @@ def _signature(image: Floats) -> Floats:
     return np.concatenate([layout / level, histogram / level, histogram])
 
 
-def _best_shift(window: Floats, period: int) -> tuple[float, int]:
-    """Return the evidence for a slip in the middle of some signatures, and how many it skips."""
-    sides = window.reshape(2, _SLIP_CYCLES, period, -1)
+def _best_shifts(signatures: Floats, period: int) -> Iterator[tuple[float, int]]:
+    """Return the evidence for a slip in the middle of each window, and how many images it skips."""
+    window = sliding_window_view(signatures, 2 * _SLIP_CYCLES * period, axis=0).transpose(2, 0, 1)
+    sides = window.reshape(2, _SLIP_CYCLES, period, *window.shape[1:])
     before, after = np.nanmean(sides, axis=1)
     changes = after - before[np.add.outer(range(period), range(period)) % period]
     mismatch = np.nanvar(changes, axis=1)  # for each shift, less what all bands share
     # What differs anyway: the cycles of one side, the two sides in all bands alike, and rounding.
     scatter = np.nanmean(np.nanvar(sides - np.nanmean(sides, 2, keepdims=True), 1), (0, 1))
     usual = scatter + np.nanmean(changes, (0, 1)) ** 2 / 2 + 1e-7 * np.nanmean(window**2, 0) + 1e-30
-    gain = np.log((mismatch[0] + usual) / (mismatch + usual)).mean(axis=1)
+    gain = np.log((mismatch[0] + usual) / (mismatch + usual)).mean(axis=2)
     evidence = np.nan_to_num(gain * np.sqrt(np.isfinite(changes[..., 0]).sum(axis=1)))
-    return float(evidence.max()), int(evidence.argmax())
+    return zip(evidence.max(axis=0).tolist(), evidence.argmax(axis=0).tolist(), strict=True)
 
 
 # Frames, with their dark, white, exposure and shift undone
