@@ -119,7 +119,7 @@ def calibrated(
     """
     counts, source = scan.data.physical(), references.get("white", scan)
     levels = {role: _levels(scan, reference) for role, reference in references.items()}
-    dark = levels.get("dark", lambda *at: 0)
+    dark: Any = levels.get("dark", lambda *at: 0)
     record: dict[str, Any] = {role: reference.path.name for role, reference in references.items()}
     metadata = scan.metadata | {"references": record}
     level, exposure = np.ones((1, 1, 1), np.float32), _exposure_ratio(scan, source)

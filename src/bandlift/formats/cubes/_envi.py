@@ -175,7 +175,8 @@ def find_pair(path: Path) -> tuple[Header, Path]:
             is_likely = stem == path.name or path.suffix.lower() in _USUAL
             with nullcontext() if is_likely else suppress(InputError):
                 header = read_header(candidate)
-                if (is_likely and not _declared(header)) or path in _data_files(header):
+                is_meant = is_likely and not _declared(header)
+                if is_meant or any(map(path.samefile, _data_files(header))):
                     return header, path
     raise NotACube(
         f"{path} is not a cube: no ENVI header beside it describes it, and its name ends in none "
