@@ -88,12 +88,13 @@ class UsualCard:
         self._channels = mode(sorted(len(each.white) for each in known)) if known else 0
         if not (known := [each for each in known if len(each.white) == self._channels]):
             return
-        whites, pictures, *others = map(np.array, zip(*known, strict=True))
+        whites, pictures, tints, brightest, unevenness = map(np.array, zip(*known, strict=True))
         # In a tie, the brighter reference is the likelier card.
         self._usual = usual = CardReading(
             np.quantile(whites, 0.5, axis=0, method="higher"),
             np.quantile(pictures, 0.5, axis=0, method="lower"),
-            *(np.median(each, axis=0) for each in others),
+            np.median(tints, axis=0),
+            *map(float, np.median([brightest, unevenness], axis=1)),
         )
         self._steady = int(np.sum(np.abs(whites - usual.white).max(axis=1) < _STEADY))
         self._is_fixed = self._steady >= max(3, 0.75 * len(known))

@@ -1,6 +1,6 @@
 """Saying what a file holds: a cube, a photo, a model or a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Floats, PathLike
+from bandlift._aliases import Array, Floats, PathLike
 from bandlift._caveats import gathering
 from bandlift.errors import InputError
 from bandlift.formats._imec import is_imec_calibration, read_imec_calibration
@@ -50,43 +50,32 @@ def describe(
     from bandlift.formats.frames._opening import clip_facts
     from bandlift.formats.frames.series import open_series
 
-    path = Path(path)
+    path, is_plain = Path(path), variable is None and wavelengths is None
+    facts: dict[str, Any]
     if path.exists() and (series := open_series(path)):
-        return {"path": str(path), "kind": "time series", **series.facts}
-    if path.is_file() and is_model(path):
-        return {"path": str(path), "kind": "model", **_model(path)}
-    if path.is_file() and is_imec_calibration(path):
-        return {"path": str(path), "kind": "camera", **_mosaic_camera(path)}
-    if path.exists() and variable is None and wavelengths is None and (clip := clip_facts(path)):
-        return {"path": str(path), "kind": "clip", **clip}
-    kind, facts = "cube", None
-    if variable is None and holds_spectra(path, wavelengths):
+        kind, facts = "time series", series.facts
+    elif path.is_file() and is_model(path):
+        kind, facts = "model", _model(path)
+    elif path.is_file() and is_imec_calibration(path):
+        kind, facts = "camera", _mosaic_camera(path)
+    elif path.exists() and is_plain and (clip := clip_facts(path)):
+        kind, facts = "clip", clip
+    elif variable is None and holds_spectra(path, wavelengths):
         kind, facts = "table", _spectra(path, wavelengths, reading)
-    elif path.is_file() and not is_cube(path) and variable is None:
-        kind, facts = _other(path, wavelengths)
-    if facts is None:
+    elif is_plain and path.is_file() and not _may_be_cube(path):
+        kind, facts = "photo", _photo(path)
+    else:
         try:
-            facts = _cube(path, wavelengths, variable)
+            kind, facts = "cube", _cube(path, wavelengths, variable)
         except SeveralCubes as several:
             kind, facts = "several cubes", {"variables": several.shapes}
     return {"path": str(path), "kind": kind, **facts}
 
 
-def _other(path: Path, wavelengths: ArrayLike | None) -> tuple[str, dict[str, Any] | None]:
-    """Describe a file that is not evidently a cube, or leave it to the cube readers."""
-    from bandlift.formats._photos import is_photo
-
-    is_ome = path.stem.lower().endswith(".ome")
-    may_be_cube = path.suffix.lower() in (".hdr", ".npz", ".mat", *HDF5.suffixes) or is_ome
-    if may_be_cube or wavelengths is not None:
-        return "cube", None
-    if is_photo(path):
-        return "photo", _photo(path)
-    first_bytes(path)
-    raise InputError(
-        f"{path} is not a kind of file that bandlift reads. Give a photo, a table of spectra, "
-        f"a model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of band images)."
-    )
+def _may_be_cube(path: Path) -> bool:
+    """Whether to leave a file to the cube readers, which say best what is wrong with it."""
+    is_container = path.suffix.lower() in (".hdr", ".npz", ".mat", *HDF5.suffixes)
+    return is_cube(path) or is_container or path.stem.lower().endswith(".ome")
 
 
 def _cube(path: Path, wavelengths: ArrayLike | None, variable: str | None) -> dict[str, Any]:
@@ -127,25 +116,29 @@ def _values(layer: Layer) -> dict[str, Any]:
     """Return the range of the physical values, from a few strips if the cube is large."""
     spans = list(layer.spans())
     picks = np.unique(np.linspace(0, len(spans) - 1, _STRIPS_SAMPLED).round().astype(int))
-    low = high = np.nan
-    missing = seen = 0
-    for pick in picks:
-        strip = layer.read(spans[pick], EVERYTHING)
-        low = np.fmin(low, float(np.fmin.reduce(strip, axis=None)))
-        high = np.fmax(high, float(np.fmax.reduce(strip, axis=None)))
-        missing, seen = missing + int(np.isnan(strip).sum()), seen + strip.size
-    return {
-        "min": float(low),
-        "max": float(high),
-        "no_data_share": missing / seen,
-        "is_sample": len(picks) < len(spans),
-    }
+    strips = (layer.read(spans[pick], EVERYTHING) for pick in picks)
+    return _range(strips) | {"is_sample": len(picks) < len(spans)}
+
+
+def _range(arrays: Iterable[Array]) -> dict[str, Any]:
+    low, high, missing, seen = np.nan, np.nan, 0, 0
+    for values in arrays:
+        low = np.fmin(low, float(np.fmin.reduce(values, axis=None)))
+        high = np.fmax(high, float(np.fmax.reduce(values, axis=None)))
+        missing, seen = missing + int(np.isnan(values).sum()), seen + values.size
+    return {"min": float(low), "max": float(high), "no_data_share": missing / seen}
 
 
 def _photo(path: Path) -> dict[str, Any]:
     from bandlift.formats._cameras import listed_name
-    from bandlift.formats._photos import open_photo
+    from bandlift.formats._photos import is_photo, open_photo
 
+    if not is_photo(path):
+        first_bytes(path)
+        raise InputError(
+            f"{path} is not a kind of file that bandlift reads. Give a photo, a table of spectra, "
+            f"a model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of bands)."
+        )
     photo = open_photo(path)
     facts: dict[str, Any] = dict(zip(("rows", "columns", "channels"), photo.shape, strict=True))
     facts["colour"] = _SPACES[photo.space]
@@ -227,9 +220,5 @@ def _extent(values: Floats, wavelengths: Floats, labels: Sequence[str]) -> dict[
         "labels": list(labels) if any(labels) else [],
         "bands": len(wavelengths),
         "wavelengths": wavelengths.tolist(),
-        "values": {
-            "min": float(np.nanmin(values)),
-            "max": float(np.nanmax(values)),
-            "no_data_share": float(np.isnan(values).mean()),
-        },
+        "values": _range([values]),
     }

@@ -24,7 +24,7 @@ from bandlift._strips import row_spans
 from bandlift._wavelengths import fill_gaps, interpolation_matrix
 from bandlift.analysis._expression import Expression
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
-from bandlift.calibration._assumptions import Guess
+from bandlift.calibration._assumptions import SATURATION, Guess, white_tilts
 from bandlift.cube import Flag, takes_xarray
 from bandlift.models._base import Conditions, Model, Shading, smooth_kernel
 from bandlift.models._storage import load_model
@@ -262,13 +262,10 @@ class Index:
     def _guessed_shapes(self, spectra: Floats) -> Floats:
         """Return one standard deviation of each guess, (spectra, guesses, bands)."""
         shapes = np.zeros((len(spectra), 3, spectra.shape[1]))
-        if self._guesses:
-            from bandlift.photo._allowances import SATURATION, white_tilts
-
-            if Guess.WHITE in self._guesses:
-                shapes[:, :2] = spectra[:, None] * white_tilts(self._cube.wavelengths)
-            if Guess.TONE in self._guesses:
-                shapes[:, 2] = SATURATION * (spectra - spectra.mean(axis=1, keepdims=True))
+        if Guess.WHITE in self._guesses:
+            shapes[:, :2] = spectra[:, None] * white_tilts(self._cube.wavelengths)
+        if Guess.TONE in self._guesses:
+            shapes[:, 2] = SATURATION * (spectra - spectra.mean(axis=1, keepdims=True))
         return shapes
 
     def tells_little(self, low: Floats, high: Floats) -> Floats:

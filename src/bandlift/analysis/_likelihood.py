@@ -222,10 +222,10 @@ class Matcher:
         from scipy.cluster.vq import vq
 
         colours = np.vstack([self.sample, self.means])
-        weights, roots = (
-            np.append(self._weights, np.ones(len(self.means))),
-            np.sqrt(colours.clip(0)),
-        )
+        roots, own, listed = np.sqrt(colours.clip(0)), self._weights.sum(), len(self.means)
+        # The picture may be of quite another kind, so a large library has at most two thirds.
+        weights = np.append(self._weights * max(1, listed / own / 2), np.ones(listed))
+        weights *= (own + listed) / weights.sum()
         count = int(np.clip(weights.sum() / _COLOURS_A_CLUSTER, 1, _MOST_CLUSTERS))
         marks = (np.arange(count) + 0.5) * weights.sum() / count
         centres = colours[np.searchsorted(weights.cumsum(), marks)]

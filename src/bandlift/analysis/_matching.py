@@ -22,6 +22,7 @@ from bandlift._wavelengths import describe_grid, fill_gaps, on_grid
 from bandlift.analysis._likelihood import Doubts, Matcher, measured_misfit, smooth_misfit
 from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_spectrum
 from bandlift.analysis._sources import is_a_photo
+from bandlift.calibration._assumptions import TONE_SLOPE
 from bandlift.calibration._capture import FilterSource
 from bandlift.calibration._pairs import BRIGHTEST, DARK
 from bandlift.cube import Cube, Flag, takes_xarray
@@ -33,7 +34,6 @@ from bandlift.formats._pictures import write_figure
 from bandlift.formats._spectra import read_spectra, spectrum_names
 from bandlift.formats._tables import write_csv
 from bandlift.formats.cubes import CubeReader, open_cube
-from bandlift.photo._allowances import TONE_SLOPE
 from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, measure_captures, plan_of
 from bandlift.photo._suggestions import second_captures

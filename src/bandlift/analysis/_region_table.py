@@ -3,13 +3,13 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Unpack
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,16 +34,14 @@ from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._illuminants import IlluminantSource, load_illuminant
-from bandlift.formats.cubes import open_cube
+from bandlift.formats.cubes import open_cube, read_cube
+from bandlift.formats.frames.series import open_series
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.photo._forward import colour_bands
 from bandlift.photo._options import Keywords, Options, resolve_options, takes_keywords
 from bandlift.sensors._colorimetry import colour_difference
 from bandlift.sensors._illuminant import Illuminant
-
-if TYPE_CHECKING:
-    from bandlift.photo._plan import Plan
 
 Row: TypeAlias = dict[str, Any]
 """Cells by their column's heading. One that has no value is None, or is left out."""
@@ -102,8 +100,7 @@ def region_table(
     return (row for result in query.results() for row in result.table)
 
 
-@dataclass(frozen=True)
-class RegionResult:
+class RegionResult(NamedTuple):
     """A region's spectrum, and any metamers (count, bands) that were drawn for it."""
 
     spectrum: Spectrum
@@ -169,11 +166,9 @@ class RegionQuery:
         path, first = Path(self.paths[0]), self.sources[0]
         if self.follow or first.path == path:
             return is_clip(path)
-        try:
-            with open_cube(first.path) as cube:
-                return "frame" in cube.metadata and is_clip(path)
-        except InputError:
-            return False
+        with suppress(InputError), open_cube(first.path) as cube:
+            return "frame" in cube.metadata and is_clip(path)
+        return False
 
     def results(self, progress: Progress = no_progress) -> Iterator[Result]:
         """Refuse what would fail on every source, and then yield each one's result."""
@@ -243,18 +238,13 @@ class RegionQuery:
             for expression in self._expressions.values() if photos == len(self.sources) else ():
                 expression.weights(grid)
 
-    @contextmanager
-    def _opened(self, source: SourceFile) -> Iterator[CubeSource]:
-        if source.is_photo:
-            from bandlift.photo._plan import open_plan
-
-            setup = self._setup(source)
-            if len(self.sources) > 2:  # one photo cannot outvote another
-                self._usual.check(setup)
-            yield _Recovered(open_plan([setup], self._options))
-        else:
-            with open_cube(source.path, self.wavelengths) as cube:
-                yield cube
+    def _opened(self, source: SourceFile) -> AbstractContextManager[CubeSource]:
+        if not source.is_photo:
+            return open_cube(source.path, self.wavelengths)
+        setup = self._setup(source)
+        if len(self.sources) > 2:  # one photo cannot outvote another
+            self._usual.check(setup)
+        return nullcontext(_Recovered(setup, self._options))
 
     def _of_source(self, source: SourceFile) -> Result:
         with gathering() as caveats, self._opened(source) as cube:
@@ -265,18 +255,21 @@ class RegionQuery:
 
     def _of_clip(self, source: SourceFile) -> Iterator[Result]:
         from bandlift.analysis._time_course import measure_frames, time_unit
-        from bandlift.formats.frames import open_frames
+        from bandlift.formats.cubes._reader import cubes_in
 
         if self.metamers is not None or self.wavelengths is not None:
             raise InputError("--metamers and --wavelengths are for cubes, not for a clip.")
-        clip = open_frames(source.path)
-        first, regions = clip[0], list(self.regions)
+        # `open_frames` would first list every band of every frame, which takes much memory.
+        series = open_series(source.path)
+        read: Callable[[Any], Cube] = series.read if series else read_cube
+        frames = range(len(series.own)) if series else cubes_in(source.path)
+        first, clip, regions = read(frames[0]), map(read, frames), list(self.regions)
         names = [spectrum.label for spectrum in self._spectra(first, source)]
         illuminant = self._illuminant(first, source)
         if self.labels is not None:
             image = self.labels.image(source)
             regions += [image == number for number in np.unique(image[image != 0])]
-        unit, is_timed = time_unit([first.metadata, clip[-1].metadata])
+        unit, is_timed = time_unit([first.metadata, read(frames[-1]).metadata])
         for number, frame in enumerate(measure_frames(clip, regions, names, follow=self.follow)):
             result = self._result(source, *frame, illuminant)
             time = result.metadata.get("time", np.nan) if is_timed else number
@@ -315,9 +308,7 @@ class RegionQuery:
         illuminant: Illuminant | None,
     ) -> Result:
         means = Cube([[s.mean for s in spectra]], spectra[0].wavelengths, metadata=metadata)
-        entries = [
-            RegionResult(spectrum, self._metamers(means, x)) for x, spectrum in enumerate(spectra)
-        ]
+        entries = [RegionResult(each, self._metamers(means, x)) for x, each in enumerate(spectra)]
         if not self.indices:
             for doubt in () if illuminant is None else colour_bands(means).caveats:
                 caveat(doubt)
@@ -355,8 +346,10 @@ class RegionQuery:
 class _Recovered:
     """A photo as a `CubeSource`. Only the rows that are asked for are recovered."""
 
-    def __init__(self, plan: "Plan") -> None:
-        self._plan = plan
+    def __init__(self, setup: Setup, options: Options) -> None:
+        from bandlift.photo._plan import open_plan
+
+        self._plan = plan = open_plan([setup], options)
         self.shape, self.wavelengths, self.metadata = plan.shape, plan.wavelengths, plan.metadata
 
     def window(self, rows: slice, columns: slice = slice(None)) -> Cube:

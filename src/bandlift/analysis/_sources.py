@@ -84,13 +84,14 @@ class Labels:
 
     def card(self, source: SourceFile) -> Rectangle:
         """Return the largest square within the label that marks a photo's white reference."""
-        from scipy.ndimage import distance_transform_cdt
+        from scipy.ndimage import distance_transform_cdt, find_objects
 
-        depths = distance_transform_cdt(np.pad(self.image(source) == self.white, 1))
-        if not (depth := int(depths.max())):
+        if not (boxes := find_objects(np.uint8(is_card := self.image(source) == self.white))):
             raise InputError(f"No pixel has the white label {self.white}. Mark the card.")
-        y, x = map(int, np.unravel_index(depths.argmax(), depths.shape))
-        return x - depth, y - depth, 2 * depth - 1, 2 * depth - 1
+        depths = distance_transform_cdt(np.pad(is_card[boxes[0]], 1))
+        row, column = np.unravel_index(depths.argmax(), depths.shape)
+        depth, (top, left) = int(depths.max()), (span.start for span in boxes[0])
+        return left + int(column) - depth, top + int(row) - depth, 2 * depth - 1, 2 * depth - 1
 
     def among(self, sources: Iterable[SourceFile]) -> set[Path]:
         """Return where the label images of some sources are, as they may lie beside them."""

@@ -97,9 +97,9 @@ def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     yield Made(draft, inputs, report)
 
 
-def read_cards(job: PhotoJob, task: PhotoTask) -> Iterator[list[CardReading | None]]:
+def read_cards(job: PhotoJob, task: PhotoTask) -> Iterator[list[tuple[Setup, CardReading | None]]]:
     """Read each capture's white reference."""
-    yield list(map(read_card, task.setups(job)))
+    yield [(setup, read_card(setup)) for setup in task.setups(job)]
 
 
 def _opened(job: PhotoJob, task: PhotoTask) -> tuple[dict[str, Content], Plan]:

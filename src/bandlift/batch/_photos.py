@@ -3,15 +3,13 @@
 # Paths stay strings, as there may be millions.
 # ruff: noqa: PTH117, PTH119, PTH120, PTH122
 
-import itertools
 import os
 import shutil
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import dataclass, replace
 from os.path import basename, dirname, isabs, splitext
 from pathlib import Path
 from typing import Any, Unpack
@@ -102,12 +100,9 @@ def recover_files(
     """
     options.setdefault("std", True)
     scenes = find_scenes(photos, folder)
-    found, whites = scenes.found[0], [options.get("white"), *(each.white for each in scenes.setups)]
-    marks = find_labels(
-        labels and Path(labels).absolute(),
-        white_label,
-        has_white=any(white is not None for white in whites),
-    )
+    found = scenes.found[0]
+    has_white = any(each.get("white") is not None for each in (options, *map(vars, scenes.setups)))
+    marks = find_labels(labels and Path(labels).absolute(), white_label, has_white)
     images = marks.among(map(scenes.source, found.photos)) if marks else set()
     if marks is not None:
         if white_label is None:
@@ -139,14 +134,13 @@ def recover_files(
         some = [photo for each in scenes.found for photo in spread(each.photos)]
         runner.check_paths([*shared, *some], results.drafts)
         names = name_cubes(found.photos, results.manifest)
-        run = _Run(job, scenes, results, names, suffix, warn or caveat)
-        run.summary.passed_over, run.summary.failed = found.passed_over, dict(found.unreadable)
+        summary = Summary(Path(folder), failed={**found.unreadable}, passed_over=found.passed_over)
+        run = _Run(job, scenes, results, names, suffix, warn or caveat, summary)
         for reason in found.unreadable.values():
             run.warn(reason)
         run.make([photo for photo in found.photos if run.needs(photo)], runner, progress)
-    failed = run.summary.failed
-    run.summary.names = [names[photo] + suffix for photo in found.photos if photo not in failed]
-    return run.summary
+    summary.names = [names[photo] + suffix for photo in found.photos if photo not in summary.failed]
+    return summary
 
 
 @dataclass(frozen=True)
@@ -166,7 +160,7 @@ class Scenes:
     @property
     def has_raw(self) -> bool:
         """Whether any photo is a raw file, by its name."""
-        photos = chain.from_iterable(each.photos for each in self.found)
+        photos = (photo for each in self.found for photo in each.photos)
         return any(Path(photo).suffix.lower() in RAW_SUFFIXES for photo in photos)
 
     def source(self, scene: str) -> SourceFile:
@@ -190,10 +184,9 @@ class _Run:
     names: Mapping[str, str]
     suffix: str
     warn: Callable[[str], None]
-    summary: Summary = field(init=False)
+    summary: Summary
 
     def __post_init__(self) -> None:
-        self.summary = Summary(self.results.folder)
         chosen = self.job.options.settings(self.scenes.setups) | vars(self.job.reduction)
         if self.job.labels:
             chosen["white"] = f"label {self.job.labels.white}"
@@ -222,7 +215,8 @@ class _Run:
         if photos and any(setup.white is not None for setup in self.scenes.setups):
             self._compare_references(runner)
             photos = [photo for photo in photos if photo not in self.summary.failed]
-        for done, (photo, made) in enumerate(self._drafts(photos, runner, progress), 1):
+        for done, (task, made) in enumerate(self._drafts(photos, runner, progress), 1):
+            photo = str(task.captures[0].photo)
             try:
                 if isinstance(made, Exception):
                     raise made
@@ -241,7 +235,7 @@ class _Run:
         """Learn what is usual from some of all the photos, so that a resumed run judges alike."""
         some = [p for p in spread(self.scenes.found[0].photos) if p not in self.summary.failed]
         read = {
-            str(task.captures[0].photo): list(zip(task.setups(self.job), cards, strict=True))
+            str(task.captures[0].photo): cards
             for task, cards in runner.run(read_cards, self.job, map(self._task, some))
             if not isinstance(cards, Exception)  # which is reported when its turn comes
         }
@@ -261,16 +255,15 @@ class _Run:
 
     def _drafts(
         self, photos: list[str], runner: Runner, progress: Progress
-    ) -> Iterator[tuple[str, Made | Exception]]:
+    ) -> Iterator[tuple[PhotoTask, Made | Exception]]:
         tasks = map(self._task, photos)
         if photos and 2 * len(photos) <= runner.slots:
             cubes = [(task, new_draft(task.drafts, task.target.name)) for task in tasks]
-            for task, made in make_in_parts(runner, self.job, cubes, progress):
-                yield str(task.captures[0].photo), made
+            yield from make_in_parts(runner, self.job, cubes, progress)
             return
         progress(0, len(photos))
-        for done, (task, made) in enumerate(runner.run(make_whole, self.job, tasks), 1):
-            yield str(task.captures[0].photo), made
+        for done, result in enumerate(runner.run(make_whole, self.job, tasks), 1):
+            yield result
             progress(done, len(photos))
 
     def _output(self, photo: str) -> str:
@@ -398,9 +391,9 @@ def name_cubes(photos: Mapping[str, str], entries: Iterable[Entry]) -> dict[str,
                 for name in (name for other, name in earlier if other == sha256):
                     give(photo, name)
 
-    attempts = itertools.count()
+    attempt = -1
     while len(names) < len(photos):
-        attempt = next(attempts)
+        attempt += 1
         wishes = Counter(_folded(_proposal(*item, attempt)) for item in photos.items())
         for photo, place in photos.items():
             key = _folded(name := _proposal(photo, place, attempt))

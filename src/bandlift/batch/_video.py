@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from itertools import groupby, pairwise
 from math import ceil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
@@ -79,9 +79,10 @@ def restore_files(
         InputError: At a bad frame, among other faults. The cubes made by then are kept.
     """
     source = clip if isinstance(clip, FrameSource) else open_frames(clip)
+    inputs = cache(lambda: {file.resolve() for n in range(len(source)) for file in source.files(n)})
     series, series_storage = Path(folder) if _wants_series(Path(folder), format) else None, storage
     if series:
-        check_distinct([series], {file for n in range(len(source)) for file in source.files(n)})
+        check_distinct([series], inputs())
         check_series_output(series, overwrite=overwrite, storage=storage)
         # The frames wait in a folder, so that a run can be shared among workers, and resumed.
         folder = series.with_name(f"{series.name}.parts")
@@ -107,12 +108,12 @@ def restore_files(
         settings["draft"] = True
     summary = Summary(Path(folder), [_frame_output(index, suffix) for index in range(len(source))])
     with (
-        open_results(folder, overwrite=overwrite, is_input=job.reads) as results,
+        open_results(
+            folder, overwrite=overwrite, is_input=lambda path: path.resolve() in inputs()
+        ) as results,
         open_runner(workers, scheduler) as runner,
     ):
-        samples = (
-            str(path) for index in spread(range(len(source))) for path in source.files(index)
-        )
+        samples = (str(path) for n in spread(range(len(source))) for path in source.files(n))
         runner.check_paths(samples, results.drafts)
         entries = _FrameEntries(source, plan, settings, suffix, results.manifest)
         waiting = [index for index in range(len(source)) if _needs(results, entries[index])]
@@ -125,14 +126,15 @@ def restore_files(
         progress(0, len(waiting))
         window = len(plan.needs(len(source) // 2, len(source) // 2 + 1, len(source)))
         blocks = cut_into_blocks(waiting, runner.slots, _WINDOWS_A_BLOCK * window)
-        tasks = (_Block(frames, results.drafts) for frames in blocks)
+        tasks = ((frames, results.drafts) for frames in blocks)
         for _, made in runner.run(_restore_block, job, tasks):
             if isinstance(made, Exception):
                 raise made
-            results.publish(entries[made.frame], made.draft)
-            summary.count(made.storage_error)
+            index, draft, error, own = made
+            results.publish(entries[index], draft)
+            summary.count(error)
             if workers or scheduler is not None:  # A worker's warnings reach nobody.
-                for text in (text for text in made.caveats if text not in doubts):
+                for text in (text for text in own if text not in doubts):
                     caveat(text)
             progress(summary.written, len(waiting))
 
@@ -189,13 +191,6 @@ class _ClipJob:
     def target(self, index: int) -> Path:
         return self.folder / _frame_output(index, self.suffix)
 
-    def reads(self, path: Path) -> bool:
-        return path.resolve() in self._inputs
-
-    @cached_property
-    def _inputs(self) -> set[Path]:
-        return {file.resolve() for n in range(len(self.source)) for file in self.source.files(n)}
-
     def frame_bytes(self) -> int:
         """Return the least that a cube takes, or refuse a reduction that does not fit the clip."""
         grid, reduction = self.plan.layout.wavelengths, self.reduction
@@ -206,28 +201,18 @@ class _ClipJob:
         return int(pixels * values * width)
 
 
-class _Block(NamedTuple):
-    frames: range
-    drafts: Path
-
-
-class _Restored(NamedTuple):
-    frame: int
-    draft: Path
-    storage_error: float | None
-    caveats: list[str]
-
-
-def _restore_block(job: _ClipJob, block: _Block) -> Iterator[_Restored]:
-    cubes = job.plan.restore(job.source, block.frames.start, block.frames.stop)
-    for index, cube in zip(block.frames, cubes, strict=True):
-        target = job.target(index)
-        draft = new_draft(block.drafts, target.name)
+def _restore_block(
+    job: _ClipJob, block: tuple[range, Path]
+) -> Iterator[tuple[int, Path, float | None, list[str]]]:
+    """Write some frames as drafts, and yield each one's number, path, error and caveats."""
+    frames, drafts = block
+    cubes = job.plan.restore(job.source, frames.start, frames.stop)
+    for index, cube in zip(frames, cubes, strict=True):
+        target, reduced = job.target(index), job.reduction.apply(_described(cube, job))
+        draft = new_draft(drafts, target.name)
         with writing(target, draft):
-            error = write_cube(
-                job.reduction.apply(_described(cube, job)), draft, storage=job.storage
-            )
-        yield _Restored(index, draft, error, cube.metadata.get("caveats", []))
+            error = write_cube(reduced, draft, storage=job.storage)
+        yield index, draft, error, cube.metadata.get("caveats", [])
 
 
 def _described(cube: Cube, job: _ClipJob) -> Cube:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -42,15 +43,13 @@ class _Refusal(click.ClickException):
 @contextmanager
 def _caveats_as_lines() -> Iterator[None]:
     """Print each distinct `Caveat` once, on standard error, without Python's file and line."""
-    said: set[str] = set()
-    show_other = warnings.showwarning
+    say_once, show_other = cache(say), warnings.showwarning
 
     def show(message: Any, category: type[Warning], *place: Any) -> None:
-        if not issubclass(category, Caveat):
+        if issubclass(category, Caveat):
+            say_once(str(message))
+        else:
             show_other(message, category, *place)
-        elif str(message) not in said:
-            said.add(str(message))
-            say(str(message))
 
     with warnings.catch_warnings(action="always", category=Caveat):
         warnings.showwarning = show  # type: ignore[assignment]

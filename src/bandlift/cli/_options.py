@@ -83,6 +83,7 @@ def _rectangle_or_file(text: str) -> Any:
 # Readers name a missing or unreadable file themselves, with the mend.
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1)
+COUNT.name = "N"
 POINT, RECTANGLE = Numbers("X,Y"), Numbers("X,Y,WIDTH,HEIGHT")
 RECTANGLE_OR_FILE = Parsed("X,Y,WIDTH,HEIGHT|FILE", _rectangle_or_file)
 WAVELENGTHS = Parsed("NM", _wavelengths, "is not like 450,550,650 or 400:700:10, and is no file")
@@ -130,13 +131,20 @@ select_option = click.option(
     **keyed("AXIS=INDEX", str.lower, click.IntRange(min=0)),
     help="One position, slice or other index from 0, such as position=1 or z=0. May be repeated.",
 )
-white_label_option = click.option(
-    "--white-label", type=int, metavar="N", help="The label that marks the white card."
-)
+white_label_option = click.option("--white-label", type=COUNT, help="The white card's label.")
 wavelengths_option = click.option(
     "--wavelengths",
     type=WAVELENGTHS,
     help="For a cube that records none: 450,550,650, FIRST:LAST:STEP or a file of them, in nm.",
+)
+reference_options = together(
+    click.option("--dark", type=PATH, help="A cube or images, taken with no light, to subtract."),
+    click.option(
+        "--white",
+        type=RECTANGLE_OR_FILE,
+        help="A white target to divide by: a cube or images of it, or its place in view.",
+    ),
+    click.option("--white-reflectance", type=float, help="Its reflectance, if that is not 1."),
 )
 spectra_options = together(
     click.option(
@@ -157,12 +165,7 @@ batch_options = together(
         type=click.Choice(FORMAT_NAMES),
         help="Of the cubes in a folder. By default hdr, which is ENVI.",
     ),
-    click.option(
-        "--workers",
-        type=COUNT,
-        metavar="N",
-        help="Start N Dask workers on this machine, each using one core.",
-    ),
+    click.option("--workers", type=COUNT, help="Start N Dask workers here, each using one core."),
     click.option(
         "--scheduler",
         metavar="ADDRESS",
@@ -191,7 +194,6 @@ _storage_options = together(
         "binning",
         type=COUNT,
         default=1,
-        metavar="N",
         help="Average squares of N x N pixels, after any crop.",
     ),
     click.option(

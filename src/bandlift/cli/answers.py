@@ -96,9 +96,8 @@ def spectrum(outputs: tuple[Path, ...], overwrite: bool, **options: Any) -> None
 
     if options["indices"] and given(options).keys() & {"metamers", "lab_illuminant"}:
         raise click.UsageError("--metamers and --lab-illuminant are for spectra, not for --index.")
-    options["labels"] = find_labels(
-        options["labels"], options.pop("white_label"), bool(options["white"])
-    )
+    white_label = options.pop("white_label")
+    options["labels"] = find_labels(options["labels"], white_label, bool(options["white"]))
     own = {key: options.pop(key) for key in options.keys() & signature(RegionQuery).parameters}
     regions = [*options.pop("points"), *options.pop("rectangles")]
     query = RegionQuery(**own, regions=regions, keywords=as_keywords(options))
@@ -119,7 +118,7 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
     from bandlift.formats._output import atomic_output
     from bandlift.formats._pictures import write_figure
     from bandlift.formats._tables import csv_text
-    from bandlift.viewer._region_figures import check_plottable
+    from bandlift.viewer._figures import check_plottable
 
     tables = [output for output in outputs if output.suffix.lower() == ".csv"]
     plots = [output for output in outputs if output not in tables]
@@ -128,10 +127,10 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
         with progress_bar("Measuring") as progress:
             for result in query.results(progress):
                 spool.add(result.table)
-                if not kept or plots:  # A plot of spectra needs no rows.
-                    kept.append(
-                        result._replace(rows=[], table=[]) if kept and not query.indices else result
-                    )
+                if kept and not query.indices:  # A plot of spectra needs no rows.
+                    result = result._replace(rows=[], table=[])
+                if plots or not kept:
+                    kept.append(result)
                 if plots:
                     check_plottable(sum(len(r.entries) for r in kept[: query.is_clip or None]))
         for plot in plots:
@@ -152,8 +151,7 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
 
 def _figure(query: "RegionQuery", results: "Sequence[Result]") -> "Figure":
     from bandlift.analysis._time_course import courses_of
-    from bandlift.viewer._region_figures import index_figure, spectrum_figure
-    from bandlift.viewer._time_report import time_course_figure
+    from bandlift.viewer._figures import index_figure, spectrum_figure, time_course_figure
 
     if query.indices:
         return index_figure(results)
@@ -401,8 +399,7 @@ def _drawn(kind: str, cube: Any, second: Any, chosen: dict[str, Any]) -> tuple["
     """Return a figure, and what to say of it."""
     from bandlift.analysis._expression import named_expressions
     from bandlift.formats._figure_style import fitted_figure, report_axis
-    from bandlift.viewer._figures import plot_picture
-    from bandlift.viewer._region_figures import index_map_figure
+    from bandlift.viewer._figures import index_map_figure, plot_picture
 
     limit, bands, note = chosen.get("limit"), chosen.get("bands"), ""
     if kind == "index":

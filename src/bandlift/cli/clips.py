@@ -19,6 +19,19 @@ from bandlift.cli._terminal import long_progress, print_json, print_table, progr
 
 _BANDS_A_FRAME = 5  # as in Mian and Hartley's schedule
 _MS = click.FloatRange(min=0)
+_MS.name = "MS"
+_schedule_options = shared.together(
+    click.option(
+        "--cycle",
+        type=COUNT,
+        help="Interleave the bands over N frames. By default a frame has up to five.",
+    ),
+    click.option(
+        "--schedule",
+        metavar="NM,NM/NM,NM",
+        help="In place of that, each frame's own bands, such as 450,550/500,600.",
+    ),
+)
 
 
 @click.command("restore")
@@ -39,13 +52,7 @@ _MS = click.FloatRange(min=0)
     help="The frame of the cycle at which the clip starts.",
 )
 @shared.select_option
-@click.option("--dark", type=PATH, help="A cube or images, taken with no light, to subtract.")
-@click.option(
-    "--white",
-    type=shared.RECTANGLE_OR_FILE,
-    help="A white target to divide by: a cube or images of it, or its place in the first frames.",
-)
-@click.option("--white-reflectance", type=float, help="That target's reflectance. By default 1.")
+@shared.reference_options
 @click.option(
     "--exposure",
     "exposures",
@@ -157,15 +164,7 @@ def _stopped_as_by_ctrl_c() -> Iterator[None]:
     help="The label of the tunable filter or the wheel.",
 )
 @click.option("--bands", type=shared.WAVELENGTHS, help="450,550,650 or FIRST:LAST:STEP, in nm.")
-@click.option(
-    "--cycle",
-    type=COUNT,
-    metavar="N",
-    help="Interleave those over N frames. By default a frame has up to five.",
-)
-@click.option(
-    "--schedule", metavar="NM,NM/NM,NM", help="In place of --bands, each frame's own bands."
-)
+@_schedule_options
 @click.option(
     "--position",
     "positions",
@@ -173,21 +172,18 @@ def _stopped_as_by_ctrl_c() -> Iterator[None]:
     help="A wheel's label for a band, or its position counted from 0, if no label has the "
     "wavelength in it. Repeatable.",
 )
-@click.option("--frames", type=COUNT, metavar="N", help="By default, until Ctrl-C.")
+@click.option("--frames", type=COUNT, help="By default, until Ctrl-C.")
 @click.option(
     "--period",
     type=click.FloatRange(min=0, min_open=True),
     metavar="SECONDS",
     help="From one frame to the next. By default, as fast as the rig goes.",
 )
-@click.option(
-    "--settle", type=_MS, metavar="MS", help="Wait after each filter change. By default, measured."
-)
+@click.option("--settle", type=_MS, help="Wait after each filter change. By default, measured.")
 @click.option(
     "--longest-exposure",
     type=_MS,
     default=200,
-    metavar="MS",
     help="A band that is too dark even at this is dropped.",
 )
 @click.option(
@@ -267,17 +263,7 @@ _clip_options = shared.together(
         metavar="N",
         help="How many frames. By default 12 are composed, and a dense video is used whole.",
     ),
-    click.option(
-        "--cycle",
-        type=COUNT,
-        metavar="N",
-        help="Interleave the bands over N frames. By default a frame has up to five.",
-    ),
-    click.option(
-        "--schedule",
-        metavar="NM,NM/NM,NM",
-        help="In place of --cycle, each frame's bands, such as 450,550/500,600.",
-    ),
+    _schedule_options,
     click.option(
         "--size",
         type=shared.Numbers("WIDTH,HEIGHT"),
@@ -389,7 +375,7 @@ def simulate_video(sources: tuple[Path, ...], output: Path, settings: Any, overw
     help="methods, interpolation, iterations (the slowest), volumetric, flow, equations or "
     "learning. Repeat it for several. By default all.",
 )
-@click.option("--every", type=COUNT, default=1, metavar="N", help="Score one frame in N.")
+@click.option("--every", type=COUNT, default=1, help="Score one frame in N.")
 @click.option(
     "--peak", type=float, help="The value that counts as 255. By default 1, or the largest count."
 )

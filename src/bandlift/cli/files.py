@@ -46,7 +46,7 @@ def info(file: Path, plot: Path | None, overwrite: bool, as_json: bool, **readin
     if plot:
         from bandlift._caveats import gathering
         from bandlift.formats._pictures import write_figure
-        from bandlift.viewer._spectra_figure import spectra_figure
+        from bandlift.viewer._figures import spectra_figure
 
         with gathering(quiet=True):  # The description has them as notes.
             spectra = bandlift.read_spectra(file, **reading)
@@ -118,13 +118,7 @@ def _brief(value: Any) -> str:
     type=click.IntRange(0, 2),
     help="Which axis has the bands, if the file leaves a doubt.",
 )
-@click.option("--dark", type=PATH, help="A dark reference to subtract.")
-@click.option(
-    "--white",
-    type=shared.RECTANGLE_OR_FILE,
-    help="A white reference to divide by, or a panel in view.",
-)
-@click.option("--white-reflectance", type=float, help="That reference's reflectance. By default 1.")
+@shared.reference_options
 @click.option("--align", is_flag=True, help="Bring the bands into register, and flag parallax.")
 @shared.capture_options("mosaic", "mosaic_offset")
 @shared.spectra_options

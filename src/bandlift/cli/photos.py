@@ -277,7 +277,7 @@ def demo(photo: Path | None, output: Path, samples: bool, overwrite: bool) -> No
       bandlift demo --photo leaf.jpg -o leaf
     """
     if samples:
-        from bandlift._demo.samples import write_samples
+        from bandlift._demo.scenes import write_samples
 
         write_samples(output, overwrite)
         say(f"Wrote the tutorials' files in {output}. They are simulated.")
