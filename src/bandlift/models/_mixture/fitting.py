@@ -221,7 +221,7 @@ def _varied(spectra: Floats, wavelengths: Floats, rng: np.random.Generator) -> F
     rises = spectra[:, np.searchsorted(wavelengths[:-1], wavelengths + step)] - spectra
     edges, heights = wavelengths[rises.argmax(axis=1), None], rises.max(axis=1, keepdims=True)
     glow = np.exp(-0.5 * ((wavelengths - edges - 2 * step) / (1.5 * step)) ** 2)
-    spectra += (rng.random((count, 1)) < 0.3) * rng.uniform(0, 2.5, (count, 1)) * heights * glow
+    spectra += (rng.random((count, 1)) < 0.15) * rng.uniform(0, 2.5, (count, 1)) * heights * glow
     # Materials blend.
     share = rng.uniform(0, 0.7, (count, 1))
     return np.asarray((1 - share) * spectra + share * spectra[rng.permutation(count)])
@@ -300,8 +300,8 @@ def _mixture_of(
 
 
 def _features(shapes: Floats, levels: Floats) -> Floats:
-    """Return points whose distances say how unlike two spectra are in shape and brightness."""
-    return np.column_stack([2 * np.sqrt(np.maximum(shapes, 0) / shapes.shape[1]), 0.4 * levels])
+    """Return points whose distances say how unlike two spectra are, mostly by their shapes."""
+    return np.column_stack([2 * np.sqrt(np.maximum(shapes, 0) / shapes.shape[1]), 0.2 * levels])
 
 
 def _describe(shapes: Floats, levels: Floats, weights: Floats, floor: float) -> Component:
