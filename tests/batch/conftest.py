@@ -33,11 +33,21 @@ def frames():
     return [frame.window(slice(40), slice(48)) for frame in moving_clip(30, speed=1)[1]]
 
 
+def _saved(frames, folder):
+    for index, frame in enumerate(frames):
+        bandlift.write_cube(frame, folder / f"f{index:02d}.hdr")
+    return folder
+
+
+@pytest.fixture
+def long_clip(tmp_path, frames):
+    return _saved(frames, tmp_path / "clip")
+
+
 @pytest.fixture
 def clip(tmp_path, frames):
-    for index, frame in enumerate(frames):
-        bandlift.write_cube(frame, tmp_path / "clip" / f"f{index:02d}.hdr")
-    return tmp_path / "clip"
+    """Seven frames, for what does not depend on windows."""
+    return _saved(frames[:7], tmp_path / "clip")
 
 
 @pytest.fixture

@@ -107,15 +107,15 @@ def test_strips_with_a_worker_killed(client, doomed, tall, parts, tmp_path, run,
     assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
 
 
-def test_video_with_a_worker_killed(client, doomed, clip, tmp_path, run, contents):
-    run("restore", clip, "-o", tmp_path / "alone")
-    run("restore", clip, "-o", tmp_path / "shared", "--scheduler", client.scheduler.address)
+def test_video_with_a_worker_killed(client, doomed, long_clip, tmp_path, run, contents):
+    run("restore", long_clip, "-o", tmp_path / "alone")
+    run("restore", long_clip, "-o", tmp_path / "shared", "--scheduler", client.scheduler.address)
     assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
 
 
 @pytest.mark.parametrize(("kind", "storage"), [("hdr", "float32"), ("tif", "uint16")])
 def test_reduced_strips(client, tall, parts, tmp_path, contents, kind, storage):
-    saving = {"reduction": Reduction((3, 5, 400, 601), 3, [450, 600]), "storage": storage}
+    saving = {"reduction": Reduction((3, 5, 100, 601), 3, [450, 600]), "storage": storage}
     alone = bandlift.recover_file(tall, tmp_path / "alone" / f"tall.{kind}", **saving)
     out = tmp_path / "shared" / f"tall.{kind}"
     assert bandlift.recover_file(tall, out, scheduler=client, **saving) == alone

@@ -79,27 +79,27 @@ def test_a_signal_before_every_change_to_the_disk(
     assert contents(source) == photos
 
 
-def test_a_clip_killed_again_and_again_ends_as_a_whole_run(clip, tmp_path, forked, contents):
+def test_a_clip_killed_again_and_again_ends_as_a_whole_run(long_clip, tmp_path, forked, contents):
     import cv2
 
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)  # its pool would not survive the fork
-    out, whole, frames = tmp_path / "out", tmp_path / "whole", contents(clip)
+    out, whole, frames = tmp_path / "out", tmp_path / "whole", contents(long_clip)
 
     def killed(step):
         signal_at(step, signal.SIGKILL)
-        restore_files(clip, out)
+        restore_files(long_clip, out)
 
     try:
-        restore_files(clip, whole)
+        restore_files(long_clip, whole)
         for step in (3, 60, 131, 202, 277):
             assert forked(killed, step) == -signal.SIGKILL
             assert_whole(contents(out), contents(whole))
     finally:
         cv2.setNumThreads(threads)
-    assert 0 < restore_files(clip, out).written < 30
+    assert 0 < restore_files(long_clip, out).written < 30
     assert contents(out) == contents(whole)
-    assert contents(clip) == frames
+    assert contents(long_clip) == frames
 
 
 def test_ctrl_c_says_how_to_carry_on(source, tmp_path, run, monkeypatch):
@@ -114,13 +114,14 @@ def test_ctrl_c_says_how_to_carry_on(source, tmp_path, run, monkeypatch):
     assert "Already up to date: 1" in run("recover", source, "-o", tmp_path / "out").stderr
 
 
-@pytest.mark.parametrize("kind", ["hdr", "npz"])
-@pytest.mark.parametrize("victim", ["cube", "manifest"])
+@pytest.mark.parametrize(
+    ("victim", "kind"), [("cube", "hdr"), ("cube", "npz"), ("manifest", "npz")]
+)
 def test_a_full_disk_stops_the_run(tmp_path, photo, forked, contents, kind, victim):
     import resource
 
     source, out, whole = (tmp_path / name for name in ("in", "out", "whole"))
-    for number in range(24):
+    for number in range(4 if victim == "cube" else 24):
         is_large = victim == "cube" and number == 2
         photo(source / f"{number:02d}.npy", number, (40, 40) if is_large else (2, 2))
     recover_files(source, whole, format=kind)

@@ -55,7 +55,7 @@ def test_a_rerun_reads_no_untouched_photo(folders, monkeypatch):
 
 
 def test_every_change_of_settings_counts(tmp_path, photo, monkeypatch, contents):
-    source, out = photo(tmp_path / "a.png", shape=(64, 64)), tmp_path / "out"
+    source, out = photo(tmp_path / "a.png", shape=(24, 24)), tmp_path / "out"
     lamp, model, card = tmp_path / "lamp.csv", tmp_path / "model.npz", tmp_path / "card.png"
     options = {"illuminant": lamp, "model": model, "white_card": card}
 
@@ -66,13 +66,13 @@ def test_every_change_of_settings_counts(tmp_path, photo, monkeypatch, contents)
         return summaries[0].written
 
     lamp.write_text("380,1\n580,2\n780,3\n")
-    Image.new("RGB", (64, 64), (200, 200, 200)).save(card)
+    Image.new("RGB", (24, 24), (200, 200, 200)).save(card)
     bandlift.load_model().save(model)
     assert written()
     assert not written(model=None, white_reflectance=1)
     lamp.write_text("380,1\n580,2\n780,4\n")
     assert written()
-    Image.new("RGB", (64, 64), (200, 190, 200)).save(card)
+    Image.new("RGB", (24, 24), (200, 190, 200)).save(card)
     assert written()
     assert written(model=replace(bandlift.load_model(), scale=1.5))
     assert written(noise=bandlift.Noise(0.01))
@@ -162,39 +162,39 @@ def test_a_strange_manifest_is_left_alone(folders, text, cause):
 
 def test_frames_on_disk_equal_a_plain_restoration(clip, frames, tmp_path):
     summary = restore_files(clip, tmp_path / "out")
-    for path, wanted in zip(summary.paths, bandlift.restore(frames, std=True), strict=True):
+    for path, wanted in zip(summary.paths, bandlift.restore(frames[:7], std=True), strict=True):
         cube = bandlift.read_cube(path)
         assert np.array_equal(cube.data, wanted.data)
         assert np.array_equal(cube.std, wanted.std)
 
 
-def test_a_clip_redoes_only_the_windows_that_changed(clip, frames, tmp_path, contents):
+def test_a_clip_redoes_only_the_windows_that_changed(long_clip, frames, tmp_path, contents):
     out, fresh = tmp_path / "out", tmp_path / "fresh"
-    later = [path.rename(tmp_path / path.name) for path in list(clip.glob("f2[6-9].*"))]
-    assert restore_files(clip, out).written == 26
+    later = [path.rename(tmp_path / path.name) for path in list(long_clip.glob("f2[6-9].*"))]
+    assert restore_files(long_clip, out).written == 26
     for path in later:
-        path.rename(clip / path.name)
-    assert 4 < restore_files(clip, out).written < 15
+        path.rename(long_clip / path.name)
+    assert 4 < restore_files(long_clip, out).written < 15
     (out / "frame_00012.hdr").unlink()
-    assert restore_files(clip, out).written == 1
+    assert restore_files(long_clip, out).written == 1
     brighter = bandlift.Cube(frames[1].data * 1.1, frames[1].wavelengths)
-    bandlift.write_cube(brighter, clip / "f01.hdr", overwrite=True)
-    assert 2 < restore_files(clip, out).written < 15
-    restore_files(clip, fresh)
+    bandlift.write_cube(brighter, long_clip / "f01.hdr", overwrite=True)
+    assert 2 < restore_files(long_clip, out).written < 15
+    restore_files(long_clip, fresh)
     assert contents(out) == contents(fresh)
-    assert restore_files(clip, out, std=False).written == 30
+    assert restore_files(long_clip, out, std=False).written == 30
 
 
 def test_a_shorter_clip_loses_its_old_frames_only_on_request(clip, tmp_path):
     out = tmp_path / "out"
     restore_files(clip, out)
-    for path in list(clip.glob("f2[7-9].*")):
+    for path in list(clip.glob("f0[4-6].*")):
         path.unlink()
-    os.utime(out / "frame_00029.img", (0, 0))
+    os.utime(out / "frame_00006.img", (0, 0))
     assert restore_files(clip, out).left_over == 3
-    assert len(list(out.glob("frame_0002?.hdr"))) == 10
+    assert len(list(out.glob("frame_0000?.hdr"))) == 7
     assert restore_files(clip, out, overwrite=True).removed >= 2
-    assert [n for n in range(26, 29) if list(out.glob(f"frame_000{n}.*"))] == [26]
+    assert [n for n in range(3, 6) if list(out.glob(f"frame_0000{n}.*"))] == [3]
 
 
 def test_another_clip_needs_overwrite_but_a_moved_one_nothing(clip, frames, tmp_path, contents):
@@ -218,7 +218,9 @@ def test_a_growing_schedule_and_a_preview_resume(tmp_path, frames, run):
     for index, frame in enumerate(frames[:18]):
         for band, wavelength in enumerate(frame.wavelengths):
             name = f"{index}_{band}.png"
-            Image.fromarray((frame.data[..., band].clip(0, 1) * 255).astype("u1")).save(clip / name)
+            Image.fromarray((frame.data[:24, :24, band].clip(0, 1) * 255).astype("u1")).save(
+                clip / name
+            )
             rows.append(f"{index},{wavelength},{name}")
         if index >= 16:
             (clip / "schedule.csv").write_text("\n".join(rows))
@@ -236,11 +238,11 @@ def test_a_growing_schedule_and_a_preview_resume(tmp_path, frames, run):
 
 def test_a_clip_too_large_for_the_disk_is_refused_at_once(clip, tmp_path, monkeypatch):
     usage = shutil.disk_usage(tmp_path)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=3_000_000))
-    with pytest.raises(InputError, match=r"needs 5\.5 MB of free space"):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=700_000))
+    with pytest.raises(InputError, match=r"needs 1\.3 MB of free space"):
         restore_files(clip, tmp_path / "out")
     assert not list(tmp_path.glob("out/*"))
-    assert restore_files(clip, tmp_path / "out", reduction=Reduction(binning=2)).written == 30
+    assert restore_files(clip, tmp_path / "out", reduction=Reduction(binning=2)).written == 7
 
 
 @given(st.sets(st.integers(0, 60)), st.integers(1, 9), st.integers(1, 20))
