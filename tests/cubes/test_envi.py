@@ -318,3 +318,8 @@ def test_a_photo_beside_a_broken_header_is_still_a_photo(tmp_path):
 def test_a_description_reads_the_same_in_any_encoding(tmp_path, encoding):
     path = pair(tmp_path, description="{slit 25 µm, 20 °C}", encoding=encoding)
     assert read_cube(path).metadata["description"] == "slit 25 µm, 20 °C"
+
+
+def test_brackets_are_kept_in_text_and_dropped_around_names(tmp_path):
+    cube = read_cube(pair(tmp_path, sensor_type="[lab]", band_names="['b', 'g',\n 'r']"))
+    assert (cube.metadata["sensor_type"], cube.metadata["band_names"]) == ("[lab]", list("bgr"))

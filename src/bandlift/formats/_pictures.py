@@ -253,15 +253,17 @@ def _fixed(numbers: Floats) -> bytes:
 
 def _assembled(kinds: bytes, tags: dict[bytes, bytes]) -> bytes:
     """`kinds` is the profile's class, its colour space and its connection space."""
-    start, table, body = 132 + 12 * len(tags), b"", b""
-    for name, data in tags.items():
-        table += struct.pack(">4sII", name, start + len(body), len(data))
+    start = 132 + 12 * len(tags)
+    offsets, body = {}, b""
+    for data in dict.fromkeys(tags.values()):  # Equal tags share their bytes.
+        offsets[data] = start + len(body)
         body += data + bytes(-len(data) % 4)
     header = struct.pack(
         ">I4xI12s6H4s28x12s48x",
         *(start + len(body), 0x02400000, kinds, *_DATE, b"acsp", _fixed(ICC_WHITE)),
     )
-    return header + len(tags).to_bytes(4) + table + body
+    table = (struct.pack(">4sII", name, offsets[data], len(data)) for name, data in tags.items())
+    return header + len(tags).to_bytes(4) + b"".join(table) + body
 
 
 def read_counts(path: PathLike) -> Array:

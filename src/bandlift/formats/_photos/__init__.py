@@ -9,6 +9,7 @@ import os
 import re
 import struct
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -235,10 +236,8 @@ def _jpeg_coding(path: Path) -> tuple[float, bool]:
     """Return the geometric mean of the quantisation steps, and whether chroma is subsampled."""
     from PIL.JpegImagePlugin import JpegImageFile
 
-    with (
-        suppress(OSError, SyntaxError, KeyError),
-        JpegImageFile(path) as image,
-    ):  # Only its header is read.
+    quiet = warnings.catch_warnings(action="ignore")  # about EXIF, which is not needed here
+    with quiet, suppress(OSError, SyntaxError, KeyError), JpegImageFile(path) as image:
         steps = np.clip([image.quantization[table] for *_, table in image.layer], 1, None)
         return float(np.exp(np.log(steps).mean())), len({part[1:3] for part in image.layer}) > 1
     return 1, False

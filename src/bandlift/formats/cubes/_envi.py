@@ -136,11 +136,14 @@ def read_header(path: Path) -> Header:
     if not is_small and first_bytes(path).startswith(b"ENVI"):
         raise header.fault(f"is past the limit of {MAX_HEADER_BYTES:,} bytes for a header")
     text = re.sub(r"\r\n?", "\n", file_text(path) if is_small else "")
-    text = re.sub(r"(?m)^[ \t]*(;.*\n?)?|[ \t]+$", "", text).lstrip()  # comments and margins
+    text = re.sub(
+        r"(?m)^[ \t]*(;.*\n?)?|(?<![ \t])[ \t]++$", "", text
+    ).lstrip()  # comments and margins
     if not text.upper().startswith("ENVI"):
         raise NotACube(f"{path} is not an ENVI header, which starts with ENVI. Check the path.")
     for name, equals, listed, rest in _FIELD.findall(text):
-        key, value = " ".join(name.lower().replace("_", " ").split()), listed[1:-1].strip() or rest
+        key = " ".join(name.lower().replace("_", " ").split())
+        value = rest or (listed[1:-1].strip() if "{" in listed or key == "band names" else listed)
         if (not equals and _DECISIVE.match(key)) or (
             _DECISIVE.search(key) and not key.isprintable()
         ):
