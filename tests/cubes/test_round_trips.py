@@ -123,8 +123,8 @@ def test_doubles_are_kept_on_request(tmp_path):
 @pytest.mark.parametrize(
     ("name", "value", "storage", "cause"),
     [
-        ("a.hdr", 1.0, "compressed", "ENVI lacks"),
-        ("a.exr", 1.0, "uint16", "OpenEXR lacks"),
+        ("a.hdr", 1.0, "compressed", "compressed, which ENVI"),
+        ("a.exr", 1.0, "uint16", "uint16, which OpenEXR"),
         ("a.hdr", 1.0, "half", "Choose from"),
         ("a.hdr", np.inf, "uint16", "infinite"),
         ("a.hdr", 1e300, "float32", "too large"),

@@ -659,8 +659,9 @@ class _Output:
         self.format = kind = _format_to_write(self.path)
         self.floats, self.is_16_bit, self.is_compressed = parse_storage(storage)
         if lacking := next((word for word in kind.lacks if word in storage), None):
+            how = lacking if lacking == "compressed" else f"stored as {lacking}"
             raise InputError(
-                f"{path} cannot be stored as {lacking}, which {kind.name} lacks. "
+                f"{path} cannot be {how}, which {kind.name} does not allow. "
                 "Write .zarr, .tif or .npz, or choose another storage."
             )
         if kind is ZARR:
