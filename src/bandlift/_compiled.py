@@ -58,7 +58,8 @@ class _CompilingNotice(event.Listener):  # type: ignore[misc]
         self._patience -= 0 if self._starts else spent
 
 
-event.register("numba:compile", _CompilingNotice(patience=2))
+NOTICE = _CompilingNotice(patience=2)
+event.register("numba:compile", NOTICE)
 
 
 def _compile(function: Function, inline: str, fastmath: set[str] = _FAST_MATH) -> Function:

@@ -61,6 +61,15 @@ def test_like_photos_share_their_maps_at_any_exposure(model):
     assert np.abs(spectra[0] - leaves(50, 3)).max() < 0.05
 
 
+def test_noise_in_dark_samples_is_not_taken_for_deep_shade():
+    spectra = leaves(160, 0)
+    spectra[::3] *= 0.15
+    model = bandlift.train(Cube(spectra[:80, None], WIDE), caution=0.3)
+    sample = SENSOR.with_noise(0.002).simulate(spectra[80:].repeat(200, axis=0))
+    mean, spread = model.infer_shading(Conditions(SENSOR.with_noise(0.0), sample=sample))
+    assert abs(mean) < 0.2 and spread < 0.5
+
+
 def test_shading_is_recognised_and_allowed_for(model):
     logs = np.random.default_rng(0).normal(-0.5, 0.3, (100, 1))
     truth = leaves(100, 1) * np.exp(logs)

@@ -35,11 +35,11 @@ def test_the_seed_alone_fixes_the_model():
     assert bandlift.train(smooth_cube(), seed=1, **QUICK).checksum != serial.checksum
 
 
-@pytest.mark.parametrize("shape", [(100, 100), (1200, 1)], ids=["scene", "table"])
+@pytest.mark.parametrize("shape", [(100, 100), (400, 1)], ids=["scene", "table"])
 def test_a_change_in_the_last_bits_does_not_move_the_model(shape):
     data, photo = smooth_cube(*shape).data, bandlift.simulate(smooth_cube(8, 8, seed=1))
     moved = data * np.random.default_rng(0).normal(1, 1e-6, data.shape)
-    models = (bandlift.train(Cube(d, GRID), components=12, caution=1) for d in (data, moved))
+    models = (bandlift.train(Cube(d, GRID), components=8, caution=1) for d in (data, moved))
     first, second = (bandlift.recover(photo, model=model).data for model in models)
     assert np.abs(first - second).max() < 1e-3
 

@@ -139,11 +139,12 @@ def fit_cells(prior: Prior, conditions: Conditions) -> BlendedMaps:
     sizes = (brightness + _DARK * white)[:, None].astype(np.float64)
     # The maps' constant term fades toward black, which has no spectrum.
     constant = _DARK * white * (brightness / (brightness + grid.dark))[:, None]
-    spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes)
+    passes = _PASSES * (3 if conditions.sample is None else 1)  # maps that are shared repay more
+    spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes, passes)
     spectra[:, -1] *= _DARK * white
     misses = spectra @ sensor.matrix.T - np.eye(sensor.channels + 1, sensor.channels)
     logs = np.log(np.column_stack([std / (brightness + grid.dark)[:, None], novelty]) + 1e-6)
-    logs = _fit(nodes, weights, np.ones_like(sizes), logs)[:, 0]
+    logs = _fit(nodes, weights, np.ones_like(sizes), logs, passes)[:, 0]
     floors, shots = conditions.noise_terms
     maps = _Maps(
         padded(np.concatenate([spectra, misses], axis=2)).ravel(),
@@ -194,7 +195,7 @@ def _located(grid: _Grid, colours: Floats) -> tuple[Array, Floats]:
     return nodes, weights
 
 
-def _fit(nodes: Array, weights: Floats, inputs: Floats, targets: Floats) -> Floats:
+def _fit(nodes: Array, weights: Floats, inputs: Floats, targets: Floats, passes: int) -> Floats:
     """Return a linear map for each node, (nodes, inputs, targets), whose blend fits the targets.
 
     Each pass fits every node, on its own, to what the blend so far leaves of its pixels.
@@ -211,7 +212,7 @@ def _fit(nodes: Array, weights: Floats, inputs: Floats, targets: Floats) -> Floa
     values, starts = (weights[:4].T[:, :, None] * inputs[:, None]).ravel(), np.arange(count + 1)
     design = csr_array((values, columns, starts * 4 * width), (count, _NODES * width))
     inverses = np.linalg.inv((design.T @ inputs).reshape(_NODES, width, -1) + _SHRINKAGE * moments)
-    for _ in range(_PASSES):
+    for _ in range(passes):
         steps = inverses @ (design.T @ residuals).reshape(maps.shape)
         residuals -= design @ steps.reshape(_NODES * width, -1)
         maps += steps

@@ -581,7 +581,7 @@ def _fit_regression(
 # How evenly a photo is lit, judged by how well its brightness fits a model of evenly lit samples.
 # Under even light, brightness tells much about a sample's spectrum. Under shading it tells little.
 
-LIGHT_STEP = 0.06  # of the log of the light; colours closer than this also count as one
+LIGHT_STEP = 0.06  # of the log of the light, and of the cells in which colours count as one
 _LOG_GAINS = LIGHT_STEP * np.arange(-40, 41)
 _SPREADS = np.array([EVEN.spread, 0.06, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1])
 _EVEN_ODDS = 0.5  # that a photo with a white reference is evenly lit, before it is seen
@@ -595,8 +595,9 @@ def infer_shading(prior: Prior, conditions: Conditions) -> Shading:
         return UNKNOWN
     sample = conditions.sample / conditions.white
     sample = sample[sample.mean(axis=1) > _DARK]
-    # Each colour counts once, since a large flat area is only one material.
-    cells = (np.log(np.maximum(sample, 0) + 0.03) // LIGHT_STEP).astype(np.int64)
+    # Each colour counts once, since a large flat area is only one material. The cells are wide in
+    # the dark, where noise would otherwise make many colours of one.
+    cells = (np.log(np.maximum(sample, 0) + MID_GREY) // LIGHT_STEP).astype(np.int64)
     colours = sample[np.unique(_scrambled(cells), return_index=True)[1][:_MOST_COLOURS]]
     if not len(colours):
         return UNKNOWN
@@ -629,9 +630,8 @@ def _scrambled(cells: Array) -> Array:
 @remembered
 def _blurred(prior: Prior, conditions: Conditions) -> ClosedForm:
     """Return the closed form with each component as wide in brightness as a step of the light."""
-    return ClosedForm(
-        replace(prior, exemplars=None).shaded(Shading(0.0, LIGHT_STEP / 2)), conditions
-    )
+    blurred = replace(prior, exemplars=None).shaded(Shading(0.0, LIGHT_STEP / 2))
+    return ClosedForm(blurred, conditions)
 
 
 # MOVED: for benchmarks/calibration.py, which should call `Model.recover_colours`.
