@@ -29,11 +29,11 @@ import itertools, os, pickle, signal, sys
 import bandlift.formats.cubes, filelock, tifffile
 cube, suffix = pickle.load(sys.stdin.buffer), sys.argv[1]
 bandlift.write_cube(cube, f"clean/a{suffix}")  # It also imports what each child would.
-for point, folder in enumerate(sys.argv[2:]):
+for folder in sys.argv[2:]:
     if os.fork():
         os.wait()
         continue
-    steps = itertools.count()
+    steps, point = itertools.count(), int(folder.rpartition("_")[2])
     def fatal(event, details):
         moves = event in ("os.rename", "os.rmdir")
         moves |= event == "os.remove" and "journal" in details[0]
@@ -47,20 +47,20 @@ for point, folder in enumerate(sys.argv[2:]):
 
 @posix_only
 @pytest.mark.parametrize(("suffix", "points"), [(".hdr", 15), ("", 9)])
-@pytest.mark.parametrize("replacing", [False, True])
-def test_a_kill_at_every_step(tmp_path, cube, suffix, points, replacing):
-    folders = [tmp_path / str(point) for point in range(points)]
-    for folder in folders if replacing else ():
+def test_a_kill_at_every_step(tmp_path, cube, suffix, points):
+    folders = [tmp_path / f"{kind}_{point}" for kind in ("new", "old") for point in range(points)]
+    for folder in folders[points:]:
         write_cube(OLD, folder / f"a{suffix}")
     command = [sys.executable, "-c", KILLED, suffix, *map(str, folders)]
     subprocess.run(command, input=pickle.dumps(cube), cwd=tmp_path, check=True)
-    assert any(folders[0].glob(".bandlift-*")) and not any(folders[-1].glob(".bandlift-*"))
+    killed = [any(folder.glob(".bandlift-*")) for folder in folders]
+    assert killed[::points] == [True] * 2 and killed[points - 1 :: points] == [False] * 2
     for folder in folders:
         path = folder / f"a{suffix}"
         if path.exists():
             found = read_cube(path)
             assert_same(found, OLD if found.shape == OLD.shape else cube)
-        elif replacing:  # Even a run that is refused puts the old cube back.
+        elif folder in folders[points:]:  # Even a run that is refused puts the old cube back.
             with pytest.raises(InputError, match="already exists"):
                 write_cube(cube, path)
             assert_same(read_cube(path), OLD)

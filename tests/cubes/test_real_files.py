@@ -26,7 +26,8 @@ def by_pillow(path):
 
 def by_legacy_exr(path):
     file = OpenEXR.InputFile(str(path))
-    planes = [np.frombuffer(file.channel(f"T.{nm},000000nm"), "f4") for nm in range(380, 731, 10)]
+    channels = file.channels([f"T.{nm},000000nm" for nm in range(380, 731, 10)])
+    planes = [np.frombuffer(channel, "f4") for channel in channels]
     return np.stack(planes, -1).reshape(400, 600, 36)
 
 

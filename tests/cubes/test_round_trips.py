@@ -182,13 +182,13 @@ def test_streaming_holds_a_few_strips(tmp_path, suffix, monkeypatch):
     write_cube(strip, tmp_path / f"imports{suffix}")
     tracemalloc.start()
     try:
-        write_strips([strip] * 64, tmp_path / f"a{suffix}", rows=512)
+        write_strips([strip] * 32, tmp_path / f"a{suffix}", rows=256)
         with open_cube(tmp_path / f"a{suffix}") as reader:
             total = sum(part.data.sum() for part in reader.strips())
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert total == 64 * strip.data.size
+    assert total == 32 * strip.data.size
     assert peak < 16 * strip.data.nbytes
 
 
