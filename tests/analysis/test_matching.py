@@ -69,6 +69,12 @@ def test_unlisted_materials_of_a_crowded_librarys_kind_are_seldom_named_with_con
     assert np.mean(probability * (best >= 0)) < 0.15
 
 
+def test_one_marked_material_is_sure_among_many_other_colours():
+    photo = DAY.with_noise(0.001).simulate(tiles(paints(30), 8))
+    found = match(photo, {"first": (2, 2, 4, 4)}, **DAYLIGHT)
+    assert np.all(found.best[:8, :8] == 0) and found.probability[:8, :8].mean() > 0.75
+
+
 def test_a_mosaic_frame_names_listed_materials_and_no_others():
     bands = np.exp(-0.5 * ((GRID - np.linspace(430, 670, 16)[:, None]) / 12) ** 2)
     spectra, taken = (

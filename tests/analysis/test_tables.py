@@ -278,6 +278,9 @@ def test_a_label_marks_the_card_for_a_folder_of_cubes(run):
 
     words = ("recover", "days", "-o", "cubes", "--labels", marked["labels"])
     assert "Give its --white-label" in run(*words, status=2).stderr
+    assert (
+        "Mark the card" in run(*words[:-1], "days/0_mask.png", "--white-label", 7, status=2).stderr
+    )
     save("days/0_mask.png", np.pad(np.ones((4, 4)), (0, 20)))
     save("days/2_mask.png", np.pad(np.ones((3, 3)), (0, 9)))
     said = run(*words, "--white-label", 1, "--white-reflectance", 0.9, status=1).stderr

@@ -137,7 +137,8 @@ def _photo(path: Path) -> dict[str, Any]:
         first_bytes(path)
         raise InputError(
             f"{path} is not a kind of file that bandlift reads. Give a photo, a table of spectra, "
-            f"a model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of bands)."
+            f"a model, or a cube ({SUFFIXES}, ENVI data beside its header, or a folder of band "
+            "images)."
         )
     photo = open_photo(path)
     facts: dict[str, Any] = dict(zip(("rows", "columns", "channels"), photo.shape, strict=True))

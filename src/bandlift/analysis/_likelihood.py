@@ -29,6 +29,7 @@ _SAME_COLOUR = 0.015  # the angle between two readings' square roots
 _COLOURS_A_CLUSTER, _MOST_CLUSTERS = 8, 32
 _ANY_SPREAD = 0.3  # of the shapes, and the brightness, of materials of which nothing is known
 _TWINS = 0.4  # to the power of the channels: the share of the unlisted that read as if listed
+_FEW = 12  # a library of fewer materials attracts that much less of the share
 _WIDENING_COST = 0.2  # in log likelihood, for each colour that is named
 _MOST_SHADING = 0.12  # unless more is expected
 _LEAST_NOISE_FACTOR = 0.5
@@ -289,7 +290,8 @@ class Matcher:
         Real materials come in families, such as one pigment from two makers, which are tighter than
         any cluster. So a share of the unlisted is taken to read just as the listed do.
         """
-        (axes, centres), twins = self._strangers, _TWINS ** len(self._basis)
+        axes, centres = self._strangers
+        twins = _TWINS ** len(self._basis) * min(len(self.means) / _FEW, 1)
         # With less noise than these, the listed would explain any reading better.
         vague = Doubts(noise=doubts.noise, shading=_ANY_SPREAD)
         clusters = self._scores(readings, pixels, axes, centres, vague)[2].clip(-100)

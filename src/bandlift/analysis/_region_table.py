@@ -220,7 +220,7 @@ class RegionQuery:
         return self._options.setup_of(Capture(photo.path, white=white))
 
     def _check_ahead(self) -> None:
-        _ = self._model, self.labels and self.labels.shared
+        _ = self._model
         if self.wide and not self.indices:
             raise InputError("A wide table has columns for indices. Name some (--index).")
         if self.lab_illuminant is not None:

@@ -103,10 +103,13 @@ class Labels:
 
 
 def find_labels(path: PathLike | None, white_label: int | None, has_white: bool) -> Labels | None:
-    """Return the labels that some keywords name, or refuse a white label that cannot serve."""
+    """Return the labels that some keywords name, or refuse what would fail on every source."""
     if white_label is not None and (has_white or not (path and white_label)):
         raise InputError("--white-label is a number in --labels, not 0, in place of --white.")
-    return None if path is None else Labels(Path(path), white_label)
+    labels = None if path is None else Labels(Path(path), white_label)
+    if labels and labels.shared is not None and white_label and white_label not in labels.shared:
+        raise InputError(f"No pixel of {path} has the white label {white_label}. Mark the card.")
+    return labels
 
 
 def find_sources(
