@@ -252,11 +252,9 @@ def lamps_for_library(
     size = np.trace(present.misfit) / np.trace(smooth_misfit(scene.sensor))
 
     def choice(name: str, sensor: Sensor) -> LampChoice:
-        means, misfit = (
-            _as_read(listed, replace(scene, sensor=sensor)),
-            size * smooth_misfit(sensor),
-        )
-        odds = Matcher(means, sensor, misfit, means, present.doubts).look_alikes()[1]
+        means = _as_read(listed, replace(scene, sensor=sensor))
+        matcher = Matcher(means, sensor, size * smooth_misfit(sensor), means, present.doubts)
+        odds = matcher.look_alikes()[1]
         return LampChoice(name, int(np.sum(odds > _ALIKE)), float(np.mean(odds / (1 + odds))))
 
     choices = [
@@ -321,14 +319,11 @@ def _open_scene(photo: Any, library: Cube | None, options: Keywords, files: Exit
     if isinstance(photo, Cube | CubeReader):
         return _of_cube(photo, library, dict(options))
     first, *further = as_captures(photo)
-    if (
-        further
-        or not isinstance(first.photo, str | os.PathLike)
-        or is_a_photo(Path(first.photo), None)
-    ):
+    path = first.photo
+    if further or not isinstance(path, str | os.PathLike) or is_a_photo(Path(path), None):
         return _of_photo(_plan(photo, options))
     own = {key: value for key, value in vars(first).items() if key != "photo" and value is not None}
-    return _of_cube(files.enter_context(open_cube(first.photo)), library, dict(options) | own)
+    return _of_cube(files.enter_context(open_cube(path)), library, dict(options) | own)
 
 
 def _plan(photo: Photos, options: Keywords) -> Plan:
@@ -380,9 +375,8 @@ def _of_cube(cube: CubeSource, library: Cube | None, options: dict[str, Any]) ->
     is_recovered = matrix.shape[1] == len(grid) and cube.metadata.get("quantity") == "reflectance"
     if not is_recovered:
         if library is not None:
-            is_used &= (
-                np.isfinite(on_grid(library.data, library.wavelengths, grid)).mean((0, 1)) > 0.5
-            )
+            listed = on_grid(library.data, library.wavelengths, grid)
+            is_used &= np.isfinite(listed).mean(axis=(0, 1)) > 0.5
         if is_used.sum() < min(3, len(grid)):
             raise InputError(
                 f"The cube ({describe_grid(grid)}) has under three bands with data that the "
@@ -452,9 +446,8 @@ def _marked(scene: _Scene, regions: Any) -> tuple[_Scene, tuple[str, ...], Float
                 row = row[(np.asarray(mark)[y] if is_named else regions[y] == mark)[x : x + width]]
             if len(row := row[np.isfinite(row).all(axis=1)]):
                 readings.append(mean := row.mean(axis=0))  # with little noise left in it
-                misses.append(
-                    mean - each.mean * (mean @ each.mean) / (each.mean @ each.mean + 1e-12)
-                )
+                shade = (mean @ each.mean) / (each.mean @ each.mean + 1e-12)
+                misses.append(mean - shade * each.mean)
     # A capture's noise may allow for its misfit, so the quietest channel stands for all.
     sensor = scene.sensor.with_noise(min(scene.sensor.noise, key=lambda noise: noise.shot))
     shape = -1, sensor.channels
@@ -530,8 +523,8 @@ def _of_pixels(scene: _Scene, names: tuple[str, ...], means: Floats, progress: P
     matcher = replace(matcher, is_hurried=rows * columns > 100 * len(means))
     alone = replace(matcher, channels=scene.first_channels)
     best, probability = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.float32)
-    # For none and then each material: its pixels, and the sums of their probabilities and readings.
-    sums = np.zeros((channels + 2, len(names) + 1))
+    # For none, each material and lastly the unread: pixels, and summed probabilities and readings.
+    sums = np.zeros((channels + 2, len(names) + 2))
     for span in row_spans(rows, columns * (channels + 16)):
         values, flags = scene.readings(span)
         values = values.reshape(-1, channels)
@@ -542,17 +535,15 @@ def _of_pixels(scene: _Scene, names: tuple[str, ...], means: Floats, progress: P
         best[span], probability[span] = which.reshape(-1, columns), sure.reshape(-1, columns)
         bins = np.where(np.isnan(sure), len(names) + 1, which + 1).astype(np.intp)
         for total, term in zip(sums, (None, sure, *values.T), strict=True):
-            total += np.bincount(bins, term, len(names) + 2)[:-1]
+            total += np.bincount(bins, term, len(names) + 2)
         progress(span.stop, rows)
 
     def table() -> list[dict[str, Any]]:
-        order = np.argsort(-sums[0], kind="stable")[: np.count_nonzero(sums[0])]
-        found = np.transpose(sums[1:, order] / sums[0, order])
-        which, pixels = order - 1, sums[0, order].astype(int)
+        order = np.append(np.argsort(-sums[0, :-1], kind="stable"), len(names) + 1)
+        order = order[sums[0, order] > 0]
+        found, pixels = np.transpose(sums[1:, order] / sums[0, order]), sums[0, order].astype(int)
+        which = np.where(order > len(names), -1, order - 1)
         found[which < 0, 1:] = np.nan  # unlisted materials have no one colour
-        if unread := best.size - pixels.sum():
-            which, pixels = np.append(which, -1), np.append(pixels, unread)
-            found = np.vstack([found, np.full(channels + 1, np.nan)])
         return _table(matcher, names, which, found[:, 0], found[:, 1:], pixels, np.ones(len(which)))
 
     return Matches(best, probability, names, (), matcher, table)
