@@ -102,7 +102,7 @@ def test_an_unforeseen_error_costs_one_photo(tmp_path, photo, monkeypatch):
         (["--white-card", "missing.jpg"], "missing.jpg"),
         (["--noise", "-1"], "noise"),
         (["--bands", "900"], "900 nm"),
-        (["--storage", "compressed"], "as compressed"),
+        (["--storage", "compressed"], "cannot be compressed"),
         (["--workers", "1", "--scheduler", "unused"], "not both"),
     ],
 )

@@ -65,6 +65,14 @@ def test_a_mistake_is_one_message_and_leaves_nothing(run, tmp_path, words, cause
     assert set(tmp_path.iterdir()) == before
 
 
+def test_calibrate_says_that_its_file_holds_the_measured_spectra(run):
+    spectra = smooth_cube(20, 1)
+    bandlift.write_spectra(spectra, "spectra.csv")
+    np.savetxt("seen.csv", bandlift.simulate(spectra)[:, 0], delimiter=",")
+    said = run("calibrate", "--pair", "seen.csv", "spectra.csv", "-o", "rig.json").stderr
+    assert "rig.json holds your measured spectra" in said
+
+
 def test_the_demo_on_a_photo_of_ones_own(run, tmp_path):
     run("simulate", "photo", "scene.hdr", "-o", "mine.jpg")
     assert "64 x 48 pixels" in run("demo", "--photo", "mine.jpg").stdout

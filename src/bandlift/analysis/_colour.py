@@ -12,11 +12,10 @@ from bandlift._strips import row_spans
 from bandlift._wavelengths import describe_grid, fill_gaps
 from bandlift.cube import takes_xarray
 from bandlift.errors import InputError
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant
 from bandlift.formats._opening import protecting_inputs
 from bandlift.formats._output import check_vacant
 from bandlift.formats._pictures import master_bits, write_picture
+from bandlift.formats._sensors import CameraSource, IlluminantSource, load_illuminant
 from bandlift.photo._forward import (
     CubeOrFile,
     colour_bands,
@@ -25,10 +24,15 @@ from bandlift.photo._forward import (
     opened,
     without_unused_bands,
 )
-from bandlift.sensors._colorimetry import adaptation, colour_difference, xyz_matrix, xyz_to_lab
-from bandlift.sensors._colour_spaces import output_space
+from bandlift.sensors._colorimetry import (
+    adaptation,
+    colour_difference,
+    output_space,
+    xyz_matrix,
+    xyz_to_lab,
+)
 from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._illuminant_record import own_illuminant, same_illuminant
+from bandlift.sensors._matrix import own_illuminant, same_illuminant
 
 _PIXELS_AT_ONCE = 2**13  # so that the many steps of CIEDE2000 stay in the processor's cache
 

@@ -11,17 +11,11 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Array, Floats, PathLike
 from bandlift._caveats import gathering
 from bandlift.errors import InputError
-from bandlift.formats._imec import is_imec_calibration, read_imec_calibration
 from bandlift.formats._opening import first_bytes
+from bandlift.formats._sensors import is_imec_calibration, read_imec_calibration
 from bandlift.formats.containers import HDF5, SUFFIXES
 from bandlift.formats.containers.contents import EVERYTHING
-from bandlift.formats.cubes._reader import (
-    as_fraction,
-    format_to_read,
-    is_cube,
-    load_stored,
-    reading,
-)
+from bandlift.formats.cubes import as_fraction, format_to_read, is_cube, load_stored, reading
 from bandlift.formats.cubes._stored import (
     Layer,
     NoWavelengths,
@@ -29,7 +23,7 @@ from bandlift.formats.cubes._stored import (
     SeveralCubes,
     resolve_bands,
 )
-from bandlift.models._storage import is_model, load_model
+from bandlift.models._base import is_model, load_model
 
 _STRIPS_SAMPLED = 8
 _SPACES = {"srgb": "developed", "raw": "raw, in the camera's channels", "linear": "linear"}
@@ -47,8 +41,8 @@ def describe(
     `reading` holds the keywords of `read_spectra`, for a table or a folder of them.
     """
     from bandlift.formats._spectra import holds_spectra
-    from bandlift.formats.frames._opening import clip_facts
-    from bandlift.formats.frames.series import open_series
+    from bandlift.formats.frames import clip_facts
+    from bandlift.formats.frames._saved import open_series
 
     path, is_plain = Path(path), variable is None and wavelengths is None
     facts: dict[str, Any]
@@ -130,8 +124,8 @@ def _range(arrays: Iterable[Array]) -> dict[str, Any]:
 
 
 def _photo(path: Path) -> dict[str, Any]:
-    from bandlift.formats._cameras import listed_name
     from bandlift.formats._photos import is_photo, open_photo
+    from bandlift.formats._sensors import listed_name
 
     if not is_photo(path):
         first_bytes(path)
@@ -175,7 +169,7 @@ def _model(path: Path) -> dict[str, Any]:
 
 def _spectra(path: Path, wavelengths: ArrayLike | None, reading: dict[str, Any]) -> dict[str, Any]:
     """Describe what `train` would use."""
-    from bandlift.formats._instruments.readings import Unclear
+    from bandlift.formats._readings import Unclear
     from bandlift.formats._spectra import read_spectra
 
     try:
@@ -209,7 +203,7 @@ def _scale(facts: dict[str, Any]) -> str:
 
 def _as_stored(path: Path) -> dict[str, Any]:
     """Describe a table whose columns or scale are unclear. It may be a camera or an illuminant."""
-    from bandlift.formats._instruments.forms import read_columns
+    from bandlift.formats._spectra import read_columns
 
     table = read_columns(path)
     return {"scale": "as stored"} | _extent(table.values, table.wavelengths, table.labels)

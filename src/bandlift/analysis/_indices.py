@@ -26,12 +26,9 @@ from bandlift.analysis._expression import Expression
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
 from bandlift.calibration._assumptions import SATURATION, Guess, white_tilts
 from bandlift.cube import Flag, takes_xarray
-from bandlift.models._base import Conditions, Model, Shading, smooth_kernel
-from bandlift.models._storage import load_model
-from bandlift.sensors._illuminant_record import own_illuminant
-from bandlift.sensors._matrix import illuminant_in_bands
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.models._base import Conditions, Model, Shading, load_model, smooth_kernel
+from bandlift.sensors._matrix import illuminant_in_bands, own_illuminant
+from bandlift.sensors._sensor import Noise, Sensor
 
 DRAWS = 1000
 

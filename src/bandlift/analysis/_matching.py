@@ -27,19 +27,17 @@ from bandlift.calibration._capture import FilterSource
 from bandlift.calibration._pairs import BRIGHTEST, DARK
 from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError, some_of
-from bandlift.formats._figure_style import as_text, fitted_figure, report_axis
-from bandlift.formats._illuminants import IlluminantSource
 from bandlift.formats._output import staged_output
-from bandlift.formats._pictures import write_figure
+from bandlift.formats._pictures import as_text, fitted_figure, report_axis, write_figure
+from bandlift.formats._sensors import IlluminantSource
+from bandlift.formats._sheets import write_csv
 from bandlift.formats._spectra import read_spectra, spectrum_names
-from bandlift.formats._tables import write_csv
 from bandlift.formats.cubes import CubeReader, open_cube
 from bandlift.photo._options import Keywords, Photos, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, measure_captures, plan_of
 from bandlift.photo._suggestions import second_captures
 from bandlift.sensors._matrix import MOST_UNKNOWN
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

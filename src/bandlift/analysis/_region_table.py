@@ -33,11 +33,10 @@ from bandlift.analysis._sources import Labels, SourceFile, find_labels, find_sou
 from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._sensors import IlluminantSource, load_illuminant
 from bandlift.formats.cubes import open_cube, read_cube
-from bandlift.formats.frames.series import open_series
-from bandlift.models._base import Model
-from bandlift.models._storage import load_model
+from bandlift.formats.frames._saved import open_series
+from bandlift.models._base import Model, load_model
 from bandlift.photo._forward import colour_bands
 from bandlift.photo._options import Keywords, Options, resolve_options, takes_keywords
 from bandlift.sensors._colorimetry import colour_difference
@@ -255,7 +254,7 @@ class RegionQuery:
 
     def _of_clip(self, source: SourceFile) -> Iterator[Result]:
         from bandlift.analysis._time_course import measure_frames, time_unit
-        from bandlift.formats.cubes._reader import cubes_in
+        from bandlift.formats.cubes import cubes_in
 
         if self.metamers is not None or self.wavelengths is not None:
             raise InputError("--metamers and --wavelengths are for cubes, not for a clip.")

@@ -19,9 +19,8 @@ from bandlift.formats._opening import only_looking
 from bandlift.formats._photos import is_photo
 from bandlift.formats._pictures import read_counts, read_labels
 from bandlift.formats.containers import ENVI, FOLDER, FORMATS
-from bandlift.formats.cubes import is_cube, open_cube
-from bandlift.formats.cubes._reader import format_to_read
-from bandlift.formats.frames.series import open_series
+from bandlift.formats.cubes import format_to_read, is_cube, open_cube
+from bandlift.formats.frames._saved import open_series
 
 NAME = "{name}"
 _CUBE_SUFFIXES = {".hdr"}.union(*(k.suffixes for k in FORMATS if k not in (ENVI, FOLDER)))

@@ -19,8 +19,8 @@ import numpy as np
 
 from bandlift._version import __version__
 from bandlift.errors import InputError
-from bandlift.formats._documents import digest
 from bandlift.formats._opening import accessing
+from bandlift.formats._output import digest
 from bandlift.models._base import Model
 
 MANIFEST = "bandlift-manifest.jsonl"

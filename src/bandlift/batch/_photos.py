@@ -36,8 +36,8 @@ from bandlift.batch._runner import Runner, open_runner
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos
-from bandlift.formats._documents import digest
 from bandlift.formats._opening import input_at, protecting_inputs
+from bandlift.formats._output import digest
 from bandlift.formats._photos import RAW_SUFFIXES
 from bandlift.photo._options import Keywords, paths_among, resolve_options, takes_keywords
 from bandlift.photo._recovery import Report

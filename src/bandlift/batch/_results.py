@@ -18,6 +18,7 @@ from bandlift._aliases import PathLike
 from bandlift.batch import FORMAT_NAMES
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest, sizes_and_times
 from bandlift.errors import InputError
+from bandlift.formats import ANIMATIONS
 from bandlift.formats._output import (
     NoFreeSpace,
     check_vacant,
@@ -25,7 +26,6 @@ from bandlift.formats._output import (
     clear_killed_run,
     publish,
 )
-from bandlift.formats._suffixes import ANIMATIONS
 from bandlift.formats.containers import ZARR
 from bandlift.formats.cubes import check_companions, check_output, cube_files
 from bandlift.formats.cubes._arrays import is_only_a_cube

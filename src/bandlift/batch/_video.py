@@ -25,12 +25,11 @@ from bandlift.batch._results import (
 from bandlift.batch._runner import open_runner
 from bandlift.cube import Cube
 from bandlift.errors import InputError
-from bandlift.formats._documents import digest
-from bandlift.formats._output import check_distinct, check_free_space, check_vacant
-from bandlift.formats._suffixes import ANIMATIONS
+from bandlift.formats import ANIMATIONS
+from bandlift.formats._output import check_distinct, check_free_space, check_vacant, digest
 from bandlift.formats.cubes import read_cube, write_cube
 from bandlift.formats.frames import FrameSource, open_frames
-from bandlift.formats.frames.series import check_series_output, is_series_name, write_series
+from bandlift.formats.frames._saved import check_series_output, is_series_name, write_series
 from bandlift.reduction import Reduction
 from bandlift.video.restoration import Plan, plan_restoration
 

@@ -16,7 +16,7 @@ import bandlift
 from bandlift._limits import MAX_BANDS
 from bandlift.batch import FORMAT_NAMES
 from bandlift.errors import InputError
-from bandlift.formats._suffixes import STORAGES
+from bandlift.formats import STORAGES
 
 Command: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Command], Command]
@@ -65,7 +65,7 @@ def keyed(layout: str, key: Callable[[str], Any], value: Callable[[str], Any]) -
 def _wavelengths(text: str) -> list[float]:
     """Read ``450,550,650``, a range with both ends such as ``400:700:10``, or a file."""
     if os.path.isfile(text):  # noqa: PTH113 (a long list is too long for Path.is_file)
-        from bandlift.formats._tables import read_wavelengths
+        from bandlift.formats._sheets import read_wavelengths
 
         return read_wavelengths(text)
     if ":" not in text:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from bandlift._aliases import Progress, no_progress
-from bandlift.formats._documents import strict_json
+from bandlift.formats._output import strict_json
 
 LOG_SECONDS = 60
 

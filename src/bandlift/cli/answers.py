@@ -13,7 +13,7 @@ from bandlift.cli import _options as shared
 from bandlift.cli._options import PATH, as_captures, as_keywords, given
 from bandlift.cli._terminal import print_json, print_table, progress_bar, say
 from bandlift.errors import InputError
-from bandlift.formats._suffixes import COLOUR_SPACES
+from bandlift.formats import COLOUR_SPACES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +117,7 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
     from bandlift.analysis._region_table import Spool
     from bandlift.formats._output import atomic_output
     from bandlift.formats._pictures import write_figure
-    from bandlift.formats._tables import csv_text
+    from bandlift.formats._sheets import csv_text
     from bandlift.viewer._figures import check_plottable
 
     tables = [output for output in outputs if output.suffix.lower() == ".csv"]
@@ -398,7 +398,7 @@ def _map(kind: str, cube: Any, second: Any, chosen: dict[str, Any]) -> tuple["Fl
 def _drawn(kind: str, cube: Any, second: Any, chosen: dict[str, Any]) -> tuple["Figure", str]:
     """Return a figure, and what to say of it."""
     from bandlift.analysis._expression import named_expressions
-    from bandlift.formats._figure_style import fitted_figure, report_axis
+    from bandlift.formats._pictures import fitted_figure, report_axis
     from bandlift.viewer._figures import index_map_figure, plot_picture
 
     limit, bands, note = chosen.get("limit"), chosen.get("bands"), ""

@@ -214,7 +214,7 @@ def capture(
     """
     from bandlift.capture import calibrate_rig, open_rig, record
     from bandlift.capture._run import picture_file, window
-    from bandlift.formats.frames._folders import check_new_capture
+    from bandlift.formats.frames._saved import check_new_capture
     from bandlift.video.schedule import Schedule
 
     bands, cycle, schedule = (options.pop(name) for name in ("bands", "cycle", "schedule"))
@@ -330,7 +330,7 @@ def simulate_video(sources: tuple[Path, ...], output: Path, settings: Any, overw
     """
     from bandlift.evaluation._protocols.video.clips import open_clip
     from bandlift.formats._output import check_distinct
-    from bandlift.formats.frames._folders import write_simulated_clip
+    from bandlift.formats.frames._saved import write_simulated_clip
     from bandlift.video.simulation import thin
 
     check_distinct([output], sources)

@@ -194,8 +194,8 @@ def cameras(
       bandlift cameras nikon
       bandlift cameras "rebel t3i" my_camera.csv -o sensitivities.png
     """
-    from bandlift.formats._cameras import listed_name, load_camera, names_containing
     from bandlift.formats._opening import looks_like_file
+    from bandlift.formats._sensors import listed_name, load_camera, names_containing
 
     searches = [n for n in names if not (looks_like_file(n) or listed_name(n))] if names else [""]
     matches = {search: names_containing(search) for search in searches}
@@ -239,7 +239,7 @@ def _row(description: dict[str, Any]) -> list[str]:
 
 def _save(cameras: Sequence["bandlift.Camera"], path: Path, overwrite: bool) -> None:
     from bandlift.formats._pictures import write_figure
-    from bandlift.formats._tables import write_csv
+    from bandlift.formats._sheets import write_csv
 
     if path.suffix.lower() != ".csv":
         write_figure(_figure(cameras), path, overwrite=overwrite)
