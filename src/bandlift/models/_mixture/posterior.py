@@ -134,6 +134,9 @@ class ClosedForm:
             data[at], std[at] = part.scales * found.shapes, part.scales * found.std
             novelty[at] = found.novelty
 
+        # Once it has freed an array this large, glibc keeps the memory of smaller ones for reuse.
+        # Otherwise each block's temporary arrays would be given back to the system and cleared.
+        np.empty(8 * _BLOCK_VALUES, np.float32)
         in_parallel(fill, len(known), self._block)
         self.mend(np.arange(len(data)), colours, data, std, flags, headroom)
         return Estimates(data, std, flags, novelty)
