@@ -1,10 +1,10 @@
-"""Fit the weights of the `fusion` method's error bars, and print them for evidence.py.
+"""Fit the weights of the `fusion` method's error bars, and print them for video/_fusion.py.
 
-Run: python scripts/fit_video_error_bars.py. It needs cave/ and video/ from BANDLIFT_DATA.
+Run: python scripts/fit_video_error_bars.py. It needs cave-more/ and video/ from BANDLIFT_DATA.
 
 The variance is linear in the weights. They minimise the mean logarithm of each clip's interval
 score (Gneiting and Raftery, 2007), with a penalty on each clip whose 90% intervals hold some other
-share. No clip here, composed or recorded, is one that benchmarks/video.py scores.
+share. No scene or video here is one that benchmarks/video.py scores for accuracy.
 """
 
 import os
@@ -20,40 +20,41 @@ from scipy.special import expit
 
 import bandlift
 from bandlift.cube import Z_90
-from bandlift.video._fusion.evidence import WEIGHTS
+from bandlift.video._fusion import WEIGHTS
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.simulation import Effects, compose, thin
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
 VALUES = 10_000  # of each frame
 COVERAGE_PENALTY = 100
-# Lower bounds, set by hand: these clips have few plain, still areas, and they bend gently.
-LEAST = {"posterior": 0.85, "bending": 1.2}
+# Lower bounds, set by hand: these clips have few plain, still areas, they bend gently,
+# and no surface in them changes abruptly.
+LEAST = {"posterior": 0.85, "bending": 1.2, "change": 0.25}
 PULL = 0.002  # towards a tenth of the posterior, for a weight that the clips say little about
 
 COMPOSED = [  # background, foreground, bands, cycle, speed, effects
-    ("flowers", "glass_tiles", 30, 6, 5, {}),
-    ("glass_tiles", "hairs", 30, 6, 12, {}),
-    ("hairs", "oil_painting", 30, 6, 3, {"bend": 7}),
-    ("stuffed_toys", "flowers", 21, 7, 6, {}),
-    ("oil_painting", "stuffed_toys", 6, 6, 3, {}),
-    ("oil_painting", "balloons", 30, 6, 3, {"bend": 5}),
-    ("stuffed_toys", "hairs", 30, 6, 3, {"bend": 4, "highlights": 0.6}),
-    ("glass_tiles", "flowers", 30, 6, 5, {"shadow": 0.4}),
-    ("flowers", "hairs", 30, 6, 0, {"pulse": 0.15}),
-    ("stuffed_toys", "glass_tiles", 30, 6, 0, {"pulse": 0.5}),
-    ("hairs", "stuffed_toys", 30, 6, 5, {"in_turn": 1}),
-    ("flowers", "stuffed_toys", 30, 6, 5, {"misregistration": 2}),
-    ("glass_tiles", "oil_painting", 30, 6, 5, {"misregistration": 3}),
+    ("feathers", "thread_spools", 30, 6, 5, {}),
+    ("thread_spools", "clay", 30, 6, 12, {}),
+    ("clay", "fake_and_real_lemons", 30, 6, 3, {"bend": 7}),
+    ("real_and_fake_peppers", "feathers", 21, 7, 6, {}),
+    ("fake_and_real_lemons", "real_and_fake_peppers", 6, 6, 3, {}),
+    ("fake_and_real_lemons", "feathers", 30, 6, 3, {"bend": 5}),
+    ("real_and_fake_peppers", "clay", 30, 6, 3, {"bend": 4, "highlights": 0.6}),
+    ("thread_spools", "feathers", 30, 6, 5, {"shadow": 0.4}),
+    ("feathers", "clay", 30, 6, 0, {"pulse": 0.15}),
+    ("real_and_fake_peppers", "thread_spools", 30, 6, 0, {"pulse": 0.5}),
+    ("clay", "real_and_fake_peppers", 30, 6, 5, {"in_turn": 1}),
+    ("feathers", "real_and_fake_peppers", 30, 6, 5, {"misregistration": 2}),
+    ("thread_spools", "fake_and_real_lemons", 30, 6, 5, {"misregistration": 3}),
 ]
-RECORDED = [("cockatoo.mp4", 40), ("cockatoo.mp4", 150), ("walking.mp4", 190), ("hands.mkv", 44)]
+RECORDED = [("car.mp4", 30), ("street.mp4", 20), ("hand.mkv", 12)]
 
 Clip = tuple[str, list[bandlift.Cube], dict[int, tuple[np.ndarray, np.ndarray]]]
 """A name, the measured frames, and for some of them the truth and the values that are scored."""
 
 
 def still(name: str, bands: int) -> bandlift.Cube:
-    cube = bandlift.read_cube(DATA / "cave" / f"{name}_ms")
+    cube = bandlift.read_cube(DATA / "cave-more" / f"{name}_ms")
     kept = np.linspace(1, 30, bands).round().astype(int)
     planes = (cube.data[8:-8, 8:-8, band] for band in kept)
     data = np.dstack([cv2.resize(p, (300, 300), interpolation=cv2.INTER_AREA) for p in planes])

@@ -8,10 +8,14 @@ from moving_scenes import GRID, moving_clip, rms, still
 
 import bandlift
 from bandlift import Cube, write_cube
-from bandlift.evaluation._protocols.video.baselines import denoise_volume, interpolate_bands
 from bandlift.evaluation._protocols.video.clips import ClipSettings
-from bandlift.evaluation._protocols.video.experiments import EXPERIMENTS
-from bandlift.evaluation._protocols.video.stages import FrameStages, MeasuredClip
+from bandlift.evaluation._protocols.video.experiments import (
+    EXPERIMENTS,
+    FrameStages,
+    MeasuredClip,
+    denoise_volume,
+    interpolate_bands,
+)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from video.rigs import GRID, NOISE, covered, dense_clip, errors, measure, scene
+from video.rigs import GRID, NOISE, covered, dense_clip, errors, measure, scene, texture
 
 from bandlift import Cube, Flag, restore
 
@@ -97,6 +97,12 @@ def test_a_band_of_reversed_contrast_still_aligns():
     for cube, truth in zip(cubes, dense, strict=True):
         inside = np.abs(cube.data - truth[..., kept])[:, 12:-12]
         assert np.quantile(inside, 0.95, axis=(0, 1)).max() < 3 * NOISE
+
+
+def test_a_still_scene_stays_still_though_its_bands_share_little():
+    shared = texture(9, (64, 64))[..., None] / 2
+    dense = [shared + np.dstack([texture(seed, (64, 64)) for seed in range(3)])] * 7
+    assert errors(restore(measure(dense, [[0], [1], [2]])), dense).max() < 1
 
 
 @pytest.mark.parametrize("kind", ["textured", "flat", "recoloured"])

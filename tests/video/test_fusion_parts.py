@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from video.rigs import texture
 
-from bandlift.video import _motion
-from bandlift.video._clip import Frame
-from bandlift.video._fusion import evidence, prediction, samples
-from bandlift.video._fusion.prediction import Gaussian
-from bandlift.video._motion import Guide, estimate_motion, pixel_grid
-from bandlift.video._scaling import ScaledFrame, measure_noise, mixed
+from bandlift.registration._warping import pixel_grid
+from bandlift.video import _fusion, _motion, _prediction, _samples
+from bandlift.video._clip import Frame, ScaledFrame, measure_noise
+from bandlift.video._motion import Guide, estimate_motion
+from bandlift.video._prediction import Gaussian
 
 
 @pytest.fixture
@@ -74,30 +73,28 @@ def test_mismatch(draw):
     np.testing.assert_allclose(cost, expected.ravel(), atol=1e-5)
 
 
-def test_labels_follow_semi_global_matching(draw):
-    def sweep(costs, penalties):
-        total = -costs
-        for order in (range(len(penalties)), reversed(range(len(penalties)))):
-            path = np.zeros_like(costs[:, 0])
-            for row in order:
-                path = costs[:, row] + np.minimum(path - path.min(axis=0), penalties[row])
-                total[:, row] += path
-        return total
-
+def test_paths_are_those_of_semi_global_matching(draw):
     costs, penalties = draw(3, 9, 11), draw(9, 11) / 4
-    expected = sweep(sweep(costs, penalties).swapaxes(1, 2), 3 * penalties.T).argmin(axis=0).T
-    np.testing.assert_array_equal(_motion._choose_labels(costs, penalties), expected)
+    expected = -costs
+    for order in (range(9), reversed(range(9))):
+        path = np.zeros_like(costs[:, 0])
+        for row in order:
+            path = costs[:, row] + np.minimum(path - path.min(axis=0), penalties[row])
+            expected[:, row] += path
+    for axes, strides in (((0, 1, 2), (9, 1)), ((1, 0, 2), (1, 3))):
+        lines = costs.transpose(axes).reshape(27, 11)
+        found = _motion._swept(lines, penalties, *strides)
+        np.testing.assert_allclose(found, expected.transpose(axes).reshape(27, 11), rtol=1e-5)
 
 
 def test_places_advance_and_are_lost_at_the_border():
     grid = pixel_grid((6, 8))
     x, y, missed = grid[..., 0].copy(), grid[..., 1].copy(), np.zeros((6, 8), np.float32)
-    steps = np.empty((6, 8, 3), np.float32)
-    _motion._check_steps(grid + np.float32([2.25, 0]), grid - np.float32([2.25, 0.5]), steps)
-    samples._advance(x, y, missed, steps)
-    np.testing.assert_allclose(x, grid[..., 0] + 2.25)
-    np.testing.assert_allclose(missed[:, :6], 0.25 + samples._MOVED)
-    assert missed[:, 6:].min() > 1e5
+    steps = _motion._checked_steps(grid + np.float32([2.5, 0]), grid - np.float32([2.5, 0.5]))
+    _samples._advance(x, y, missed, steps)
+    np.testing.assert_allclose(x, grid[..., 0] + 2.5)
+    np.testing.assert_allclose(missed[:, :5], 0.25 + _motion.MOVED)
+    assert missed[:, 5:].min() > 1e5
 
 
 def test_samples_are_interpolated_as_by_opencv(draw):
@@ -107,16 +104,11 @@ def test_samples_are_interpolated_as_by_opencv(draw):
         np.pad(planes, [(0, 0), (2, 2), (2, 2)], "edge"),
         np.zeros((2, 9, 3, 50), "f4"),
     )
-    samples._interpolate(
+    _samples._interpolate(
         bordered, np.array([[1], [2], [1]]), x, y, np.full((2, 3), 2, "f4"), values
     )
     expected = cv2.remap(planes[1], x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
     np.testing.assert_allclose(values[1, :, 2], 2 * expected, atol=1e-4)
-
-
-def test_planes_are_mixed(draw):
-    weights, planes = draw(3, 6), draw(6, 5, 7)
-    np.testing.assert_allclose(mixed(weights, planes), np.tensordot(weights, planes, 1), rtol=1e-5)
 
 
 def test_pooling_and_misfits(draw):
@@ -127,15 +119,15 @@ def test_pooling_and_misfits(draw):
     present = (sources >= 0)[:, None, :, None]
     weights = present / (floor + shot * values + excess[:, :, None])
     pooled = Gaussian(*np.empty_like(values))
-    evidence._pool(values, sources, noise, np.ones((2, 3), "f4"), excess, pooled)
+    _fusion._pool(values, sources, noise, np.ones((2, 3), "f4"), excess, pooled)
     discord = weights.prod(0) / weights.sum(0) * (values[0] - values[1]) ** 2
     assert discord.max() > 6
-    expected = (1 + np.maximum(discord - 6, 0)) / weights.sum(0)
+    expected = (1 + np.maximum(discord - 3, 0)) / weights.sum(0)
     np.testing.assert_allclose(pooled.variance, expected, rtol=1e-4)
     np.testing.assert_allclose(pooled.mean, (weights * values).sum(0) / weights.sum(0), rtol=1e-4)
 
     totals = np.zeros((2, 4, 9), np.float32)
-    evidence._misfit(values, np.array([[0, 0, 0], [0, 1, 2]]), noise, pooled, totals)
+    _fusion._misfit(values, np.array([[0, 0, 0], [0, 1, 2]]), noise, pooled, totals)
     misses = (values[0] - pooled.mean) ** 2
     ratios = misses / (floor[0] + shot[0] * pooled.mean + pooled.variance)
     np.testing.assert_allclose(totals, [misses.mean(1), ratios.mean(1)], 1e-4, 1e-5)
@@ -143,18 +135,18 @@ def test_pooling_and_misfits(draw):
 
 def test_regression_is_weighted_least_squares(draw):
     design, (targets, weights), labels = draw(2, 40), draw(2, 40, 3), np.arange(40, dtype="i4") % 2
-    sums = prediction._moments(design, targets, weights, labels, 2)
-    fits = prediction._solved(sums[..., :-1, :-1], sums[..., -1, :-1])
+    sums = _prediction._moments(design, targets, weights, labels, 2)
+    fits = _prediction._solved(sums[..., :-1, :-1], sums[..., -1, :-1])
     root = np.sqrt(weights[1::2, 2])
     fit, left, *_ = np.linalg.lstsq((design[:, 1::2] * root).T, targets[1::2, 2] * root)
     np.testing.assert_allclose(fits[1, 2], fit, rtol=1e-4)
-    np.testing.assert_allclose(prediction._residual(sums, fits)[1, 2], left[0], rtol=1e-4)
+    np.testing.assert_allclose(_prediction._residual(sums, fits)[1, 2], left[0], rtol=1e-4)
 
 
 def test_fusing_is_the_gaussian_posterior(draw):
     (mean, target), (variance, error) = draw(2, 2, 5, 130), draw(2, 2, 5, 130, low=0.01)
     loadings, result = 0.6 * draw(5, 2, low=-1), Gaussian(mean.copy(), variance.copy())
-    prediction.fuse(result, Gaussian(target, error), loadings, std=True)
+    _prediction.fuse(result, Gaussian(target, error), loadings, std=True)
 
     correlation = loadings @ loadings.T
     np.fill_diagonal(correlation, 1)
@@ -168,7 +160,7 @@ def test_fusing_is_the_gaussian_posterior(draw):
 def test_an_even_change_is_averaged_and_an_uneven_one_fades(draw):
     gaps = 1 + draw(8, 1, 12) / 100
     gaps[4::2] -= 3
-    cells = samples._even_means(gaps, gaps != 0, np.float32([0.01]))
+    cells = _samples._even_means(gaps, gaps != 0, np.float32([0.01]))
     np.testing.assert_allclose(cells[0, 0], gaps[:4].reshape(4, 3, 4).mean(axis=(0, 2)), rtol=1e-5)
     assert np.abs(cells[1]).max() < 0.06
 
@@ -179,6 +171,6 @@ def test_relighting_removes_a_planted_gain_and_offset(draw):
     limits = np.ones((2, 9), np.float32)
     limits[1] = 0
     lent = np.array([np.zeros(4, int), np.arange(4), np.arange(4), np.ones(4, int)])
-    evidence._relight(values, lent, noise, white, limits, Gaussian(mean, 0 * mean))
+    _fusion._relight(values, lent, noise, white, limits, Gaussian(mean, 0 * mean))
     np.testing.assert_allclose(values[0, 0], mean[0], atol=0.03)
     np.testing.assert_array_equal(values[0, 1], values[1, 1])

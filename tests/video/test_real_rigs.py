@@ -101,10 +101,11 @@ def test_a_slow_change_is_followed_in_time():
     dense = changing(amounts)
     frames = measure(dense)
     cube = next(plan_restoration(frames).restore(frames, 6, 7))
-    linear = amounts[4] / 3 + 2 * amounts[7] / 3 - amounts[6]
-    misses = np.abs((cube.data - dense[6])[24:40, 24:40].mean(axis=(0, 1)))
-    assert misses[4] < 1.1 * abs(linear)
-    assert misses[6] < NOISE / 4  # the frame measured it, so older samples must not pull it
+    # Bands 4 and 5 lie on the lines between their samples. Band 6 was measured. No other changed.
+    expected = np.zeros(12)
+    expected[4:6] = (amounts[4:6] * [1, 2] + amounts[7:9] * [2, 1]) / 3 - amounts[6]
+    misses = (cube.data - dense[6])[24:40, 24:40].mean(axis=(0, 1))
+    assert (np.abs(misses) < np.abs(expected) + NOISE / 4).all()
     assert not cube.metadata["caveats"]
 
 

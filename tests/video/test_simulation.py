@@ -7,7 +7,7 @@ from moving_scenes import GRID, SCHEDULE, rms, still
 from bandlift import Cube, InputError, read_cube, write_cube
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import changed_pixels, compose, thin
-from bandlift.video.sparse._flow import warp
+from bandlift.video.sparse.registration import warp
 
 
 def test_thinning_keeps_the_scheduled_bands():

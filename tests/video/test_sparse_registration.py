@@ -3,16 +3,16 @@ import pytest
 from moving_scenes import GRID, moving_clip, rms, still
 
 from bandlift import Cube
-from bandlift.video.sparse._flow import (
+from bandlift.video.sparse.masks import training_pixels
+from bandlift.video.sparse.registration import (
     Links,
     band_flow,
     comparable_bands,
     mosaic_flow,
+    register,
     spatio_spectral_image,
     warp,
 )
-from bandlift.video.sparse.masks import training_pixels
-from bandlift.video.sparse.registration import register
 
 STEP = np.array([2.4, -1.5], np.float32)
 INSIDE = np.s_[10:-10, 10:-10]

@@ -16,8 +16,7 @@ import numpy as np
 from bandlift._aliases import Array, PathLike, Progress, no_progress
 from bandlift._caveats import caveat
 from bandlift._version import __version__
-from bandlift.capture._calibration import Calibration
-from bandlift.capture._rig import DeviceFault, Rig
+from bandlift.capture._rig import Calibration, DeviceFault, Rig
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._output import check_vacant

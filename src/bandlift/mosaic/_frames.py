@@ -150,9 +150,8 @@ def open_frame(
             pixels[no_data[rows]] = np.nan
         return Strip(pixels, flags[rows] if flags[rows].any() else None)
 
-    return replace(
-        photo, shape=(*photo.shape[:2], mosaic.channels), read=read, noise=channels.noise
-    )
+    shape = (*photo.shape[:2], mosaic.channels)
+    return replace(photo, shape=shape, read=read, noise=channels.noise)
 
 
 def _read(
@@ -180,10 +179,8 @@ def _read(
         )
     if flags is None and white_level is None and photo.noise is not None:
         # A sensor of 9 to 15 bits saturates below the 16 that its file holds.
-        black, top = (
-            0 if black_level is None else float(np.asarray(black_level).mean()),
-            np.nanmax(frame),
-        )
+        black = 0 if black_level is None else float(np.asarray(black_level).mean())
+        top = np.nanmax(frame)
         if round(float(top) * (65535 - black) + black) + 1 in 2 ** np.arange(9, 16):
             return photo, frame, frame == top
     return photo, frame, np.zeros(frame.shape, bool) if flags is None else flags > 0

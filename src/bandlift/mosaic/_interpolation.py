@@ -1,22 +1,26 @@
-"""Every channel at every pixel of a mosaic frame, by a linear filter over space and channels.
+"""From a mosaic frame to every channel at every pixel, and from those to spectra.
 
-The filter is the Wiener filter of a simple prior. A frame's detail has the same colours as its
+One Wiener filter interpolates over space and channels. A frame's detail has the same colours as its
 broad areas, so the channels' covariance comes from a blurred copy of the frame itself, and no
 sensitivities are needed. It works on square roots, in which an edge's contrast depends less on the
 surface's colour, and photon noise is even.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from math import sqrt
-from typing import NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
-from bandlift._aliases import Array, Floats, Mask
-from bandlift._compiled import in_parallel, inlined, kernel
+from bandlift._aliases import Array, Bytes, Floats, Mask
+from bandlift._compiled import in_parallel, kernel
+from bandlift.cube import Cube, Flag
+from bandlift.models._base import Conditions, Estimator, Model, smooth_kernel
+from bandlift.registration._warping import dis_flow, pixel_grid, sampled
 from bandlift.sensors._noise import Noise
 
 # These were chosen on CAVE scenes. Levels are relative to each channel's mean over the frame.
@@ -32,7 +36,16 @@ _SHARE_OF_RESIDUAL = 0.5  # a channel's usual error, over that of predicting a p
 _DEFECT, _ISOLATION = 0.3, 6.0  # how far a root strays, and how many times more than any beside it
 _SWEEPS = 8
 
-BLAS = ThreadpoolController()
+_SHARE_OF_CONTRAST = 0.6  # a spectrum's further error, over the local step between pixels
+_FITTED_PIXELS = 2000
+_MOST_MISFIT, _MOST_FLAGGED = 0.7, 0.1  # of the model's own error bar, and of those pixels
+
+_NEIGHBOURS = 2  # frames on each side
+_DETAIL = 8.0  # in pixels: only finer detail comes from the neighbours
+_TOLERANCE = 0.07  # the mismatch in the root of the brightness at which a neighbour counts half
+_SMALLEST = 32  # pixels on a side, for optical flow
+
+_BLAS = ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +84,12 @@ class Interpolation:
             for row, values in zip(wanted[start:stop], result[start:stop], strict=True):
                 repeat, phase = divmod(row, self.period[0])
                 windows = _windows(self.roots, row, self.period)
-                roots = (
-                    np.hstack([windows, self.colours[repeat, : len(windows)]]) @ self.filters[phase]
-                )
-                np.square(roots.ravel()[: len(values)], out=values)
+                seen = np.hstack([windows, self.colours[repeat, : len(windows)]])
+                np.square((seen @ self.filters[phase]).ravel()[: len(values)], out=values)
                 values *= means
                 values -= pedestals
 
-        with BLAS.limit(limits=1):
+        with _BLAS.limit(limits=1):
             in_parallel(fill, len(wanted), 16)
         return result.reshape(len(wanted), self.columns, len(self.means))
 
@@ -95,11 +106,11 @@ def interpolate(
         missing: The pixels that tell nothing, which include any that are not finite.
         clipped: The pixels whose true value is at least what they read.
     """
-    pattern, reach = layout[: period[0], : period[1]], _reach(period)
+    pattern = layout[: period[0], : period[1]]
     values = np.where(missing, np.float32(0), frame)
     means = _means(values, ~missing, pattern)
     roots = np.sqrt(np.maximum(values / means[layout] + np.float32(_PEDESTAL), 0))
-    defects = _defects(_padded(roots, period), frame.shape, period, reach) & ~missing
+    defects = _defects(roots, period) & ~missing
     is_known = ~(missing | defects)
     colours = _blurred_colours(roots, is_known, pattern)
 
@@ -107,12 +118,13 @@ def interpolate(
     least = roots[y, x] * is_known[y, x]
     roots[y, x] = np.maximum(colours[y // period[0], x // period[1], layout[y, x]], least)
     padded = _padded(roots, period)
-    with BLAS.limit(limits=1):
-        prior, residual = _best_prior(_covariance(colours), padded, pattern, is_known & ~clipped)
-        each_row = [prior.filters(pattern, row) for row in range(period[0])]
+    with _BLAS.limit(limits=1):
+        covariance = _covariance(colours)
+        residual, variance = _best_noise(covariance, padded, pattern, is_known & ~clipped)
+        each_row = [_filters(covariance, variance, pattern, row) for row in range(period[0])]
     filters, predictors = map(np.array, zip(*each_row, strict=True))
     if len(y):
-        roots[y, x] = _predicted(padded, predictors, y, x, least, reach)
+        roots[y, x] = _predicted(padded, predictors, y, x, least, _reach(period))
         padded = _padded(roots, period)
     # An error e in a value's square root is an error 2 e sqrt(x) in the value x.
     level, error = float(means.mean()), _SHARE_OF_RESIDUAL * residual
@@ -185,56 +197,47 @@ def _covariance(colours: Floats) -> Floats:
     return np.asarray((axes * variances) @ axes.T)
 
 
-class _Prior(NamedTuple):
-    """The covariance of two roots: that of their channels, which fades with their distance.
+def _filters(covariance: Floats, noise: float, pattern: Array, row: int) -> tuple[Floats, Floats]:
+    """Return a row's Wiener filter, and those that predict each place from the other pixels.
 
-    Attributes:
-        covariance: (channels, channels).
-        noise: The variance of each pixel's own noise.
+    The prior covariance of two roots is that of their channels, which fades with their distance.
+    Each pixel adds a variance of `noise`.
     """
-
-    covariance: Floats
-    noise: float
-
-    def filters(self, pattern: Array, row: int) -> tuple[Floats, Floats]:
-        """Return a row's Wiener filter, and those that predict each place from the other pixels."""
-        (height, width), (reach_y, reach_x) = pattern.shape, _reach(pattern.shape)
-        x, y = np.mgrid[-reach_x : width + reach_x, -reach_y : reach_y + 1].reshape(2, -1)
-        own = np.flatnonzero((y == 0) & (x >= 0) & (x < width))
-        # The 1 rounds the correlation's peak, as a lens and a pixel's area blur the finest detail.
-        distances = np.sqrt((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 + 1)
-        spatial = np.exp(-distances / _CORRELATION_LENGTH)
-        seen = pattern[(row + y) % height, x % width]
-        channels, pixels = np.eye(len(self.covariance)), np.eye(len(seen))
-        fading, constant = self.covariance[seen], _FLOOR * channels[seen]
-        among = spatial * fading[:, seen] + constant[:, seen]
-        precision = np.linalg.inv(among + self.noise * pixels)
-        predictors = pixels[own] - precision[own] / precision[own, own, None]
-        wanted = spatial[:, own, None] * fading[:, None] + constant[:, None]
-        weights = precision @ wanted.reshape(len(seen), -1)
-        # The prior's mean is the blurred colour, so a broad area keeps exactly its own.
-        weights = np.vstack([weights, np.tile(channels, width) - channels[seen].T @ weights])
-        return weights.astype(np.float32), predictors.astype(np.float32)
+    (height, width), (reach_y, reach_x) = pattern.shape, _reach(pattern.shape)
+    x, y = np.mgrid[-reach_x : width + reach_x, -reach_y : reach_y + 1].reshape(2, -1)
+    own = np.flatnonzero((y == 0) & (x >= 0) & (x < width))
+    # The 1 rounds the correlation's peak, as a lens and a pixel's area blur the finest detail.
+    distances = np.sqrt((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 + 1)
+    spatial = np.exp(-distances / _CORRELATION_LENGTH)
+    seen = pattern[(row + y) % height, x % width]
+    channels, pixels = np.eye(len(covariance)), np.eye(len(seen))
+    fading, constant = covariance[seen], _FLOOR * channels[seen]
+    among = spatial * fading[:, seen] + constant[:, seen]
+    precision = np.linalg.inv(among + noise * pixels)
+    predictors = pixels[own] - precision[own] / precision[own, own, None]
+    wanted = spatial[:, own, None] * fading[:, None] + constant[:, None]
+    weights = precision @ wanted.reshape(len(seen), -1)
+    # The prior's mean is the blurred colour, so a broad area keeps exactly its own.
+    weights = np.vstack([weights, np.tile(channels, width) - channels[seen].T @ weights])
+    return weights.astype(np.float32), predictors.astype(np.float32)
 
 
-def _best_prior(
+def _best_noise(
     covariance: Floats, padded: Floats, pattern: Array, is_usable: Mask
-) -> tuple[_Prior, float]:
-    """Return the prior that best predicts pixels from the others, and its RMS error in that."""
+) -> tuple[float, float]:
+    """Return the least RMS error in predicting pixels from the others, and the noise with it."""
     height, (reach_y, reach_x) = len(pattern), _reach(pattern.shape)
     # Rows that are whole repeats apart share their filters.
     rows = range(0, len(is_usable), height * (1 + len(is_usable) // height // 48))
     windows = np.concatenate([_windows(padded, row, pattern.shape) for row in rows])
     measured = padded[reach_y:-reach_y, reach_x:-reach_x][rows, : is_usable.shape[1]]
 
-    def error(prior: _Prior) -> float:
-        predicted = (windows @ prior.filters(pattern, 0)[1].T).reshape(len(rows), -1)
+    def error(noise: float) -> float:
+        predicted = (windows @ _filters(covariance, noise, pattern, 0)[1].T).reshape(len(rows), -1)
         misses = (predicted[:, : measured.shape[1]] - measured)[is_usable[rows]]
         return sqrt(np.sum(misses**2, dtype=float) / max(len(misses), 1))
 
-    priors = [_Prior(covariance, noise) for noise in _NOISES]
-    errors = [error(prior) for prior in priors]
-    return priors[int(np.argmin(errors))], min(errors)
+    return min((error(noise), noise) for noise in _NOISES)
 
 
 @kernel
@@ -256,28 +259,171 @@ def _predicted(
     return result
 
 
-@inlined
-def _stray(padded: Floats, y: int, x: int, period: tuple[int, ...]) -> float:
-    """Return how far a pixel lies outside the range of the four nearest at its place."""
-    above, below = padded[y - period[0], x], padded[y + period[0], x]
-    left, right = padded[y, x - period[1]], padded[y, x + period[1]]
-    low, high = min(above, below, left, right), max(above, below, left, right)
-    return float(max(padded[y, x] - high, low - padded[y, x]))
-
-
-@kernel
-def _defects(
-    padded: Floats, shape: tuple[int, ...], period: tuple[int, ...], reach: tuple[int, ...]
-) -> Mask:
+def _defects(roots: Floats, period: tuple[int, ...]) -> Mask:
     """Find pixels that stand out alone. A lens would spread a real speck over those beside it."""
-    found = np.zeros(shape, np.bool_)
-    for y in range(reach[0], reach[0] + shape[0]):
-        for x in range(reach[1], reach[1] + shape[1]):
-            stray = _stray(padded, y, x, period)
-            if stray > _DEFECT:
-                alike = 0
-                for v in range(y - 1, y + 2):
-                    for u in range(x - 1, x + 2):
-                        alike += _ISOLATION * _stray(padded, v, u, period) > stray
-                found[y - reach[0], x - reach[1]] = alike == 1
-    return found
+    padded, (reach_y, reach_x) = _padded(roots, period), _reach(period)
+    nearest = np.zeros([2 * side + 1 for side in period], np.uint8)  # the four of the same place
+    nearest[[0, -1], period[1]] = nearest[period[0], [0, -1]] = 1
+    strays = np.maximum(padded - cv2.dilate(padded, nearest), cv2.erode(padded, nearest) - padded)
+    beside = cv2.dilate(strays, np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8))
+    found = (strays > _DEFECT) & (strays / _ISOLATION >= beside)
+    return np.asarray(found[reach_y:, reach_x:][: len(roots), : roots.shape[1]])
+
+
+def mosaic_estimator(model: Model, conditions: Conditions, *, has_std: bool) -> Estimator:
+    """Return the model's estimator, or a linear map if that gives nearly the same spectra."""
+    return _WithDetailError(_linear_map(model, conditions) or model.estimator(conditions), has_std)
+
+
+def _detail_error(pixels: Floats) -> Floats:
+    """Return the error that interpolation adds at edges and in texture, (rows, columns, 1)."""
+    energy = np.zeros(pixels.shape[:2], np.float32)
+    for total, values in ((energy, pixels), (energy.T, pixels.swapaxes(0, 1))):
+        steps = values[1:] - values[:-1]
+        squares = np.nan_to_num(np.einsum("yxc,yxc->yx", steps, steps)) / (4 * pixels.shape[2])
+        total[1:] += squares
+        total[:-1] += squares
+    nearby = cv2.GaussianBlur(energy, (5, 5), 0)
+    return np.asarray(_SHARE_OF_CONTRAST * np.sqrt(nearby))[..., None]
+
+
+@dataclass(frozen=True)
+class _WithDetailError:
+    """An estimator whose `std` includes `_detail_error`."""
+
+    inner: Estimator
+    has_std: bool
+
+    @property
+    def halo(self) -> int:
+        """The rows of context that a strip needs above and below."""
+        return max(self.inner.halo, 3 * self.has_std)
+
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """Do as `Estimator.estimate` says."""
+        self.inner.estimate(pixels, data, std, flags, top)
+        if std is not None and self.has_std:
+            np.square(std, out=std)
+            std += _detail_error(pixels) ** 2
+            np.sqrt(std, out=std)
+
+
+@dataclass(frozen=True)
+class _LinearMap:
+    """An estimator that is one matrix product.
+
+    Attributes:
+        matrix: From channels to bands.
+        spreads: Each band's `std` over the pixel's brightness plus `dark`.
+        dark: The brightness below which errors no longer shrink.
+    """
+
+    matrix: Floats
+    spreads: Floats
+    dark: float
+    halo: int = 0
+
+    def estimate(
+        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
+    ) -> None:
+        """Do as `Estimator.estimate` says."""
+
+        def fill(start: int, stop: int) -> None:
+            for row in range(start, stop):  # so that rounding cannot depend on a strip's bounds
+                np.maximum(np.matmul(pixels[row], self.matrix, out=data[row]), 0, out=data[row])
+                if std is not None:
+                    np.multiply(_sizes(pixels[row], self.dark), self.spreads, out=std[row])
+                flags[row, np.isnan(data[row, :, 0])] |= np.uint8(Flag.NO_DATA)
+
+        with _BLAS.limit(limits=1):
+            in_parallel(fill, len(pixels), 16)
+
+
+def _sizes(colours: Floats, dark: float) -> Floats:
+    return np.asarray(np.abs(np.einsum("nc->n", colours))[:, None] / colours.shape[1] + dark)
+
+
+def _linear_map(model: Model, conditions: Conditions) -> _LinearMap | None:
+    """Fit a map to the model's spectra of some of the frame's pixels, and keep it if it is close.
+
+    Many narrow channels leave a model little to choose, and one product is several times faster.
+    """
+    sensor, sample = conditions.sensor, conditions.sample
+    if sensor.channels <= 3 or sample is None or len(sample) < 10 * _FITTED_PIXELS:
+        return None
+    exact = model.estimator(replace(conditions, shape=None))
+    if exact.halo:  # it looks at neighbours
+        return None
+    colours = sample[np.linspace(0, len(sample) - 1, _FITTED_PIXELS).astype(int)]
+    spectra, std = np.empty((2, len(colours), len(sensor.wavelengths)), np.float32)
+    flags = np.zeros((1, len(colours)), np.uint8)
+    exact.estimate(colours[None], spectra[None], std[None], flags)
+
+    dark = 0.05 * conditions.white
+    sizes = _sizes(colours.astype(float), dark)
+    with _BLAS.limit(limits=1):
+        # Colours that the sample lacks get the smoothest spectrum that has them.
+        cross = sensor.matrix @ (smooth_kernel(sensor.wavelengths, 60) + 1)
+        identity = np.eye(sensor.channels)
+        smoothest = np.linalg.solve(cross @ sensor.matrix.T + 1e-4 * identity, cross)
+        inputs, targets = colours / sizes, (spectra - colours @ smoothest) / sizes
+        moments = inputs.T @ inputs + 1e-6 * len(inputs) * identity
+        matrix = smoothest + np.linalg.solve(moments, inputs.T @ targets)
+        misfits = colours @ matrix - spectra
+    is_far = np.linalg.norm(misfits) > _MOST_MISFIT * np.linalg.norm(std)
+    if is_far or np.mean(flags > 0) > _MOST_FLAGGED:
+        return None
+    spreads = np.mean(np.hypot(std, misfits) / sizes, axis=0)
+    return _LinearMap(matrix.astype(np.float32), spreads.astype(np.float32), dark)
+
+
+@dataclass(frozen=True)
+class MosaicRestorer:
+    """The video method for frames that have every channel already, at these wavelengths.
+
+    Motion brings other filters over each point of the scene. The neighbouring frames' errors then
+    differ from a frame's own, and averaging lowers them.
+    """
+
+    wavelengths: Floats
+
+    def needs(self, index: int) -> range:
+        """Return the frames that one result depends on."""
+        return range(index - _NEIGHBOURS, index + _NEIGHBOURS + 1)
+
+    def restore(self, index: int, window: Mapping[int, Any], *, std: bool) -> Cube:
+        """Return a frame's channels. Their error bars come later, with the spectra."""
+        others = (frame.data for number, frame in window.items() if number != index)
+        return Cube(_sharpened(window[index].data, others), self.wavelengths)
+
+
+def _sharpened(frame: Floats, neighbours: Iterable[Floats]) -> Floats:
+    """Return a frame (rows, columns, channels) with the mean detail of those that match it.
+
+    Its broad colours stay its own, so that a region's changes over time are not smoothed.
+    """
+    guide = _brightness(frame)
+    white = float(np.quantile(guide, 0.995)) or 1.0
+    own = _picture(guide / white)
+    places = pixel_grid(guide.shape)
+    change, weights = np.zeros_like(frame), np.ones_like(guide)
+    for other in neighbours if min(guide.shape) >= _SMALLEST else ():
+        theirs = _picture(_brightness(other) / white)
+        moved = sampled(other, places + dis_flow(own, theirs)).reshape(frame.shape)
+        mismatch = cv2.GaussianBlur(((_brightness(moved) - guide) / white) ** 2, (0, 0), 1.5)
+        weight = 1 / (1 + (mismatch / np.float32(_TOLERANCE**2)) ** 2)
+        change += weight[..., None] * (moved - frame)
+        weights += weight
+    change /= weights[..., None]
+    broad = cv2.GaussianBlur(change, (0, 0), _DETAIL).reshape(frame.shape)
+    return np.asarray(frame + change - broad)
+
+
+def _brightness(channels: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.maximum(np.einsum("yxc->yx", channels), 0)))
+
+
+def _picture(values: Floats) -> Bytes:
+    return np.asarray(255 * values.clip(0, 1), np.uint8)

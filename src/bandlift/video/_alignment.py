@@ -1,13 +1,21 @@
-"""Bands out of register: lenses and filters shift, turn and magnify each band a little."""
+"""Bringing a frame's bands to one place and one time.
 
-from collections.abc import Sequence
+Lenses and filters shift, turn and magnify each band a little, which a homography undoes. Bands that
+were taken in turn also show moving things at different places. The band in the middle of each
+frame's time is then matched with those of the frames before and after, and a parabola through the
+three positions gives each pixel's place at the time of every other band.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from bandlift._aliases import Array, Floats, Mask
+from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat, gathering
 from bandlift._compiled import in_parallel
 from bandlift.cube import Cube, Flag, nearest_band, takes_xarray
@@ -22,17 +30,13 @@ from bandlift.registration._alignment import (
     largest_shift,
     parallax,
 )
-from bandlift.registration._pose import project
-from bandlift.registration._warping import warped
-from bandlift.video._clip import Frame, Layout, fill_holes
-from bandlift.video._scaling import ScaledFrame
+from bandlift.registration._warping import pixel_grid, project, sampled, warped
+from bandlift.video._clip import Frame, Layout, ScaledFrame, blanked, filled, shrinking_factor
+from bandlift.video._motion import SAME_PLACE, Guide, Motion, estimate_motion
 
 # Bands whose root mean square shift is under this many pixels are left alone, unless one of them is
 # off by three times as much. Good lenses stay within it, and resampling would only blur.
 _IN_REGISTER = 0.6
-_SCREENING_SIDE = 180  # frames are first tested at about this size, as most clips are in register
-_SAME_PLACE = 0.5  # pixels: two middle bands that lie this close share the reference
-
 _MUCH_PARALLAX = 0.02  # of the picture
 
 
@@ -50,8 +54,8 @@ def estimate_alignment(cubes: Sequence[Cube], layout: Layout) -> Floats | None:
             frames.append(layout.frame(cube, index))
     if not frames:
         return None
-    factor = min(max(layout.shape) // _SCREENING_SIDE, min(layout.shape) // (2 * SMALLEST_SIDE))
-    factor = max(factor, 1)
+    # Most clips are in register, which small frames show well enough.
+    factor = min(shrinking_factor(layout.shape), max(min(layout.shape) // (2 * SMALLEST_SIDE), 1))
     shrunk = [ScaledFrame.of(frame.shrunk(factor)) for frame in frames]
     rough = _band_maps(shrunk, layout.wavelengths, ROUGH)
     if _is_in_register(rough, shrunk[0].frame.flags.shape, factor):
@@ -80,10 +84,7 @@ def aligned(frame: Frame, alignment: Floats | None) -> Frame:
         plane = frame.data[..., band]
         data[..., band], moved = warped(plane, mapping, flags=frame.flags, outside=Flag.UNSEEN)
         flags |= moved
-    data.flags.writeable = False
-    return replace(
-        frame, data=data, flags=flags, noise=ScaledFrame.of(frame).noise, is_resampled=True
-    )
+    return frame.resampled(data, flags)
 
 
 def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effort) -> Floats:
@@ -122,7 +123,7 @@ def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effor
                 groups[members] = groups[one]
 
     gap = largest_shift(maps[upper] @ np.linalg.inv(maps[lower]), shape)
-    middle = wavelengths[[lower, upper]].mean() if gap < _SAME_PLACE else wavelengths[upper]
+    middle = wavelengths[[lower, upper]].mean() if gap < SAME_PLACE else wavelengths[upper]
     for group in np.unique(groups):
         # A group that was not matched with the middle band is taken to pass through it smoothly.
         members = groups == group
@@ -177,17 +178,10 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
             f"The cube is {columns} x {rows} pixels. Aligning needs {SMALLEST_SIDE} on each side."
         )
     fixed = bands // 2 if reference is None else nearest_band(cube.wavelengths, reference)
-    data = np.array(cube.data, np.float32)
-    holes: Mask = np.asarray(~np.isfinite(data).all(axis=2))
-    if holes.mean() > 0.5:
+    data, given = filled(cube.data, cube.flags)
+    if np.mean(given & Flag.NO_DATA > 0) > 0.5:
         raise InputError("Most of the cube has no data, so its bands cannot be aligned. Crop it.")
-    fill_holes(data, holes.view(np.uint8))
-    std = None if cube.std is None else np.array(cube.std, np.float32)
-    if std is not None:
-        fill_holes(std, holes.view(np.uint8))
-    given: Array = holes * np.uint8(Flag.NO_DATA) | (
-        np.uint8(0) if cube.flags is None else cube.flags
-    )
+    std = None if cube.std is None else filled(cube.std, given)[0]
     maps: dict[int, Floats] = {fixed: np.eye(3)}
     flags, partners = given.copy(), {}
 
@@ -212,20 +206,113 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
 
         pairs = [(data[..., other], data[..., band]) for band, other in partners.items()]
         masks = in_parallel(lambda pair, _: parallax(*pairs[pair]), len(pairs))
-        is_apart = np.any([np.zeros_like(holes), *masks], axis=0) & (flags == 0)
+        is_apart = np.any([np.zeros(flags.shape, bool), *masks], axis=0) & (flags == 0)
         if is_apart.mean() > _MUCH_PARALLAX:
             caveat(
                 f"Parallax or movement leaves the bands apart in {is_apart.mean():.0%} of the "
                 "picture, which is flagged UNMATCHED. Take the picture from further away."
             )
     flags[is_apart | (len(maps) < bands)] |= np.uint8(Flag.UNMATCHED)
-    for values in (data, std):
-        if values is not None:
-            values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
     # A reader's advice to align the bands has now been followed.
     earlier = [text for text in cube.metadata.get("caveats", ()) if "align_bands" not in text]
     metadata = cube.metadata | {
         "alignment": [maps.get(band, np.eye(3)).tolist() for band in range(bands)],
         "caveats": [*earlier, *caveats],
     }
-    return Cube(data, cube.wavelengths, std, flags, metadata)
+    return blanked(Cube(data, cube.wavelengths, std, flags, metadata))
+
+
+class _Side(NamedTuple):
+    """The motion of a frame's pixels to the frame before it, or the one after."""
+
+    delay: float
+    displacement: Floats
+    is_seen: Mask
+
+
+class Synchroniser:
+    """Synchronises the frames of a sliding window, and caches them while they are in it."""
+
+    def __init__(self, *, causal: bool) -> None:
+        self._directions = (-1,) if causal else (-1, 1)
+        self._done: dict[int, Frame] = {}
+        self._motions: dict[int, Motion] = {}
+
+    def window(self, frames: Mapping[int, Frame], wanted: range) -> dict[int, Frame]:
+        """Return the `wanted` frames that exist. `frames` holds their neighbours too."""
+        self._done = {
+            index: self._done.get(index) or self._synchronised(index, frames)
+            for index in wanted
+            if index in frames
+        }
+        return self._done
+
+    def _synchronised(self, index: int, frames: Mapping[int, Frame]) -> Frame:
+        frame = frames[index]
+        if frame.offsets is None:
+            return frame
+        self._motions = {at: motion for at, motion in self._motions.items() if at >= index - 1}
+        middle, others = frame.middle(), (frames.get(index + way) for way in self._directions)
+        sides = [side for other in others if other and (side := self._side(middle, other.middle()))]
+        return _resampled(frame, middle.time, sides) if sides else frame
+
+    def _side(self, frame: Frame, other: Frame) -> _Side | None:
+        pair = first, second = sorted((frame, other), key=lambda one: one.index)
+        if first.index not in self._motions:
+            before, after = (Guide.of(ScaledFrame.of(one)) for one in pair)
+            self._motions[first.index] = estimate_motion(
+                before, after, np.zeros_like(frame.flags, bool)
+            )
+        motion = self._motions[first.index]
+        if not motion.is_convincing or other.time == frame.time:
+            return None
+        steps = motion.forward if other is second else motion.backward
+        return _Side(other.time - frame.time, steps[..., :2].copy(), steps[..., 2] < SAME_PLACE**2)
+
+
+def _resampled(frame: Frame, start: float, sides: list[_Side]) -> Frame:
+    """Return a frame with each band sampled where its pixels were at that band's time.
+
+    The motion to the `sides` is that from the time `start`.
+    """
+    assert frame.offsets is not None
+    grid, (velocity, acceleration) = pixel_grid(frame.flags.shape), _parabolas(sides)
+
+    def displacement(delay: float) -> Floats:
+        return np.asarray((velocity + acceleration * delay) * delay)
+
+    at_mean = displacement(frame.time - start)
+    origins = grid - at_mean  # where each output pixel was at the start
+    data, flags = np.empty_like(frame.data), frame.flags.copy()
+    for band, delay in enumerate((frame.time + frame.offsets - start).tolist()):
+        places = grid + sampled(displacement(delay) - at_mean, origins, cv2.INTER_NEAREST)
+        data[..., band] = sampled(frame.data[..., band], places)
+        flags |= sampled(frame.flags & ~np.uint8(Flag.NO_DATA), places, cv2.INTER_NEAREST)
+        is_outside = (places < -0.5) | (places > np.array(flags.shape[::-1]) - 0.5)
+        flags[is_outside.any(axis=2)] |= np.uint8(Flag.UNMATCHED)
+        for side in sides:
+            if side.delay * delay > 0:
+                covered = _covered(displacement(delay), side.is_seen) * np.uint8(Flag.UNMATCHED)
+                flags |= sampled(covered, origins, cv2.INTER_NEAREST)
+    return replace(frame.resampled(data, flags), offsets=None)
+
+
+def _parabolas(sides: list[_Side]) -> tuple[Floats, Floats]:
+    """Return v and a of each pixel's path v t + a t**2. It is straight if only one side saw it."""
+    first, last = sides[0], sides[-1]
+    before, after = first.displacement / first.delay, last.displacement / last.delay
+    before = np.where((last.is_seen & ~first.is_seen)[..., None], after, before)
+    after = np.where((first.is_seen & ~last.is_seen)[..., None], before, after)
+    acceleration = (after - before) / ((last.delay - first.delay) or 1)
+    return before - acceleration * first.delay, acceleration
+
+
+def _covered(displacement: Floats, stays_seen: Mask) -> Mask:
+    """Return the pixels that meet another surface, one that the next frame still shows."""
+    rows, columns = stays_seen.shape
+    ends = np.rint(pixel_grid((rows, columns)) + displacement).astype(int)
+    cells = ends[..., 1].clip(0, rows - 1) * columns + ends[..., 0].clip(0, columns - 1)
+    arrivals = np.full((rows * columns, 2), np.nan, np.float32)
+    arrivals[cells[stays_seen]] = displacement[stays_seen]
+    differs = np.linalg.norm(arrivals[cells] - displacement, axis=2) > SAME_PLACE
+    return np.asarray(differs & ~stays_seen)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, PathLike
 from bandlift._caveats import gathering
 from bandlift._wavelengths import TOLERANCE
 from bandlift.calibration._assumptions import merged
@@ -44,6 +44,13 @@ class BroadBands:
     rows: dict[float, Floats] = field(default_factory=dict)
     is_complete: bool = False
     mosaic: Mosaic | None = None
+
+    @classmethod
+    def of(cls, model: PathLike | Model | None, wavelengths: object) -> "BroadBands":
+        """Start a clip, given the keywords of `restore`."""
+        if wavelengths is not None:
+            raise InputError("Broad bands give the model's wavelengths. Leave out wavelengths=.")
+        return cls(resolve_options(model=model).model)
 
     @property
     def sensor(self) -> Sensor:

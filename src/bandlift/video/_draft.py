@@ -5,28 +5,33 @@ measured ones. Its slopes are found in the small frame, and turn the detail that
 from the measured bands into that of all bands.
 """
 
+from functools import partial
+
 import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, kernel
 from bandlift.cube import Flag
-from bandlift.video._clip import Frame
-from bandlift.video._scaling import ScaledFrame, mixed, principal_axes
+from bandlift.video._clip import (
+    SMALL_SIDE,
+    Frame,
+    ScaledFrame,
+    blurred,
+    mixed,
+    principal_axes,
+    shrinking_factor,
+)
 
-_SIDE = 160  # a draft is restored at about this size
 _MOST_GUIDES = 3
 
 # Chosen by hand on clips composed from CAVE scenes.
-_RIDGE = 1.0  # in variances of noise: pulls the slopes towards those of a change in shading alone
 _DETAIL_ERROR = 0.3  # the error of the detail that is added, as a share of it
 
 
 def draft_factor(shape: tuple[int, int]) -> int:
     """Return how many pixels on a side become one: 2 to 4, or 1 if the frame is small."""
-    if min(shape) < _SIDE / 2:
-        return 1
-    return int(np.clip(round(np.sqrt(shape[0] * shape[1]) / _SIDE), 2, 4))
+    return 1 if min(shape) < SMALL_SIDE / 2 else int(np.clip(shrinking_factor(shape), 2, 4))
 
 
 def lifted(
@@ -34,7 +39,7 @@ def lifted(
 ) -> tuple[Floats, Floats | None, Array]:
     """Return a small result's data, std and flags at the size of the frame that it came from."""
     if frame.offsets is not None:  # other bands show moving things at other places
-        frame = frame.only(int(np.abs(frame.offsets).argmin()))
+        frame = frame.middle()
     scaled, size, small_size = ScaledFrame.of(frame), frame.flags.shape[::-1], small.shape[1::-1]
     axes = principal_axes(scaled.planes[:, ::4, ::4], _MOST_GUIDES)[1]
     noise = float(scaled.noise.sum(axis=1).mean())
@@ -43,27 +48,20 @@ def lifted(
     def split(number: int, _: int) -> tuple[Array, Array, Array]:
         coarse = cv2.resize(guides[number], small_size, interpolation=cv2.INTER_AREA)
         detail = guides[number] - cv2.resize(coarse, size)
-        energy = np.maximum(cv2.blur(detail * detail, (5, 5)), noise)
+        energy = np.maximum(blurred(detail * detail, 5), noise)
         gain = 1 - noise / energy  # a Wiener filter
         return coarse, gain * detail, _DETAIL_ERROR**2 * (energy - noise) + gain * noise
 
     coarse, details, errors = map(np.array, zip(*in_parallel(split, len(guides)), strict=True))
-    slopes = _local_slopes(np.moveaxis(coarse, 0, 2).copy(), small, _RIDGE * noise)
+    slopes = np.empty((*small.shape[:2], len(guides), small.shape[2]), np.float32)
+    fit = partial(_fit_slopes, np.moveaxis(coarse, 0, 2).copy(), small, np.float32(noise), slopes)
+    in_parallel(fit, len(small), 16)
     if std is not None:
         std = _enlarged(std**2, slopes**2, errors)
         np.sqrt(std, out=std)
     found = flags & np.uint8(Flag.UNSEEN | Flag.UNMATCHED)  # the frame has the rest at full size
     flags = frame.flags | np.asarray(cv2.resize(found, size, interpolation=cv2.INTER_NEAREST), "u1")
     return _enlarged(small, slopes, details), std, flags
-
-
-def _local_slopes(guides: Floats, bands: Floats, ridge: float) -> Floats:
-    """Return each band's slope on each guide about each pixel, (rows, columns, guides, bands)."""
-    slopes = np.empty((*guides.shape, bands.shape[2]), np.float32)
-    in_parallel(
-        lambda a, b: _fit_slopes(guides, bands, np.float32(ridge), a, b, slopes), len(bands), 16
-    )
-    return slopes
 
 
 def _enlarged(small: Floats, slopes: Floats, details: Floats) -> Floats:
@@ -75,14 +73,16 @@ def _enlarged(small: Floats, slopes: Floats, details: Floats) -> Floats:
 
 @kernel
 def _fit_slopes(
-    guides: Array, bands: Array, ridge: np.float32, top: int, bottom: int, slopes: Array
+    guides: Array, bands: Array, ridge: np.float32, slopes: Array, top: int, bottom: int
 ) -> None:
-    """Regress the differences from each pixel's eight neighbours, by Gauss-Jordan elimination."""
+    """Find each band's slope on each guide about each pixel, (rows, columns, guides, bands).
+
+    The differences from its eight neighbours are regressed, by Gauss-Jordan elimination. The ridge
+    pulls the slopes towards those of a change in shading alone.
+    """
     rows, columns, count = guides.shape
-    system, step = (
-        np.empty((count, count + bands.shape[2]), "f4"),
-        np.empty(count + bands.shape[2], "f4"),
-    )
+    step = np.empty(count + bands.shape[2], np.float32)
+    system = np.empty((count, len(step)), np.float32)
     for row in range(top, bottom):
         for column in range(columns):
             here, values = guides[row, column], bands[row, column]

@@ -6,46 +6,50 @@ surface's edge. So a few affine layers are fitted to the matches, and each pixel
 whichever layer suits it, or the dense flow where none does.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import concurrently, in_parallel, inlined, kernel
-from bandlift.registration._alignment import dense_flow
-from bandlift.video._scaling import ScaledFrame, mixed
+from bandlift.registration._warping import dis_flow, pixel_grid, sampled
+from bandlift.video._clip import ScaledFrame, blurred, evenly, mixed, moments, shrinking_factor
+
+FEW_BANDS = 3
+"""With fewer bands than this, consecutive frames may look quite unlike each other."""
+
+NARROWEST = 32
+"""In a frame with fewer pixels on a side, no motion is measured."""
+
+SAME_PLACE = 0.7
+"""Two matches agree if they lie within this many pixels of each other."""
+
+FEWEST_POINTS = 24
+"""With fewer points, a motion or a change of the light may be chance."""
+
+LOST = 1e6
+"""A squared error that no sample with it can count, as that of a pixel that left the frame."""
+
+MOVED = 1e-4
+"""Added to the squared error of a step of a pixel or more, so that less marks a still surface."""
 
 _SPACING = 4  # pixels between the points that motions are fitted to
-_CONTRAST_WINDOW = (31, 31)
-FEW_BANDS = 3  # with fewer, consecutive frames may look quite unlike each other
-NARROWEST = 32  # pixels: in a narrower frame, no motion is measured
-
-# Costs are in units of `_mismatch`. All were chosen by hand on clips composed from CAVE scenes.
-_DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie
-_LAYER_PENALTY = 0.015  # in flat areas, the earlier and larger layer wins
-_STILL_BONUS = 0.1  # for standing still, where nothing has changed for a cycle
-_LABEL_CHANGE = 3.0  # between neighbouring pixels in a flat area; less on an edge
-_MUCH_BENDING = 0.15  # if dense flow wins this share of the points, it is worth refining
+_CONTRAST_WINDOW = 31  # pixels over which contrast is evened out
 _LARGE = 250_000  # pixels: in a larger frame, dense flow is found at half its usual size
-
 _MOST_LAYERS = 4
-_FEWEST_POINTS = 24
-_MOST_POINTS = 1500
-_MOST_PATCHES = 300
+_MOST_PATCHES = 300  # that a motion is refined on
 _STEPS = 4  # of Gauss-Newton
 _OFFSETS = np.mgrid[-4:5, -4:5].reshape(2, -1)[::-1]  # the (x, y) of a patch
 
-_SEARCH_SIDE = 140  # frames are shrunk until their area is about this squared
-_PATCH, _STRIDE = 12, 7  # in the shrunk frame
-_MOST_SEARCHES = 32
-_LEAST_CONTRAST = 12  # of a patch's grey levels
-_LOST = 0.5  # a patch that correlates less than this along the dense flow is searched for
-_FOUND = 0.75  # the correlation that counts as a match
-_SAME_DISPLACEMENT = 2.5  # pixels of the shrunk frame
-_FEWEST_AGREEING = 3
-_MOST_OBJECTS = 2
+# Chosen by hand on clips composed from CAVE scenes.
+_DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie
+_LAYER_PENALTY = 0.015  # in flat areas, the earlier and larger layer wins
+_MUCH_BENDING = 0.15  # if dense flow wins this share of the points, it is worth refining
+_LEAST_AGREEMENT = 0.65
+_LABEL_CHANGE = 3.0  # of following another motion than the next pixel; less on an edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +84,7 @@ class Guide:
         variances = floor / (16 * np.sqrt(floor) + 0.6)  # of a dark pixel, once compressed
         edge_noise = float(0.25 * np.sqrt(variances.sum()) / len(floor)) + 5e-4
         lattice = np.s_[_SPACING // 2 :: _SPACING, _SPACING // 2 :: _SPACING]
-        rows, columns = np.nonzero(cv2.blur(edge_strength, (5, 5))[lattice] > 2 * edge_noise)
+        rows, columns = np.nonzero(blurred(edge_strength, 5)[lattice] > 2 * edge_noise)
         textured = np.column_stack([columns, rows]) * _SPACING + _SPACING // 2
         return cls(compressed, grey, gradient, edge_strength, edge_noise, textured)
 
@@ -94,6 +98,19 @@ class Guide:
         """Whether the next frame may look quite unlike this one, as behind a filter wheel."""
         return len(self.compressed) < FEW_BANDS
 
+    @cached_property
+    def corners(self) -> tuple[Array, Array | None]:
+        """The (x, y) of some corners, and their ORB descriptors if there are any."""
+        factor = shrinking_factor(self.grey.shape)
+        small = cv2.resize(
+            self.picture(edges=False), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA
+        )
+        orb = cv2.ORB.create(nlevels=1, edgeThreshold=4, patchSize=15, fastThreshold=10)
+        # Things turn little between frames, and a corner's own angle is noisy.
+        upright = [cv2.KeyPoint(one.pt[0], one.pt[1], one.size, 0) for one in orb.detect(small)]
+        found, marks = orb.compute(small, upright)
+        return factor * np.array([corner.pt for corner in found], np.int32), marks
+
     def picture(self, *, edges: bool) -> Bytes:
         """Return `grey` or its edges, with the local contrast evened out for optical flow.
 
@@ -105,9 +122,9 @@ class Guide:
                 if edges
                 else (self.grey, 8 * self.edge_noise)
             )
-            broad = np.asarray(cv2.blur(image, _CONTRAST_WINDOW), np.float32)
+            broad = blurred(image, _CONTRAST_WINDOW)
             detail = image - broad
-            energy = np.maximum(cv2.blur(detail * detail, _CONTRAST_WINDOW), 0)
+            energy = np.maximum(blurred(detail * detail, _CONTRAST_WINDOW), 0)
             evened = 128.5 + 45 * detail / np.sqrt(energy + floor**2)
             # Keep some broad shapes: the coarsest pyramid level finds fast objects by them.
             evened += (broad - broad.mean()) * (35 / (broad.std() + floor))
@@ -125,13 +142,13 @@ def _shared_features(guides: tuple[Guide, Guide], points: Array, targets: Floats
     matched = [guide.compressed[:, y, x].T for guide, (x, y) in zip(guides, places, strict=True)]
     mixes = _common_colours(matched[0].astype(float), matched[1].astype(float))
 
-    def describe(side: int) -> Floats:
+    def describe(side: int, _: int) -> Floats:
         guide, mix = guides[side], mixes[side]
         colours = mixed(mix[:-1].T, guide.compressed) + mix[-1, :, None, None].astype(np.float32)
         directions = guide.gradient / np.sqrt(guide.edge_strength**2 + (4 * guide.edge_noise) ** 2)
         return np.asarray(cv2.merge([*colours, *directions]), np.float32)
 
-    return [describe(0), describe(1)]
+    return in_parallel(describe, 2)
 
 
 def _common_colours(first: Floats, second: Floats) -> list[Floats]:
@@ -145,10 +162,10 @@ def _common_colours(first: Floats, second: Floats) -> list[Floats]:
         return mixes
     a, b = (side - side.mean(axis=0) for side in sides)
     whiten_a, whiten_b = (
-        np.linalg.inv(np.linalg.cholesky(_moment(c, c) + 1e-5 * np.eye(c.shape[1]))).T
+        np.linalg.inv(np.linalg.cholesky(moments(c, c) + 1e-5 * np.eye(c.shape[1]))).T
         for c in (a, b)
     )
-    left, _, right = np.linalg.svd(whiten_a.T @ _moment(a, b) @ whiten_b)
+    left, _, right = np.linalg.svd(whiten_a.T @ moments(a, b) @ whiten_b)
     count = min(2, len(left), len(right))
     weights = [whiten_a @ left[:, :count], whiten_b @ right.T[:, :count]]
     differences = np.einsum("nb,bc->nc", a, weights[0]) - np.einsum("nb,bc->nc", b, weights[1])
@@ -158,18 +175,13 @@ def _common_colours(first: Floats, second: Floats) -> list[Floats]:
     return mixes
 
 
-def _moment(first: Floats, second: Floats) -> Floats:
-    # einsum, unlike BLAS, adds in the same order whatever the number of threads.
-    return np.asarray(np.einsum("ni,nj->ij", first, second) / len(first))
-
-
 @dataclass(frozen=True, eq=False)
 class Motion:
     """The correspondence between two frames, in both directions.
 
     Attributes:
         forward: For each pixel of the first, its step to the second in x and y, and the squared
-            forward-backward error of that step: (rows, columns, 3).
+            forward-backward error of that step, or `LOST`: (rows, columns, 3).
         backward: The same, from the second to the first.
         agreement: The share of textured points that found a convincing match, in the frame where
             it is higher. None if either frame has too little texture to tell.
@@ -179,16 +191,21 @@ class Motion:
     backward: Floats
     agreement: float | None
 
+    @property
+    def is_convincing(self) -> bool:
+        """Whether enough points match for the frames to surely show one scene."""
+        return (self.agreement or 0) >= _LEAST_AGREEMENT
+
 
 def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     """Return the motion between two frames.
 
     `still` marks pixels that have not changed for a whole cycle. Lenses shift some bands against
-    others, and without it that would pass for motion.
+    others, and some bands share no structure at all. Without it, either would pass for motion.
     """
     guides = (first, second)
     grid = pixel_grid(first.grey.shape)
-    if first.is_tiny or min(len(first.textured), len(second.textured)) < _FEWEST_POINTS:
+    if first.is_tiny or min(len(first.textured), len(second.textured)) < FEWEST_POINTS:
         at_rest = np.zeros((*first.grey.shape, 3), np.float32)
         return Motion(at_rest, at_rest, None)
 
@@ -197,110 +214,99 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     if first.has_few_bands or second.has_few_bands or len(matches[0][0]) < len(first.textured) / 2:
         dense.append(_dense_flows(guides, grid, edges=True))
         matches.append(_consistent_matches(first.textured, *dense[1]))
-    matches += _distant_matches(first, second, dense[0][0])
     points, targets = (np.vstack(part) for part in zip(*matches, strict=True))
 
     distances = np.linalg.norm(targets - points, axis=1)
     is_still = still[points[:, 1], points[:, 0]]
     slow = distances < 1.5
-    has_still_layer = (is_still & slow).sum() > max(0.15 * slow.sum(), _FEWEST_POINTS)
+    has_still_layer = (is_still & slow).sum() > max(0.15 * slow.sum(), FEWEST_POINTS)
     moving = ~(has_still_layer & (is_still | (distances < 0.5)))
     known: list[Floats] = [np.eye(2, 3)] if has_still_layer else []
-    few = _evenly(len(points), 2000)
-    layers, features = concurrently(
+    layers, distant = concurrently(
         lambda: _find_layers(first, second, points[moving], targets[moving], known),
-        lambda: _shared_features(guides, points[few], targets[few]),
+        lambda: list(_distant_layers(first, second, dense[0][0])),
     )
-    layers = layers or [np.eye(2, 3)]
-    bonus = (still & has_still_layer) * np.float32(_STILL_BONUS)
+    features = _shared_features(guides, evenly(points), evenly(targets))
+    layers = layers + distant or [np.eye(2, 3)]
+    penalties = [_LAYER_PENALTY * n for n in range(len(layers))] + [_DENSE_PENALTY] * len(dense)
 
-    def candidates(side: int) -> list[tuple[Array, float]]:
+    def choose(side: int, _: int) -> tuple[Floats, Bytes, Floats]:
         maps = (cv2.invertAffineTransform(layer) if side else layer for layer in layers)
-        rigid = [(cv2.transform(grid, one), _LAYER_PENALTY * n) for n, one in enumerate(maps)]
-        return [*rigid, *((flows[side], _DENSE_PENALTY) for flows in dense)]
+        candidates = [cv2.transform(grid, one) for one in maps] + [flows[side] for flows in dense]
+        places, labels, costs = _best_places(
+            guides[side], features[side], features[1 - side], candidates, penalties
+        )
+        if has_still_layer:
+            cv2.copyTo(grid, still.view(np.uint8), places)
+            labels[still] = 0
+        return places, labels, costs
 
-    def assign(side: int, _: int) -> tuple[Bytes, Floats]:
-        return _assign(guides[side], features[side], features[1 - side], candidates(side), bonus)
+    places, labels, costs = zip(*in_parallel(choose, 2), strict=True)
+    if (
+        np.mean(labels[0][first.textured[:, 1], first.textured[:, 0]] == len(layers))
+        > _MUCH_BENDING
+    ):
+        for side, flow in enumerate(_dense_flows(guides, grid, edges=False, fine=True)):
+            cv2.copyTo(flow, (labels[side] == len(layers)).view(np.uint8), places[side])
 
-    labels, costs = zip(*in_parallel(assign, 2), strict=True)
-    followed = _interior(labels[0])[first.textured[:, 1], first.textured[:, 0]]
-    if np.mean(followed == len(layers)) > _MUCH_BENDING:
-        dense[0] = _dense_flows(guides, grid, edges=False, fine=True)
+    def finish(side: int, _: int) -> tuple[Floats, float]:
+        steps, (x, y) = _checked_steps(places[side], places[1 - side]), guides[side].textured.T
+        is_matched = (steps[y, x, 2] < SAME_PLACE**2) & (blurred(costs[side], 5)[y, x] < 0.6)
+        return steps, float(is_matched.mean())
 
-    def composite(side: int, _: int) -> Floats:
-        places = np.empty_like(grid)
-        for number, (candidate, _penalty) in enumerate(candidates(side)):
-            cv2.copyTo(candidate, (labels[side] == number).view(np.uint8), places)
-        return places
-
-    maps = in_parallel(composite, 2)
-    shares = [_agreement(guides[s], costs[s], maps[s], maps[1 - s]) for s in range(2)]
-    steps = np.empty((2, *first.grey.shape, 3), np.float32)
-    in_parallel(lambda side, _: _check_steps(maps[side], maps[1 - side], steps[side]), 2)
-    return Motion(steps[0], steps[1], max(shares))
-
-
-def pixel_grid(shape: tuple[int, ...]) -> Floats:
-    """Return the x and y of each pixel, (rows, columns, 2)."""
-    grid = np.empty((*shape, 2), np.float32)
-    grid[..., 0], grid[..., 1] = np.arange(shape[1]), np.arange(shape[0])[:, None]
-    return grid
-
-
-def sampled(image: Array, places: Array, interpolation: int = cv2.INTER_CUBIC) -> Array:
-    """Return an image's values at (rows, columns, 2) places. Its edges extend outwards."""
-    return np.asarray(cv2.remap(image, places, None, interpolation, None, cv2.BORDER_REPLICATE))
+    (forward, backward), shares = zip(*in_parallel(finish, 2), strict=True)
+    return Motion(forward, backward, max(shares))
 
 
 def _dense_flows(
     guides: tuple[Guide, Guide], grid: Floats, *, edges: bool, fine: bool = False
 ) -> list[Floats]:
-    """Return where `dense_flow` takes each pixel, both ways."""
+    """Return where `dis_flow` takes each pixel, both ways."""
     pictures = in_parallel(lambda side, _: guides[side].picture(edges=edges), 2)
-
-    def flow(side: int, _: int) -> Floats:
-        pair = pictures[side], pictures[1 - side]
-        return dense_flow(*pair, halvings=(not fine) + (pair[0].size > _LARGE)) + grid
-
-    return in_parallel(flow, 2)
+    halvings = (not fine) + (pictures[0].size > _LARGE)
+    return in_parallel(
+        lambda side, _: dis_flow(pictures[side], pictures[1 - side], halvings=halvings) + grid, 2
+    )
 
 
 def _consistent_matches(points: Array, forward: Floats, backward: Floats) -> tuple[Array, Floats]:
     """Return the points that pass the forward-backward check, and where they went."""
-    targets = forward[points[:, 1], points[:, 0]]
-    nearest = np.clip(np.rint(targets), 0, np.array(forward.shape[1::-1]) - 1).astype(int)
-    returned = backward[nearest[:, 1], nearest[:, 0]] + targets - nearest
-    is_inside = (np.abs(targets - nearest) < 0.5).all(axis=1)
-    kept = is_inside & (np.linalg.norm(returned - points, axis=1) < 0.7)
-    return points[kept], targets[kept]
+    x, y = points.T
+    kept = _checked_steps(forward, backward)[y, x, 2] < SAME_PLACE**2
+    return points[kept], forward[y[kept], x[kept]]
 
 
-def _assign(
-    guide: Guide, own: Floats, other: Floats, candidates: list[tuple[Array, float]], bonus: Floats
-) -> tuple[Bytes, Floats]:
-    """Return which candidate (places and a penalty) each pixel follows, and the lowest mismatch."""
-    costs = np.empty((len(candidates), *own.shape[:2]), np.float32)
-    colour_weight = 0.15 if guide.has_few_bands else 1.5
-    for number, (candidate, penalty) in enumerate(candidates):
+def _best_places(
+    guide: Guide, own: Floats, other: Floats, candidates: list[Array], penalties: list[float]
+) -> tuple[Floats, Bytes, Floats]:
+    """Let each pixel follow the candidate whose features match best, if its neighbours agree.
+
+    This is semi-global matching (Hirschmüller, 2008). Each candidate has a penalty.
+
+    Returns:
+        Each pixel's place, the number of its candidate, and its lowest mismatch.
+    """
+    rows, columns, _ = own.shape
+    costs = np.empty((len(candidates), rows, columns), np.float32)
+    colour_weight = np.float32(0.15 if guide.has_few_bands else 1.5)
+    for candidate, cost in zip(candidates, costs, strict=True):
         seen = sampled(other, candidate, cv2.INTER_LINEAR)
-        _mismatch(own.ravel(), seen.ravel(), costs[number].ravel(), np.float32(colour_weight))
-        costs[number] += penalty
-    lowest = costs.min(axis=0)
-    costs[0] -= bonus
+        _mismatch(own.ravel(), seen.ravel(), cost.ravel(), colour_weight)
+    costs += np.array(penalties, np.float32)[:, None, None]
     flatness = 1 / (1 + (guide.edge_strength / (10 * guide.edge_noise)) ** 2)
-    return _choose_labels(costs, _LABEL_CHANGE * (0.3 + 0.7 * flatness)), lowest
-
-
-def _interior(labels: Bytes) -> Array:
-    """Return the labels, with 255 within a patch's reach of another label."""
-    square = np.ones((11, 11), np.uint8)
-    return np.where(cv2.erode(labels, square) == cv2.dilate(labels, square), labels, 255)
-
-
-def _agreement(guide: Guide, costs: Floats, outward: Floats, inward: Floats) -> float:
-    points = guide.textured[_evenly(len(guide.textured), 2000)]
-    x, y = _consistent_matches(points, outward, inward)[0].T
-    return float(np.sum(cv2.blur(costs, (5, 5))[y, x] < 0.6) / len(points))
+    changes = _LABEL_CHANGE * (0.3 + 0.7 * flatness)
+    # Sweeping the first sweep's result lets evidence turn a corner.
+    down = _swept(costs.reshape(-1, columns), changes, rows, 1)
+    across = _swept(
+        cv2.transpose(down).reshape(-1, rows), 3 * cv2.transpose(changes), 1, len(costs)
+    )
+    across = across.reshape(columns, -1, rows)
+    places, labels, least = candidates[0], np.zeros((rows, columns), np.uint8), across.min(axis=1)
+    for number in range(1, len(costs)):
+        chosen = cv2.transpose((across[:, number] == least).view(np.uint8))
+        cv2.copyTo(candidates[number], chosen, places)
+        np.maximum(labels, chosen * np.uint8(number), out=labels)
+    return places, labels, costs.min(axis=0)
 
 
 def _find_layers(
@@ -309,20 +315,20 @@ def _find_layers(
     """Return the `known` 2x3 motions, then others that explain matches, (count, 2) in x and y."""
     motions = list(known)
     for _ in range(_MOST_LAYERS + 1):
-        if len(motions) == _MOST_LAYERS or len(points) < _FEWEST_POINTS:
+        if len(motions) == _MOST_LAYERS or len(points) < FEWEST_POINTS:
             break
-        few = _evenly(len(points), _MOST_POINTS)
-        motion: Array = cv2.estimateAffine2D(
-            points[few].astype(np.float32), targets[few], ransacReprojThreshold=0.5, maxIters=500
-        )[0]
+        matches = evenly(points).astype(np.float32), evenly(targets)
+        motion: Array = cv2.estimateAffine2D(*matches, ransacReprojThreshold=0.5, maxIters=500)[0]
         if motion is None or not _is_plausible(motion):
             break
-        members = _explained(motion, points, targets, 0.7)
-        if members.sum() < _FEWEST_POINTS:
+        members = _explained(motion, points, targets, SAME_PLACE)
+        if members.sum() < FEWEST_POINTS:
             break
         motion = _refine(motion, first, second, points[members])
         reached = _moved(motion, points[members])
-        if all(_explained(old, points[members], reached, 0.7).mean() < 0.8 for old in motions):
+        if all(
+            _explained(old, points[members], reached, SAME_PLACE).mean() < 0.8 for old in motions
+        ):
             motions.append(motion)
         rest = ~(members | _explained(motion, points, targets, 1.0))
         points, targets = points[rest], targets[rest]
@@ -335,7 +341,7 @@ def _refine(motion: Floats, first: Guide, second: Guide, points: Array) -> Float
     Each patch has its own gain and offset, so contrast may differ between the bands or reverse.
     """
     rows, columns = first.grey.shape
-    points = points[_evenly(len(points), _MOST_PATCHES)]
+    points = evenly(points, _MOST_PATCHES)
     x = np.clip(points[:, :1] + _OFFSETS[0], 0, columns - 1)
     y = np.clip(points[:, 1:] + _OFFSETS[1], 0, rows - 1)
     # The patch and its gradient in x and y. All that a step needs is in their inner products.
@@ -369,11 +375,6 @@ def _moved(motion: Floats, points: Array) -> Floats:
     return np.asarray(points[:, :1] * motion[:, 0] + points[:, 1:] * motion[:, 1] + motion[:, 2])
 
 
-def _evenly(count: int, most: int) -> Array:
-    """Return at most this many indices, spread over ``range(count)``."""
-    return np.linspace(0, count - 1, min(count, most)).astype(int)
-
-
 def _explained(motion: Floats, points: Array, targets: Floats, tolerance: float) -> Mask:
     return np.asarray(((_moved(motion, points) - targets) ** 2).sum(axis=1) < tolerance**2)
 
@@ -386,89 +387,26 @@ def _centred(patches: Array) -> Floats:
     return np.asarray(patches - patches.mean(axis=-1, keepdims=True))
 
 
-def _distant_matches(first: Guide, second: Guide, flow: Floats) -> list[tuple[Array, Floats]]:
-    """Return points, and where they went, for each object that the dense `flow` has lost."""
-    pictures = [guide.picture(edges=False) for guide in (first, second)]
-    warped = sampled(pictures[1], flow, cv2.INTER_NEAREST)
-    scale = max(round(np.sqrt(warped.size) / _SEARCH_SIDE), 1)
-    shrunk = (
-        cv2.resize(picture, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
-        for picture in (*pictures, warped)
-    )
-    corners, shifts = _search(*shrunk) if min(warped.shape) > scale * _PATCH else ([], [])
-    places, steps = np.reshape(corners, (-1, 2)), np.reshape(shifts, (-1, 2))
-    matches = []
-    for _ in range(_MOST_OBJECTS):
-        # One patch matches by chance. Several that agree do not.
-        agree = np.linalg.norm(steps[:, None] - steps, axis=2) <= _SAME_DISPLACEMENT
-        if agree.sum(axis=1).max(initial=0) < _FEWEST_AGREEING:
-            break
-        inliers = agree[agree.sum(axis=1).argmax()]
-        low, high = places[inliers].min(axis=0) - 2, places[inliers].max(axis=0) + _PATCH + 2
-        is_near = ((first.textured >= scale * low) & (first.textured < scale * high)).all(axis=1)
-        if is_near.any():
-            shift = scale * np.median(steps[inliers], axis=0)
-            matches.append(_track(pictures, first.textured[is_near], shift))
-        places, steps = places[~inliers], steps[~inliers]
-    return matches
-
-
-def _search(first: Array, second: Array, warped: Array) -> tuple[list[Array], list[Array]]:
-    """Return the corners of patches unlike `warped`, and the displacement of their best match."""
-    patches = [
-        sliding_window_view(picture, (_PATCH, _PATCH))[::_STRIDE, ::_STRIDE].astype(np.float32)
-        for picture in (first, warped)
-    ]
-    own, other = (patch - patch.mean(axis=(2, 3), keepdims=True) for patch in patches)
-    contrast = own.std(axis=(2, 3))
-    correlation = np.abs((own * other).mean(axis=(2, 3))) / (contrast * other.std(axis=(2, 3)) + 1)
-    lost = np.argwhere((correlation < _LOST) & (contrast > _LEAST_CONTRAST)) * _STRIDE
-    corners, shifts = [], []
-    for y, x in lost[_evenly(len(lost), _MOST_SEARCHES)]:
-        patch = first[y : y + _PATCH, x : x + _PATCH]
-        _, best, _, place = cv2.minMaxLoc(cv2.matchTemplate(second, patch, cv2.TM_CCOEFF_NORMED))
-        if best > _FOUND:
-            corners.append(np.array([x, y]))
-            shifts.append(np.subtract(place, (x, y)))
-    return corners, shifts
-
-
-def _track(pictures: list[Bytes], points: Array, shift: Floats) -> tuple[Array, Floats]:
-    """Track points from a rough shift. Return the forward-backward consistent ones, and ends."""
-    points = points[_evenly(len(points), 1000)]
-    places = [points.astype(np.float32)]
-    for side, guess in enumerate((shift, -shift)):
-        ends, _, _ = cv2.calcOpticalFlowPyrLK(
-            pictures[side],
-            pictures[1 - side],
-            places[-1],
-            (places[-1] + guess).astype(np.float32),
-            winSize=(9, 9),
-            maxLevel=1,
-            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-        )
-        places.append(np.asarray(ends, np.float32))
-    is_inside = ((places[1] >= 0) & (places[1] <= np.array(pictures[0].shape[::-1]) - 1)).all(1)
-    kept = is_inside & (np.linalg.norm(places[2] - places[0], axis=1) < 0.7)
-    return points[kept], places[1][kept]
-
-
-def _choose_labels(costs: Floats, penalties: Floats) -> Bytes:
-    """Return the cheapest label of each pixel, where a change of label costs a penalty.
-
-    Args:
-        costs: (labels, rows, columns).
-        penalties: (rows, columns). Low on edges, where outlines are likely.
-    """
-    down = np.zeros_like(costs)
-    _sweep(costs, penalties, down)
-    # Sweeping the first sweep's result lets evidence turn a corner.
-    turned = np.stack([cv2.transpose(plane) for plane in down])
-    across = np.zeros_like(turned)
-    _sweep(turned, cv2.transpose(penalties) * 3, across)
-    labels = np.zeros(across.shape[1:], np.uint8)
-    _cheapest(across, labels)
-    return np.asarray(cv2.transpose(labels), np.uint8)
+def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[Floats]:
+    """Yield the motion of each object that went too far for the dense flow, by matching corners."""
+    (corners, marks), (other_corners, other_marks) = first.corners, second.corners
+    if marks is None or other_marks is None:
+        return
+    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(marks, other_marks)
+    starts = corners[[match.queryIdx for match in matches]]
+    ends = other_corners[[match.trainIdx for match in matches]]
+    reach = 1.5 * shrinking_factor(flow.shape)
+    is_lost = np.linalg.norm(flow[starts[:, 1], starts[:, 0]] - ends, axis=1) > 2 * reach
+    for _ in range(_MOST_LAYERS // 2):
+        starts, ends = starts[is_lost], ends[is_lost]
+        if len(starts) < 4:
+            return
+        motion, inliers = cv2.estimateAffinePartial2D(starts, ends, None, cv2.RANSAC, reach, 500)
+        # Two corners always fit some motion. Four that agree are no chance.
+        if inliers.sum() < 4 or not _is_plausible(motion):
+            return
+        is_lost = inliers.ravel() == 0
+        yield _refine(motion, first, second, starts[~is_lost])
 
 
 @inlined
@@ -480,16 +418,21 @@ def nearest_pixel(image: Array, x: np.float32, y: np.float32) -> tuple[np.uint32
 
 
 @kernel
-def _check_steps(outward: Array, inward: Array, steps: Array) -> None:
+def _checked_steps(outward: Array, inward: Array) -> Floats:
     """Turn the places that pixels go to into steps, each with its error on the way back."""
-    for row in range(steps.shape[0]):
-        for column in range(steps.shape[1]):
+    rows, columns, _ = outward.shape
+    steps, half = np.empty((rows, columns, 3), np.float32), np.float32(0.5)
+    for row in range(rows):
+        for column in range(columns):
             x, y = outward[row, column, 0], outward[row, column, 1]
             dx, dy = x - np.float32(column), y - np.float32(row)
             i, j = nearest_pixel(inward, x, y)
             ex, ey = dx + inward[i, j, 0] - np.float32(j), dy + inward[i, j, 1] - np.float32(i)
+            error = ex * ex + ey * ey + np.float32(MOVED) * min(dx * dx + dy * dy, np.float32(1))
+            is_outside = (min(x, y) < -half) | (x + half >= columns) | (y + half >= rows)
             steps[row, column, 0], steps[row, column, 1] = dx, dy
-            steps[row, column, 2] = ex * ex + ey * ey
+            steps[row, column, 2] = np.float32(LOST) if is_outside else error
+    return steps
 
 
 @kernel
@@ -506,35 +449,30 @@ def _mismatch(first: Array, second: Array, cost: Array, weight: np.float32) -> N
 
 
 @kernel
-def _sweep(costs: Array, penalties: Array, totals: Array) -> None:
-    """Add the cost of the best path through each pixel and label, along the columns."""
-    labels, rows, columns = costs.shape
-    for direction in range(2):
-        carried = np.zeros((labels, columns), np.float32)
-        least = np.zeros(columns, np.float32)
-        for step in range(rows):
-            row = rows - 1 - step if direction else step
-            share = np.float32(direction)  # a pixel's own cost counts once
-            penalty = penalties[row]
+def _swept(lines: Array, penalties: Array, label_stride: int, stride: int) -> Floats:
+    """Return the cost of the best path through each pixel and label, from line to line.
+
+    Line n of a label is ``lines[label * label_stride + n * stride]``. A change of label costs a
+    penalty, (lines of one label, pixels).
+    """
+    totals, (count, width), labels = (
+        np.empty_like(lines),
+        penalties.shape,
+        len(lines) // len(penalties),
+    )
+    for is_return in (False, True):
+        paths, least = np.zeros((labels, width), np.float32), np.zeros(width, np.float32)
+        for step in range(count):
+            line = count - 1 - step if is_return else step
             for label in range(labels):
-                path, cost, total = carried[label], costs[label, row], totals[label, row]
-                for x in range(columns):
+                at, penalty = line * stride + label * label_stride, penalties[line]
+                path, cost, total = paths[label], lines[at], totals[at]
+                for x in range(width):
                     before = min(path[x] - least[x], penalty[x])
                     path[x] = before + cost[x]
-                    total[x] += before + share * cost[x]
-            for x in range(columns):
-                least[x] = carried[0, x]
-            for label in range(1, labels):
-                for x in range(columns):
-                    least[x] = min(least[x], carried[label, x])
-
-
-@kernel
-def _cheapest(costs: Array, labels: Array) -> None:
-    for row in range(costs.shape[1]):
-        least, best = costs[0, row], labels[row]
-        for label in range(1, len(costs)):
-            cost = costs[label, row]
-            for x in range(len(cost)):
-                best[x] = label if cost[x] < least[x] else best[x]
-                least[x] = min(least[x], cost[x])
+                    total[x] = before + (total[x] if is_return else cost[x])
+            least[:] = np.inf
+            for label in range(labels):
+                for x in range(width):
+                    least[x] = min(least[x], paths[label, x])
+    return totals

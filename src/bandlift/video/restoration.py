@@ -3,26 +3,30 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import PathLike
+from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import gathering
+from bandlift._settings import CheckedSettings
 from bandlift._version import __version__
-from bandlift.cube import Cube, Flag
+from bandlift.cube import Cube, from_xarray
 from bandlift.errors import InputError
-from bandlift.video._alignment import aligned, estimate_alignment
-from bandlift.video._clip import Frame, Layout, read_ahead
+from bandlift.video._alignment import Synchroniser, aligned, estimate_alignment
+from bandlift.video._clip import Frame, Layout, blanked, frame_name, read_ahead
 from bandlift.video._draft import draft_factor, lifted
-from bandlift.video._intake import AnyFrame, Times, as_cubes, is_broad
-from bandlift.video._methods import Restorer, make_restorer
-from bandlift.video._synchronisation import Synchroniser
+from bandlift.video._fusion import FusionRestorer
 
 if TYPE_CHECKING:
+    from bandlift.calibration._capture import Capture
     from bandlift.models._base import Model
     from bandlift.video._broad import BroadBands
+
+
+AnyFrame: TypeAlias = "Cube | Capture"
+Times: TypeAlias = Iterable[ArrayLike]
 
 
 def restore(
@@ -82,32 +86,24 @@ def restore(
             "restore takes a list or a stream of cubes, one for each frame. "
             "Open a clip on disk with bandlift.open_frames."
         )
-    plan, cubes = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
-    return replace(plan, draft=draft)._stream(cubes, first=0, indices=count())
+    plan, cubes = _plan(
+        frames, times, method, std, wavelengths, causal, draft, align, model, **settings
+    )
+    return plan._stream(cubes, first=0, indices=count())
 
 
 def plan_restoration(
-    frames: Sequence[AnyFrame],
-    *,
-    method: str = "fusion",
-    std: bool = False,
-    wavelengths: ArrayLike | None = None,
-    times: Times | None = None,
-    causal: bool = False,
-    draft: bool = False,
-    align: bool = True,
-    model: "PathLike | Model | None" = None,
-    **settings: Any,
-) -> "Plan":
-    """Read the first frames of a clip, and return a `Plan` that can restore any part of it.
+    frames: Sequence[AnyFrame], *, times: Times | None = None, **options: Any
+) -> "RestorationPlan":
+    """Read the first frames of a clip, and return a plan that can restore any part of it.
 
     Args:
         frames: The clip. Only its first cycles are read.
-        method: As for `restore`, like the other named arguments.
-        **settings: The method's own settings.
+        times: As for `restore`.
+        **options: Its other keywords.
 
     Returns:
-        The plan, whose `Plan.restore` takes the same frames.
+        The plan, whose `RestorationPlan.restore` takes the same frames.
 
     Example:
         >>> frames = [Cube(np.ones((48, 48, 1)), [nm]) for nm in (450, 550) * 9]
@@ -116,12 +112,35 @@ def plan_restoration(
     """
     if times is not None and np.iterable(times):
         times = tuple(islice(times, len(frames)))
-    plan, _ = _plan(frames, method, std, wavelengths, times, causal, align, model, settings)
-    return replace(plan, draft=draft, times=None if times is None else tuple(times))
+    return replace(
+        _plan(frames, times, **options)[0], times=cast("Sequence[ArrayLike] | None", times)
+    )
+
+
+class Restorer(Protocol):
+    """A method at work on one clip.
+
+    Frames are asked for in ascending order, starting anywhere. A restorer may cache, but each
+    result must depend on its window alone, so that a split run equals a plain one bit for bit.
+    """
+
+    def needs(self, index: int) -> range:
+        """Return the frames that one result depends on.
+
+        The range holds `index` and may overhang the clip. Neither end falls as `index` rises.
+        """
+
+    def restore(self, index: int, window: Mapping[int, Frame], *, std: bool) -> Cube:
+        """Return every band of a frame, as new float32 arrays in the units of the input.
+
+        `window` holds those frames of `needs(index)` that exist, by ascending index, and none
+        after `index` if the layout is causal. The caller adds
+        the metadata and the input's flags, and blanks the pixels that had no data.
+        """
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RestorationPlan:
     """All that a run needs besides its frames. It is small, and can be sent to another process."""
 
     layout: Layout
@@ -148,7 +167,7 @@ class Plan:
         indices = range(len(frames))[start:stop]
         needed = self.needs(indices.start, indices.stop, len(frames))
         times = None if self.times is None else self.times[needed.start :]
-        cubes = as_cubes((frames[index] for index in needed), times, self.broad, needed.start)
+        cubes = _as_cubes((frames[index] for index in needed), times, self.broad, needed.start)
         return self._stream(cubes, needed.start, indices)
 
     @property
@@ -159,16 +178,25 @@ class Plan:
         return replace(self.layout, wavelengths=np.array(sorted(self.broad.rows)))
 
     @property
-    def _factor(self) -> int:
-        """How many pixels on a side the method sees as one."""
-        return draft_factor(self.layout.shape) if self.draft else 1
+    def _is_mosaic(self) -> bool:
+        return self.broad is not None and self.broad.mosaic is not None
 
     def _restorer(self) -> Restorer:
-        if self.broad is not None and self.broad.mosaic is not None:
-            from bandlift.mosaic._spectra import MosaicRestorer
+        """Return the method at work on this clip, or refuse a name or a setting that it lacks."""
+        if self.method == "fusion":
+            CheckedSettings.of(self.method, self.settings)  # it has none
+            if self._is_mosaic:
+                from bandlift.mosaic._interpolation import MosaicRestorer
 
-            return MosaicRestorer(self._measured.wavelengths)
-        return make_restorer(self.method, self._measured, self.settings)
+                return MosaicRestorer(self._measured.wavelengths)
+            return FusionRestorer(self._measured)
+        if self.method != "sparse":
+            raise InputError(f"There is no video method {self.method!r}. Choose fusion or sparse.")
+        if self._is_mosaic:
+            raise InputError("A clip of mosaic frames has every band already. Leave out 'sparse'.")
+        from bandlift.video.sparse._restorer import SparseRestorer, SparseSettings
+
+        return SparseRestorer(self._measured, SparseSettings.of(self.method, self.settings))
 
     def _reach(self, restorer: Restorer, index: int) -> tuple[range, range]:
         """Return the frames that the method uses, and those that it takes to synchronise them."""
@@ -180,6 +208,7 @@ class Plan:
     def _stream(self, cubes: Iterable[Cube], first: int, indices: Iterable[int]) -> Iterator[Cube]:
         """Yield the results at `indices`, from the clip's cubes from number `first` on."""
         restorer, layout = self._restorer(), self._measured
+        factor = draft_factor(layout.shape) if self.draft else 1
         synchroniser = Synchroniser(causal=layout.causal)
         frames = (
             aligned(layout.frame(cube, index), layout.alignment)
@@ -193,8 +222,8 @@ class Plan:
             held = {number: frame for number, frame in held.items() if number in needed}
             for frame in islice(frames, needed.stop - read):
                 held[frame.index] = frame
-                if self._factor > 1:
-                    held[frame.index], full_size[frame.index] = frame.shrunk(self._factor), frame
+                if factor > 1:
+                    held[frame.index], full_size[frame.index] = frame.shrunk(factor), frame
                 read += 1
             if index not in held:
                 return
@@ -213,10 +242,7 @@ class Plan:
             flags = frame.flags | (np.uint8(0) if cube.flags is None else cube.flags)
             if full_size is not None:
                 data, std, flags = lifted(data, std, flags, full_size)
-            for values in (data, std):
-                if values is not None:
-                    values[flags & np.uint8(Flag.NO_DATA) > 0] = np.nan
-            cube = Cube(data, cube.wavelengths, std, flags, cube.metadata)
+            cube = blanked(Cube(data, cube.wavelengths, std, flags, cube.metadata))
             if self.broad is not None:
                 sources = (each.metadata for each in window.values())
                 cube = self.broad.spectra(cube, sources, std=self.std)
@@ -239,47 +265,106 @@ class Plan:
 
 def _plan(
     frames: Iterable[AnyFrame],
-    method: str,
-    std: bool,
-    wavelengths: ArrayLike | None,
     times: Times | None,
-    causal: bool,
-    align: bool,
-    model: "PathLike | Model | None",
-    settings: Mapping[str, Any],
-) -> tuple[Plan, Iterator[Cube]]:
+    method: str = "fusion",
+    std: bool = False,
+    wavelengths: ArrayLike | None = None,
+    causal: bool = False,
+    draft: bool = False,
+    align: bool = True,
+    model: "PathLike | Model | None" = None,
+    **settings: Any,
+) -> tuple[RestorationPlan, Iterator[Cube]]:
     """Return a plan, and the clip's cubes from the first on."""
     sources = iter(frames)
     first = list(islice(sources, 1))
-    broad = _broad_bands(model, wavelengths) if any(map(is_broad, first)) else None
-    if broad is None and model is not None:
+    broad = None
+    if any(map(_is_broad, first)):
+        from bandlift.video._broad import BroadBands
+
+        broad = BroadBands.of(model, wavelengths)
+    elif model is not None:
         raise InputError("model= is for broad bands, and these frames have narrow ones. Omit it.")
-    cubes = as_cubes(chain(_drained(first), sources), times, broad)
+    cubes = _as_cubes(chain(_drained(first), sources), times, broad)
     layout, head = read_ahead(cubes, wavelengths)
-    make_restorer(method, layout, settings)  # refuse bad settings now, not at the first frame
-    is_mosaic = broad is not None and broad.mosaic is not None
-    if is_mosaic and method != "fusion":
-        raise InputError(f"A clip of mosaic frames has every band already. Leave out {method!r}.")
-    alignment = estimate_alignment(head, layout) if align and not is_mosaic else None
-    layout = replace(layout, causal=causal, alignment=alignment)
+    plan = RestorationPlan(
+        replace(layout, causal=causal), method, std, settings, broad, draft=draft
+    )
+    plan._restorer()  # refuse bad settings now, not at the first frame
+    alignment = estimate_alignment(head, layout) if align and not plan._is_mosaic else None
+    layout = replace(plan.layout, alignment=alignment)
     if broad is not None:
         broad.is_complete = True
         grid, checksum = broad.model.wavelengths, broad.model.checksum
         layout = replace(layout, wavelengths=grid, sensor=broad.sensor.matrix, model=checksum)
-    return Plan(layout, method, std, dict(settings), broad), chain(_drained(head), cubes)
-
-
-def _broad_bands(model: "PathLike | Model | None", wavelengths: ArrayLike | None) -> "BroadBands":
-    """Load what only broad bands need."""
-    from bandlift.photo._options import resolve_options
-    from bandlift.video._broad import BroadBands
-
-    if wavelengths is not None:
-        raise InputError("Broad bands give the model's wavelengths. Leave out wavelengths=.")
-    return BroadBands(resolve_options(model=model).model)
+    return replace(plan, layout=layout), chain(_drained(head), cubes)
 
 
 def _drained(items: list[Any]) -> Iterator[Any]:
     """Yield a list's items, and let go of each."""
     while items:
         yield items.pop(0)
+
+
+def _is_broad(frame: object) -> bool:
+    """Whether a frame's channels have spectral sensitivities, and are not narrow bands."""
+    if isinstance(frame := from_xarray(frame), Cube):
+        return "sensitivities" in frame.metadata or "capture" in frame.metadata
+    from bandlift.calibration._capture import Capture
+
+    return isinstance(frame, Capture)
+
+
+def _as_cubes(
+    frames: Iterable[AnyFrame], times: Times | None, broad: "BroadBands | None", first: int = 0
+) -> Iterator[Cube]:
+    """Yield each frame as a cube whose ``band_times``, if it has any, are checked.
+
+    Args:
+        frames: The clip, from frame number `first` on.
+        times: For each of those frames, one time or one for each band. They override its own.
+        broad: Turns broad channels into bands, if the clip has them.
+        first: For messages.
+    """
+    if times is not None and (isinstance(times, str) or not np.iterable(times)):
+        raise InputError("times= must hold a time, or a list of them, for each frame.")
+    clock = None if times is None else iter(times)
+    latest = -np.inf
+    for index, frame in enumerate(map(from_xarray, frames), first):
+        if _is_broad(frame) != (broad is not None) and (broad is None or isinstance(frame, Cube)):
+            raise InputError(
+                f"Frame {index} is unlike the first: one has narrow bands, and the other has "
+                "spectral sensitivities. Give every frame as a Cube, or every frame as a Capture."
+            )
+        cube, order = broad.channels(frame, index) if broad else (cast(Cube, frame), slice(None))
+        name = frame_name(cube, index)
+        own = frame.metadata.get("band_times") if isinstance(frame, Cube) else frame.time
+        if clock is not None and (own := next(clock, None)) is None:
+            raise InputError(f"{name} has no time: times= ends before it. Give one for each frame.")
+        if own is not None:
+            band_times = _checked(own, cube.shape[2], name)[order]
+            if not band_times.mean() > latest:
+                raise InputError(
+                    f"{name} has the time {band_times.mean():g}. "
+                    "Give each frame a finite time, later than the one before."
+                )
+            latest = band_times.mean()
+            metadata = cube.metadata | {"band_times": band_times.tolist()}
+            cube = Cube(cube.data, cube.wavelengths, cube.std, cube.flags, metadata)
+        yield cube
+
+
+def _checked(times: ArrayLike, bands: int, name: str) -> Floats:
+    try:
+        values = np.broadcast_to(np.array(times, np.float64), bands)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{name} has the times {times!r}. Give one, or one for each of its {bands} bands."
+        ) from error
+    if not np.isfinite(values).all():
+        raise InputError(f"{name} has the time {values.mean():g}. Give finite times.")
+    return values
+
+
+# MOVED: batch/ still imports the plan by this name.
+Plan = RestorationPlan

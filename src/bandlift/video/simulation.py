@@ -14,6 +14,7 @@ from bandlift._settings import CheckedSettings, within
 from bandlift._wavelengths import TOLERANCE, describe_grid, sorted_grid
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.registration._warping import pixel_grid, project
 from bandlift.video._clip import frame_name
 from bandlift.video.schedule import Schedule
 
@@ -82,10 +83,8 @@ class Effects(CheckedSettings):
             shine = np.zeros((rows, columns))
             for across, down, phase, size in np.random.default_rng(0).random((_HIGHLIGHTS, 4)):
                 turn = 0.3 * time + 2 * np.pi * phase
-                dx, dy = (
-                    x - across * columns - 12 * np.cos(turn),
-                    y - down * rows - 12 * np.sin(turn),
-                )
+                dx = x - across * columns - 12 * np.cos(turn)
+                dy = y - down * rows - 12 * np.sin(turn)
                 shine += np.exp(-(dx**2 + dy**2) / (10 + 30 * size))
             image = image + self.highlights * shine[..., None]
         return image.astype(np.float32, copy=False)
@@ -124,13 +123,8 @@ def thin(
         raise InputError("The noise must be zero or a positive number, in the cubes' own units.")
     size = None
     for index, frame in enumerate(frames):
-        name = frame_name(frame, index)
-        size = size or frame.shape[:2]
-        if frame.shape[:2] != size:
-            raise InputError(
-                f"{name} is {frame.shape[1]} x {frame.shape[0]} pixels, but the frames before it "
-                f"are {size[1]} x {size[0]}. Give frames of one size."
-            )
+        name = frame_name(frame, index, size)
+        size = frame.shape
         measured = select_bands(frame, schedule.at(index), name)
         if isinstance(frames, ComposedClip):
             measured = frames.as_recorded(measured, index, schedule.at(index))
@@ -225,20 +219,20 @@ class ComposedClip:
 
     def flow(self, index: int, other: int) -> Floats:
         """Return the (rows, columns, 2) step in x and y between two frames, less any bending."""
+        grid = pixel_grid(self.size)
         behind, front = (
-            _mapped(self._pixels(), np.linalg.solve(maps[other], maps[index]) - np.eye(3))
+            project(np.linalg.solve(maps[other], maps[index]), grid) - grid
             for maps in (self.views, self.poses)
         )
         return np.where(self._opacity(index)[..., None] > 0.5, front, behind)
-
-    def _pixels(self) -> Floats:
-        return np.moveaxis(np.indices(self.size, np.float32)[::-1], 0, -1)
 
     def _places(self, maps: Floats, time: float) -> Floats:
         """Return the (x, y) in a still that each pixel shows, at a time that may be fractional."""
         frame = min(max(math.floor(time), 0), max(len(self) - 2, 0))
         step = maps[min(frame + 1, len(self) - 1)] - maps[frame]
-        return _mapped(self.effects.bent(self._pixels(), time), maps[frame] + (time - frame) * step)
+        return project(
+            maps[frame] + (time - frame) * step, self.effects.bent(pixel_grid(self.size), time)
+        )
 
     def _opacity(self, time: float) -> Floats:
         axes = _OBJECT_AXES * min(self.size)
@@ -255,11 +249,6 @@ class ComposedClip:
         rim = behind + opacity * (front - behind)
         image = np.select([opacity == 0, opacity == 1], [behind, front], rim)
         return self.effects.relit(image, self.wavelengths[bands], time)
-
-
-def _mapped(places: Floats, affine: Floats) -> Floats:
-    x, y = places[..., :1], places[..., 1:]
-    return np.asarray(x * affine[:2, 0] + y * affine[:2, 1] + affine[:2, 2], np.float32, "C")
 
 
 def _sampled(planes: Floats, bands: Array, places: Floats) -> Floats:
@@ -306,7 +295,7 @@ def compose(
         >>> [frame.wavelengths.tolist() for frame in thin(clip, Schedule.parse("500/600"))]
         [[500.0], [600.0], [500.0]]
     """
-    size = size or background.shape[:2]
+    size, effects = size or background.shape[:2], effects or Effects()
     check_size("The clip", *size, background.shape[2])
     speed = 0.02 * min(size) if speed is None else speed
     if count < 1 or min(size) < _SMALLEST_SIDE:
@@ -317,8 +306,11 @@ def compose(
     if not np.isfinite([speed, turn, pan]).all():
         raise InputError("The speed, the turn and the pan must be finite numbers.")
 
-    behind = _planes(background)
-    front = _planes(foreground.resampled(background.wavelengths))
+    grid = background.wavelengths
+    behind, front = (
+        np.ascontiguousarray(np.moveaxis(still.data, -1, 0), np.float32)
+        for still in (background, foreground.resampled(grid))
+    )
     middle = _centre(size)
     # A whole number of pixels, so that a still background is copied and not blurred.
     origin = middle + np.floor(_centre(behind.shape[1:]) - middle)
@@ -328,19 +320,7 @@ def compose(
         _rigid(place, _centre(front.shape[1:]), turn * index)
         for index, place in enumerate(_path(size, count, speed, seed))
     ]
-    return ComposedClip(
-        background.wavelengths,
-        size,
-        behind,
-        front,
-        np.array(views),
-        np.array(poses),
-        effects or Effects(),
-    )
-
-
-def _planes(still: Cube) -> Floats:
-    return np.ascontiguousarray(np.moveaxis(still.data, -1, 0), dtype=np.float32)
+    return ComposedClip(grid, size, behind, front, np.array(views), np.array(poses), effects)
 
 
 def _centre(size: Sequence[int]) -> Floats:

@@ -9,10 +9,9 @@ import numpy as np
 from bandlift._aliases import Floats
 from bandlift._settings import CheckedSettings, one_of, within
 from bandlift.cube import Cube, Flag
-from bandlift.video._clip import Frame, Layout
-from bandlift.video.sparse._flow import Links, box_mean
+from bandlift.video._clip import UNKNOWN, Frame, Layout, measure_noise
 from bandlift.video.sparse.masks import training_pixels
-from bandlift.video.sparse.registration import Registration, register
+from bandlift.video.sparse.registration import Links, Registration, box_mean, register
 from bandlift.video.sparse.spatial import ATOMS, learn_patches, restore_bands
 from bandlift.video.sparse.spectral import band_weights, learn_spectra, restore_spectra
 
@@ -21,9 +20,6 @@ _OWN_CHANGE = 0.3
 _SHARED_CHANGE = 0.1
 _TEXTURE = 0.3
 _BRIGHTNESS = 0.01
-
-_GUESS = 0.5  # of the brightness, for a band that could not be tied to this frame
-_MEDIAN_OF_NORMAL = 0.6745
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +52,6 @@ class SparseSettings(CheckedSettings):
 
 class SparseRestorer:
     """Registers a frame, then restores its moving pixels with dictionaries learnt from it alone."""
-
-    Settings = SparseSettings
 
     def __init__(self, layout: Layout, settings: SparseSettings) -> None:
         self.layout, self.settings = layout, settings
@@ -139,21 +133,20 @@ def estimate_std(registration: Registration, restored: Floats, clip: Iterable[Cu
         + _BRIGHTNESS**2 * brightness
     )
     variance = excess * (registration.moving[..., None] & (registration.steps > 0))
-    variance += _noise(registration) ** 2
+    variance += _noise(registration)
     if not registration.reliable.all():
         # The clip's level, as a black frame has none of its own.
         level = max(float(np.mean(np.square(frame.data))) for frame in clip) or 1.0
-        variance[..., ~registration.reliable] += _GUESS**2 * np.maximum(brightness, level)
+        variance[..., ~registration.reliable] += UNKNOWN**2 * np.maximum(brightness, level)
     return np.asarray(np.sqrt(variance), np.float32)
 
 
 def _noise(registration: Registration) -> Floats:
-    """Return each band's noise, from the finest detail of the measured bands."""
-    bands = registration.data[..., registration.measured]
-    if min(bands.shape[:2]) < 3:
-        return np.zeros(len(registration.wavelengths), np.float32)
-    detail = np.diff(np.diff(bands, 2, axis=0), 2, axis=1) / 6
-    measured = np.median(np.abs(detail), axis=(0, 1)) / _MEDIAN_OF_NORMAL
-    wavelengths = registration.wavelengths
-    noise = np.interp(wavelengths, wavelengths[registration.measured], measured)
-    return np.asarray(noise, np.float32)
+    """Return the variance of each band's noise, from the finest detail of the measured bands."""
+    variances = []
+    for band in registration.measured:
+        plane = registration.data[..., band]
+        level = float(np.sqrt(np.mean(np.square(plane)))) or 1
+        variances.append(sum(measure_noise(plane / level)) * level**2)
+    grid = registration.wavelengths
+    return np.asarray(np.interp(grid, grid[registration.measured], variances), np.float32)

@@ -11,7 +11,7 @@ from bandlift._compiled import in_parallel
 from bandlift.sparse._coding import Dictionary, prepare
 from bandlift.sparse.lars import Lasso
 from bandlift.sparse.online import learn_dictionary
-from bandlift.video.sparse._flow import box_mean
+from bandlift.video.sparse.registration import box_mean
 from bandlift.video.sparse.spectral import band_scales, draw_pixels, unit_length
 
 ATOMS = {3: 256, 5: 700}

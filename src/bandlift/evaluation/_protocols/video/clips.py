@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -71,16 +71,13 @@ class RecordedClip:
 
     def __post_init__(self) -> None:
         self._read = lru_cache(2 * TRAIL + 2)(self.frames.__getitem__)
+        self._first = self.frames[0]
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[Cube]:
         return map(self.truth, range(self.count))
-
-    @cached_property
-    def _first(self) -> Cube:
-        return self.frames[0]
 
     @property
     def wavelengths(self) -> Floats:
@@ -90,12 +87,7 @@ class RecordedClip:
     def truth(self, index: int) -> Cube:
         """Return a frame, or refuse one that is unlike the first."""
         frame, first = self._read(index), self._first
-        name = frame_name(frame, index)
-        if frame.shape[:2] != first.shape[:2]:
-            raise InputError(
-                f"{name} is {frame.shape[1]} x {frame.shape[0]} pixels, but the first is "
-                f"{first.shape[1]} x {first.shape[0]}. Give frames of one size."
-            )
+        name = frame_name(frame, index, first.shape)
         if not same_grid(frame.wavelengths, first.wavelengths):
             raise InputError(
                 f"{name} has other bands than the first. "

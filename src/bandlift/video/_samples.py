@@ -1,10 +1,10 @@
 """Carrying each band from its nearest measurements to the frame that is being restored.
 
-The two samples of a band show the same surfaces, so they also show how the light and the surfaces
-changed in between.
+No sample crosses a cut. The two samples of a band show the same surfaces, so they also show how the
+light and the surfaces changed in between.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,9 +13,17 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import kernel
-from bandlift.video._fusion.shots import Step
-from bandlift.video._motion import nearest_pixel
-from bandlift.video._scaling import ScaledFrame
+from bandlift.video._clip import UNLIT, Frame, ScaledFrame, thinning_step
+from bandlift.video._motion import (
+    FEWEST_POINTS,
+    LOST,
+    MOVED,
+    SAME_PLACE,
+    Guide,
+    Motion,
+    estimate_motion,
+    nearest_pixel,
+)
 
 Region: TypeAlias = tuple[slice, slice]
 """Some rows and columns of a frame: a strip, or a lattice."""
@@ -23,23 +31,118 @@ Region: TypeAlias = tuple[slice, slice]
 CELL = 4
 """The points on a side of the cells in which a surface's change is measured."""
 
-# Squared forward-backward errors, in pixels.
-_LOST = 1e6  # of a pixel that left the frame
-_WELL_ALIGNED = 0.5
-_MOVED = 1e-4  # added for a step of a pixel or more, as even a perfect one is motion
-_STILL = 1e-6  # of a pixel that moved by under a tenth of its width
-
-_POINTS, _FEWEST_POINTS = 3000, 16  # that a change of the light is measured at
+_SAME_LEVEL = 0.05  # a relative change of a band's level over a cycle that is no new scene
+_ABRUPT = 0.25  # one that is too much for a frame, or a part of it, to be told from its repeats
 _STEADY = 0.004  # a relative change of the light that resampling alone may cause
-_UNLIT = 1.6  # the relative change between a value and a ninth of it
 _WIDESPREAD = 0.8  # the share of the picture's blocks that must follow a change of the light
-# Random flicker leaves 0.75 of the mean squared change. This is more, as few changes are seen.
-_UNKNOWN_LIGHT = 1.1
-_USELESS_NOISE = (1e4, 0)
-
 _WIDTH = 18.0  # nm over which a surface's change is taken to be alike
-_TOO_FAST = 0.25  # a frame is this share of a band's level off the line between its repeats
-_NOTICEABLE = 0.01  # in this share of the picture
+_NOTICEABLE = 0.01  # the share of the picture in which a change of the surface counts
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One step away from the restored frame: the frame reached, and the motion to it."""
+
+    scaled: ScaledFrame
+    motion: Floats
+
+
+class Shots:
+    """Scales frames and estimates motion on demand, and caches both while they are in the window.
+
+    A frame's repeat is the frame with the same bands a cycle earlier or, at the start, a cycle on.
+    """
+
+    def __init__(self, cycle: int, *, causal: bool) -> None:
+        self._cycle, self._causal = cycle, causal
+        self._window: Mapping[int, Frame] = {}
+        self._scaled: dict[int, ScaledFrame] = {}
+        self._guides: dict[int, tuple[Guide, Mask]] = {}
+        self._motions: dict[int, Motion | None] = {}
+
+    def slide(self, index: int, window: Mapping[int, Frame]) -> None:
+        """Move to the window around a frame."""
+        self._window = window
+        first = index - 2 * self._cycle
+        self._scaled = {at: scaled for at, scaled in self._scaled.items() if at >= first}
+        self._motions = {at: motion for at, motion in self._motions.items() if at >= first}
+
+    def scaled(self, index: int) -> ScaledFrame:
+        """Return a frame of the window, scaled."""
+        if index not in self._scaled:
+            self._scaled[index] = ScaledFrame.of(self._window[index])
+        return self._scaled[index]
+
+    def walk(self, index: int, direction: int) -> Iterator[Step]:
+        """Yield the frames after (1) or before (-1) one, up to a cut or for two cycles."""
+        for other in range(index + direction, index + direction * (2 * self._cycle + 1), direction):
+            motion = self._motion(other - (direction > 0)) if other in self._window else None
+            if motion is None:
+                return
+            yield Step(self.scaled(other), motion.forward if direction > 0 else motion.backward)
+
+    def _motion(self, index: int) -> Motion | None:
+        """Return the motion from a frame to the next, or None across a cut."""
+        if index not in self._motions:
+            pair = (index, index + 1)
+            self._guides = {at: self._guides.get(at) or self._guide(at) for at in pair}
+            (first, first_still), (second, second_still) = self._guides.values()
+            motion = estimate_motion(first, second, first_still & second_still)
+            self._motions[index] = None if self._is_cut(index, motion) else motion
+        return self._motions[index]
+
+    def _guide(self, index: int) -> tuple[Guide, Mask]:
+        scaled, repeat = self.scaled(index), self._repeat(index)
+        still = scaled.unchanged(repeat) if repeat else np.zeros(scaled.frame.flags.shape, bool)
+        return Guide.of(scaled), still
+
+    def _repeat(self, index: int) -> ScaledFrame | None:
+        direction = -1 if index >= self._cycle or self._causal else 1
+        for distance in range(self._cycle, 0, -1):  # dropped frames bring a repeat nearer
+            other = self._window.get(index + direction * distance)
+            if other is not None and np.array_equal(other.bands, self._window[index].bands):
+                return self.scaled(other.index)
+        return None
+
+    def _is_cut(self, index: int, motion: Motion) -> bool:
+        if not (self.scaled(index).levels.any() or self.scaled(index + 1).levels.any()):
+            return True  # black frames say nothing of each other's bands
+        pairs = self._repeats(range(index, index + 2))
+        if len(pairs) == 2 and all(_shows_jump(index, *pair) for pair in pairs):
+            return True  # the shapes may be the same, but the light or the colours are not
+        if motion.is_convincing:
+            return False
+        # Frames that do not match may still belong together, if each is like its own repeat.
+        guides = self._guides.values()
+        if not pairs:
+            if motion.agreement is not None or any(len(guide.textured) for guide, _ in guides):
+                return True
+            later = (
+                ()
+                if self._causal
+                else range(index + 1, min(index + self._cycle + 1, 2 * self._cycle))
+            )
+            pairs = [pair for pair in self._repeats(later) if pair[1].frame.index <= index]
+        if any(scaled.level_change(repeat) > _SAME_LEVEL for scaled, repeat in pairs):
+            return True
+        shares = [still[g.textured[:, 1], g.textured[:, 0]] for g, still in guides]
+        if motion.agreement is None and not any(guide.is_tiny for guide, _ in guides):
+            return False
+        return any(share.sum() < len(share) / 2 for share in shares)
+
+    def _repeats(self, indices: Iterable[int]) -> list[tuple[ScaledFrame, ScaledFrame]]:
+        """Return those of some frames that have a repeat, each with it."""
+        found = ((at, self._repeat(at)) for at in indices if at in self._window)
+        return [(self.scaled(at), repeat) for at, repeat in found if repeat]
+
+
+def _shows_jump(index: int, scaled: ScaledFrame, repeat: ScaledFrame) -> bool:
+    """Whether a frame and its repeat are as they would be if levels jumped after frame `index`."""
+    change = scaled.level_change(repeat)
+    if (scaled.frame.index > index) == (repeat.frame.index > index):
+        return change < _SAME_LEVEL
+    # A nearly black repeat explains a jump by itself.
+    return change > _ABRUPT and bool(repeat.levels.max() >= 0.1 * scaled.levels.max())
 
 
 class Sources:
@@ -53,7 +156,6 @@ class Sources:
         shot: It, and every frame on the way to a neighbour.
         neighbours: The frames that lend a band.
         delays: How much later each of them was taken, in the frames' own time.
-        steps: The same, in frames.
         lenders: (2, bands): the neighbour of each of a band's two samples, or -1 for none.
         lent: For each neighbour, (4, samples): the slot, the band, its own plane of that band, and
             how many of its bands lie between the same two of the frame's.
@@ -71,7 +173,6 @@ class Sources:
         self.shot = [scaled, *passed.values()]
         self.neighbours = [passed[index] for index in self._indices]
         self.delays = np.array([one.frame.time - scaled.frame.time for one in self.neighbours])
-        self.steps = [index - scaled.frame.index for index in self._indices]
         self.lenders = np.where(picks >= 0, np.searchsorted(self._indices, picks), -1)
         self.lent = []
         for neighbour in self.neighbours:
@@ -82,6 +183,7 @@ class Sources:
         self.places[scaled.frame.bands] = np.arange(len(scaled.planes))
         self.gains, self.noise = np.ones((2, bands), np.float32), np.ones((2, bands, 2), np.float32)
         self.drifts: dict[tuple[int, int], Floats] = {}
+        self._grid = np.indices(scaled.frame.flags.shape, np.float32)
 
     @property
     def times(self) -> Floats:
@@ -102,10 +204,8 @@ class Sources:
         for slot, band in np.argwhere(self.lenders < 0):
             values[slot, :, band] = 0
         fb_error = np.empty((len(self.neighbours), rows, columns), np.float32)
-        shape = self.scaled.frame.flags.shape
-        ys, xs = (np.arange(n, dtype="f4")[part] for n, part in zip(shape, region, strict=True))
         for side in self._sides:
-            (x, y), errors = np.meshgrid(xs, ys), np.zeros((rows, columns), np.float32)
+            (y, x), errors = self._grid[:, *region].copy(), np.zeros((rows, columns), np.float32)
             for step in side:
                 _advance(x, y, errors, step.motion)
                 if (frame := step.scaled.frame).index not in self._indices:
@@ -113,7 +213,7 @@ class Sources:
                 number = self._indices.index(frame.index)
                 fb_error[number] = errors
                 if (unusable := step.scaled.unusable) is not None:
-                    fb_error[number][cv2.remap(unusable, x, y, cv2.INTER_NEAREST) > 0] = _LOST
+                    fb_error[number][cv2.remap(unusable, x, y, cv2.INTER_NEAREST) > 0] = LOST
                 _interpolate(step.scaled.bordered, self.lent[number], x, y, self.gains, values)
         for (slot, band), drift in self.drifts.items():
             values[slot, :, band] -= drift[region]
@@ -170,7 +270,7 @@ def remove_flicker(samples: Samples) -> Floats:
     Returns:
         For each band, the relative variance that is left because the light was not steady.
     """
-    sources, values, is_good = samples.sources, samples.values, samples.fb_error < _WELL_ALIGNED
+    sources, values, is_good = samples.sources, samples.values, samples.fb_error < SAME_PLACE**2
     changes: list[float] = []
     squares = np.zeros(len(sources.places))
     for band, lenders in enumerate(sources.lenders.T):
@@ -186,25 +286,25 @@ def remove_flicker(samples: Samples) -> Floats:
             change = _light_change(values[0, :, band], values[1, :, band], good)
             first, second = sources.delays[lenders]
             share = float(np.clip(first / (first - second), 0, 1))
-            if abs(change) > _UNLIT:
-                sources.noise[int(change < 0), band] = _USELESS_NOISE
+            if abs(change) > UNLIT:
+                sources.noise[int(change < 0), band] = LOST
             else:
                 _scale(samples, 0, band, change, share)
                 _scale(samples, 1, band, -change, 1 - share)
             changes.append(change)
             squares[band] = change**2
-    lit = [change**2 for change in changes if abs(change) <= _UNLIT]
-    variances = _UNKNOWN_LIGHT * np.fmax(np.mean(lit or [0]), squares / 2)
+    lit = [change**2 for change in changes if abs(change) <= UNLIT]
+    variances = np.fmax(np.mean(lit or [0]), squares / 2)
     variances[sources.places >= 0] = 0
     return variances.astype(np.float32)
 
 
 def _light_change(before: Floats, after: Floats, good: Mask) -> float:
     """Return the typical difference over the mean: 0 if too small or local, NaN if unknown."""
-    step = max(round(np.sqrt(good.size / _POINTS)), 1)
+    step = thinning_step(good.size)
     before, after, good = before[::step, ::step], after[::step, ::step], good[::step, ::step]
     rows, columns = np.nonzero(good)
-    if len(rows) < _FEWEST_POINTS:
+    if len(rows) < FEWEST_POINTS:
         return np.nan
     before, after = before[good], after[good]
     means = (np.abs(before) + np.abs(after)) / 2 + 1e-9
@@ -221,8 +321,8 @@ def _light_change(before: Floats, after: Floats, good: Mask) -> float:
 
 def _scale(samples: Samples, slot: int, band: int, change: float, share: float) -> None:
     """Apply a share of a change to one sample, or set it aside if the change is total."""
-    if abs(change) > _UNLIT:
-        samples.sources.noise[slot, band] = _USELESS_NOISE
+    if abs(change) > UNLIT:
+        samples.sources.noise[slot, band] = LOST
     elif abs(change) > 0:
         gain = 1 + share * 2 * change / (2 - change)
         samples.values[slot, :, band] *= gain
@@ -243,7 +343,7 @@ def remove_drift(samples: Samples) -> None:
     nearer[:, is_measured] = samples.planes.swapaxes(0, 1)
     errors = samples.fb_error[sources.lenders[slots, bands]].swapaxes(0, 1)
     gaps = values[slots, :, bands].swapaxes(0, 1) - nearer[:, bands]
-    cells = _even_means(gaps, errors <= _STILL, 2 * sources.noise[slots, bands].sum(axis=1))
+    cells = _even_means(gaps, errors < MOVED, 2 * sources.noise[slots, bands].sum(axis=1))
     rows, columns = sources.scaled.frame.flags.shape
     for slot, band, means in zip(slots, bands, cells.swapaxes(0, 1), strict=True):
         if np.mean(means != 0) > _NOTICEABLE:
@@ -264,7 +364,7 @@ def squared_changes(samples: Samples, wavelengths: Floats, period: float) -> Flo
     sources = samples.sources
     paired = np.flatnonzero(sources.lenders[1] >= 0)
     gaps = (samples.values[1] - samples.values[0])[:, paired]
-    is_good = samples.fb_error[sources.lenders[:, paired]].max(axis=0) <= _WELL_ALIGNED
+    is_good = samples.fb_error[sources.lenders[:, paired]].max(axis=0) <= SAME_PLACE**2
     changes = _even_means(gaps, is_good.swapaxes(0, 1), sources.noise[:, paired].sum(axis=(0, 2)))
     nearness = np.exp(-0.5 * (np.subtract.outer(wavelengths, wavelengths[paired]) / _WIDTH) ** 2)
     nearness /= nearness.sum(axis=1, keepdims=True) + 1e-9
@@ -280,21 +380,21 @@ def changes_too_fast(samples: Samples) -> bool:
     (before, after), (first, second) = samples.values[:, :, bands], sources.times[:, bands, None]
     line = before + (first / (first - second)).astype(np.float32) * (after - before)
     own = samples.planes[sources.places[bands]].swapaxes(0, 1)
-    is_still = samples.fb_error[sources.lenders[:, bands]].max(axis=0) <= _STILL
+    is_still = samples.fb_error[sources.lenders[:, bands]].max(axis=0) < MOVED
     # Against a bright surface's own value, or slight flicker would count there.
     off = _even_means(
         (own - line) / np.maximum(np.abs(line), 1),
         is_still.swapaxes(0, 1),
         sources.noise[:, bands].sum(axis=(0, 2)),
     )
-    return bool((np.mean(np.abs(off) > _TOO_FAST, axis=(0, 2)) > _NOTICEABLE).any())
+    return bool((np.mean(np.abs(off) > _ABRUPT, axis=(0, 2)) > _NOTICEABLE).any())
 
 
 def _even_means(gaps: Floats, is_good: Array, noise: Floats) -> Floats:
     """Average (rows, bands, columns) in cells. A mean fades if it is noise, or uneven."""
-    rows, bands, columns = gaps.shape
-    sums = np.zeros((3, -(-rows // CELL), bands, -(-columns // CELL)), np.float32)
-    _sum_cells(np.ascontiguousarray(gaps), np.ascontiguousarray(is_good), sums)
+    sums = np.array([is_good, is_good * gaps, is_good * gaps**2])
+    for axis in (1, 3):
+        sums = np.add.reduceat(sums, range(0, sums.shape[axis], CELL), axis)
     count, (mean, square) = sums[0], sums[1:] / np.maximum(sums[0], 1)
     is_real = (count >= CELL) & (count * mean**2 > 3**2 * noise[:, None])
     uneven = np.maximum(square - mean**2 - noise[:, None], 0)  # as misalignment is
@@ -302,29 +402,14 @@ def _even_means(gaps: Floats, is_good: Array, noise: Floats) -> Floats:
 
 
 @kernel
-def _sum_cells(gaps: Array, is_good: Array, sums: Array) -> None:
-    for row, band, column in np.ndindex(gaps.shape):
-        if is_good[row, band, column]:
-            gap, y, x = gaps[row, band, column], row // CELL, column // CELL
-            sums[0, y, band, x] += 1
-            sums[1, y, band, x] += gap
-            sums[2, y, band, x] += gap * gap
-
-
-@kernel
 def _advance(xs: Array, ys: Array, errors: Array, motion: Array) -> None:
     """Move each place one frame on. The nearest pixel's step is used, to keep outlines sharp."""
-    half = np.float32(0.5)
-    bottom, right = np.float32(motion.shape[0]) - half, np.float32(motion.shape[1]) - half
     for row in range(xs.shape[0]):
         for column in range(xs.shape[1]):
             i, j = nearest_pixel(motion, xs[row, column], ys[row, column])
-            dx, dy = motion[i, j, 0], motion[i, j, 1]
-            x, y = xs[row, column] + dx, ys[row, column] + dy
-            error = motion[i, j, 2] + np.float32(_MOVED) * min(dx * dx + dy * dy, np.float32(1))
-            is_outside = (min(x, y) < -half) | (x > right) | (y > bottom)
-            errors[row, column] += np.float32(_LOST) if is_outside else error
-            xs[row, column], ys[row, column] = x, y
+            xs[row, column] += motion[i, j, 0]
+            ys[row, column] += motion[i, j, 1]
+            errors[row, column] += motion[i, j, 2]
 
 
 @kernel
@@ -335,34 +420,35 @@ def _interpolate(
 
     Along a run of pixels with the same whole step, the taps lie side by side and are vectorised.
     """
-    columns, width = xs.shape[1], np.uint64(bordered.shape[2])
-    pixels, into = bordered.reshape(len(bordered), -1), values.reshape(-1)
+    (_, height, width), columns, pixels = bordered.shape, xs.shape[1], bordered.reshape(-1)
     w, starts = np.empty((8, columns), np.float32), np.empty((2, columns), np.int32)
-    one, two, three = np.uint64(1), np.uint64(2), np.uint64(3)
+    runs = np.zeros(columns + 1, np.uint32)
     for row in range(len(xs)):
-        _cubic_weights(xs[row], bordered.shape[2] - 5, starts[0], w[:4])
-        _cubic_weights(ys[row], bordered.shape[1] - 5, starts[1], w[4:])
-        start = 0
-        for stop in range(1, columns + 1):
-            left, top = starts[0, start], starts[1, start]
-            if stop < columns and starts[0, stop] == left + stop - start and starts[1, stop] == top:
-                continue
-            corner = np.uint64(top) * width + np.uint64(left)
-            for k in range(lent.shape[1]):
-                slot, band, plane = lent[0, k], lent[1, k], np.uint64(lent[2, k])
-                gain, line = gains[slot, band], (slot * len(xs) + row) * values.shape[2] + band
-                for n in range(np.uint64(stop - start)):  # unsigned indices need no wrapping
-                    x, at, total = np.uint64(start) + n, corner + n, np.float32(0)
+        _cubic_weights(xs[row], width - 5, starts[0], w[:4])
+        _cubic_weights(ys[row], height - 5, starts[1], w[4:])
+        steps, count = starts[0], 1  # from each column to its first tap, in the flattened plane
+        for x in range(columns):
+            steps[x] += starts[1, x] * width - x
+        for x in range(1, columns):
+            runs[count] = x
+            count += steps[x] != steps[x - 1]
+        runs[count] = columns
+        for k in range(lent.shape[1]):
+            into, gain = values[lent[0, k], row, lent[1, k]], gains[lent[0, k], lent[1, k]]
+            for run in range(count):
+                corner = np.uint64(lent[2, k] * height * width + steps[runs[run]])
+                # Unsigned indices need no test for a negative one, which would stop vectorising.
+                for x in range(np.uint64(runs[run]), np.uint64(runs[run + 1])):
+                    total = np.float32(0)
                     for down in range(4):
+                        at = corner + x + np.uint64(down * width)
                         total += w[4 + down, x] * (
-                            w[0, x] * pixels[plane, at]
-                            + w[1, x] * pixels[plane, at + one]
-                            + w[2, x] * pixels[plane, at + two]
-                            + w[3, x] * pixels[plane, at + three]
+                            w[0, x] * pixels[at]
+                            + w[1, x] * pixels[at + np.uint64(1)]
+                            + w[2, x] * pixels[at + np.uint64(2)]
+                            + w[3, x] * pixels[at + np.uint64(3)]
                         )
-                        at += width
-                    into[np.uint64(line * columns) + x] = gain * total
-            start = stop
+                    into[x] = gain * total
 
 
 @kernel

@@ -15,18 +15,27 @@ import numpy as np
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import inlined, kernel
 from bandlift.sparse._kmeans import kmeans, nearest
-from bandlift.video._fusion.samples import Region, Samples
-from bandlift.video._scaling import ScaledFrame, mixed, multiply, principal_axes
+from bandlift.video._clip import (
+    POINTS,
+    UNKNOWN,
+    ScaledFrame,
+    mixed,
+    moments,
+    principal_axes,
+    thinning_step,
+)
+from bandlift.video._samples import Region, Samples
 
-_POINTS = 3000  # pixels that the clusters' centres, and the factors, are fitted to
-_CHUNK = 128  # pixels that are solved side by side
-_UNKNOWN = 0.25  # the variance of a band before any sample, over the pixel's squared brightness
+CHUNK = 128
+"""How many pixels a kernel works on side by side."""
+
 _DARK = 0.1  # added to a squared brightness, so that black pixels are not certain
 
 # Chosen by hand on clips composed from CAVE scenes.
 _TOWARDS_LINES = 1e-4  # pulls the frame's map towards straight lines between the measured bands
 _TOWARDS_WHITE = 0.03  # keeps white white, which few samples show but every highlight needs
-_MOST_CLUSTERS, _MOST_FEATURES, _MOST_FACTORS = 96, 6, 8
+_MOST_CLUSTERS = 96
+_MOST_COMPONENTS = 8  # of the measured bands that are regressed on, and of the errors
 _PLACE_WEIGHT = 1.6  # of the frame's side, against the spread of its colours
 _SHRINKAGE = 0.13  # a cluster with this many good pixels takes half of its correction
 _LEAST_SHARE = 0.15  # of the residual variance is blamed on the prediction, however noisy
@@ -40,7 +49,7 @@ class Gaussian(NamedTuple):
     variance: Floats
 
 
-class Clusters:
+class PixelClusters:
     """Groups a frame's pixels by colour and place, so that each group gets its own regression.
 
     Attributes:
@@ -52,14 +61,15 @@ class Clusters:
 
     def __init__(self, scaled: ScaledFrame, lattice: Region) -> None:
         self._planes, self._shape = scaled.planes, scaled.frame.flags.shape
-        variances, axes = principal_axes(scaled.planes[:, *lattice], _MOST_FEATURES)
+        variances, axes = principal_axes(scaled.planes[:, *lattice], _MOST_COMPONENTS)
         floored = variances + 10 * scaled.noise[:, 0].mean()
         self.projection = axes / floored[:, None] ** 0.25
         spread = np.sqrt(np.sum(variances / np.sqrt(floored))) + 1e-6
-        self._step = spread * _PLACE_WEIGHT / np.sqrt(np.prod(self._shape))
+        step = spread * _PLACE_WEIGHT / np.sqrt(np.prod(self._shape))
+        self._places = np.indices(self._shape, np.float32) * np.float32(step)
         points, rng = self._points(lattice), np.random.default_rng(0)
         count = int(np.clip(len(points) // 100, 8, _MOST_CLUSTERS))
-        self._centres = kmeans(points[rng.integers(len(points), size=_POINTS)], count, rng, 4)
+        self._centres = kmeans(points[rng.integers(len(points), size=POINTS)], count, rng, 4)
         self.count, self._lattice = len(self._centres), lattice
         self.on_lattice = nearest(points, self._centres)[0]
 
@@ -71,10 +81,8 @@ class Clusters:
         return np.asarray(near[nearest(self._points(strip), self._centres[near])[0]])
 
     def _points(self, region: Region) -> Floats:
-        sides = zip(self._shape, region, strict=True)
-        ys, xs = ((np.arange(n)[part] * self._step).astype(np.float32) for n, part in sides)
-        colours = mixed(self.projection, self._planes[:, *region])
-        return np.stack([*colours, *np.meshgrid(xs, ys)]).reshape(len(colours) + 2, -1).T
+        features = [mixed(self.projection, self._planes[:, *region]), self._places[:, *region]]
+        return np.concatenate(features).reshape(len(self.projection) + 2, -1).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,10 +113,10 @@ class Predictor:
         return into
 
 
-class Regression:
+class BandRegression:
     """Fits a frame's predictors to the pixels of a lattice."""
 
-    def __init__(self, samples: Samples, tolerance: Floats, clusters: Clusters) -> None:
+    def __init__(self, samples: Samples, tolerance: Floats, clusters: PixelClusters) -> None:
         self._scaled, self._planes = samples.sources.scaled, samples.planes
         self._tolerance, self._unknown = tolerance.reshape(-1, 1), _unknown(self._planes)
         # Where surfaces change, the samples that a cluster learns from are out of date.
@@ -174,7 +182,7 @@ class Regression:
 
 def _unknown(planes: Floats) -> Floats:
     """Return the variance of a band before any sample, (rows, columns)."""
-    return np.asarray(_UNKNOWN * (np.mean(np.square(planes), axis=0) + _DARK))
+    return np.asarray(UNKNOWN**2 * (np.mean(np.square(planes), axis=0) + _DARK))
 
 
 def _by_pixel(values: Floats) -> Floats:
@@ -205,27 +213,21 @@ def _residual(sums: Floats, fits: Floats) -> Floats:
 def error_factors(prediction: Gaussian, evidence: Gaussian, tolerance: Floats) -> Floats:
     """Return loadings L, (bands, factors): off the diagonal, L L' is the errors' correlation."""
     rows, bands, columns = prediction.mean.shape
-    step = max(round(np.sqrt(rows * columns / _POINTS)), 1)
+    step = thinning_step(rows * columns)
     mean, variance, target, error = (
-        np.moveaxis(values[::step, :, ::step], 1, 0).reshape(bands, -1)
-        for values in (prediction.mean, prediction.variance, evidence.mean, evidence.variance)
+        _by_pixel(values[::step, :, ::step]) for values in (*prediction, *evidence)
     )
-    misses = (target - mean) / np.sqrt(variance)
-    weights = (
-        variance / (variance + error) * np.minimum(tolerance[::step, ::step].ravel() / error, 1)
-    )
-    sizes = (weights * misses**2).sum(axis=0) / (weights.sum(axis=0) + 1e-6)
-    weights /= np.sqrt(1 + sizes / 4)  # a few wild pixels must not set the factors
-    misses *= weights
-    # einsum, unlike BLAS, adds in the same order whatever the number of threads.
-    support = np.einsum("in,jn->ij", weights, weights) + 5.0
-    covariance = (np.einsum("in,jn->ij", misses, misses) / support).astype(float)
-    spread = covariance.diagonal() - (weights**2 * error / variance).sum(1) / support.diagonal()
+    is_good = np.minimum(tolerance[::step, ::step].reshape(-1, 1) / error, 1)
+    weights = is_good * variance / (variance + error)
+    misses = weights * (target - mean) / np.sqrt(variance)
+    support = moments(weights, weights) + 5 / len(weights)
+    covariance = (moments(misses, misses) / support).astype(float)
+    spread = covariance.diagonal() - (weights**2 * error / variance).mean(0) / support.diagonal()
     np.fill_diagonal(covariance, 0)
     spread = np.maximum(spread, 0.7 * np.abs(covariance).max(axis=1) + 1e-3)
     correlation = covariance / np.sqrt(np.outer(spread, spread)) + np.eye(bands)
 
-    rank = min(_MOST_FACTORS, max(bands // 2, 1))
+    rank = min(_MOST_COMPONENTS, max(bands // 2, 1))
     # LAPACK would wake BLAS's threads, which then spin and slow ours.
     _, found, axes = cv2.eigen((correlation + correlation.T) / 2)
     values, vectors = np.asarray(found, float)[::-1, 0], np.asarray(axes, float)[::-1].T
@@ -285,6 +287,25 @@ def _predict(
 
 
 @inlined
+def _multiply(weights: Array, rows: Array, totals: Array, count: int) -> None:
+    """Fill the first `count` columns of `totals` with ``weights @ rows``, within a kernel."""
+    whole = len(rows) // 4 * 4
+    for number in range(len(weights)):
+        total, weight = totals[number], weights[number]
+        for x in range(count):
+            total[x] = 0
+        for k in range(0, whole, 4):  # four rows at a time, as storing the total costs most
+            a, b, c, d = weight[k], weight[k + 1], weight[k + 2], weight[k + 3]
+            p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
+            for x in range(count):
+                total[x] += a * p[x] + b * q[x] + c * r[x] + d * s[x]
+        for k in range(whole, len(rows)):
+            a, p = weight[k], rows[k]
+            for x in range(count):
+                total[x] += a * p[x]
+
+
+@inlined
 def _solve_ldl(system: Array, solution: Array, count: int) -> None:
     """Solve `count` symmetric systems side by side, by LDL' decomposition in place.
 
@@ -320,13 +341,13 @@ def _fuse(
     (means, variances), (targets, errors) = prediction, evidence
     (rows, bands, columns), own = means.shape, np.float32(1) - (loadings * loadings).sum(axis=1)
     rank, transposed, one = loadings.shape[1], loadings.T.copy(), np.float32(1)
-    system = np.empty((rank, rank + 1, _CHUNK), np.float32)
-    by_band, by_factor = np.empty((4, bands, _CHUNK), "f4"), np.empty((2, rank, _CHUNK), "f4")
+    system = np.empty((rank, rank + 1, CHUNK), np.float32)
+    by_band, by_factor = np.empty((4, bands, CHUNK), "f4"), np.empty((2, rank, CHUNK), "f4")
     weight, spread, pull, shared = by_band[0], by_band[1], by_band[2], by_band[3]
-    solved, factors, left = by_factor[0], by_factor[1], np.empty(_CHUNK, np.float32)
+    solved, factors, left = by_factor[0], by_factor[1], np.empty(CHUNK, np.float32)
     for row in range(rows):
-        for start in range(0, columns, _CHUNK):
-            count = min(_CHUNK, columns - start)
+        for start in range(0, columns, CHUNK):
+            count = min(CHUNK, columns - start)
             for band in range(bands):
                 mean, variance = means[row, band, start:], variances[row, band, start:]
                 target, error = targets[row, band, start:], errors[row, band, start:]
@@ -338,13 +359,13 @@ def _fuse(
                     pull[band, x] = gain * (target[x] - mean[x])
             at = 0
             for i in range(rank):
-                multiply(products[at : at + rank - i], weight, system[i, i:], count)
-                multiply(transposed[i : i + 1], pull, system[i, rank:], count)
+                _multiply(products[at : at + rank - i], weight, system[i, i:], count)
+                _multiply(transposed[i : i + 1], pull, system[i, rank:], count)
                 at += rank - i
                 for x in range(count):
                     system[i, i, x] += one
             _solve_ldl(system, factors, count)
-            multiply(loadings, factors, shared, count)
+            _multiply(loadings, factors, shared, count)
             for band in range(bands):
                 mean, variance = means[row, band, start:], variances[row, band, start:]
                 alone = own[band]
