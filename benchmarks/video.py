@@ -1,10 +1,14 @@
-"""The fusion method: accuracy on composed clips, speed beside Farneback's flow, and memory.
+"""The fusion method: accuracy, speed beside Farneback's flow, memory, and lost or doubled images.
 
 Run: python benchmarks/video.py [PART]... It needs CAVE from BANDLIFT_DATA.
 """
 
+import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -101,5 +105,38 @@ def memory() -> None:
     )
 
 
+def slips(folder: Path) -> None:
+    """Open wheel clips under a steady clock: whole, and with one image lost or doubled."""
+    warnings.simplefilter("ignore", bandlift.Caveat)
+    rng, counts = np.random.default_rng(0), Counter[tuple[str, str]]()
+    for (behind, front, *_), bands in product(CLIPS.values(), (3, 5, 8)):
+        stills, count = (scene(behind, bands), scene(front, bands)), 8 * bands
+        wheel = Schedule.interleaved(stills[0].wavelengths, bands)
+        for speed, pan, flicker in ((2, 0, 0), (6, 0, 0.05), (4, 2, 0)):
+            clip = compose(*stills, count, size=(96, 96), speed=speed, pan=pan, seed=bands)
+            images = np.array([frame.data[..., 0] for frame in thin(clip, wheel, noise=NOISE)])
+            images *= rng.normal(1, flicker, (count, 1, 1))
+            whole, (lost, doubled) = np.arange(count), rng.integers(bands, count - bands, size=2)
+            cases = whole, np.delete(whole, lost), np.insert(whole, doubled, doubled)
+            for fault, kept in zip(("None", "Lost", "Doubled"), cases, strict=True):
+                np.save(folder / "clip.npy", images[kept])
+                counts[fault, slip_outcome(folder / "clip.npy", wheel, np.unique(kept))] += 1
+    print("Fault | Outcome | Clips")
+    for (fault, outcome), count in sorted(counts.items()):
+        print(fault, outcome, count, sep=" | ")
+
+
+def slip_outcome(path: Path, wheel: Schedule, numbers: np.ndarray) -> str:
+    """Say whether a file's images, which the wheel took at these turns, get their own bands."""
+    try:
+        source = bandlift.open_frames(path, wheel)
+    except bandlift.InputError:
+        return "refused"
+    if not any("slip" in text for text in source.caveats):
+        return "nothing noticed"
+    found, expected = [tuple(frame.wavelengths) for frame in source], list(map(wheel.at, numbers))
+    return "put right" if found == expected else "noticed, but not every image is right"
+
+
 if __name__ == "__main__":
-    run_parts(accuracy, effects, speed, memory)
+    run_parts(accuracy, effects, speed, memory, slips)

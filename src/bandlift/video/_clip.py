@@ -329,8 +329,8 @@ class ScaledFrame:
 
         def change(band: int, _: int) -> Floats:
             own, (floor, shot) = self.planes[band], self.noise[band]
-            squares: Floats = (own - gains[band] * repeat.planes[band]) ** 2
-            return np.divide(squares, floor + shot * own.clip(0), out=squares)
+            squares = (own - gains[band] * repeat.planes[band]) ** 2
+            return np.asarray(squares / (floor + shot * own.clip(0)))
 
         return np.asarray(blurred(np.mean(in_parallel(change, len(gains)), 0), 7) < 2 * _UNCHANGED)
 

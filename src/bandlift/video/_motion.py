@@ -138,17 +138,17 @@ def _shared_features(guides: tuple[Guide, Guide], points: Array, targets: Floats
     Two are colours, learnt from matches between `points` and `targets`, and scaled so that they
     typically differ by 1. Two are the direction of the local edge. Each is (rows, columns, 4).
     """
-    places = (points.T, np.rint(targets.T).astype(int))
+    last = np.array(guides[1].grey.shape[::-1]) - 1
+    places = (points.T, np.rint(targets).clip(0, last).astype(int).T)
     matched = [guide.compressed[:, y, x].T for guide, (x, y) in zip(guides, places, strict=True)]
     mixes = _common_colours(matched[0].astype(float), matched[1].astype(float))
 
-    def describe(side: int, _: int) -> Floats:
-        guide, mix = guides[side], mixes[side]
+    def describe(guide: Guide, mix: Floats) -> Floats:
         colours = mixed(mix[:-1].T, guide.compressed) + mix[-1, :, None, None].astype(np.float32)
         directions = guide.gradient / np.sqrt(guide.edge_strength**2 + (4 * guide.edge_noise) ** 2)
         return np.asarray(cv2.merge([*colours, *directions]), np.float32)
 
-    return in_parallel(describe, 2)
+    return list(map(describe, guides, mixes))
 
 
 def _common_colours(first: Floats, second: Floats) -> list[Floats]:
@@ -214,6 +214,8 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     if first.has_few_bands or second.has_few_bands or len(matches[0][0]) < len(first.textured) / 2:
         dense.append(_dense_flows(guides, grid, edges=True))
         matches.append(_consistent_matches(first.textured, *dense[1]))
+    distant = list(_distant_layers(first, second, dense[0][0]))
+    matches += [(points, _moved(motion, points)) for motion, points in distant]
     points, targets = (np.vstack(part) for part in zip(*matches, strict=True))
 
     distances = np.linalg.norm(targets - points, axis=1)
@@ -221,13 +223,13 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     slow = distances < 1.5
     has_still_layer = (is_still & slow).sum() > max(0.15 * slow.sum(), FEWEST_POINTS)
     moving = ~(has_still_layer & (is_still | (distances < 0.5)))
-    known: list[Floats] = [np.eye(2, 3)] if has_still_layer else []
-    layers, distant = concurrently(
-        lambda: _find_layers(first, second, points[moving], targets[moving], known),
-        lambda: list(_distant_layers(first, second, dense[0][0])),
+    known = [np.eye(2, 3)] * int(has_still_layer) + [motion for motion, _ in distant]
+    layers, features = concurrently(
+        lambda: (
+            _find_layers(first, second, points[moving], targets[moving], known) or [np.eye(2, 3)]
+        ),
+        lambda: _shared_features(guides, evenly(points), evenly(targets)),
     )
-    features = _shared_features(guides, evenly(points), evenly(targets))
-    layers = layers + distant or [np.eye(2, 3)]
     penalties = [_LAYER_PENALTY * n for n in range(len(layers))] + [_DENSE_PENALTY] * len(dense)
 
     def choose(side: int, _: int) -> tuple[Floats, Bytes, Floats]:
@@ -317,7 +319,7 @@ def _find_layers(
     for _ in range(_MOST_LAYERS + 1):
         if len(motions) == _MOST_LAYERS or len(points) < FEWEST_POINTS:
             break
-        matches = evenly(points).astype(np.float32), evenly(targets)
+        matches = evenly(points).astype(np.float32), evenly(targets).astype(np.float32)
         motion: Array = cv2.estimateAffine2D(*matches, ransacReprojThreshold=0.5, maxIters=500)[0]
         if motion is None or not _is_plausible(motion):
             break
@@ -387,8 +389,8 @@ def _centred(patches: Array) -> Floats:
     return np.asarray(patches - patches.mean(axis=-1, keepdims=True))
 
 
-def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[Floats]:
-    """Yield the motion of each object that went too far for the dense flow, by matching corners."""
+def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[tuple[Floats, Array]]:
+    """Match corners. Yield the motion and points of each object that the dense flow has lost."""
     (corners, marks), (other_corners, other_marks) = first.corners, second.corners
     if marks is None or other_marks is None:
         return
@@ -406,7 +408,10 @@ def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[Float
         if inliers.sum() < 4 or not _is_plausible(motion):
             return
         is_lost = inliers.ravel() == 0
-        yield _refine(motion, first, second, starts[~is_lost])
+        low, high = starts[~is_lost].min(axis=0), starts[~is_lost].max(axis=0)
+        inside = first.textured[((first.textured >= low) & (first.textured <= high)).all(axis=1)]
+        points = np.vstack([inside, starts[~is_lost]])
+        yield _refine(motion, first, second, points), points
 
 
 @inlined
