@@ -251,6 +251,13 @@ def test_a_header_beside_a_tiff(tmp_path):
     assert list(cube.wavelengths) == GRID and np.array_equal(cube.data, COUNTS)
 
 
+def test_envi_imports_tiff_and_not_the_reverse():
+    graph = pytest.importorskip("grimp").build_graph("bandlift", cache_dir=None)
+    graph.remove_module("bandlift.viewer._page")  # which a cube imports only to show itself
+    envi, images = (f"bandlift.formats.cubes._{name}" for name in ("envi", "images"))
+    assert graph.chain_exists(envi, images) and not graph.chain_exists(images, envi)
+
+
 def test_a_spectral_library(tmp_path):
     spectra = COUNTS[0].astype("f4")
     spectral.envi.SpectralLibrary(spectra, {"wavelength": GRID}).save(str(tmp_path / "a"))

@@ -250,6 +250,16 @@ def test_micro_manager(tmp_path, write):
         assert_is_timed(open_frames(path))
 
 
+@pytest.mark.parametrize("write", [stack_files, ndtiff])
+def test_one_time_point_of_an_acquisitions_folder_is_a_cube(tmp_path, write):
+    write(tmp_path)
+    with pytest.raises(InputError, match=r"its axes are time \(5\).*--select time=0"):
+        read_cube(tmp_path)
+    cube = read_cube(tmp_path, select={"time": 2})
+    assert cube.wavelengths.tolist() == sorted(BANDS)
+    np.testing.assert_array_equal(cube.data, np.dstack(COUNTS[2, np.argsort(BANDS)]))
+
+
 def test_one_position_of_micro_manager_is_chosen_and_described(tmp_path, run):
     for position in ("Pos0", "Pos1"):
         single_images(tmp_path, 1.4, position)

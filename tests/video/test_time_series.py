@@ -55,6 +55,16 @@ def test_a_series_opens_again(tmp_path, name, storage):
     assert_same(open_frames(tmp_path / name), CUBES[:1])
 
 
+@pytest.mark.parametrize("value", [np.inf, -np.inf])
+def test_16_bits_refuse_infinity_as_for_a_cube(tmp_path, value):
+    cubes = [Cube(VALUES[2], BANDS), Cube(np.full_like(VALUES[0], value), BANDS)]
+    with pytest.raises(InputError, match="infinite or huge values"):
+        write_series(cubes, tmp_path / "a.ome.tif", storage="uint16")
+    assert not any(tmp_path.iterdir())
+    write_series(cubes, tmp_path / "a.ome.tif")
+    assert np.all(open_frames(tmp_path / "a.ome.tif")[1].data == value)
+
+
 def test_format_1_keeps_opening(tmp_path):
     saved = Path(__file__).parent / "format_1"
     shutil.unpack_archive(saved / "series.ome.zarr.tar.gz", tmp_path / "a.ome.zarr")

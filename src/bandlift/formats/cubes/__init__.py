@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,13 +49,9 @@ from bandlift.formats.containers.contents import (
     check_memory,
     check_no_selection,
 )
-from bandlift.formats.cubes._captures import (
-    calibrated,
-    capture_format,
-    has_references,
-    white_target,
-)
+from bandlift.formats.cubes._captures import calibrated, capture_format, white_target
 from bandlift.formats.cubes._envi import tiff_header
+from bandlift.formats.cubes._stored import NO_DATA as NO_DATA
 from bandlift.formats.cubes._stored import (
     Area,
     Layer,
@@ -62,7 +59,6 @@ from bandlift.formats.cubes._stored import (
     Request,
     Scaling,
     Stored,
-    cube_module,
     foreign_companion,
     plain_metadata,
     resolve_bands,
@@ -280,11 +276,17 @@ def as_fraction(stored: Stored, unit: str | None) -> Stored:
     return stored.converted(linear, metadata=metadata)
 
 
+def cube_module(kind: Format) -> Any:
+    """Return the module that reads and writes the cubes of a format."""
+    return import_module(f"{__name__}._{kind.cubes}")
+
+
 def format_to_read(path: Path) -> Format:
     """Return the format of a cube. A folder may be a camera's capture."""
-    if (kind := format_of(path)) is ZARR or not path.is_dir():
-        return kind
-    return capture_format(path) or FOLDER
+    # Where Micro-Manager saves a file for each image, those are band images like any others.
+    if (kind := format_of(path)) is FOLDER or (kind is not ZARR and any(path.glob("img_*.tif*"))):
+        return capture_format(path) or FOLDER
+    return kind
 
 
 @only_looking()
@@ -333,6 +335,7 @@ def load_stored(path: Path, request: Request, white_reflectance: float = 1.0) ->
     with gathering(quiet=True, alone=True) as caveats:
         stored = _load(path, request)
         references = {**stored.references, **request.references}
+        beside = (path.with_name(f"{role}_{path.name}") for role in ("DARKREF", "WHITEREF"))
         if "white" in request.references:
             references.pop("white_dark", None)
         if white_reflectance != 1 and "white" not in references:
@@ -344,7 +347,7 @@ def load_stored(path: Path, request: Request, white_reflectance: float = 1.0) ->
             panel = white if isinstance(white := references.get("white"), tuple) else None
             with reading(str(path)):
                 stored = calibrated(stored, opened, panel, white_reflectance)
-        elif path.suffix.lower() in ENVI.suffixes and has_references(path):
+        elif path.suffix.lower() in ENVI.suffixes and any(map(os.path.exists, beside)):
             caveat(
                 f"{path.name} was read as raw counts, without the references beside it. "
                 "Give its folder instead, to get reflectance."
@@ -403,8 +406,6 @@ def _as_slice(indices: Array) -> Array | slice:
 # Writing
 
 
-NO_DATA = 65535
-"""What NaN is stored as in 16 bits."""
 _BY_ROWS = (ENVI, ZARR)
 _WRITTEN_ROWS = ".bandlift-rows"  # a byte for each row, set once it is written
 
@@ -579,7 +580,6 @@ def convert_cube(
     """
     reduction = reduction or Reduction()
     with open_cube(source, **options) as reader:
-        check_output(output, overwrite=overwrite, storage=storage)
         with naming(source):
             rows, _ = reduction.area(reader.shape)
             Reduction(bands=reduction.bands, resample=reduction.resample).apply(
@@ -714,10 +714,10 @@ class _Output:
 @only_looking()
 def _files(path: Path) -> dict[Path, bool]:
     """Return the paths that a cube may occupy, and whether bandlift wrote what is at each."""
-    module = cube_module(_format_to_write(path))
+    kind = _format_to_write(path)
     with suppress(OSError):  # A path that cannot be examined is refused when it is written.
-        if hasattr(module, "files"):
-            return dict(module.files(path))
+        header = tiff_header(path) if kind is TIFF else None  # It would spoil a new TIFF.
+        return dict(cube_module(kind).files(path)) | ({header: False} if header else {})
     return {path: False}
 
 
@@ -763,24 +763,13 @@ def _quantised(layer: Layer, path: Path) -> tuple[Layer, float]:
         values = layer.read(span, EVERYTHING)
         low = min(low, float(np.fmin.reduce(values, axis=None)))
         high = max(high, float(np.fmax.reduce(values, axis=None)))
-    if high - low > float(np.finfo(np.float32).max) / 2:
-        raise InputError(
-            f"{path} would hold infinite or huge values, which 16 bits cannot. "
-            "Set them to NaN, or choose the storage float32."
-        )
+    scaling = Scaling.spanning(low, high, path)
     dtype = np.dtype("<u2")
     if layer.dtype.kind != "f" and low == 0 and high <= NO_DATA:
         return layer.cast(dtype, path), 0.0
     if layer.dtype.kind != "f" and layer.dtype.itemsize <= 2:
         return layer, 0.0
-    gain = max((high - low) / (NO_DATA - 1), float(np.finfo(np.float32).tiny))
-
-    def read(rows: slice, columns: slice) -> Array:
-        steps = np.subtract(layer.read(rows, columns), low, dtype=np.float64)
-        steps /= gain
-        return np.asarray(np.fmin(np.rint(steps, out=steps), NO_DATA, out=steps), dtype)
-
     # Half a step, and the rounding of the float32 arithmetic that reads it back.
-    error = gain / 2 + 2 * (high - low) * float(np.finfo(np.float32).eps)
-    scaling = Scaling(gain if high > low else 1.0, low, NO_DATA)
-    return replace(layer, dtype=dtype, read=read, scaling=scaling), error
+    error = (high - low) * (0.5 / (NO_DATA - 1) + 2 * float(np.finfo(np.float32).eps))
+    steps = layer.derived(lambda *area: scaling.quantised(layer.read(*area)), dtype)
+    return replace(steps, scaling=scaling), error

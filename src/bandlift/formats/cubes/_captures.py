@@ -262,12 +262,6 @@ def load(path: Path, request: Request) -> Stored:
     return replace(_envi.load(scans[name], request), references=chosen)
 
 
-def has_references(scan: Path) -> bool:
-    """Whether either file of an ENVI pair has a reference beside it that is named after it."""
-    names = (f"{role}_{scan.name}" for role in ("DARKREF", "WHITEREF"))
-    return any(os.path.exists(scan.with_name(name)) for name in names)  # noqa: PTH110
-
-
 def _contents(folder: Path) -> tuple[dict[str, Path], dict[Path, tuple[str, str]]]:
     """Return the scans' headers by name, and for each reference its role and its scan's name."""
     scans, references = {}, {}

@@ -27,7 +27,6 @@ from bandlift.formats.cubes._stored import (
     NotACube,
     Request,
     Stored,
-    cube_module,
     escaped,
     fingerprint,
     foreign_companion,
@@ -136,17 +135,14 @@ def read_header(path: Path) -> Header:
     if not is_small and first_bytes(path).startswith(b"ENVI"):
         raise header.fault(f"is past the limit of {MAX_HEADER_BYTES:,} bytes for a header")
     text = re.sub(r"\r\n?", "\n", file_text(path) if is_small else "")
-    text = re.sub(
-        r"(?m)^[ \t]*(;.*\n?)?|(?<![ \t])[ \t]++$", "", text
-    ).lstrip()  # comments and margins
-    if not text.upper().startswith("ENVI"):
+    text = re.sub(r"(?m)^[ \t]*(;.*\n?)?|(?<![ \t])[ \t]++$", "", text)  # comments and margins
+    if not text.lstrip().upper().startswith("ENVI"):
         raise NotACube(f"{path} is not an ENVI header, which starts with ENVI. Check the path.")
     for name, equals, listed, rest in _FIELD.findall(text):
         key = " ".join(name.lower().replace("_", " ").split())
         value = rest or (listed[1:-1].strip() if "{" in listed or key == "band names" else listed)
-        if (not equals and _DECISIVE.match(key)) or (
-            _DECISIVE.search(key) and not key.isprintable()
-        ):
+        is_garbled = _DECISIVE.search(key) and not key.isprintable()
+        if is_garbled or (not equals and _DECISIVE.match(key)):
             raise header.fault(f"has a line that is not 'name = value': {name[:40]!r}")
         if rest.startswith("{"):
             raise header.fault(f"never closes the brace of '{key}', so it may be cut short")
@@ -265,8 +261,9 @@ def _layer(header: Header, data: Path, request: Request) -> Layer:
     shape = header.shape
     check_size(str(header.path), *shape)
     if header.is_for_tiff:
-        layer: Layer = cube_module(TIFF).load(data, replace(request, bands=shape[2])).data
-        return _scaled(layer, header)
+        from bandlift.formats.cubes._images import load as load_tiff  # which imports tifffile
+
+        return _scaled(load_tiff(data, replace(request, bands=shape[2])).data, header)
     usual = "bsq" if shape[2] == 1 else data.suffix[1:]
     if not (axes := _AXES.get(header.fields.get("interleave", usual).lower())):
         raise header.fault("does not give its interleave as bsq, bil or bip")

@@ -26,7 +26,6 @@ from bandlift.formats.containers.arrays import read_exr_header, read_exr_planes
 from bandlift.formats.containers.contents import EVERYTHING, Container, Variable, deferred
 from bandlift.formats.containers.tiff import first_image, whole
 from bandlift.formats.cubes._arrays import cube_axes, stated_wavelengths
-from bandlift.formats.cubes._envi import tiff_header
 from bandlift.formats.cubes._stored import (
     RECORD,
     Layer,
@@ -199,9 +198,9 @@ def read_georeference(path: Path) -> dict[str, Any]:
 
 
 def files(path: Path) -> dict[Path, bool]:
-    """Return a TIFF with any ENVI header and GDAL's mask, which would spoil a new one."""
-    beside = (tiff_header(path), _mask_file(path)) if path.suffix.lower() in TIFF.suffixes else ()
-    return dict.fromkeys([path, *(file for file in beside if file and file.exists())], False)
+    """Return a file with any mask of GDAL's beside it, which would spoil a new TIFF."""
+    has_mask = path.suffix.lower() in TIFF.suffixes and _mask_file(path).exists()
+    return {path: False} | ({_mask_file(path): False} if has_mask else {})
 
 
 def _save_tiff(path: Path, stored: Stored, compress: bool) -> None:

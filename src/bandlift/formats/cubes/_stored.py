@@ -3,8 +3,8 @@
 `containers.FORMATS` names the module of each format. That has ``load(path, request) -> Stored``
 and, to write, ``save(path, stored, compress)``. ENVI and Zarr, whose rows can be written in any
 order, have ``create(path, plan, compress)``, ``write_rows(path, plan, start, arrays)`` and
-``finish(path, plan)`` in place of ``save``. A format with companions has ``files(path)``, and one
-that writes a folder has ``is_only_a_cube(folder)``.
+``finish(path, plan)`` in place of ``save``. Each writer lists its companions in ``files(path)``,
+and one that writes a folder has ``is_only_a_cube(folder)``.
 """
 
 import json
@@ -16,7 +16,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import quote_plus, unquote_plus
@@ -30,13 +29,14 @@ from bandlift._wavelengths import TOLERANCE, describe_grid, same_grid, sorted_gr
 from bandlift.errors import InputError, some_of
 from bandlift.formats._names import SHORTEST_NM, to_nanometres, wavelengths_in
 from bandlift.formats._opening import check_format_version, refusing
-from bandlift.formats.containers import Format
 from bandlift.formats.containers.contents import EVERYTHING, Variable
 
 Area: TypeAlias = tuple[slice, ...]
 """Some rows and columns."""
 STRIP_BYTES, BUFFER_BYTES = 8 * 2**20, 128 * 2**20
 FORMAT_VERSION = 1
+NO_DATA = 65535
+"""What NaN is stored as in 16 bits."""
 MAX_METADATA_BYTES = 4 * 2**20
 RECORD = "bandlift"
 """The name of the field, variable or attribute that holds the record."""
@@ -67,6 +67,23 @@ class Scaling:
     gain: float | Floats = 1.0
     offset: float | Floats = 0.0
     no_data: float | None = None
+
+    @staticmethod
+    def spanning(low: float, high: float, path: Path) -> "Scaling":
+        """Return the scaling by which these values fill 16 bits."""
+        if high - low > float(np.finfo(np.float32).max) / 2:
+            raise InputError(
+                f"{path} would hold infinite or huge values, which 16 bits cannot. "
+                "Set them to NaN, or choose the storage float32."
+            )
+        gain = max((high - low) / (NO_DATA - 1), float(np.finfo(np.float32).tiny))
+        return Scaling(gain if high > low else 1.0, low, NO_DATA)
+
+    def quantised(self, values: Array) -> Array:
+        """Return physical values as they are stored in 16 bits."""
+        steps = np.subtract(values, self.offset, dtype=np.float64)
+        steps /= self.gain
+        return np.asarray(np.fmin(np.rint(steps, out=steps), NO_DATA, out=steps), "<u2")
 
     def apply(self, stored: Array) -> Array:
         """Return physical values, in float32 unless the stored type needs more."""
@@ -297,11 +314,6 @@ def foreign_companion(companion: object, path: Path) -> InputError:
         f"{companion} is damaged, or belongs to another cube than {path}. "
         "Copy the right one beside it, or remove it."
     )
-
-
-def cube_module(kind: Format) -> Any:
-    """Return the module that reads and writes the cubes of a format."""
-    return import_module(f"bandlift.formats.cubes._{kind.cubes}")
 
 
 def plain_metadata(metadata: Mapping[str, Any], path: Path) -> dict[str, Any]:

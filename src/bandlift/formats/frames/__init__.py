@@ -387,7 +387,6 @@ def _match_cubes(cubes: list[Path], steps: list[Slot], first_step: int) -> list[
         expected = [band.wavelength for band in planned[index].bands] if planned else None
         with naming(f"Frame {index}"), open_cube(path, expected) as reader:
             found, metadata = reader.wavelengths.tolist(), reader.metadata
-        _check_bands(index, path, found, expected or found)
         step = planned[index] if planned else Slot(number, tuple(map(Band, found)))
         frames.append(_with_cube_times(replace(step, cube=path), metadata))
     return frames
@@ -559,7 +558,12 @@ def _paired(index: int, number: float, bands: tuple[Band, ...], pages: tuple[Pla
     named = {page.wavelength: page for page in pages if page.wavelength}
     if len(named) == len(pages) and not any(band.passband for band in bands):
         expected = [band.wavelength for band in bands]
-        _check_bands(index, pages[0].path, list(named), expected)
+        if not same_grid(np.sort(list(named)), np.sort(expected)):
+            has, says = (", ".join(f"{nm:g}" for nm in own) for own in (named, expected))
+            raise InputError(
+                f"Frame {index} ({pages[0].path}) is at {has} nm, but the schedule says {says} nm. "
+                "Check the schedule, and the step at which the clip starts."
+            )
         pages = tuple(named[min(named, key=lambda nm: abs(nm - wanted))] for wanted in expected)
 
     def completed(band: Band, page: Plane) -> Band:
@@ -567,15 +571,6 @@ def _paired(index: int, number: float, bands: tuple[Band, ...], pages: tuple[Pla
         return replace(band, time=time, exposure=band.exposure or page.exposure)
 
     return Slot(number, tuple(map(completed, bands, pages)), pages=pages)
-
-
-def _check_bands(index: int, path: Path, found: Sequence[float], wanted: Sequence[float]) -> None:
-    if not same_grid(np.sort(found), np.sort(wanted)):
-        has, says = (", ".join(f"{nm:g}" for nm in bands) for bands in (found, wanted))
-        raise InputError(
-            f"Frame {index} ({path}) is at {has} nm, but the schedule says {says} nm. "
-            "Check the schedule, and the step at which the clip starts."
-        )
 
 
 def _serial_numbers(files: Sequence[Path]) -> list[int]:

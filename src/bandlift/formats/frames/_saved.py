@@ -41,9 +41,9 @@ from bandlift.formats._output import (
     writing_to,
 )
 from bandlift.formats._pictures import write_picture
-from bandlift.formats.cubes import NO_DATA, parse_storage, write_cube
+from bandlift.formats.cubes import parse_storage, write_cube
 from bandlift.formats.cubes._images import ome_metadata, tiff_writer
-from bandlift.formats.cubes._stored import plain_metadata
+from bandlift.formats.cubes._stored import NO_DATA, Scaling, plain_metadata
 
 _TIFFS, _ZARR = (".tif", ".tiff", ".btf"), ".zarr"
 _ZARR_RECORD = "bandlift_series"
@@ -206,36 +206,34 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
     if not len(cubes):
         raise InputError(f"There is nothing to write to {path}: the clip has no frames.")
     first, metadata = cubes[0], []
-    ranges = {name: [0.0, 0.0] for name in ("data", "std") if getattr(first, name) is not None}
+    floats, is_16_bit, _ = parse_storage(storage)
+    ranges = {name: (0.0, 0.0) for name in ("data", "std") if getattr(first, name) is not None}
     for index, cube in enumerate(cubes):
         is_alike = cube.shape == first.shape and (cube.std is None) == (first.std is None)
         if not (is_alike and same_grid(cube.wavelengths, first.wavelengths)):
             raise InputError(f"Frame {index} is unlike frame 0, so {path} cannot hold both.")
         metadata.append(plain_metadata(cube.metadata, path))
-        for name, extremes in ranges.items():
-            values, is_finite = getattr(cube, name), np.isfinite(getattr(cube, name))
-            extremes[0] = min(extremes[0], float(values.min(initial=0, where=is_finite)))
-            extremes[1] = max(extremes[1], float(values.max(initial=0, where=is_finite)))
-    floats, is_16_bit, _ = parse_storage(storage)
+        for name, (low, high) in ranges.items():
+            values = getattr(cube, name)
+            used = ~np.isnan(values) if is_16_bit else np.isfinite(values)
+            low = min(low, float(values.min(initial=0, where=used)))
+            ranges[name] = low, max(high, float(values.max(initial=0, where=used)))
     dtype, scaled = ("uint16", ranges) if is_16_bit else (floats.name, {})
-    scalings = {n: ((high - low) / (NO_DATA - 1) or 1.0, low) for n, (low, high) in scaled.items()}
+    scalings = {name: Scaling.spanning(*ends, path) for name, ends in scaled.items()}
 
     def planes(name: str, index: int) -> Array:
         cube = cubes[index]
         if name == "flags":
             return np.zeros((1, *cube.shape[:2]), "u1") if cube.flags is None else cube.flags[None]
         values = np.moveaxis(getattr(cube, name), 2, 0)
-        if name in scalings:
-            gain, offset = scalings[name]
-            values = np.where(np.isfinite(values), np.rint((values - offset) / gain), NO_DATA)
-        return np.ascontiguousarray(values, dtype)
+        return np.ascontiguousarray(scalings[name].quantised(values) if scaled else values, dtype)
 
     shared = {k: v for k, v in metadata[0].items() if all(k in m and m[k] == v for m in metadata)}
     return Series(
         wavelengths=first.wavelengths.tolist(),
         shape=first.shape[:2],
         dtypes={**dict.fromkeys(ranges, dtype), "flags": "uint8"},
-        scalings=scalings,
+        scalings={name: (float(s.gain), float(s.offset)) for name, s in scalings.items()},
         highest={name: high for name, (_, high) in ranges.items()},
         shared=shared,
         own=[{key: value for key, value in m.items() if key not in shared} for m in metadata],
@@ -378,10 +376,8 @@ _SIMULATED = (
 
 def captured_options(clip: Path) -> dict[str, Any]:
     """Return the ``dark``, ``white``, ``bits`` and ``ceiling`` of a clip, if it was captured."""
-    if (
-        not (path := clip / CAPTURE_RECORD).is_file()
-        or b'"capture_format"' not in path.read_bytes()
-    ):
+    path = clip / CAPTURE_RECORD
+    if not path.is_file() or b'"capture_format"' not in path.read_bytes():
         return {}
     with decoding(path, "the record of a capture"):
         record = json.loads(path.read_bytes())
