@@ -81,7 +81,7 @@ def test_float_arrays_are_served_as_views():
         (WORDS.astype(">u2"), {}, decoded(WORDS / 65535)),
         (CODES[..., 0], {}, decoded(CODES[..., :1] / 255)),
         (CODES[:1, :1], {}, decoded(CODES[:1, :1] / 255)),
-        (CODES, {"encoding": "linear", "has_camera": True}, CODES / 255),
+        (CODES, {"encoding": "linear", "camera_channels": 3}, CODES / 255),
         (FLOATS, {"encoding": "srgb"}, decoded(FLOATS)),
         (FLOATS.astype(float)[:, ::-1], {}, FLOATS[:, ::-1]),
         (np.dstack([WORDS, WORDS]), {}, np.dstack([WORDS, WORDS]) / 65535),
@@ -100,9 +100,9 @@ def test_conventions(array, options, expected):
 @pytest.mark.parametrize(
     ("array", "options", "cause"),
     [
-        (CODES, {"has_camera": True}, "developed photo.*Name no camera"),
-        (WORDS, {"has_camera": True}, "may be linear or gamma-encoded.*encoding"),
-        (FLOATS, {"has_camera": True, "encoding": "srgb"}, "developed photo"),
+        (CODES, {"camera_channels": 3}, "developed photo.*Name no camera"),
+        (WORDS, {"camera_channels": 3}, "may be linear or gamma-encoded.*encoding"),
+        (FLOATS, {"camera_channels": 3, "encoding": "srgb"}, "developed photo"),
         (WORDS.astype("i4"), {}, "white_level"),
         (WORDS, {"black_level": 9, "white_level": 5}, "above its black level"),
         (WORDS, {"black_level": (1, 2)}, "3 channels"),
@@ -188,7 +188,7 @@ def test_modes(tmp_path, suffix, mode):
 def test_sixteen_bits(tmp_path, suffix):
     cv2.imwrite(path := str(tmp_path / f"deep.{suffix}"), WORDS[..., ::-1])
     assert_reads(path, decoded(WORDS / 65535))
-    assert_reads(path, WORDS / 65535, has_camera=True, encoding="linear")
+    assert_reads(path, WORDS / 65535, camera_channels=3, encoding="linear")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
@@ -212,7 +212,7 @@ def test_one_colour_in_every_space(tmp_path):
         for path in (tmp_path / "wide.tif", tmp_path / "wide.png"):
             assert_reads(path, colours, 5e-4)
             with pytest.raises(InputError, match="developed"):
-                open_photo(path, has_camera=True)
+                open_photo(path, camera_channels=3)
 
 
 def chunk(name, body):
@@ -385,7 +385,7 @@ def test_float_files(tmp_path):
     unused_alpha = np.dstack([bright, np.zeros((9, 14), np.float32)])
     OpenEXR.File({}, {"RGBA": unused_alpha}).write(str(tmp_path / "f.exr"))
     for path in tmp_path.iterdir():
-        assert_reads(path, bright, has_camera=True)
+        assert_reads(path, bright, camera_channels=3)
 
 
 def test_exr_primaries_and_stacks(tmp_path):

@@ -88,7 +88,7 @@ BOTH_READERS = pytest.mark.parametrize("name", ["a.dng", "a.nef"])
 
 @pytest.mark.parametrize("name", ["résumé.DNG", "renamed.tif", "résumé.nef"])
 def test_values_and_tags(tmp_path, name):
-    photo = open_photo(write_dng(tmp_path / name, flat()), has_camera=True)
+    photo = open_photo(write_dng(tmp_path / name, flat()), camera_channels=3)
     strip = photo.read(slice(None))
     np.testing.assert_allclose(strip.pixels, flat(), atol=1e-4)
     assert (photo.space, photo.camera_name, strip.flags) == ("raw", "Acme One", None)

@@ -1,19 +1,22 @@
 """Finding the photos in files, folders and lists."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 
 from bandlift._aliases import PathLike
 from bandlift.errors import InputError
-from bandlift.formats._opening import file_text, first_bytes
+from bandlift.formats._opening import file_text, first_bytes, identity
 from bandlift.formats._photos import is_photo
 from bandlift.formats.cubes import is_part_of_cube
 
 _MAY_BE_CUBES = (".tif", ".tiff", ".exr", ".npy")
-_SYSTEM_FOLDERS = ("@eaDir", "__MACOSX", "$RECYCLE.BIN", "#recycle", "System Volume Information")
+_SYSTEM_FOLDERS = r"@eaDir|__MACOSX|\$RECYCLE\.BIN|#recycle|System Volume Information"
+_HIDDEN = re.compile(rf"(?s)\..*|.*(?i:\.zarr)|{_SYSTEM_FOLDERS}")
 
 
 @dataclass
@@ -32,11 +35,11 @@ class Collection:
 
     def holds(self, path: Path) -> bool:
         """Whether a file is one of the photos, under any name."""
-        return _identity(path) in self._identities
+        return identity(path) in self._identities
 
     @cached_property
-    def _identities(self) -> set[tuple[int, int] | None]:
-        return set(map(_identity, self.photos)) - {None}
+    def _identities(self) -> set[int | None]:
+        return set(map(identity, self.photos)) - {None}
 
 
 def find_photos(sources: Iterable[PathLike], output: PathLike) -> Collection:
@@ -47,8 +50,8 @@ def find_photos(sources: Iterable[PathLike], output: PathLike) -> Collection:
     """
     found, given = Collection(), [os.fspath(source) for source in sources]
     folders = {name: Path(name).resolve() for name in given if Path(name).is_dir()}
-    seen = {_identity(output)} if len(given) > 1 else set()
-    wanted = {folder for folder in folders.values() if _identity(folder) not in seen}
+    seen = {identity(output)} if len(given) > 1 else set()
+    wanted = {folder for folder in folders.values() if identity(folder) not in seen}
     for name in given:
         if name in folders:
             place = folders[name].name if len(wanted) > 1 else ""
@@ -61,49 +64,29 @@ def find_photos(sources: Iterable[PathLike], output: PathLike) -> Collection:
     return found
 
 
-def _search(
-    folder: str, place: str, found: Collection, seen: set[tuple[int, int] | None], output: PathLike
-) -> None:
-    if (identity := _identity(folder)) in seen:  # a link has led back, or to the output
-        return
-    seen.update((identity, _identity(output)))
-    try:
-        with os.scandir(folder) as entries:
-            names = sorted((_is_folder(entry), entry.name) for entry in entries)
-    except OSError as error:
+def _search(root: str, top: str, found: Collection, seen: set[int | None], out: PathLike) -> None:
+    def unlisted(error: OSError) -> None:
+        folder = error.filename
         found.unreadable[folder] = f"Cannot list {folder}: {error.strerror}. Check the folder."
-        return
-    for is_folder, name in names:
-        path = os.path.join(folder, name)  # noqa: PTH118
-        if name.startswith(".bandlift-"):
+
+    for folder, folders, files in os.walk(root, onerror=unlisted, followlinks=True):
+        if identity(folder) in seen:  # a link has led back, or to the output
+            folders.clear()
             continue
-        if name.startswith(".") or name in _SYSTEM_FOLDERS or name.lower().endswith(".zarr"):
-            found.passed_over += 1
-        elif is_folder:
-            _search(path, f"{place}/{name}".lstrip("/"), found, seen, output)
-        elif _is_wanted(path):
-            found.photos.setdefault(path, place)
-        else:
-            found.passed_over += 1
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    """Unlike `entry.is_dir`, take a link that leads nowhere for a file, which then fails alone."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+        seen.update((identity(folder), identity(out)))
+        count = sum(not name.startswith(".bandlift-") for name in (*folders, *files))
+        folders[:] = sorted(filterfalse(_HIDDEN.fullmatch, folders))
+        paths = (os.path.join(folder, name) for name in filterfalse(_HIDDEN.fullmatch, files))  # noqa: PTH118
+        photos = sorted(filter(_is_wanted, paths))
+        found.passed_over += count - len(folders) - len(photos)
+        place = "/".join(Path(top, Path(folder).relative_to(root)).parts)
+        found.photos |= {path: place for path in photos if path not in found.photos}
 
 
 def _is_wanted(name: str) -> bool:
     """A bare stack of channels, with no wavelengths, is taken for a photo."""
     may_be_cube = name.lower().endswith(_MAY_BE_CUBES)
     return is_photo(name) and not (may_be_cube and is_part_of_cube(Path(name)))
-
-
-def _identity(path: PathLike) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 def read_photo_list(path: PathLike) -> Iterator[str]:
@@ -117,7 +100,7 @@ def read_photo_list(path: PathLike) -> Iterator[str]:
     for line in text.replace("\r", "\n").split("\n"):
         if not (name := line.strip().strip('"')):
             continue
-        beside, here = (_identity(option) for option in (path.parent / name, name))
+        beside, here = (identity(option) for option in (path.parent / name, name))
         if beside and here and beside != here:
             raise InputError(
                 f"{name}, in {path}, could be the file beside that list or the one in the current "

@@ -667,7 +667,7 @@ def read_cgats(source: DataFile) -> Readings:
     labels = next((fields[name] for name in _NAME_FIELDS if any(fields.get(name, ()))), [])
     left_out = [name for name in fields if name not in _NAME_FIELDS]
     left_out += ["the tables after the first"] * has_more
-    values = np.array([[_cell_value(cell, source) for cell in columns[index]] for index in bands]).T
+    values = _numbers([columns[index] for index in bands], source)
     table = source.table(_exact(list(bands.values()), keywords), values, labels).noting(*left_out)
     kind = " ".join(keywords.get(key, "") for key in ("MEAS_TYPE", "DEVICE_CLASS", "DESCRIPTOR"))
     measure: Measure = "reflectance" if "REFLECTIVE" in kind else ""
@@ -731,6 +731,11 @@ def _exact(named: list[float], keywords: dict[str, str]) -> Floats:
     first, last = map(float, ends)
     even = np.linspace(first, last, len(named))
     return even if np.allclose(even, named, atol=0.5, rtol=0) else np.array(named)
+
+
+def _numbers(columns: _Columns, source: DataFile) -> Floats:
+    """Return columns of cells as (samples, columns)."""
+    return np.array([[_cell_value(cell, source) for cell in cells] for cells in columns]).T
 
 
 def _cell_value(cell: str, source: DataFile) -> float:
@@ -815,15 +820,12 @@ def read_colours(path: Path) -> ChartColours | None:
     has_spectra = (_SPECTRAL_FIELD.fullmatch(n) or re.search(r"NM\b|WAVELENGTH", n) for n in names)
     if trio is None or any(has_spectra):
         return None
-    values = [
-        [_cell_value(cell, source) for cell in cells] for cells in columns[slice(*trio.span())]
-    ]
     # A single letter names an illuminant only in a keyword that is meant for one.
     stated = " ".join(text for key, text in keywords.items() if "ILLUMINANT" in key).upper()
     said = " ".join([*map(" ".join, keywords.items()), *names]).upper().replace("_", " ")
     illuminant = _ILLUMINANT.search(stated) or _DAYLIGHT.search(said)
     return ChartColours(
-        values=np.array(values).T,
+        values=_numbers(columns[slice(*trio.span())], source),
         is_lab=trio[0] == "LAB",
         fields=dict(zip(names, columns, strict=True)),
         illuminant=None if illuminant is None else illuminant[1],

@@ -157,8 +157,8 @@ def only_looking() -> Iterator[None]:
 
 def note_input(path: PathLike) -> None:
     """Record that a file or a folder is being read."""
-    if (read := _read.get()) is not None and (identity := _identity(path)) is not None:
-        read.add(identity)
+    if (read := _read.get()) is not None and (own := identity(path)) is not None:
+        read.add(own)
 
 
 def input_at(target: Path) -> Path | None:
@@ -166,10 +166,11 @@ def input_at(target: Path) -> Path | None:
     if not (read := _read.get()):
         return None
     within = target.rglob("*") if os.path.isdir(target) else ()  # noqa: PTH112
-    return next((path for path in (target, *within) if _identity(path) in read), None)
+    return next((path for path in (target, *within) if identity(path) in read), None)
 
 
-def _identity(path: PathLike) -> int | None:
+def identity(path: PathLike) -> int | None:
+    """Return a number that is the same for every name of one file, or None if there is no file."""
     # The time tells a new file from a deleted one whose inode it took.
     with suppress(OSError, ValueError):
         status = Path(path).stat()

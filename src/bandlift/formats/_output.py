@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,11 +92,9 @@ def check_free_space(path: PathLike, size: int) -> None:
         )
 
 
-@contextmanager
-def atomic_output(path: PathLike, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a scratch path of the same name, and move it into place if the block succeeds."""
-    with staged_output(lambda: [Path(path)], overwrite=overwrite) as scratch:
-        yield scratch
+def atomic_output(path: PathLike, *, overwrite: bool = False) -> AbstractContextManager[Path]:
+    """Give a block a scratch path of the same name, and move it into place if that succeeds."""
+    return staged_output(lambda: [Path(path)], overwrite=overwrite)
 
 
 @contextmanager

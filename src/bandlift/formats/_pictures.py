@@ -294,9 +294,8 @@ def _indices(path: Path) -> Array | None:
         from bandlift.formats.containers.tiff import open_tiff, read_page
 
         with open_tiff(path) as tiff:
-            return (
-                read_page(Plane(path)) if tiff.pages.first.photometric.name == "PALETTE" else None
-            )
+            has_palette = tiff.pages.first.photometric.name == "PALETTE"
+        return read_page(Plane(path)) if has_palette else None
     is_packed_png = start[1:4] == b"PNG" and (start[25:26] == b"\x03" or start[24:25] == b"\x01")
     if not (is_packed_png or (start.startswith(b"BM") and start[28:29] <= b"\x08")):
         return None

@@ -12,14 +12,14 @@ from functools import cache
 from importlib.resources import files
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
-from bandlift.errors import InputError, some_of
+from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes, looks_like_file, parse_xml
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
@@ -84,8 +84,8 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
     if looks_like_file(text):
         path = Path(source)
         return read_imec_calibration(path) if is_imec_calibration(path) else _read_camera(path)
-    if camera := find_camera(text, folder=folder):
-        return camera
+    if name := listed_name(text):
+        return _measured(name, folder)
     similar = _similar_names(text)
     hint = f" The nearest names are {', '.join(similar)}." if similar else ""
     raise InputError(
@@ -94,10 +94,10 @@ def load_camera(source: CameraSource, *, folder: PathLike | None = None) -> Came
     )
 
 
-def find_camera(exif_name: str, *, folder: PathLike | None = None) -> Camera | None:
+def find_camera(exif_name: str) -> Camera | None:
     """Return the measured camera with this make and model, or None for an unlisted body."""
     name = listed_name(exif_name)
-    return None if name is None else _measured(name, folder)
+    return None if name is None else _measured(name, None)
 
 
 def all_cameras() -> list[Camera]:
@@ -336,9 +336,6 @@ def _numbers(parent: Element, *tags: str) -> Floats:
 # Illuminants and filters
 
 
-if TYPE_CHECKING:
-    from bandlift.formats._readings import Readings
-
 IlluminantSource: TypeAlias = PathLike | float | Illuminant
 
 
@@ -369,31 +366,21 @@ def load_illuminant(source: IlluminantSource) -> Illuminant:
 
 def read_filter(path: Path) -> Illuminant:
     """Return a filter's transmittance from a table or an instrument's file, on any linear scale."""
-    table = _one_spectrum(path, "a filter", None).table
+    from bandlift.formats._readings import DataFile
+    from bandlift.formats._spectra import read_one
+
+    table = read_one(DataFile(path), "a filter").table
     passed = table.complete_values(str(path))[0]
     if passed.max() <= 0:
         raise InputError(f"{path} is logarithmic. Save the filter's transmittance, 10 ** -OD.")
     return Illuminant(table.wavelengths, passed.clip(0), path.name)
 
 
-def _one_spectrum(path: Path, what: str, unit: str | None) -> "Readings":
-    from bandlift.formats._readings import DataFile
-    from bandlift.formats._spectra import read_file
-
-    readings = read_file(DataFile(path, unit=unit))
-    if (count := len(readings.table.values)) > 1:
-        names = some_of([label for label in readings.table.labels if label])
-        raise InputError(
-            f"{path} has {count} spectra{f' ({names})' if names else ''}, and {what} has one. "
-            "Choose it with `bandlift convert --columns`."
-        )
-    return readings
-
-
 def _read_illuminant(path: Path) -> Illuminant:
-    from bandlift.formats._spectra import VISIBLE, as_one_set, within
+    from bandlift.formats._readings import DataFile
+    from bandlift.formats._spectra import VISIBLE, as_one_set, read_one, within
 
-    readings = _one_spectrum(path, "an illuminant", "radiance")
+    readings = read_one(DataFile(path, unit="radiance"), "an illuminant")
     if readings.measure and not readings.is_light:
         doubt = f"{path} says that it holds {readings.measure}, not the power of a light."
         if readings.white:

@@ -154,21 +154,15 @@ def read_spectra(
     paths = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(item) for item in path]
     if not paths:
         raise InputError("The list of spectra files is empty. Name at least one.")
-    source, passed_over = (
-        DataFile(paths[0], _grid(wavelengths, paths[0]), columns, unit),
-        list[str](),
-    )
+    source = DataFile(paths[0], _grid(wavelengths, paths[0]), columns, unit)
+    passed_over: list[str] = []
     with gathering() as caveats:
         if is_folder := not is_list and source.path.is_dir():
             files, passed_over = _read_folder(source)
+        elif is_list:
+            files = [read_one(replace(source, path=p), "each file of a list") for p in paths]
         else:
-            files = [read_file(replace(source, path=item)) for item in paths]
-        for file in files:
-            if is_list and len(file.table.values) > 1:
-                raise InputError(
-                    f"{file.name} holds {len(file.table.values)} spectra, and each file of a list "
-                    "must hold one. Choose it with `bandlift convert --columns`."
-                )
+            files = [read_file(source)]
         cube = _as_cube(as_one_set(files, unit), some_of([item.name for item in paths], 1))
     counted = len(files) if is_list or is_folder else None
     extra = {"files": counted, "passed_over": passed_over, "caveats": caveats}
@@ -667,6 +661,18 @@ def read_file(source: DataFile) -> Readings:
     readings = as_declared(readings, source)
     table = readings.table.without_empty_bands(name)
     return replace(readings, table=table, form=stored.form, name=name)
+
+
+def read_one(source: DataFile, what: str) -> Readings:
+    """Return the only spectrum in a file, or refuse one that has several."""
+    readings = read_file(source)
+    if (count := len(readings.table.values)) > 1:
+        names = some_of([label for label in readings.table.labels if label])
+        raise InputError(
+            f"{source.path} holds {count} spectra{f' ({names})' if names else ''}, and {what} "
+            "has one. Choose it with `bandlift convert --columns`."
+        )
+    return readings
 
 
 def read_columns(path: Path) -> Table:

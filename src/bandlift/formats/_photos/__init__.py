@@ -65,7 +65,6 @@ def open_photo(
     source: PathLike | ArrayLike,
     *,
     encoding: str | None = None,
-    has_camera: bool = False,
     camera_channels: int | None = None,
     black_level: ArrayLike | None = None,
     white_level: ArrayLike | None = None,
@@ -76,9 +75,9 @@ def open_photo(
         source: A file, a Pillow image, or an array (rows, columns) or (rows, columns, channels).
         encoding: ``"srgb"`` or ``"linear"``. By default floats, counts with levels and stacks
             without three channels are linear, and other integers are encoded.
-        has_camera: Whether a camera's sensitivities will be used. A developed photo is refused.
-        camera_channels: How many channels that camera has. It tells a fourth channel from alpha,
-            and a monochrome sensor from a grey picture.
+        camera_channels: How many channels the camera has, if its sensitivities will be used. A
+            developed photo is then refused. It also tells a fourth channel from alpha, and a
+            monochrome sensor from a grey picture.
         black_level: The stored value for no light: one number, or one for each channel.
         white_level: The stored value that becomes 1, from which a pixel is flagged as clipped.
 
@@ -86,8 +85,7 @@ def open_photo(
         The photo, whose `read` gives any of its rows as linear float32.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the photo"
-    has_camera = has_camera or camera_channels is not None
-    hints = Hints(name, encoding, has_camera, camera_channels, black_level, white_level)
+    hints = Hints(name, encoding, camera_channels, black_level, white_level)
     if encoding not in (None, "srgb", "linear"):
         raise InputError(f'The encoding must be "srgb" or "linear", not {encoding!r}.')
     if "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
@@ -174,8 +172,6 @@ def _from_array(source: ArrayLike, name: str) -> Raster:
 LINEAR_NOTE = "bandlift: linear values"
 """The description of a TIFF that bandlift wrote without a curve."""
 
-_TYPES = {"uchar": "u1", "char": "i1", "ushort": "u2", "short": "i2", "uint": "u4", "int": "i4"}
-_TYPES |= {"float": "f4", "double": "f8"}
 _PROFILE = "icc-profile-data"
 _NOT_RGB = ("cmyk", "lab", "labs")
 _FETCHED_VALUES = 2**16  # smaller requests are slower, and larger ones take more memory
@@ -540,7 +536,8 @@ def _pixels(image: Any) -> Array:
     """Decode on this thread, as a region does and every other way to the pixels does not."""
     import pyvips
 
-    samples = np.empty((image.height, image.width, image.bands), _TYPES[image.format])
+    dtype = pyvips.vimage.FORMAT_TO_TYPESTR[image.format]
+    samples = np.empty((image.height, image.width, image.bands), dtype)
     region = pyvips.Region.new(image)
     for rows in row_spans(image.height, samples[0].size, values=_FETCHED_VALUES):
         fetched = region.fetch(0, rows.start, image.width, rows.stop - rows.start)

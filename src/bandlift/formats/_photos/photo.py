@@ -140,7 +140,6 @@ class Hints:
 
     name: str
     encoding: str | None
-    has_camera: bool
     camera_channels: int | None
     black_level: ArrayLike | None
     white_level: ArrayLike | None
@@ -166,7 +165,7 @@ def to_photo(stored: Raster, hints: Hints) -> Photo:
     if encoded:
         tagged = stored.space if stored.space and not stored.space.is_linear else colour.SRGB
         curves = tagged.curves[: 3 if channels == 3 else 1]
-    in_srgb = channels == 3 and not hints.has_camera
+    in_srgb = channels == 3 and not hints.camera_channels
     matrix = stored.space.to_srgb if stored.space and in_srgb else None
     full_scale = _full_scale(stored, hints)
     black, white = levels(hints, channels, stored.minimum, full_scale)
@@ -207,8 +206,8 @@ def _split_alpha(stored: Raster, hints: Hints) -> tuple[Array, Array | None]:
     if stored.alpha == "unstated" and channels not in (2, 4):
         return samples, None
     # A stack of four bands is often saved as RGBA, so in doubt the values decide.
-    trusted = not hints.has_camera and (stored.alpha != "unstated" or samples.dtype == np.uint8)
-    if not trusted and stored.alpha != "premultiplied":
+    is_stated = stored.alpha != "unstated" or samples.dtype == np.uint8
+    if (hints.camera_channels or not is_stated) and stored.alpha != "premultiplied":
         probe = samples[:: 1 + len(samples) // 256, :: 1 + samples.shape[1] // 256, -1]
         opaque = 1 if samples.dtype.kind == "f" else _full_scale(stored, hints)
         if np.mean((probe == 0) | (probe >= opaque)) < 0.5 or not (probe >= opaque).any():
@@ -236,7 +235,7 @@ def _is_encoded(stored: Raster, channels: int, hints: Hints) -> bool:
         if encoded and dtype.itemsize > 1:
             _doubt_encoding(stored, hints)
     has_primaries = space and space.to_srgb is not None and not hints.encoding and channels == 3
-    if hints.has_camera and (encoded or has_primaries):
+    if hints.camera_channels and (encoded or has_primaries):
         raise InputError(
             f"{name} is a developed photo, whose colours are no longer its camera's own, and a "
             "camera's sensitivities apply only to raw or linear data. Name no camera, or use the "
@@ -249,7 +248,7 @@ def _is_encoded(stored: Raster, channels: int, hints: Hints) -> bool:
 def _doubt_encoding(stored: Raster, hints: Hints) -> None:
     """Untagged data of over 8 bits is as often a sensor's counts as an editor's export."""
     bits = int(_full_scale(stored, hints)).bit_length()
-    if hints.has_camera:
+    if hints.camera_channels:
         raise InputError(
             f"{hints.name} has {bits}-bit values and no colour profile, so they may be linear "
             "or gamma-encoded. For the camera's own linear counts, give "

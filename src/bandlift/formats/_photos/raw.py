@@ -25,6 +25,7 @@ from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
+from bandlift._wavelengths import interpolation_matrix
 from bandlift.errors import InputError, require
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos.photo import Hints, Photo, Strips, full_camera_name, levels, upright
@@ -195,6 +196,8 @@ def _estimate_noise(plane: Array, black: float = 0, white: float = 1) -> Noise:
     The finest diagonal detail of a tile is noise plus texture, so at each level of brightness the
     quietest tiles show the noise alone. A line through their variances gives both terms.
     """
+    from scipy.optimize import nnls
+
     is_sampled = np.arange(len(plane)) // _TILE % (1 + plane.size // _MOST_SITES) == 0
     plane = (plane[is_sampled].astype(float) - black) / (white - black)
     rows, columns = (size // _TILE for size in plane.shape)
@@ -210,13 +213,9 @@ def _estimate_noise(plane: Array, black: float = 0, white: float = 1) -> Noise:
     level = np.array([np.median(means[group]) for group in groups])
     variance = np.array([np.quantile(variances[group], _QUIET_SHARE) for group in groups])
     variance /= _QUIET_VARIANCE
-    # Relative errors count alike. If a term comes out negative, photon noise or the floor is all.
+    # Relative errors count alike, and neither term may be negative.
     terms = np.column_stack([np.ones_like(level), level]) / variance[:, None]
-    floor, shot = np.linalg.lstsq(terms, np.ones_like(level))[0]
-    if shot <= 0 or floor <= 0:
-        only = terms[:, int(shot > 0)]
-        fitted = float(only.sum() / (only @ only))
-        floor, shot = (0, fitted) if shot > 0 else (fitted, 0)
+    floor, shot = nnls(terms, np.ones_like(level))[0]
     return Noise(float(np.sqrt(floor)), float(shot))
 
 
@@ -443,7 +442,7 @@ def _colour_matrix(tags: _Tags, kelvin: float = _DAYLIGHT) -> Floats | None:
     if not by_mired:
         return None
     mireds = sorted(by_mired)
-    weights = [np.interp(1e6 / kelvin, mireds, one_hot) for one_hot in np.eye(len(mireds))]
+    weights = interpolation_matrix(np.array(mireds), np.array([1e6 / kelvin]))[0]
     blend = np.tensordot(weights, [by_mired[mired] for mired in mireds], 1)
     return np.asarray(tags.numbers("AnalogBalance", 1)[:, None] * blend)
 
@@ -514,8 +513,9 @@ def _gain_map(image: Floats, parameters: bytes) -> None:
     used_planes = np.arange(image.shape[2])[area[2]].clip(max=planes - 1)
     gains = gains.reshape(rows, columns, planes)[..., used_planes].astype(np.float32)
     y, x = (_centres(image.shape[axis])[area[axis]] for axis in (0, 1))
-    gains = _interpolation(x, left, across, columns) @ gains
-    for row, weights in zip(image[area], _interpolation(y, top, down, rows), strict=True):
+    gains = interpolation_matrix(left + across * np.arange(columns), x).astype("f4") @ gains
+    by_row = interpolation_matrix(top + down * np.arange(rows), y).astype("f4")
+    for row, weights in zip(image[area], by_row, strict=True):
         near = weights > 0
         row *= np.tensordot(weights[near], gains[near], 1)
 
@@ -523,12 +523,6 @@ def _gain_map(image: Floats, parameters: bytes) -> None:
 def _centres(length: int) -> Floats:
     """Return the centre of each pixel along an axis, as a share of its length."""
     return (np.arange(length) + 0.5) / length
-
-
-def _interpolation(places: Floats, origin: float, spacing: float, count: int) -> Floats:
-    """Return the weight of each point of a grid at each place, (places, count)."""
-    position = ((places - origin) / (spacing if count > 1 else 1)).clip(0, count - 1)
-    return np.asarray(1 - abs(position[:, None] - np.arange(count)), np.float32).clip(0)
 
 
 def _vignette(image: Floats, parameters: bytes) -> None:

@@ -5,7 +5,6 @@ import io
 import math
 import struct
 import threading
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, redirect_stdout
 from functools import partial
@@ -55,19 +54,15 @@ def open_npy(path: Path, resources: ExitStack) -> Container:
 
 def open_npz(path: Path, resources: ExitStack) -> Container:
     """Open an archive, reading only its arrays' headers."""
-    archive, variables = resources.enter_context(zipfile.ZipFile(path)), {}
-
-    def read(member: zipfile.ZipInfo) -> Array:
-        with archive.open(member) as file:
-            return npy_format.read_array(file, allow_pickle=False)
-
-    for member in (item for item in archive.infolist() if item.filename.endswith(".npy")):
-        with archive.open(member) as file:
+    archive: Any = resources.enter_context(np.lib.npyio.NpzFile(path))  # type: ignore[arg-type]
+    variables = {}
+    for name in (name for name in archive.zip.namelist() if name.endswith(".npy")):
+        with archive.zip.open(name) as file:
             shape, _, dtype = _npy_header(file)
         if not dtype.hasobject:
             size = math.prod(shape) * dtype.itemsize
-            check_length(path / member.filename, size, member.file_size)
-            variables[Path(member.filename).stem] = deferred(shape, dtype, partial(read, member))
+            check_length(path / name, size, archive.zip.getinfo(name).file_size)
+            variables[Path(name).stem] = deferred(shape, dtype, partial(archive.get, name))
     return Container(variables)
 
 
