@@ -5,7 +5,7 @@ With NUMBA_NUM_THREADS=1 the times are processor time.
 """
 
 import numpy as np
-from _measure import cave_scene, data_path, run_parts, timed
+from _measure import cave_scene, data_path, run_parts, table, timed
 from threadpoolctl import threadpool_limits
 
 import bandlift
@@ -43,9 +43,8 @@ def estimate(estimator, photo, with_std=True):
 
 def accuracy():
     """Munsell chips are in no photo's sample, so they stand for colours that the sample missed."""
-    table = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect"))
-    chips = table.resampled(GRID).data
-    print("RMSE over the closed form's, and coverage beside the closed form's")
+    munsell = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect"))
+    chips = munsell.resampled(GRID).data
     for label, sensor in sensors():
         rows = []
         for name in ("balloons", "hairs", "oil_painting", "pompoms", "sponges"):
@@ -56,11 +55,9 @@ def accuracy():
                 photo = sensor.simulate(spectra, seed=1).astype(np.float32)
                 results = [estimate(estimator, photo) for estimator in estimators]
                 fast, exact = (bandlift.rmse(data, spectra) for data, _ in results)
-                inside = [np.mean(np.abs(data - spectra) <= 1.645 * std) for data, std in results]
-                rows.append([fast / exact, *inside])
-        for kind, figures in zip(("scenes", "chips"), (rows[::2], rows[1::2]), strict=True):
-            (ratio, fast, exact), worst = np.mean(figures, axis=0), np.max(figures, axis=0)[0]
-            print(f"{label}, {kind}: {ratio:.3f} (worst {worst:.3f}), {fast:.0%} and {exact:.0%}")
+                rows.append(fast / exact)
+        ratios = (f"{np.mean(each):.2f}" for each in (rows[::2], rows[1::2]))
+        table("Sensor | CAVE | Colours that the sample missed", [(label, *ratios)])
 
 
 def fastest(job):

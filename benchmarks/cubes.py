@@ -14,7 +14,7 @@ import scipy.io
 import spectral
 import tifffile
 import zarr
-from _measure import cave_scene, isolated, run_parts, timed
+from _measure import cave_scene, cost, isolated, run_parts, timed
 
 import bandlift
 from bandlift.formats.cubes import convert_cube, write_strips
@@ -155,12 +155,14 @@ def memory(folder: Path) -> None:
 
 def sizes(folder: Path) -> None:
     cube = bandlift.recover(bandlift.simulate(cave_scene("flowers"), noise=0.005), std=True)
-    for suffix in (".zarr", ".tif", ".npz"):
-        for storage in ("uint16", "compressed", "uint16-compressed"):
+    for storage in ("compressed", "uint16-compressed"):
+        shares = []
+        for suffix in (".zarr", ".tif", ".npz"):
             path = folder / f"{storage}{suffix}"
             bandlift.write_cube(cube, path, storage=storage)
             size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-            print(f"{suffix} {storage}: {size / (2 * cube.data.nbytes):.0%} of float32")
+            shares.append(100 * size / (2 * cube.data.nbytes))
+        cost(f"Storage as `{storage}`", f"{min(shares):.0f}-{max(shares):.0f}% of float32")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ The last two columns are scored on 400-700 nm.
 """
 
 import numpy as np
-from _measure import data_path
+from _measure import data_path, table
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -18,9 +18,9 @@ CAMERA = data_path("cameras/nikon_d700.csv")
 NOISE = 0.001
 
 
-def recovered(colours, model, repeats=1):
-    """Recover colours beside a white reference. Repeats make a photo large enough for the maps."""
-    photo = np.tile(np.vstack([colours, np.ones((8, 3))]), (repeats, 1, 1)).astype(np.float32)
+def recovered(colours, model):
+    """Recover colours beside a white reference."""
+    photo = np.vstack([colours, np.ones((8, 3))])[None].astype(np.float32)
     white = (len(colours), 0, 8, 1)
     cube = bandlift.recover(
         photo, camera=CAMERA, illuminant="E", model=model, white=white, std=True
@@ -38,8 +38,8 @@ def kernel_regression(seen_colours, seen, colours):
 
 
 def score(path):
-    table = bandlift.read_spectra(path)
-    grid, spectra, rng = table.wavelengths, table.data[:, 0], np.random.default_rng(0)
+    library = bandlift.read_spectra(path)
+    grid, spectra, rng = library.wavelengths, library.data[:, 0], np.random.default_rng(0)
     count = min(300, len(spectra) // 2)
     seen, truth = spectra[:count], spectra[count:]
     illuminant = bandlift.load_illuminant("E")
@@ -54,17 +54,15 @@ def score(path):
     cells = [
         error(estimate),
         f"{np.mean(np.abs(estimate - truth) <= 1.645 * std):.0%}",
-        error(recovered(even, model, repeats=200)[0]),
         error(recovered(sensor.simulate(shaded), model)[0], shaded),
         error(kernel_regression(sensor.simulate(seen), seen, even)),
         error(recovered(even, few)[0][:, grid <= 700]),
         error(recovered(even, None)[0]),
     ]
-    print(f"| {path.stem} | {' | '.join(cells)} |", flush=True)
+    return path.stem, *cells
 
 
 if __name__ == "__main__":
-    print("| Table | Own | Coverage | Large photo | Shaded | Regression | 30 rows | Bundled |")
-    print("|---" * 8 + "|")
-    for library in sorted(data_path("spectra/libraries").glob("*.csv")):
-        score(library)
+    libraries = sorted(data_path("spectra/libraries").glob("*.csv"))
+    heading = "Library | 300 rows | Coverage | Shaded | Kernel regression | 30 rows | Bundled"
+    table(heading, map(score, libraries))

@@ -3,13 +3,14 @@
 Run: python benchmarks/photo.py [bundled] [speed] [memory]. The data comes from BANDLIFT_DATA.
 """
 
+import os
 import subprocess
 import sys
 from functools import partial
 
 import cv2
 import numpy as np
-from _measure import cave_scene, data_path, isolated, run_parts, timed
+from _measure import cave_scene, cost, data_path, isolated, run_parts, table, timed
 
 import bandlift
 from bandlift.calibration._charts import chart_spectra
@@ -23,13 +24,10 @@ def bundled():
     chips = bandlift.read_spectra(data_path("spectra/test-only/munsell.reflect")).resampled(GRID)
     tests = {"Munsell": chips, "ColorChecker": bandlift.Cube(chart_spectra(GRID)[None], GRID)}
     for name, truth in tests.items():
-        for label, camera, illuminant in (("D700, E", CAMERA, "E"), ("sRGB, D65", None, "D65")):
-            photo = bandlift.simulate(truth, camera, illuminant)
-            cube = bandlift.recover(photo, camera=camera, illuminant=illuminant, std=True)
-            print(
-                f"{name}, {label}: RMSE {bandlift.rmse(cube, truth, scale=255):.2f}, "
-                f"SAM {bandlift.sam(cube, truth):.2f}, inside {bandlift.coverage(cube, truth):.0%}"
-            )
+        cube = bandlift.recover(bandlift.simulate(truth), std=True)
+        errors = f"{bandlift.rmse(cube, truth, scale=255):.1f} / {bandlift.sam(cube, truth):.1f}"
+        row = name, errors, f"{bandlift.coverage(cube, truth):.0%}"
+        table("Spectra | RMSE / SAM | Coverage", [row])
 
 
 def speed(folder):
@@ -39,8 +37,8 @@ def speed(folder):
     product = timed(lambda: large.reshape(-1, 3) @ matrix, 5).wall
     plain = timed(lambda: bandlift.recover(large, camera=CAMERA), 5).wall
     with_std = timed(lambda: bandlift.recover(large, camera=CAMERA, std=True), 5).wall
-    print(f"12.6 MP: {plain:.2f} s, {plain / product:.2f} times rgb @ matrix")
-    print(f"12.6 MP with std: {with_std:.2f} s, {with_std / plain:.2f} times without")
+    measured = f"{plain:.2f} s, {plain / product:.1f} products; {with_std:.2f} s"
+    cost("A 12 MP photo in memory; with `std`", measured)
     seconds = timed(lambda: bandlift.recover(small, camera=CAMERA), 5).wall
     print(f"512 x 512: {1e3 * seconds:.0f} ms")
 
@@ -52,7 +50,9 @@ def speed(folder):
     words = [sys.executable, "-m", "bandlift", "recover", jpeg(folder, 512, 512), "-o", "a.hdr"]
     run = partial(subprocess.run, cwd=folder, capture_output=True, check=True)
     whole = timed(lambda: run([*words, "--overwrite"]), 5).wall
-    print(f"The whole command on a 512 x 512 JPEG: {whole:.2f} s")
+    uncompiled = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    first = timed(lambda: run([*words, "--overwrite"], env=uncompiled)).wall
+    cost("The command on a small JPEG; its first run ever", f"{whole:.1f} s; {first:.1f} s")
 
 
 def jpeg(folder, rows, columns):
@@ -66,9 +66,9 @@ def command(*words):
 
 
 def memory(folder):
-    cost = isolated(partial(command, "recover", jpeg(folder, 4000, 6000), "-o", folder / "a.hdr"))
+    used = isolated(partial(command, "recover", jpeg(folder, 4000, 6000), "-o", folder / "a.hdr"))
     size = sum(file.stat().st_size for file in folder.iterdir()) / 1e9
-    print(f"24 MP JPEG to {size:.1f} GB with std: {cost.wall:.1f} s, peak {cost.peak_mib:.0f} MiB")
+    cost(f"A 24 MP JPEG to {size:.0f} GB of ENVI", f"{used.wall:.0f} s, {used.peak_mib:.0f} MiB")
 
 
 if __name__ == "__main__":

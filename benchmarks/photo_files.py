@@ -1,22 +1,19 @@
 """The photo readers, the video reader and the time-series writers, beside their libraries' calls.
 
-Run: python benchmarks/photo_files.py [MEGAPIXELS | libraries]
+Run: python benchmarks/photo_files.py [PART ...]
 
-With a number, it gives the time and memory of reading a JPEG as linear strips, beside OpenCV doing
+`large_jpeg` gives the time and memory of reading a JPEG as linear strips, beside OpenCV doing
 the same. The libraries' calls only decode, and leave out linearising, flags and noise.
 """
 
-import sys
-import tempfile
 import warnings
 from functools import partial
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pyvips
 import tifffile
-from _measure import data_path, isolated, timed
+from _measure import cost, data_path, isolated, run_parts, timed
 from PIL import Image
 
 import bandlift
@@ -40,7 +37,7 @@ def read_with_opencv(path):
 
 def compare(label, ours, theirs):
     mine, library = (timed(job, runs=3).cpu for job in (ours, theirs))
-    print(f"{label:34} {1e3 * mine:8.1f} ms of CPU, {mine / library:5.1f} times the library's")
+    cost(label, f"{1e3 * mine:.0f} ms of CPU, {mine / library:.1f} times its library's")
 
 
 def photo_readers(folder):
@@ -95,7 +92,9 @@ def video_reader(folder):
                 image = np.ascontiguousarray(scene[:rows, shift : shift + columns])
                 video.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
             video.mux(stream.encode())
-        compare(name, partial(ours, folder / name), partial(theirs, folder / name, layout))
+        compare(
+            f"Reading {name}", partial(ours, folder / name), partial(theirs, folder / name, layout)
+        )
 
 
 def series_writers(folder):
@@ -111,30 +110,20 @@ def series_writers(folder):
         for suffix, write in (("tif", tifffile.imwrite), ("zarr", with_zarr)):
             ours = partial(bandlift.write_series, cubes, folder / f"a.ome.{suffix}", overwrite=True)
             theirs = partial(write, folder / f"b.ome.{suffix}", planes)
-            compare(f"{count:,} frames of {size} px to {suffix}", ours, theirs)
+            compare(f"Writing {count:,} frames of {size} px as {suffix}", ours, theirs)
 
 
-def libraries():
-    warnings.simplefilter("ignore", bandlift.Caveat)
-    with tempfile.TemporaryDirectory() as folder:
-        for part in (photo_readers, video_reader, series_writers):
-            part(Path(folder))
-
-
-def large_jpeg(megapixels):
-    small = data_path("photos/Landscape_1.jpg")
-    rows = round((megapixels * 1e6 / 1.5) ** 0.5)
-    with tempfile.TemporaryDirectory() as folder:
-        large = Path(folder, "large.jpg")
-        image = pyvips.Image.new_from_file(small)
-        image.embed(0, 0, round(1.5 * rows), rows, extend="repeat").write_to_file(large, Q=90)
-        costs = {}
-        for name, read in (("bandlift", read_with_bandlift), ("OpenCV", read_with_opencv)):
-            cost = costs[name] = isolated(partial(read, large), partial(read, small), runs=3)
-            print(f"{name:9} {megapixels:g} MP: {cost.cpu:.2f} s of CPU, {cost.added_mib:.0f} MiB")
-    print(f"time over OpenCV's: {costs['bandlift'].cpu / costs['OpenCV'].cpu:.2f}")
+def large_jpeg(folder):
+    small, large = data_path("photos/Landscape_1.jpg"), folder / "large.jpg"
+    image = pyvips.Image.new_from_file(small)
+    image.embed(0, 0, 6000, 4000, extend="repeat").write_to_file(large, Q=90)
+    ours, theirs = (
+        isolated(partial(read, large), partial(read, small), runs=3).cpu
+        for read in (read_with_bandlift, read_with_opencv)
+    )
+    cost("Reading a 24 MP JPEG", f"{ours:.2f} s of CPU, {ours / theirs:.1f} times OpenCV's")
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1] if sys.argv[1:] else "24"
-    libraries() if chosen == "libraries" else large_jpeg(float(chosen))
+    warnings.simplefilter("ignore", bandlift.Caveat)
+    run_parts(large_jpeg, photo_readers, video_reader, series_writers)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import scipy.io
-from _measure import run_parts, timed
+from _measure import cost, run_parts, timed
 
 import bandlift
 
@@ -27,7 +27,7 @@ def compare(label: str, ours, peer, repeats: int = 1) -> None:
         min(timed(lambda job=job: [job() for _ in range(repeats)]).cpu for _ in range(3)) / repeats
         for job in (ours, peer)
     )
-    print(f"{label}: {1e3 * own:,.2f} ms, {own / other:.1f} times the peer's {1e3 * other:,.2f}")
+    cost(label, f"{1e3 * own:,.0f} ms of CPU, {own / other:.1f} times its library's")
 
 
 def folders(scratch: Path) -> None:
@@ -38,7 +38,7 @@ def folders(scratch: Path) -> None:
             columns = table[:, [0, number]]
             np.savetxt(folder / f"{number}.csv", columns, "%.4f", ",", header="nm,R", comments="")
         compare(
-            f"{count:,} files of {len(grid):,} rows, beside loadtxt",
+            f"Reading {count:,} spectra files of {len(grid):,} rows",
             lambda folder=folder: bandlift.read_spectra(folder),
             lambda folder=folder: [
                 np.loadtxt(p, delimiter=",", skiprows=1) for p in folder.iterdir()

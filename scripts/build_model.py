@@ -146,9 +146,9 @@ def main():
         fit(sources).save(TARGET, overwrite=True)
         print(f"Wrote {TARGET}: {TARGET.stat().st_size / 1000:.0f} kB")
         return
+    print("| Spectra | RMSE / SAM | Coverage |\n|---|---|---|")
     for name, error, angle, coverage in validate(sources):
-        count = len(sources[name])
-        print(f"{name:10} {count:6} spectra  RMSE {error:5.2f}  SAM {angle:5.2f}  {coverage:.0%}")
+        print(f"| {name} | {error:.1f} / {angle:.1f} | {coverage:.0%} |")
 
 
 if __name__ == "__main__":

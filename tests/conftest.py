@@ -5,11 +5,14 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 from jitter import Jitter
+from numba.core import event
 
+from bandlift._compiled import NOTICE
 from bandlift.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+event.unregister("numba:compile", NOTICE)  # its message would land in whichever test compiles
 
 
 # Left out of `make test`, to keep CI under ten minutes. `make test-all` runs them.
