@@ -8,6 +8,7 @@ import warnings
 
 import numpy as np
 import prosail
+from _measure import table
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import scale
@@ -62,4 +63,4 @@ if __name__ == "__main__":
         seen, unseen = np.split(values / np.sqrt(values.shape[1]), 2)
         settings = {"alpha": np.logspace(-5, 0, 6), "gamma": [0.01, 0.1, 1]}
         search = GridSearchCV(KernelRidge(kernel="rbf"), settings).fit(seen, fitted)
-        print(f"{name}: R² {search.score(unseen, scored):.2f}")
+        table("From | R²", [(name, f"{search.score(unseen, scored):.2f}")])

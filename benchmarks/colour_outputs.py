@@ -9,11 +9,12 @@ import colour
 import imagecodecs
 import numpy as np
 import tifffile
-from _measure import cave_scene, run_parts, timed
+from _measure import cave_scene, run_parts, table
 
 import bandlift
 
 D50 = np.array([0.9642, 1, 0.8249])
+HEADING = "Output | Largest CIEDE2000 from colour-science"
 
 
 def their_lab(cube: bandlift.Cube, illuminant: str, white: np.ndarray) -> np.ndarray:
@@ -31,30 +32,25 @@ def their_lab(cube: bandlift.Cube, illuminant: str, white: np.ndarray) -> np.nda
 def masters(folder: Path) -> None:
     cube = cave_scene("flowers")
     wanted = their_lab(cube, "A", D50)
+    worst = []
     for space in ("srgb", "display-p3", "adobe-rgb", "ecirgb", "prophoto"):
-        clipped = bandlift.write_master(cube, folder / f"{space}.tif", space=space, illuminant="A")
+        bandlift.write_master(cube, folder / f"{space}.tif", space=space, illuminant="A")
         with tifffile.TiffFile(folder / f"{space}.tif") as tiff:
             values, profile = tiff.asarray(), tiff.pages.first.iccprofile
         options = {"colorspace": "rgb", "outcolorspace": "xyz", "outdtype": "f8", "intent": 1}
         xyz = imagecodecs.cms_transform(values, profile, imagecodecs.cms_profile("xyz"), **options)
         errors = colour.delta_E(colour.XYZ_to_Lab(xyz, colour.XYZ_to_xy(D50)), wanted)
-        worst = errors[np.all((values > 0) & (values < 65535), axis=2)].max()
-        print(f"{space}: {clipped:.1%} clipped; elsewhere CIEDE2000 is at most {worst:.3f}")
+        worst.append(errors[np.all((values > 0) & (values < 65535), axis=2)].max())
+    table(
+        HEADING, [("RGB masters as Little CMS decodes them, unless clipped", f"{max(worst):.3f}")]
+    )
 
 
 def differences(folder: Path) -> None:
     cube = cave_scene("flowers")
-
-    def ours() -> np.ndarray:
-        return bandlift.colour_difference_map(cube, illuminant="D50", other_illuminant="A")
-
-    def theirs() -> np.ndarray:
-        return colour.delta_E(their_lab(cube, "D50", D50), their_lab(cube, "A", D50))
-
-    ratio = timed(ours, 3).cpu / timed(theirs, 3).cpu
-    print(
-        f"Maps differ by at most {np.abs(ours() - theirs()).max():.3f}; {ratio:.2f} of the CPU time"
-    )
+    ours = bandlift.colour_difference_map(cube, illuminant="D50", other_illuminant="A")
+    theirs = colour.delta_E(their_lab(cube, "D50", D50), their_lab(cube, "A", D50))
+    table(HEADING, [("Maps of colour difference", f"{np.abs(ours - theirs).max():.3f}")])
 
 
 if __name__ == "__main__":

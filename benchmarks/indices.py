@@ -7,7 +7,7 @@ import warnings
 from functools import partial
 
 import numpy as np
-from _measure import cave_scene, data_path, isolated, run_parts, timed
+from _measure import cave_scene, data_path, isolated, run_parts, table, timed
 from PIL import Image
 
 import bandlift
@@ -24,18 +24,14 @@ np.seterr(invalid="ignore")  # an interval may be unbounded
 
 
 def report(name, cube, reference, regions):
-    """Print each index's coverage, and its median width over its median error."""
+    """Print how often each index's interval holds."""
     cells = []
     for index in INDICES:
         true = np.array([region_index(reference, index, region).value for region in regions])
         found = [region_index(cube, index, region) for region in regions]
-        value, low, high = np.array([(one.value, one.low, one.high) for one in found]).T
-        width = np.median(high - low) / np.median(np.abs(value - true))
-        cells.append(f"{np.mean((low <= true) & (true <= high)):4.0%} {width:5.1f}")
-    pairs = [[bandlift.region_spectrum(c, r) for c in (cube, reference)] for r in regions]
-    kept = np.isin(GRID, cube.wavelengths)
-    held = np.mean([np.abs(a.mean - b.mean[kept]) <= 1.645 * a.std for a, b in pairs])
-    print(f"{name:18} bands {held:4.0%}", *cells, sep="   ", flush=True)
+        low, high = np.array([(one.low, one.high) for one in found]).T
+        cells.append(f"{np.mean((low <= true) & (true <= high)):.0%}")
+    table(" | ".join(["Cube", *INDICES]), [(name.capitalize(), *cells)])
 
 
 def coverage():
@@ -57,7 +53,6 @@ def coverage():
         "a coarse cube": recovered(day, coarse=Reduction(binning=20).apply(scene)),
         "every other band": Reduction(bands=GRID[::2]).apply(recovered(day)),
     }
-    print("The bands' own coverage, and then:", ", ".join(INDICES))
     for name, cube in cubes.items():
         report(name, cube, scene, regions)
 

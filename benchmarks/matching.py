@@ -8,7 +8,7 @@ from functools import partial
 
 import cv2
 import numpy as np
-from _measure import cave_scene, data_path, isolated, run_parts, timed
+from _measure import cave_scene, cost, data_path, isolated, run_parts, table, timed
 
 import bandlift
 
@@ -30,7 +30,13 @@ def report(label, found, truth, baseline):
     is_right, is_named = best == truth, best >= 0
     shares = [each.mean() for each in (is_right, probability, baseline == truth)]
     shares += [each[is_named].mean() for each in (is_right, probability)]
-    print(f"| {label} | " + " | ".join(f"{share:.0%}" for share in shares) + " |")
+    row = (
+        label,
+        "{:.0%} ({:.0%})".format(*shares),
+        f"{shares[2]:.0%}",
+        "{:.0%} ({:.0%})".format(*shares[3:]),
+    )
+    table("Readings | Right (probability) | Baseline | Where it gave a name", [row])
 
 
 def simulated():
@@ -49,7 +55,7 @@ def simulated():
             readings, listed = sensor.simulate(spectra), spectra[:count]
             photo = np.vstack([readings, np.ones((8, sensor.channels))])[:, None]
             found = bandlift.match(photo, library(listed), camera=sensor, white=(0, 900, 1, 8))
-            label = f"{name}, {count} listed, {sensor.channels // 3} lamps"
+            label = f"{name}, {count} listed, {'one lamp' if sensor is day else 'two'}"
             truth = np.where(numbers < count, numbers, -1)
             report(label, found, truth, nearest(readings, listed @ sensor.matrix.T))
 
@@ -67,14 +73,20 @@ def real():
         readings = np.loadtxt(data_path(f"real/textiles/{name}_resp.txt"), delimiter=",")
         return readings, np.loadtxt(data_path(f"real/textiles/{name}.txt"))
 
-    compare("cotton to polyester", *textile("cotton"), *textile("poly"), np.arange(204))
+    compare(
+        "Real, 16 bands: polyester, from cotton",
+        *textile("cotton"),
+        *textile("poly"),
+        np.arange(204),
+    )
     for chart, lamp in (("sg", "fluorescent"), ("sg-outdoors", "room"), ("spyder", "tungsten")):
         readings, spectra = (
             np.genfromtxt(data_path(f"readings/{chart}/{name}.csv"), delimiter=",")[1:, 1:]
             for name in (lamp, "reflectance")
         )
         seen, asked = np.split(np.random.default_rng(0).permutation(len(spectra)), 2)
-        compare(f"{chart}, {lamp}", readings[seen], spectra[seen], readings[asked], spectra, asked)
+        label = f"Real RGB: {chart}, {lamp}"
+        compare(label, readings[seen], spectra[seen], readings[asked], spectra, asked)
 
 
 def retouching():
@@ -98,7 +110,8 @@ def retouching():
     for count in (1, 2):
         is_none = bandlift.match(captures[:count], marks, camera=CAMERA).best < 0
         shares = [is_none[where].mean() for where in (is_stroke, ~is_stroke)]
-        print(f"{count} lamps: none on {shares[0]:.0%} of the strokes, {shares[1]:.1%} of the rest")
+        row = count, *(f"{share:.1%}" for share in shares)
+        table("Lamps | Strokes called none | The rest", [row])
 
 
 def _photo(size):
@@ -123,13 +136,9 @@ def speed():
     photo, matrix = _photo((4000, 3000)), np.ones((3, 31), np.float32)
     floor = timed(lambda: (photo.reshape(-1, 3) @ matrix).shape, runs=3)
     ours = timed(partial(_match, photo), runs=2)
-    print(
-        f"12 MP, 1,000 spectra: {ours.wall:.1f} s, or {ours.wall / floor.wall:.0f} products; "
-        f"{ours.cpu:.1f} s of CPU, or {ours.cpu / floor.cpu:.0f} products"
-    )
-    print(
-        f"Peak, with the photo: {isolated(partial(_match_of_size, (4000, 3000))).peak_mib:.0f} MiB"
-    )
+    peak = isolated(partial(_match_of_size, (4000, 3000))).peak_mib
+    measured = f"{ours.wall:.1f} s, {ours.wall / floor.wall:.0f} products, {peak:.0f} MiB"
+    cost("12 MP matched to 1,000 spectra", measured)
 
 
 if __name__ == "__main__":

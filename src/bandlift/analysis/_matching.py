@@ -130,6 +130,7 @@ class Matches:
     def _figure(self) -> "Figure":
         """Return the map, with a colour for each common material. Doubt makes it pale."""
         from matplotlib import colormaps
+        from matplotlib.colors import CSS4_COLORS, to_rgb
         from matplotlib.patches import Patch
 
         step = 1 + max(self.best.shape) // 2000
@@ -140,6 +141,9 @@ class Matches:
         shown.sort()
         palette = np.full((len(self.names) + 1, 3), 0.6)
         palette[shown], palette[-1] = np.vstack([paired[::2], paired[1::2]])[: len(shown)], 0
+        for index in shown:  # "red" is drawn red, but black is none and white is doubt
+            if (name := self.names[index].lower()) not in ("black", "white"):
+                palette[index] = to_rgb(CSS4_COLORS.get(name, tuple(palette[index])))
         entries = [(self.names[index], palette[index]) for index in shown]
         if others := np.count_nonzero(areas) - len(shown):
             entries.append((f"{others:,} others", np.full(3, 0.6)))
