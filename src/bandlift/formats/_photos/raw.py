@@ -196,8 +196,6 @@ def _estimate_noise(plane: Array, black: float = 0, white: float = 1) -> Noise:
     The finest diagonal detail of a tile is noise plus texture, so at each level of brightness the
     quietest tiles show the noise alone. A line through their variances gives both terms.
     """
-    from scipy.optimize import nnls
-
     is_sampled = np.arange(len(plane)) // _TILE % (1 + plane.size // _MOST_SITES) == 0
     plane = (plane[is_sampled].astype(float) - black) / (white - black)
     rows, columns = (size // _TILE for size in plane.shape)
@@ -213,9 +211,13 @@ def _estimate_noise(plane: Array, black: float = 0, white: float = 1) -> Noise:
     level = np.array([np.median(means[group]) for group in groups])
     variance = np.array([np.quantile(variances[group], _QUIET_SHARE) for group in groups])
     variance /= _QUIET_VARIANCE
-    # Relative errors count alike, and neither term may be negative.
+    # Relative errors count alike. If a term comes out negative, photon noise or the floor is all.
     terms = np.column_stack([np.ones_like(level), level]) / variance[:, None]
-    floor, shot = nnls(terms, np.ones_like(level))[0]
+    floor, shot = np.linalg.lstsq(terms, np.ones_like(level))[0]
+    if shot <= 0 or floor <= 0:  # SciPy's nnls does this, but importing it would slow every run.
+        only = terms[:, int(shot > 0)]
+        fitted = float(only.sum() / (only @ only))
+        floor, shot = (0, fitted) if shot > 0 else (fitted, 0)
     return Noise(float(np.sqrt(floor)), float(shot))
 
 

@@ -209,9 +209,11 @@ def cube_axes(path: Path, variable: Variable, request: Request, usual: int | Non
         if len(axes) > 3:
             axes.remove(axis)
     if len(axes) > 3:
+        kept = (*_BAND_NAMES, "", "channel", "y", "x")
+        example = next((names[axis] for axis in axes if names[axis] not in kept), "time")
         raise NotACube(
             f"{path} is not one cube: its axes are {variable.described()}. Choose an index on all "
-            "but three, as with `bandlift convert --select time=0` (select= in Python)."
+            f"but three, as with `bandlift convert --select {example}=0` (select= in Python)."
         )
     bands = [axis for axis in axes if names[axis] in _BAND_NAMES]
     if len(axes) < 3 or (len(bands) != 1 and {"y", "x"} <= set(names)):
