@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import spectral
+import tifffile
 from made_up import GRID, bell_camera, smooth_cube
 
 import bandlift
@@ -208,3 +209,14 @@ def test_a_result_can_be_saved_as_netcdf(photo, tmp_path):
     saved = xarray.load_dataset(tmp_path / "cube.nc")
     np.testing.assert_array_equal(saved["std"], cube.std)
     assert json.loads(saved.attrs["matrix"]) == cube.metadata["matrix"]
+
+
+def test_the_cube_of_a_geotiff_keeps_its_place_on_the_map(photo, tmp_path):
+    scale, tie = (0.5, 0.5, 0.0), (0.0, 0.0, 0.0, 500_000.0, 4_000_000.0, 0.0)
+    keys = (1, 1, 0, 1, 3072, 0, 1, 32633)
+    tags = [(33550, "d", 3, scale), (33922, "d", 6, tie), (34735, "H", 8, keys)]
+    tifffile.imwrite(tmp_path / "photo.tif", photo, photometric="rgb", extratags=tags)
+    path = bandlift.recover(tmp_path / "photo.tif", out=tmp_path / "cube.tif")
+    with tifffile.TiffFile(path) as cube:
+        assert [cube.pages.first.tags[code].value for code, *_ in tags] == [scale, tie, keys]
+    assert "geotiff" not in bandlift.recover(photo).metadata

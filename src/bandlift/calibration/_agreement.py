@@ -7,19 +7,17 @@ A linear mixed model parts the two. Marginal likelihood chooses the size of each
 fitting one also takes away some of that evidence.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bandlift._aliases import Floats, Mask
-from bandlift._compiled import inlined, kernel
+from bandlift._compiled import inlined, ordered_kernel, single
 from bandlift.calibration._sampling import UNUSUAL
 from bandlift.sparse._kmeans import kmeans, nearest
 
-_MATERIALS, _MOST_PIXELS = 20, 4
+_MATERIALS = 20
 _WITHIN_MATERIAL = 0.25  # the share of the prediction's variance that differs between its pixels
-_SHARED = 2.0  # the size of the error that all materials share, over that of each one's own
-_PRIOR_COST = 1.5  # the log odds against each fault
 # The sizes that each fault may have, as shares of the signal. They were set by hand.
 _SIZES = {
     "exposure": (0, 1),
@@ -32,6 +30,7 @@ _SIZES = {
 }
 
 _CELLS = 32  # along each side of the table of expected colours
+_RUN = 256  # pixels that are matched at once
 _MOST_GAIN = 0.4  # a pixel whose own gain is further off lies in a shadow or a highlight
 
 
@@ -64,13 +63,15 @@ class Agreement(NamedTuple):
         mixing: What is then added, from the first capture's channels. It leaves greys alone.
         linear: Predicts its channels from the first capture's, for any smooth spectrum.
         chroma_axes: From a colour of unit brightness, and a 1, to a place in the table.
-        table: What this scene's materials add to that prediction, (cells, cells, channels).
+        table: What this scene's materials add to that prediction, (channels, cells squared).
         axes: The principal axes of the prediction's error, as rows.
         variances: Along them at unit brightness.
         flare: What is added to every channel.
         shading: The spread of each pixel's own gain, from shadows and what is left of misalignment.
         wariness: How readily a surprising brightness is put down to the light.
         doubt: The error that is left in these corrections, as a share of the signal.
+        noise: The variance of the captures' difference, and its growth with brightness. While it
+            is infinite, no pixel is found to differ, and none gets a gain of its own.
     """
 
     log_gain: Floats
@@ -85,11 +86,13 @@ class Agreement(NamedTuple):
     shading: float
     wariness: float
     doubt: float
+    noise: tuple[float, float] = np.inf, 0.0
 
-    def corrected(self, first: Floats, other: Floats, places: Floats) -> Floats:
-        """Return the further capture's readings (..., channels) at places (..., 2), corrected."""
-        gains = np.exp(_surface(places) @ self.log_gain)[..., None] * self.white
-        return np.asarray(other * gains + first @ self.mixing.T + self.flare)
+    def gains(self, x: Floats, y: Floats) -> Floats:
+        """Return the gain on all channels (rows, columns), for x and y from -1 to 1."""
+        constant, by_x, by_y, by_xx, by_xy, by_yy = self.log_gain
+        down = (constant + (by_y + by_yy * y) * y)[:, None]
+        return np.asarray(np.exp(np.outer(by_xy * y, x) + (by_x + by_xx * x) * x + down))
 
 
 def _surface(places: Floats) -> Floats:
@@ -137,7 +140,8 @@ def fit_agreement(
     wariness = 0.1 if is_calibrated else 1.0  # after a chart, a mild surprise is the material
     doubt = np.sqrt(left + (mixed.shading / 4) ** 2)
     levels = flare[0] * sample.brightness.max(), mixed.shading, wariness, doubt
-    return Agreement._make([*(np.ascontiguousarray(a, np.float32) for a in arrays), *levels])
+    fields: list[Any] = [*(np.ascontiguousarray(array, np.float32) for array in arrays), *levels]
+    return Agreement(*fields)
 
 
 class _MixedModel:
@@ -149,12 +153,12 @@ class _MixedModel:
         centres = kmeans(colours, min(_MATERIALS, count), np.random.default_rng(0), 10)
         members = np.eye(len(centres))[nearest(colours, centres)[0]]
         members = members[:, members.any(axis=0)]
-        # Neighbouring pixels share their errors, so a material counts as a few pixels at most.
-        self.crowding = np.minimum(1, _MOST_PIXELS / (members @ members.sum(axis=0)))
+        # Neighbouring pixels share their errors, so a material counts as one pixel.
+        self.crowding = 1 / (members @ members.sum(axis=0))
         self.sample, self.chroma = sample, sample.first - sample.first.mean(axis=1, keepdims=True)
 
         # The model also errs alike on all of a scene's materials, which must not pass for a fault.
-        loadings = np.column_stack([members, np.full(count, _SHARED / 2), _SHARED * self.chroma])
+        loadings = np.column_stack([members, np.ones(count), self.chroma])
         means = np.einsum("nm,ncd->mcd", members / members.sum(axis=0), sample.covariance)
         roots = np.linalg.cholesky([*means, *[means.mean(axis=0)] * (1 + colours.shape[1])])
         predicted, each = sample.predicted[..., None], np.eye(channels)
@@ -178,10 +182,9 @@ class _MixedModel:
         self._accumulate()
 
     def evidence(self, sizes: dict[str, float]) -> float:
-        """Return the log of the marginal likelihood of these sizes, times their prior odds."""
+        """Return the log of the marginal likelihood of these sizes."""
         _, precision, pull = self._scaled(sizes)
-        fit = pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]
-        return float(fit / 2 - _PRIOR_COST * np.count_nonzero([*sizes.values()]))
+        return float(pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]) / 2
 
     def posterior(self, sizes: dict[str, float]) -> tuple[Floats, Floats]:
         """Return the unknowns' mean and covariance."""
@@ -241,88 +244,86 @@ def _tabulated(colours: Floats, values: Floats) -> tuple[Floats, Floats]:
     # Weights that fall as a power of distance take the nearest materials' value everywhere.
     weights = 1 / (np.sum((cells - (places * scale).T[:, None]) ** 2, axis=0) + 0.5)
     weights *= weights * weights
-    return chroma_axes, (weights @ values / weights.sum(axis=1)[:, None]).reshape(
-        _CELLS, _CELLS, -1
-    )
+    table = weights @ values / weights.sum(axis=1)[:, None]
+    return chroma_axes, table.T
 
 
 @inlined
-def _dot(weights: Floats, row: int, values: Floats, count: int) -> np.float32:
-    total = np.float32(0)
-    for index in range(count):
-        total += weights[row, index] * values[index]
-    return total
+def _multiply(matrix: Floats, planes: Floats, products: Floats) -> None:
+    for row in range(len(products)):
+        for p in range(_RUN):
+            products[row, p] = matrix[row, 0] * planes[0, p]
+        for column in range(1, matrix.shape[1]):
+            weight = matrix[row, column]
+            for p in range(_RUN):
+                products[row, p] += weight * planes[column, p]
 
 
-@kernel
-def match_rows(
-    first: Floats,
-    other: Floats,
-    known: Agreement,
-    noise: tuple[float, float],
-    counts: tuple[tuple[int, ...], tuple[int, ...]],
-    heights: Floats,
-    offset: int,
-    stack: Floats,
-    is_unmatched: Mask,
+@ordered_kernel
+def match_pixels(
+    first: Floats, other: Floats, gains: Floats, known: Agreement, stack: Floats, at: int, bad: Mask
 ) -> None:
-    """Write some rows of the first capture into the stack, and a further one's from `offset` on.
+    """Write the first capture's pixels into the stack, and a further one's from channel `at` on.
 
     Each pixel's own gain is taken out, as far as shading explains it better than the material does.
-    A pixel that still differs too much joins `is_unmatched`, and all those get the expected values.
-    `counts` holds two tuples as long as each capture's channels, so that the compiler knows those
-    lengths. `heights` has each row's y, from -1 to 1. `noise` is the variance of the captures'
-    difference, and its growth with brightness.
+    A pixel that still differs too much joins the `bad` ones, and all those get the expected values.
+    Arrays are (pixels, channels) or (pixels,). The work is done on a run of pixels at a time, with
+    those on the last axis, so that the processor takes several in each step.
     """
-    given, channels, width = len(counts[0]), len(counts[1]), first.shape[1]
-    floor, shot, flare = np.float32(noise[0]), np.float32(noise[1]), np.float32(known.flare)
-    shading, wariness = np.float32(4 * known.shading**2), np.float32(known.wariness)
-    log_gain, table, axes = known.log_gain, known.table, known.axes
-    one, last = np.float32(1), np.float32(_CELLS - 1.001)
-    colour, (value, expected) = np.empty(given, "f4"), np.empty((2, channels), "f4")
-    x = ((2 * np.arange(width) + 1) / width - 1).astype(np.float32)
-    for row, y in enumerate(heights):
-        constant = log_gain[0] + (log_gain[2] + log_gain[5] * y) * y
-        gains = np.exp(constant + (log_gain[1] + log_gain[4] * y + log_gain[3] * x) * x)
-        for column in range(width):
-            power = np.float32(1e-30)
-            for channel in range(given):
-                colour[channel] = stack[row, column, channel] = first[row, column, channel]
-                power += colour[channel] * colour[channel] / np.float32(given)
-            if not power < np.inf:
-                stack[row, column, offset : offset + channels] = np.nan
-                continue
-            brightness = np.sqrt(power)
-            p = _dot(known.chroma_axes, 0, colour, given) / brightness + known.chroma_axes[0, given]
-            q = _dot(known.chroma_axes, 1, colour, given) / brightness + known.chroma_axes[1, given]
-            p, q = min(max(p, np.float32(0)), last), min(max(q, np.float32(0)), last)
-            i, j = int(p), int(q)
-            p, q = p - np.float32(i), q - np.float32(j)
-            for channel in range(channels):
-                low = (one - q) * table[i, j, channel] + q * table[i, j + 1, channel]
-                high = (one - q) * table[i + 1, j, channel] + q * table[i + 1, j + 1, channel]
-                added = brightness * (low + p * (high - low))
-                expected[channel] = added + _dot(known.linear, channel, colour, given)
-                read = gains[column] * known.white[channel] * other[row, column, channel]
-                value[channel] = read + flare + _dot(known.mixing, channel, colour, given)
+    given, channels, cells = first.shape[1], other.shape[1], np.zeros(_RUN, np.uint16)
+    floor, shot, flare = single(known.noise[0]), single(known.noise[1]), single(known.flare)
+    shading, wariness = single(4 * known.shading**2), single(known.wariness)
+    one, last, limit = single(1), single(_CELLS - 1.001), single(UNUSUAL**2)
+    colour, place = np.zeros((given + 1, _RUN), single), np.empty((2, _RUN), single)
+    value, expected, along, wanted = np.empty((4, channels, _RUN), single)
+    brightness, (precision, pull, distance, own_gain) = colour[given], np.empty((4, _RUN), single)
+    for start in range(0, len(first), _RUN):
+        run, count = slice(start, start + _RUN), min(_RUN, len(first) - start)
+        ours, theirs, light, out, is_bad = first[run], other[run], gains[run], stack[run], bad[run]
+        for p in range(_RUN):
+            brightness[p], precision[p], pull[p], distance[p] = 1e-30, 1e-12, 0, 0
+        for channel in range(given):
+            for p in range(count):
+                colour[channel, p] = out[p, channel] = ours[p, channel]
+            for p in range(_RUN):
+                brightness[p] += colour[channel, p] ** 2 * single(1 / given)
+        for p in range(_RUN):
+            brightness[p] = np.sqrt(brightness[p])
+        _multiply(known.chroma_axes, colour, place)
+        _multiply(known.linear, colour, expected)
+        _multiply(known.mixing, colour, value)
+        for p in range(_RUN):
+            u, v = place[0, p] / brightness[p], place[1, p] / brightness[p]
+            u, v = min(u, last) if u > 0 else single(0), min(v, last) if v > 0 else single(0)
+            place[0, p], place[1, p] = u - np.floor(u), v - np.floor(v)
+            cells[p] = np.int32(np.floor(u) * single(_CELLS) + np.floor(v))
+        for channel, table in enumerate(known.table):
+            white = known.white[channel]
+            for p in range(count):
+                cell, u, v = np.int64(cells[p]), place[0, p], place[1, p]
+                low = (one - v) * table[cell] + v * table[cell + 1]
+                high = (one - v) * table[cell + _CELLS] + v * table[cell + _CELLS + 1]
+                expected[channel, p] += brightness[p] * (low + u * (high - low))
+                value[channel, p] += light[p] * white * theirs[p, channel] + flare
 
-            # Generalised least squares for the pixel's own gain, along the error's principal axes.
-            precision, pull, distance = np.float32(1e-12), np.float32(0), np.float32(0)
-            for axis in range(channels):
-                along = _dot(axes, axis, value, channels)
-                error = along - _dot(axes, axis, expected, channels)
-                weight = one / (known.variances[axis] * power + floor + shot * brightness)
-                precision += weight * along * along
-                pull += weight * along * error
-                distance += weight * error * error
-            excess = pull / precision
-            surprise = excess * pull
-            is_matched = distance - surprise < UNUSUAL**2 and (
-                abs(excess) < _MOST_GAIN or surprise < UNUSUAL**2
-            )
-            is_matched &= not is_unmatched[row, column]
-            is_unmatched[row, column] = not is_matched
-            kept = one / (one + shading * precision + (wariness * surprise) ** 2)
-            for channel in range(channels):
-                matched = value[channel] * (one - excess * (one - kept))
-                stack[row, column, offset + channel] = matched if is_matched else expected[channel]
+        # Generalised least squares for the pixel's own gain, along the error's principal axes.
+        _multiply(known.axes, value, along)
+        _multiply(known.axes, expected, wanted)
+        for axis, variance in enumerate(known.variances):
+            for p in range(_RUN):
+                weight = one / ((variance * brightness[p] + shot) * brightness[p] + floor)
+                error = along[axis, p] - wanted[axis, p]
+                precision[p] += weight * along[axis, p] ** 2
+                pull[p] += weight * along[axis, p] * error
+                distance[p] += weight * error**2
+        for p in range(count):
+            excess = pull[p] / precision[p]
+            surprise = excess * pull[p]
+            is_mild = (abs(excess) < single(_MOST_GAIN)) | (surprise < limit)
+            is_bad[p] |= ~(is_mild & (distance[p] - surprise < limit)) & (brightness[p] < np.inf)
+            kept = one / (one + shading * precision[p] + (wariness * surprise) ** 2)
+            own_gain[p] = one - excess * (one - kept)
+        for channel in range(channels):
+            for p in range(count):
+                matched = value[channel, p] * own_gain[p]
+                out[p, at + channel] = expected[channel, p] if is_bad[p] else matched

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import Bytes, Floats
+from bandlift._aliases import Floats
 from bandlift._caveats import caveat
 from bandlift._compiled import in_parallel, kernel, read_only
 from bandlift._strips import BLOCK_PIXELS
-from bandlift.models._base import Estimator
 
 TONE_FLOOR, TONE_SLOPE, SATURATION = 0.052, 0.122, 0.058
 """An unknown tone curve moves the square root of a value by the floor, and by the slope times its
@@ -70,8 +69,8 @@ class Assumptions:
 
     Example:
         >>> assumed = assume(Guess.WHITE) | assume(Guess.CAMERA, error=0.04)
-        >>> Guess.WHITE in assumed.without(Guess.WHITE), assumed.error(Guess.CAMERA)
-        (False, 0.04)
+        >>> Guess.WHITE in assumed, Guess.WHITE in assumed.without(Guess.WHITE)
+        (True, False)
     """
 
     items: tuple[Assumption, ...] = ()
@@ -80,7 +79,7 @@ class Assumptions:
         return any(item.guess is guess for item in self.items)
 
     def __or__(self, other: "Assumptions") -> "Assumptions":
-        return Assumptions(tuple(dict.fromkeys(self.items + other.items)))
+        return merged(self, other)
 
     def without(self, *guesses: Guess) -> "Assumptions":
         """Return the rest, once these are settled. Their caveats are then never issued."""
@@ -104,7 +103,7 @@ def assume(
 
 def merged(*several: Assumptions) -> Assumptions:
     """Return the assumptions of several captures together."""
-    return Assumptions() | Assumptions(tuple(item for each in several for item in each.items))
+    return Assumptions(tuple(dict.fromkeys(item for each in several for item in each.items)))
 
 
 @dataclass(frozen=True)
@@ -122,6 +121,21 @@ class Allowances:
     grey: Floats
     known_level: float | None
     causes: tuple[Guess, ...]
+
+    def widen(self, pixels: Floats, data: Floats, std: Floats, white: float) -> None:
+        """Add them to the `std` of the spectra of some pixels, whose white is at this level."""
+        tone = np.zeros(4, np.float32)
+        if self.known_level is not None:
+            tone[:] = TONE_FLOOR, TONE_SLOPE, SATURATION, np.sqrt(self.known_level)
+        terms = np.array([self.share**2, self.grey**2], np.float32)
+        colours, spectra, errors = (
+            layer.reshape(-1, layer.shape[2]) for layer in (read_only(pixels), data, std)
+        )
+        in_parallel(
+            lambda a, b: _widen(colours[a:b], spectra[a:b], errors[a:b], terms, tone, white),
+            len(colours),
+            BLOCK_PIXELS,
+        )
 
 
 def allowances_for(
@@ -171,40 +185,6 @@ def _typical_level(sample: Floats) -> float:
     """Return the mean brightness, weighted by itself so that a black backdrop counts little."""
     levels = np.nan_to_num(sample[:, :: 1 + sample.shape[1] // 256].mean(axis=2), posinf=0).clip(0)
     return float(np.sum(levels**2) / max(levels.sum(), 1e-20))
-
-
-@dataclass(frozen=True)
-class Widened:
-    """An estimator whose `std` includes some allowances, for a photo with this level of white."""
-
-    inner: Estimator
-    allowances: Allowances
-    white: float
-
-    @property
-    def halo(self) -> int:
-        """The rows of context that a strip needs above and below."""
-        return self.inner.halo
-
-    def estimate(
-        self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
-    ) -> None:
-        """Do as `Estimator.estimate` says."""
-        self.inner.estimate(pixels, data, std, flags, top)
-        if std is None:
-            return
-        added, bands = self.allowances, data.shape[2]
-        tone = np.zeros(4, np.float32)
-        if added.known_level is not None:
-            tone[:] = TONE_FLOOR, TONE_SLOPE, SATURATION, np.sqrt(added.known_level)
-        terms = np.array([added.share**2, added.grey**2], np.float32)
-        colours = read_only(pixels.reshape(-1, pixels.shape[2]))
-        spectra, errors = data.reshape(-1, bands), std.reshape(-1, bands)
-        in_parallel(
-            lambda a, b: _widen(colours[a:b], spectra[a:b], errors[a:b], terms, tone, self.white),
-            len(colours),
-            BLOCK_PIXELS,
-        )
 
 
 @kernel

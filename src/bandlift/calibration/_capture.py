@@ -12,12 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Corners, PathLike, Rectangle
+from bandlift.calibration._sampling import BRIGHTEST_PATCH
 from bandlift.cube import Cube, from_xarray
 from bandlift.errors import InputError
-from bandlift.formats._cameras import CameraSource, load_camera
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant, read_filter
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._photos import Photo, open_photo
+from bandlift.formats._sensors import (
+    CameraSource,
+    IlluminantSource,
+    load_camera,
+    load_illuminant,
+    read_filter,
+)
 from bandlift.mosaic._frames import (
     MosaicSource,
     check_for_mosaic,
@@ -37,8 +43,6 @@ if TYPE_CHECKING:
 PhotoSource: TypeAlias = PathLike | ArrayLike
 ProfileSource: TypeAlias = "PathLike | Profile"
 FilterSource: TypeAlias = PathLike | Illuminant | tuple[float, float]
-
-_BRIGHTEST_REFERENCE = 1.2  # paper with optical brighteners reads above 1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -141,7 +145,7 @@ class Setup(Capture):
 
     def check(self) -> None:
         """Refuse keywords that contradict each other."""
-        if not 0 < self.white_reflectance <= _BRIGHTEST_REFERENCE:
+        if not 0 < self.white_reflectance <= BRIGHTEST_PATCH:
             raise InputError(
                 f"white_reflectance is {self.white_reflectance:g}. Give a fraction, such as 0.91."
             )
@@ -210,21 +214,11 @@ class Setup(Capture):
     def open(self, source: PhotoSource, channels: int = 3) -> Photo:
         """Open a photo, or its white card, as linear values. Other `channels` rule out alpha."""
         image = self.as_image(source)
+        coding = {name: vars(self)[name] for name in ("encoding", "black_level", "white_level")}
         if self.pattern is not None and (self.mosaic or image is source):  # and not readings
-            levels: dict[str, Any] = {
-                "black_level": self.black_level,
-                "white_level": self.white_level,
-            }
-            return open_frame(
-                source, self.pattern, self.mosaic_offset, encoding=self.encoding, **levels
-            )
-        photo = open_photo(
-            image,
-            encoding=self.encoding,
-            camera_channels=self.channels or (None if channels == 3 else channels),
-            black_level=self.black_level,
-            white_level=self.white_level,
-        )
+            return open_frame(source, self.pattern, self.mosaic_offset, **coding)
+        expected = self.channels or (None if channels == 3 else channels)
+        photo = open_photo(image, camera_channels=expected, **coding)
         if self.mosaic is None:
             check_for_mosaic(photo, self.channels)
         return photo

@@ -10,8 +10,8 @@ pixel's top left corner has whole coordinates.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -19,8 +19,16 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from bandlift._aliases import Array, Corners, Floats, Mask
-from bandlift.calibration._charts import BRIGHTEST_PATCH, FEWEST_PATCHES, Chart, lightness
-from bandlift.calibration._sampling import DARK, MOST_CLIPPED, UNUSUAL, Shrunk, sample_rows, shrink
+from bandlift.calibration._charts import FEWEST_PATCHES, Chart, lightness
+from bandlift.calibration._sampling import (
+    BRIGHTEST_PATCH,
+    DARK,
+    MOST_CLIPPED,
+    UNUSUAL,
+    Shrunk,
+    sample_rows,
+    shrink,
+)
 from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.registration._warping import project
@@ -30,7 +38,7 @@ COVERED = "covered, stained or of another colour"
 _OVERVIEW_VALUES, _SMALLEST_SIDE = 2**25, 100
 _SECOND_SEARCH = 2**19  # pixels: once a chart is found, no larger copy is searched for another
 _TURNS = [np.diag(signs)[::way] for signs in product((1, -1), repeat=2) for way in (1, -1)]
-_LEAST_PITCH = 4
+_LEAST_PITCH = 4  # pixels from one patch to the next
 _LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
 _SURE, _PLAUSIBLE = 0.88, 0.75  # likenesses; real photos of charts have over 0.91
 _CHANCE_DEVIATIONS = 4.0
@@ -38,11 +46,10 @@ _MOST_UNEVEN = 0.25  # real photos of charts have under 0.05
 _MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a patch off
 
 _OUTWARD = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
-_MARGINS = (0.5, 0.0, 0.85, 1.25, 1.7)
+_MARGINS = (0.5, 0.0, 1.0, 1.6)
 """From a given corner to its patch's centre, in patches: people click on any of several corners."""
-_STEPS = (0.25, 0.25, 0.12, 0.12, 0.06)  # in patches
 _LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the brighter light
-_WORKING_PITCH = 24
+_WORKING_PITCH = 24  # pixels from one patch to the next, in the copy that is read
 _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
 
 _MOST_LEFT_OUT = 1 / 3  # of the patches
@@ -53,19 +60,15 @@ _SAME_PAINT = 0.03  # patches whose reflectances differ by less may well read th
 _MUCH, _MOST = 0.2, 0.5  # of a photo, that is brighter than any surface in the chart's light
 
 _EDGE_CONTRASTS = (0.12, 0.04, 0.3)  # steps in log value between neighbouring pixels
-_AREAS = (4, 2500)  # in pixels; a larger patch is found in a smaller copy of the picture
-_LEAST_FILL = 0.35  # of its bounding box: a square turned by 45 degrees fills half
 _AREA_RATIO = 2.5  # between neighbouring patches
-_NEIGHBOURS, _LEAST_IN_STEP, _SIZE_WEIGHT = 12, 4, 4.0
+_NEIGHBOURS, _LEAST_IN_STEP = 12, 4
 _OFF_STEP = 0.18  # how far a patch may lie from its place, in steps of the lattice
 _MOST_LATTICES = 30
-_AROUND = np.mgrid[-1:2, -1:2].reshape(2, -1, 1)
-_SHEARS = np.array([[[1, a], [b, 1]] for a, b in ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))])
 
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """A chart as read from a photo.
+    """A chart as read from a photo. The search, which only glances at one, sets the first three.
 
     Attributes:
         chart: Which chart it is.
@@ -80,9 +83,9 @@ class Patches:
     chart: Chart
     grid: Floats
     values: Floats
-    clipped: Mask
-    mottled: Mask
-    unevenness: float
+    clipped: Mask | np.bool_ = np.False_
+    mottled: Mask | np.bool_ = np.False_
+    unevenness: float = 0.0
     others: tuple[Floats, ...] = ()
 
     @property
@@ -95,46 +98,10 @@ class Patches:
         """The outer corners of the four corner patches, from the first patch along its row."""
         return project(self.grid, _corner_cells(self.chart, 0.45))
 
-    def off_centre(self, outline: Floats) -> float:
-        """Return how many patches lie between the middle of an outline and the chart's."""
-        middle = project(np.linalg.inv(self.grid), outline).mean(axis=0)
-        return float(np.abs(middle - self.chart.cells[-1] / 2).max())
-
-    @property
+    @cached_property
     def likeness(self) -> float:
         """How well the values correlate with the chart's reference: 1 at best."""
         return float(self.chart.likeness(self.values[self.chart.probes]))
-
-
-class _Placement(NamedTuple):
-    """A chart on a grid that is nearly right, with how alike and how bright the photo is there."""
-
-    chart: Chart
-    grid: Floats
-    likeness: float
-    brightness: float
-
-    @property
-    def corners(self) -> Floats:
-        return project(self.grid, _corner_cells(self.chart, 0.45))
-
-
-class _Lattice(NamedTuple):
-    """Patches at whole steps from each other.
-
-    Attributes:
-        cells: Each one's (column, row), from (0, 0).
-        centres: Each one's (x, y) in the picture, where a pixel's centre is whole.
-    """
-
-    cells: Array
-    centres: Floats
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The (rows, columns) that it spans."""
-        columns, rows = self.cells.max(axis=0) + 1
-        return int(rows), int(columns)
 
 
 def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
@@ -142,26 +109,22 @@ def find_chart(photo: Photo, charts: Sequence[Chart]) -> Patches:
 
     Of several charts, the best lit is read.
     """
-    placements: list[_Placement] = []
-    lattices, reach = [], max(max(each.shape) for each in charts) + 2
+    placements: list[Patches] = []
+    largest, reach = np.zeros((1, 2), int), max(max(each.shape) for each in charts) + 2
     for picture, scale in _copies(photo):
-        sure = [each for each in placements if each.likeness >= _SURE]
-        if sure and picture.shape[0] * picture.shape[1] > _SECOND_SEARCH:
+        is_found = any(each.likeness >= _SURE for each in placements)
+        if is_found and picture.shape[0] * picture.shape[1] > _SECOND_SEARCH:
             break
-        for lattice in _find_lattices(picture, reach):
-            lattices.append(lattice)
-            placements += _placements(picture, scale, lattice, charts)
+        for cells, centres in _lattices(picture, reach):
+            largest = max(largest, cells, key=len)
+            placements += _placements(picture, scale, cells, centres, charts)
     if placements:
         best, *others = _distinct(placements)
-        area = _area(photo, project(best.grid, _corner_cells(best.chart, 0.5)), best.chart)
-        patches = _read(area, *_best_grid(area, [(best.chart, best.grid)]))
+        patches = _refined(_area(photo, best.corners, best.chart), [(best.chart, best.grid)])
         return replace(patches, others=tuple(each.corners for each in others))
-    largest = max(lattices, key=lambda lattice: len(lattice.cells), default=None)
-    other = ""
-    if largest is not None and len(largest.cells) >= max(12, 0.6 * np.prod(largest.shape)):
-        other = "It shows a grid of about {} x {} with other or clipped colours. ".format(
-            *largest.shape
-        )
+    columns, rows = np.ptp(largest, axis=0) + 1
+    other = f"It shows a grid of about {rows} x {columns} with other or clipped colours. "
+    other *= bool(len(largest) >= max(12, 0.6 * rows * columns))
     raise InputError(
         f"Found no {_described(charts)} in {photo.name}. {other}"
         "If the chart is small, dim or partly hidden, give its four corners (--chart-corners). "
@@ -181,14 +144,22 @@ def chart_at(photo: Photo, charts: Sequence[Chart], corners: ArrayLike) -> Patch
             f"{photo.shape[0]} pixels. Give each x and y from the top left of the upright photo."
         )
     is_convex = cv2.isContourConvex(outline.astype(np.float32))
-    if pitch(outline, charts[0]) < _LEAST_PITCH or not is_convex:
+    if _pitch(outline, charts[0]) < _LEAST_PITCH or not is_convex:
         raise InputError(
             f"The corners given for {photo.name} do not enclose a chart whose patches are at "
             f"least {_LEAST_PITCH} pixels wide. Give the four outer corners of its patches."
         )
-    patches = _patches_within(photo, charts, outline)
+    turns = [np.roll(way, turn, axis=0) for way in (outline, outline[::-1]) for turn in range(4)]
+    starts = [
+        (chart, _homography(cells, turn))
+        for chart, turn, margins in product(charts, turns, product(_MARGINS, repeat=2))
+        if np.ptp(cells := _corner_cells(chart, margins), axis=0).all()
+    ]
+    patches = _refined(_area(photo, outline, charts[0]), starts)
+    middle = project(np.linalg.inv(patches.grid), outline).mean(axis=0)
+    off_centre = np.abs(middle - patches.chart.cells[-1] / 2).max()
     is_alike = patches.likeness >= _PLAUSIBLE or patches.clipped.mean() > 0.5
-    fits = patches.unevenness < _MOST_UNEVEN and patches.off_centre(outline) < _MOST_OFF_CENTRE
+    fits = patches.unevenness < _MOST_UNEVEN and off_centre < _MOST_OFF_CENTRE
     if not (is_alike and fits):
         raise InputError(
             f"What lies inside the corners given for {photo.name} is not a "
@@ -227,13 +198,13 @@ def _copies(photo: Photo) -> list[tuple[Floats, int]]:
 
 
 def _placements(
-    picture: Floats, scale: int, lattice: _Lattice, charts: Sequence[Chart]
-) -> Iterator[_Placement]:
+    picture: Floats, scale: int, lattice: Array, centres: Floats, charts: Sequence[Chart]
+) -> Iterator[Patches]:
     """Slide each chart over a lattice, turned and mirrored, and yield where it is plausible."""
     least = _LEAST_FOUND * len(charts[0])
-    if len(lattice.cells) < least:
+    if len(lattice) < least:
         return
-    to_picture = _fit_homography(*lattice)
+    to_picture = _fit_homography(lattice, centres)
     to_photo = np.array([[scale, 0, scale / 2], [0, scale, scale / 2], [0, 0, 1]])
 
     def colours(cells: Floats) -> Floats:
@@ -241,17 +212,16 @@ def _placements(
         return np.asarray(picture[points[..., 1].astype(int), points[..., 0].astype(int)])
 
     for chart, turn in product(charts, _TURNS):
-        cells, size = lattice.cells @ turn, np.array(chart.shape[::-1])
+        cells, size = lattice @ turn, np.array(chart.shape[::-1])
         shifts = _shifts(cells, size, least)
         if not len(shifts):
             continue
-        tried = colours((shifts[:, None] + chart.cells[chart.probes]) @ turn.T)
-        likenesses = chart.likeness(tried)
-        shift, values = shifts[best := likenesses.argmax()], tried[best]
-        if likenesses[best] >= _least_likeness(chart):
+        likenesses = chart.likeness(colours((shifts[:, None] + chart.cells[chart.probes]) @ turn.T))
+        if likenesses.max() >= _least_likeness(chart):
+            shift = shifts[likenesses.argmax()]
             own = np.all((cells >= shift) & (cells < shift + size), axis=1)
-            grid = to_photo @ _fit_homography(cells[own] - shift, lattice.centres[own])
-            yield _Placement(chart, grid, float(likenesses[best]), float(values.mean()))
+            grid = to_photo @ _fit_homography(cells[own] - shift, centres[own])
+            yield Patches(chart, grid, colours((shift + chart.cells) @ turn.T))
 
 
 def _shifts(cells: Array, size: Array, least: float) -> Array:
@@ -259,45 +229,32 @@ def _shifts(cells: Array, size: Array, least: float) -> Array:
 
     A window may overhang them, as dark patches may not have been found.
     """
-    origin = cells.min(axis=0) - size + 1
-    is_found = np.zeros(np.ptp(cells, axis=0)[::-1] + size[::-1], np.float32)
-    is_found[tuple((cells - origin).T[::-1])] = 1
-    held = cv2.boxFilter(
-        is_found, -1, size.tolist(), anchor=(0, 0), normalize=False, borderType=cv2.BORDER_CONSTANT
-    )
-    return np.asarray(np.argwhere(held >= max(least, 0.5 * held.max()))[:, ::-1] + origin)
+    # A cell lies in a window if it does so along each axis, which makes the counts one product.
+    lowest, highest = cells.min(axis=0) - size + 1, cells.max(axis=0)
+    offsets = (cells[:, n] - np.arange(lowest[n], highest[n] + 1)[:, None] for n in (0, 1))
+    across, down = ((each >= 0) & (each < side) for each, side in zip(offsets, size, strict=True))
+    held = across @ down.T.astype(np.float32)
+    return np.asarray(np.argwhere(held >= max(least, 0.5 * held.max())) + lowest)
 
 
-def _distinct(placements: Sequence[_Placement]) -> list[_Placement]:
+def _distinct(placements: Sequence[Patches]) -> list[Patches]:
     """Return the best placement of each chart that is surely there, the best lit first."""
-    kept: list[_Placement] = []
+    kept: list[Patches] = []
     for each in sorted(placements, key=lambda each: -each.likeness):
         outline = each.corners.astype(np.float32)
         overlaps = (cv2.intersectConvexConvex(outline, k.corners.astype(np.float32)) for k in kept)
         if not kept or (each.likeness >= _SURE and not any(area > 0 for area, _ in overlaps)):
             kept.append(each)
-    return sorted(kept, key=lambda each: -each.brightness)
+    return sorted(kept, key=lambda each: -each.values.mean())
 
 
-def pitch(outline: Floats, chart: Chart) -> float:
+def _pitch(outline: Floats, chart: Chart) -> float:
     """Return roughly how many pixels lie between patches, given the corners around them all."""
     return float(np.sqrt(cv2.contourArea(outline.astype(np.float32)) / len(chart)))
 
 
-def _patches_within(photo: Photo, charts: Sequence[Chart], outline: Floats) -> Patches:
-    """Read a chart near a convex outline (4, 2), which may start anywhere and run either way."""
-    area = _area(photo, outline, charts[0])
-    turns = [np.roll(way, turn, axis=0) for way in (outline, outline[::-1]) for turn in range(4)]
-    starts = [
-        (chart, _homography(cells, corners))
-        for chart, corners, margins in product(charts, turns, product(_MARGINS, repeat=2))
-        if np.ptp(cells := _corner_cells(chart, margins), axis=0).all()
-    ]
-    return _read(area, *_best_grid(area, starts))
-
-
-def _best_grid(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> tuple[Chart, Floats]:
-    """Move the best start to where the patches are evenest and most like their reference."""
+def _refined(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> Patches:
+    """Move the best grid to where the patches are evenest and most like their chart, and read."""
     picture = lightness(area.pixels)
 
     def cost(chart: Chart, grid: Floats) -> float:
@@ -310,16 +267,20 @@ def _best_grid(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> tuple[Chart,
     # A move shifts one corner, one side or the whole grid.
     groups = np.vstack([np.ones(4), np.eye(4) + np.roll(np.eye(4), 1, axis=1), np.eye(4)])
     moves = [np.outer(group, way) for group in groups for way in (*np.eye(2), *-np.eye(2))]
-    for step, move in product(_STEPS, moves):
-        trial = grid @ _homography(cells, cells + step * move)
-        if (value := cost(chart, trial)) < least - _LEAST_GAIN:
-            grid, least = trial, value
-    return chart, grid
+    step = _READ_WINDOW / 2  # in patches, and halved whenever no move gains
+    while step * _WORKING_PITCH > 1:
+        before = least
+        for move in moves:
+            trial = grid @ _homography(cells, cells + step * move)
+            if (value := cost(chart, trial)) < least - _LEAST_GAIN:
+                grid, least = trial, value
+        step /= 1 if least < before else 2
+    return _read(area, chart, grid)
 
 
 def _area(photo: Photo, outline: Floats, chart: Chart) -> Shrunk:
     """Return the part of the photo about an outline, with no more detail than is needed."""
-    spacing = pitch(outline, chart)
+    spacing = _pitch(outline, chart)
     first = np.maximum(outline.min(axis=0) - 1.5 * spacing, 0).astype(int)
     last = np.maximum(outline.max(axis=0) + 1.5 * spacing, first + 1).astype(int)
     block = int(spacing // _WORKING_PITCH)
@@ -373,7 +334,7 @@ def usable_patches(photo: Photo, patches: Patches) -> tuple[Mask, list[str]]:
             f"{where} is partly missing: there is no data for {chart.listed(absent)}. "
             f"Keep all {len(chart)} patches in the frame."
         )
-    white = patches.values[chart.lightest(chart.measured)]
+    white = patches.values[np.nanargmax(np.quantile(chart.reflectances, 0.25, axis=1))]
     least = 0 if photo.noise is None else _LEAST_WHITE_OVER_NOISE * photo.noise.floor
     if photo.space == "srgb" and photo.noise is not None:
         least = max(least, DARK)
@@ -446,8 +407,11 @@ def _plateau(patches: Patches) -> Mask:
     return np.asarray((at_top & (np.array(is_shared) | (values == 1))).any(axis=1))
 
 
-def _find_lattices(picture: Floats, reach: int) -> Iterator[_Lattice]:
-    """Yield lattices that extend up to `reach` steps from their seeds, the likeliest first."""
+def _lattices(picture: Floats, reach: int) -> Iterator[tuple[Array, Floats]]:
+    """Yield groups of regions that lie at up to `reach` whole steps from one, the likeliest first.
+
+    Each region has a (column, row), and an (x, y) in the picture, where a pixel's centre is whole.
+    """
     bright = np.quantile(picture[::4, ::4], 0.99, axis=(0, 1)).clip(1e-20)
     # The pedestal quietens the noise of dark pixels.
     logs = np.log(picture / bright.astype(np.float32) + np.float32(DARK / 2))
@@ -463,8 +427,8 @@ def _find_lattices(picture: Floats, reach: int) -> Iterator[_Lattice]:
             if not len(seeds):
                 break
             members, cells = _grown(centres, areas, seeds[0], bases[0], reach)
-            yield _Lattice(_squared_up(cells), centres[members])
-            is_left = ~np.isin(seeds, members)
+            yield cells, centres[members]
+            is_left = ~np.isin(seeds, [seeds[0], *members])
             seeds, bases = seeds[is_left], bases[is_left]
 
 
@@ -479,12 +443,11 @@ def _fit_homography(cells: Array, points: Floats) -> Floats:
 
 
 def _plain_regions(is_plain: Mask) -> tuple[Floats, Floats]:
-    """Return the centre and area of each compact region."""
+    """Return the centre and area of each region that is large enough to be a patch."""
     _, _, boxes, centres = cv2.connectedComponentsWithStats(is_plain.view(np.uint8), connectivity=4)
-    widths, heights, areas = boxes[1:, 2:].T
-    kept = (areas >= _AREAS[0]) & (areas <= _AREAS[1]) & (areas >= _LEAST_FILL * widths * heights)
+    kept = 1 + np.flatnonzero(boxes[1:, cv2.CC_STAT_AREA] >= (_LEAST_PITCH / 2) ** 2)
     # An edge lies between a pixel and the one before it, which shifts each region by half of one.
-    return np.asarray(centres[1:][kept] - 0.5, float), areas[kept].astype(float)
+    return np.asarray(centres[kept] - 0.5, float), boxes[kept, cv2.CC_STAT_AREA].astype(float)
 
 
 def _alike(areas: Floats, others: Floats) -> Mask:
@@ -493,11 +456,7 @@ def _alike(areas: Floats, others: Floats) -> Mask:
 
 def _seeds(centres: Floats, areas: Floats, colours: Floats) -> tuple[Array, Floats]:
     """Return regions whose neighbours are in step, best first, and the two steps of each."""
-    # Size is a third axis, so that specks between the patches do not crowd out their neighbours.
-    points = np.column_stack([centres, _SIZE_WEIGHT * np.sqrt(areas)])
-    near = np.asarray(KDTree(points).query(points, min(_NEIGHBOURS + 1, len(points)))[1])[:, 1:]
-    distances = np.linalg.norm(centres[near] - centres[:, None], axis=2)
-    near = np.take_along_axis(near, distances.argsort(axis=1), axis=1)
+    near = np.asarray(KDTree(centres).query(centres, min(_NEIGHBOURS + 1, len(centres)))[1])[:, 1:]
     offsets, alike = centres[near] - centres[:, None], _alike(areas[near], areas[:, None])
     each = np.arange(len(centres))
     first = offsets[each, alike.argmax(axis=1)]
@@ -522,28 +481,13 @@ def _grown(
     centres: Floats, areas: Floats, seed: int, basis: Floats, reach: int
 ) -> tuple[Array, Array]:
     """Return the regions that join a seed's lattice, and the cell of each."""
-    nearby = np.flatnonzero(
-        np.abs(centres - centres[seed]).max(axis=1) < 1.5 * reach * np.abs(basis).sum(axis=0).max()
-    )
     homography = np.vstack([np.column_stack([basis.T, centres[seed]]), (0, 0, 1)])
-    held = np.full((2 * reach + 3,) * 2, -1)  # each cell's region, with the seed's in the middle
-    held[reach + 1, reach + 1] = seed
-    for _ in range(reach):
-        places = project(np.linalg.pinv(homography), centres[nearby])
-        cells = places.round().clip(-reach, reach).astype(int)
+    alike, count = np.flatnonzero(_alike(areas, areas[seed])), 0
+    for ring in range(1, reach + 1):
+        places = project(np.linalg.pinv(homography), centres[alike])
+        cells = places.round().clip(-ring, ring).astype(int)
         fits = np.linalg.norm(places - cells, axis=1) < _OFF_STEP
-        regions, (x, y) = nearby[fits], cells[fits].T + reach + 1
-        around = held[x + _AROUND[0], y + _AROUND[1]]
-        joins = ((around >= 0) & _alike(areas[regions], areas[around])).any(axis=0)
-        joins &= held[x, y] < 0
-        if not joins.any():
+        if fits.sum() <= count:
             break
-        held[x[joins], y[joins]] = regions[joins]
-        homography = _fit_homography(np.argwhere(held >= 0) - reach - 1, centres[held[held >= 0]])
-    return held[held >= 0], np.argwhere(held >= 0)
-
-
-def _squared_up(cells: Array) -> Array:
-    """Return cells along the axes that box them most tightly: a seed may step along a diagonal."""
-    tightest = min(cells @ _SHEARS, key=lambda each: np.prod(np.ptp(each, axis=0) + 1))
-    return np.asarray(tightest - tightest.min(axis=0))
+        homography, count = _fit_homography(cells[fits], centres[alike[fits]]), fits.sum()
+    return alike[fits], cells[fits]

@@ -11,6 +11,7 @@ import numpy as np
 from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._caveats import caveat
 from bandlift._wavelengths import describe_grid, interpolation_matrix
+from bandlift.calibration._sampling import BRIGHTEST_PATCH
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
 from bandlift.formats._instruments.charts import ChartColours, read_colours
@@ -27,13 +28,12 @@ FEWEST_PATCHES = 8
 """Fewer patches cannot tell the light, the flare and the sensor apart."""
 
 _BAND_WIDTHS = (20.0, 60.0)  # in nm: a camera's colour channel, and a monochrome sensor
-_BAND_COUNT, _PROBES = 18, 96
+_PROBES = 96
 
 _MOST_PATCHES = 2500
 _MOST_ELONGATED = 5
 _FOLDING_SHAPE = (6, 8)  # a SpyderCheckr's, whose case has a hinge between its halves
 _HINGES = (0.5, 0.8, 1.1, 1.4, 1.7)
-BRIGHTEST_PATCH = 1.5  # a patch's mean reflectance; brighteners lift only a few bands above 1
 _PLACE = re.compile(r"([A-Z]{1,2})\W?(\d+)|(\d+)\W?([A-Z]{1,2})")
 
 
@@ -86,10 +86,6 @@ class Chart:
         """Enough of the measured patches to judge a placement by, however many there are."""
         return np.random.default_rng(0).permutation(np.flatnonzero(self.measured))[:_PROBES]
 
-    def spectra(self, wavelengths: Floats) -> Floats:
-        """Return the reflectances on these bands, held flat beyond those measured."""
-        return self.reflectances @ interpolation_matrix(self.wavelengths, wavelengths).T
-
     def likeness(self, values: Floats) -> Floats:
         """Return how like this chart some readings (..., `probes`, channels) are: 1 at best.
 
@@ -99,17 +95,13 @@ class Chart:
         correlations = _standardised(lightness(values)).mT @ self._band_patterns
         return np.asarray(correlations.max(axis=-1).mean(axis=-1))
 
-    def lightest(self, among: Mask) -> int:
-        """Return which of some patches comes nearest to a perfect white."""
-        return int(np.where(among, np.quantile(self.reflectances, 0.25, axis=1), -1).argmax())
-
     def listed(self, patches: Mask) -> str:
         """Return the names of some patches, for a message."""
         return some_of([self.names[index] for index in np.flatnonzero(patches)])
 
     @cached_property
     def _band_patterns(self) -> Floats:
-        centres = np.linspace(self.wavelengths[0], self.wavelengths[-1], _BAND_COUNT)[:, None]
+        centres = np.arange(self.wavelengths[0], self.wavelengths[-1] + 1, _BAND_WIDTHS[0])[:, None]
         distances = np.vstack([(self.wavelengths - centres) / width for width in _BAND_WIDTHS])
         bands = np.exp(-0.5 * distances**2) + 1e-12
         seen = self.reflectances[self.probes] @ bands.T / bands.sum(axis=1)
@@ -132,7 +124,8 @@ COLORCHECKER = Chart(
 
 def chart_spectra(wavelengths: Floats) -> Floats:
     """Return the ColorChecker's reflectances, (patches, bands), as a set of everyday colours."""
-    return COLORCHECKER.spectra(wavelengths)
+    to_bands = interpolation_matrix(COLORCHECKER.wavelengths, wavelengths)
+    return COLORCHECKER.reflectances @ to_bands.T
 
 
 def lightness(values: Floats) -> Floats:

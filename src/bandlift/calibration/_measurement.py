@@ -1,6 +1,6 @@
 """A measurement: a photo made linear and white-balanced, with the sensor that took it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from bandlift.calibration._white import (
     Lighting,
     balanced,
     check_neutral,
-    raw_sensor,
+    raw_white_balance,
     read_lighting,
     reference_reading,
 )
@@ -118,19 +118,18 @@ def measure_with_white(
     """Balance by a white reference or a card, or else as the file or the sensor says."""
     white = None
     if (lighting := card_lighting(photo, setup)) is not None:
-        level = np.median(lighting.cells, axis=(0, 1))
-        photo = lighting.evened(photo, level)
-        white, notes["balance_from"] = level / setup.white_reflectance, "white card"
+        card = np.median(lighting.cells, axis=(0, 1))
+        photo = lighting.evened(photo, card)
+        white, notes["balance_from"] = card / setup.white_reflectance, "white card"
     if setup.white_patch is not None:
         white, notes["balance_from"] = reference_white(photo, setup), "white reference"
     if white is not None:
-        check_neutral(white, photo, setup.camera, setup.illuminant)
+        check_neutral(white, photo, setup)
 
     assumed = Assumptions()
     if photo.is_developed:
-        assumed |= assume(
-            Guess.TONE, level=None if setup.white is None else setup.white_reflectance
-        )
+        level = None if setup.white is None else setup.white_reflectance
+        assumed |= assume(Guess.TONE, level=level)
         if white is None:
             assumed |= assume(Guess.WHITE)
     if isinstance(setup.camera, Sensor):
@@ -138,9 +137,7 @@ def measure_with_white(
     elif isinstance(setup.camera, MosaicCamera) and white is None:
         white = raw_white(photo, setup.camera, setup.illuminant or standard_illuminant("D65"))
     elif photo.space == "raw":
-        raw = raw_sensor(photo, setup.camera, setup.illuminant, white, setup.ir_cut)
-        setup = replace(setup, camera=raw.camera, illuminant=raw.illuminant)
-        white, notes, assumed = raw.white, notes | raw.notes, raw.assumptions
+        setup, white, assumed = raw_white_balance(photo, setup, white, notes)
     photo = photo if white is None else balanced(photo, white)
     return settled(photo, setup, model, notes, assumed)
 

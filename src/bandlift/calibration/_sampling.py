@@ -17,6 +17,9 @@ DARK = 0.02
 LEAST_ERROR = 0.002
 """No reading or sensitivity is known better than this share of white."""
 
+BRIGHTEST_PATCH = 1.5
+"""No reference reflects more on average. Paper with optical brighteners reads above 1."""
+
 MOST_CLIPPED = 0.1
 """A patch or a spot is of no use if more of it is clipped."""
 
@@ -72,10 +75,8 @@ def shrink(
     photo: Photo, block: int, rows: slice = slice(None), columns: slice = slice(None)
 ) -> Shrunk:
     """Return an area's block means. Rows and columns that fill no whole block are dropped."""
-    (top, bottom, _), (left, right, _) = (
-        rows.indices(photo.shape[0]),
-        columns.indices(photo.shape[1]),
-    )
+    top, bottom, _ = rows.indices(photo.shape[0])
+    left, right, _ = columns.indices(photo.shape[1])
     block = max(1, min(block, bottom - top, right - left))
     height, width = (bottom - top) // block, (right - left) // block
     pixels = np.empty((height, width, photo.shape[2]), np.float32)
@@ -84,14 +85,16 @@ def shrink(
     def means(values: Array) -> Floats:
         area = values[:, left : left + width * block]
         lines = area.reshape(-1, block, *area.shape[1:]).sum(axis=1, dtype=np.float32)
-        return np.asarray(sum(lines[:, offset::block] for offset in range(block)) / block**2)
+        # A product adds up neighbouring pixels several times faster than a sum along that axis.
+        adding = np.tile(np.eye(values.shape[2], dtype=np.float32), (block, 1))
+        return np.asarray(lines.reshape(len(lines), width, -1) @ adding / block**2)
 
     for span in row_spans(height, block * photo.shape[1] * photo.shape[2]):
         strip = photo.read(slice(top + span.start * block, top + span.stop * block))
         with np.errstate(invalid="ignore"):
             pixels[span] = means(strip.pixels)
         if strip.flags is not None:
-            clipped[span] = means(strip.flags & np.uint8(Flag.CLIPPED))
+            clipped[span] = means(strip.flags[..., None] & np.uint8(Flag.CLIPPED))[..., 0]
     pixels[np.isinf(pixels)] = np.nan
     return Shrunk(pixels, clipped, (left, top), block)
 
@@ -102,7 +105,6 @@ def estimate_noise(sample: Floats, sensor: Sensor) -> float:
     Smooth spectra leave some combinations of the channels nearly empty, so those show the noise.
     Three estimates each count some signal as noise, and the least is kept.
     """
-    channels = sensor.channels
     stride = max(1, sample.shape[0] * sample.shape[1] // 4096)
     pixels = sample[:, ::stride].astype(np.float64)
     beside = np.roll(sample, 1, axis=1)[:, ::stride]
@@ -110,21 +112,18 @@ def estimate_noise(sample: Floats, sensor: Sensor) -> float:
     pixels, beside = pixels[usable], beside[usable]
     if not len(pixels):
         return 0.0
-    strengths, smooth_axes = _smooth_axes(sensor.matrix, sensor.wavelengths)
+    # How much smooth spectra fill each combination of channels, emptiest first.
+    smooth = smooth_kernel(sensor.wavelengths, 60) + 4
+    strengths, smooth_axes = np.linalg.eigh(sensor.matrix @ smooth @ sensor.matrix.T)
     usual = _usual(pixels, smooth_axes) & _usual(beside, smooth_axes)
     pixels, beside = pixels[usual], beside[usual]
     estimates = [_likeliest_noise(pixels, strengths, smooth_axes)]
-    if len(np.unique(pixels[:, 0])) >= 20 * channels:
+    if len(np.unique(pixels[:, 0])) >= 20 * sensor.channels:
         _, axes = np.linalg.eigh(np.einsum("ni,nj->ij", pixels, pixels))
         estimates.append(np.sqrt(np.mean((pixels @ axes[:, 0]) ** 2)))
         if sample.shape[1] > 1:  # with a margin, as demosaicing makes neighbours share noise
             estimates.append(1.5 * np.sqrt(np.mean(((pixels - beside) @ axes[:, 0]) ** 2) / 2))
     return float(min(estimates))
-
-
-def _smooth_axes(matrix: Floats, wavelengths: Floats) -> tuple[Floats, Floats]:
-    """Return how much smooth spectra fill each combination of channels, emptiest first."""
-    return np.linalg.eigh(matrix @ (smooth_kernel(wavelengths, 60) + 4) @ matrix.T)
 
 
 def _usual(pixels: Floats, axes: Floats) -> Mask:

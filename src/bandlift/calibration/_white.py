@@ -5,7 +5,7 @@ A raw file can do without either, since its camera and its illuminant predict it
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bandlift._aliases import Array, Floats, Rectangle
 from bandlift._caveats import caveat
 from bandlift._wavelengths import fill_gaps, on_grid
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
+from bandlift.calibration._capture import Setup
 from bandlift.calibration._sampling import DARK, MOST_CLIPPED, shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
@@ -90,14 +91,13 @@ def reference_reading(photo: Photo, rectangle: Rectangle) -> Floats:
     return np.asarray(reading)
 
 
-def check_neutral(
-    white: Floats, photo: Photo, camera: Camera | Sensor | None, illuminant: Illuminant | None
-) -> None:
+def check_neutral(white: Floats, photo: Photo, setup: Setup) -> None:
     """Refuse a white reference whose colour no ordinary lamp could give to a grey.
 
     Only three channels are judged. A filter, or an illuminant that is named, may explain any cast.
     Raw files are judged later, by their camera's own sensitivities.
     """
+    camera, illuminant = setup.camera, setup.illuminant
     if len(white) != 3 or photo.space == "raw" or isinstance(camera, Sensor):
         return
     casts = [white]
@@ -112,10 +112,10 @@ def check_neutral(
         cast = max(red, green, blue) / min(red, green, blue)
         if cast < _USUAL_CAST or (cast < _MOST_CAST and low < green**2 / (red * blue) < high):
             return
-    raise not_neutral(photo, white)
+    raise _not_neutral(photo, white)
 
 
-def not_neutral(photo: Photo, cast: Floats) -> InputError:
+def _not_neutral(photo: Photo, cast: Floats) -> InputError:
     """Return the refusal of a coloured white reference."""
     ratios = " : ".join(f"{value:.1f}" for value in cast / cast.min())
     return InputError(
@@ -219,29 +219,16 @@ def _blend(cells: Floats, places: Array) -> Floats:
     return result
 
 
-class RawSensor(NamedTuple):
-    """How a raw file was taken. `Measurement` describes all but `white`, what white reads."""
-
-    camera: Camera
-    illuminant: Illuminant
-    white: Floats
-    assumptions: Assumptions
-    notes: dict[str, Any]
-
-
-def raw_sensor(
-    photo: Photo,
-    camera: Camera | None,
-    illuminant: Illuminant | None,
-    reference: Floats | None,
-    ir_cut: float | None,
-) -> RawSensor:
-    """Fill in what is not given.
+def raw_white_balance(
+    photo: Photo, setup: Setup, reference: Floats | None, notes: dict[str, Any]
+) -> tuple[Setup, Floats, Assumptions]:
+    """Return a raw file's setup with a camera and an illuminant, its white, and what was guessed.
 
     The white comes from a reference if there is one, then from a named illuminant, and last from
-    the camera's own setting.
+    the camera's own setting. `notes` is told which.
     """
-    notes: dict[str, Any] = {}
+    camera, illuminant, ir_cut = setup.camera, setup.illuminant, setup.ir_cut
+    assert not isinstance(camera, Sensor)
     assumed, was_guessed = Assumptions(), illuminant is None
     if camera is None:
         camera = _matrix_camera_of(photo)
@@ -263,7 +250,7 @@ def raw_sensor(
     if illuminant is None and white is not None and balancer is not None and len(white) > 1:
         illuminant, misfit = illuminant_for_white(balancer, white, ir_cut)
         if reference is not None and len(white) == 3 and misfit > _COLOURED:
-            raise not_neutral(photo, white / predicted_white(balancer, illuminant, ir_cut))
+            raise _not_neutral(photo, white / predicted_white(balancer, illuminant, ir_cut))
         notes["illuminant_from"] = "as-shot white" if reference is None else "white reference"
     illuminant = illuminant or standard_illuminant("D65")
     if white is None:
@@ -277,9 +264,14 @@ def raw_sensor(
     if reference is None and (was_guessed or white is as_shot):
         doubt = _unchecked_white(white if white is as_shot else None, balancer, ir_cut)
         assumed |= assume(Guess.WHITE, doubt)
-    elif reference is not None and balancer is not None and not was_guessed:
-        _check_white(balancer, illuminant, reference, ir_cut)
-    return RawSensor(camera, illuminant, white, assumed, notes)
+    is_named = not was_guessed and not illuminant.is_flat
+    if balancer and is_named and _misfit(balancer, illuminant, white, ir_cut) > _UNLIKE_A_LAMP:
+        caveat(
+            f"The white reference does not look lit by {illuminant.name}: the nearest temperature "
+            f"is {illuminant_for_white(balancer, white, ir_cut)[0].name}. Check the illuminant, "
+            "and that the reference is neutral."
+        )
+    return replace(setup, camera=camera, illuminant=illuminant), white, assumed
 
 
 def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: float | None) -> str:
@@ -297,18 +289,9 @@ def _unchecked_white(as_shot: Floats | None, camera: Camera | None, ir_cut: floa
     )
 
 
-def _check_white(
-    camera: Camera, illuminant: Illuminant, white: Floats, ir_cut: float | None
-) -> None:
-    """Say if a white reference contradicts the named illuminant, unless that is the flat E."""
-    misfit = np.log(predicted_white(camera, illuminant, ir_cut).clip(1e-6) / white).std()
-    if misfit <= _UNLIKE_A_LAMP or illuminant.is_flat:
-        return
-    nearest, _ = illuminant_for_white(camera, white, ir_cut)
-    caveat(
-        f"The white reference does not look lit by {illuminant.name}: the nearest temperature is "
-        f"{nearest.name}. Check the illuminant, and that the reference is neutral."
-    )
+def _misfit(camera: Camera, illuminant: Illuminant, white: Floats, ir_cut: float | None) -> float:
+    """Return how unlike a white is to that under an illuminant, in log channel ratios."""
+    return float(np.log(predicted_white(camera, illuminant, ir_cut).clip(1e-6) / white).std())
 
 
 def matrix_camera(xyz_to_camera: Floats, name: str, prior: CameraPrior | None = None) -> Camera:
@@ -343,8 +326,7 @@ def illuminant_for_white(
 ) -> tuple[Illuminant, float]:
     """Return the temperature under which the camera reads nearest this white, and the misfit."""
     candidates = [standard_illuminant(f"{kelvin:g}K") for kelvin in _TEMPERATURES]
-    whites = np.array([predicted_white(camera, each, ir_cut) for each in candidates])
-    misfits = np.log(whites.clip(1e-6) / white).std(axis=1)
+    misfits = np.array([_misfit(camera, each, white, ir_cut) for each in candidates])
     return candidates[misfits.argmin()], float(misfits.min())
 
 

@@ -13,10 +13,10 @@ from bandlift._caveats import caveat
 from bandlift._levels import CubeSource, finite, good_bands, white_level
 from bandlift._strips import row_spans
 from bandlift._wavelengths import WIDEST_GAP, fill_gaps, interpolation_matrix
+from bandlift.calibration._sampling import LEAST_ERROR
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
-from bandlift.formats._cameras import CameraSource, load_camera
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._sensors import CameraSource, IlluminantSource, load_camera, load_illuminant
 from bandlift.formats.cubes import CubeReader, open_cube
 from bandlift.mosaic._frames import MosaicSource, chosen_mosaic, load_mosaic
 from bandlift.sensors._colorimetry import (
@@ -33,7 +33,6 @@ from bandlift.sensors._sensor import NoiseLevels, Sensor, refuse_filter_on_srgb
 
 CubeOrFile: TypeAlias = Cube | CubeReader | PathLike
 
-_GAMUT_TOLERANCE = 1e-3  # Less than this beyond 0-1 is rounding, and is not counted as clipped.
 _LEAST_VISIBLE_SHARE = 0.2  # of the eye's response; a cube with less has no colour to show
 _TRUE_COLOUR_SHARE = 0.8
 _MOST_COLOUR_ERROR = 8.0  # CIEDE2000; five bands 50 nm apart pass, and three or four do not
@@ -268,7 +267,7 @@ def encoded_picture(
         spectra, weights = without_unused_bands(spectra, matrix)
         linear = fill_gaps(spectra) @ weights.T
         bounded = linear[..., 1:2] if space is CIELAB else linear  # Only L* has a near limit.
-        clipped += int(np.any(np.abs(bounded - 0.5) > 0.5 + _GAMUT_TOLERANCE, axis=2).sum())
+        clipped += int(np.any(np.abs(bounded - 0.5) > 0.5 + LEAST_ERROR, axis=2).sum())
         return space.encode(linear)
 
     return _by_strips(cube, 3, colours), clipped / (cube.shape[0] * cube.shape[1])

@@ -18,8 +18,7 @@ from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, Pr
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.cube import Cube, check_quantity, from_xarray
 from bandlift.errors import InputError
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._illuminants import IlluminantSource
+from bandlift.formats._sensors import CameraSource, IlluminantSource
 from bandlift.models._base import Model
 from bandlift.models._storage import load_model
 from bandlift.mosaic._frames import MosaicSource

@@ -13,7 +13,7 @@ from bandlift._aliases import Bytes, Floats, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import STRIP_VALUES, row_spans
 from bandlift._version import __version__
-from bandlift.calibration._assumptions import Allowances, Guess, Widened, allowances_for, assume
+from bandlift.calibration._assumptions import Allowances, Guess, allowances_for, assume
 from bandlift.calibration._capture import Capture, Setup, with_own_profiles
 from bandlift.calibration._measurement import Measurement, check_channels, measure_with_white
 from bandlift.calibration._sampling import (
@@ -24,8 +24,9 @@ from bandlift.calibration._sampling import (
 )
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.formats._cameras import find_camera
 from bandlift.formats._photos import Photo
+from bandlift.formats._sensors import find_camera
+from bandlift.formats.containers import TIFF
 from bandlift.models._base import Conditions, Estimator, Model, remembered
 from bandlift.photo._options import Options
 from bandlift.sensors._filter import filtered
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from bandlift.calibration._learning import Learned
     from bandlift.calibration._pairs import Pairs
 
-_IN_MEMORY_VALUES = 2**26  # nothing is saved by small strips when the whole cube is kept
+_IN_MEMORY_VALUES = 2**25  # in a strip of a cube that is kept; larger ones need fresh memory each
 _WHITE_MARGIN = 1.05  # a reference's own pixels scatter about this far above 1
 _BRIGHTEST_SURFACE = 4.0  # times white; only lamps and highlights are brighter
 
@@ -79,11 +80,11 @@ class Plan:
             from bandlift.mosaic._spectra import mosaic_estimator
 
             estimator = mosaic_estimator(self.model, self.conditions, has_std=self.std)
+        first = None
         if channels := self.measurement.first_channels:
-            alone = self.model.estimator(_of_first_channels(self.conditions, channels))
-            estimator = _Fallback(estimator, alone, channels, self.measurement.std_factor)
-        if self.allowances.causes:
-            estimator = Widened(estimator, self.allowances, self.conditions.white)
+            first = self.model.estimator(_of_first_channels(self.conditions, channels))
+        white = self.conditions.white
+        estimator = _PhotoEstimator(estimator, first, self.measurement, self.allowances, white)
         return estimator if self.learned is None else self.learned.correcting(estimator)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -174,40 +175,33 @@ def measure(setup: Setup, model: Model, *, has_evidence: bool = False) -> Measur
     With `has_evidence`, known spectra will follow, and they can tell an unknown camera's channels.
     """
     photo = setup.open(setup.photo)
-    is_unknown = setup.camera is None and setup.profile is None and not setup.chart
-    if has_evidence and is_unknown and photo.shape[2] != 3:
-        flat = Sensor(np.ones((photo.shape[2], len(model.wavelengths))), model.wavelengths)
-        stand_in = replace(setup, camera=flat.balanced())
-        found = measure_with_white(photo, stand_in, model, {})
-        return replace(found, assumptions=found.assumptions | assume(Guess.STAND_IN))
-    if setup.filter is None:
-        return _measure(photo, setup, model)
-    # To the sensor, a filter on the lens is the same as a filter on the light.
-    illuminant = setup.illuminant or standard_illuminant("D65")
-    found = _measure(photo, replace(setup, illuminant=filtered(illuminant, setup.filter)), model)
-    notes = found.notes | {"filter": setup.filter.name}
-    if setup.illuminant is None:
-        notes["illuminant_from"] = "default"
-    return replace(found, illuminant=illuminant, notes=notes)
-
-
-def _measure(photo: Photo, setup: Setup, model: Model) -> Measurement:
     if setup.profile is not None:
         from bandlift.calibration._profiling import measure_with_profile
 
         return measure_with_profile(photo, setup.profile, setup, model)
+    if has_evidence and setup.camera is None and not setup.chart and photo.shape[2] != 3:
+        flat = Sensor(np.ones((photo.shape[2], len(model.wavelengths))), model.wavelengths)
+        found = measure_with_white(photo, replace(setup, camera=flat.balanced()), model, {})
+        return replace(found, assumptions=found.assumptions | assume(Guess.STAND_IN))
+
     is_given, setup = setup.camera is not None, with_found_camera(photo, setup)
-    if setup.camera is None and not setup.chart:  # a chart can tell the sensitivities
-        check_channels(photo.name, photo.shape[2], None)
     notes: dict[str, Any] = {"illuminant_from": "given" if setup.illuminant else "default"}
     if setup.camera is not None:
         notes["camera_from"] = "given" if is_given else "the file's EXIF"
-    if not setup.chart:
-        return measure_with_white(photo, setup, model, notes)
+    elif not setup.chart:  # a chart can tell the sensitivities
+        check_channels(photo.name, photo.shape[2], None)
+    lamp = setup.illuminant or standard_illuminant("D65")
+    if setup.filter is not None:
+        # To the sensor, a filter on the lens is the same as a filter on the light.
+        notes["filter"] = setup.filter.name
+        setup = replace(setup, illuminant=filtered(lamp, setup.filter))
+    if setup.chart:
+        from bandlift.calibration._profiling import measure_with_chart
 
-    from bandlift.calibration._profiling import measure_with_chart
-
-    return measure_with_chart(photo, setup, model, notes)
+        found = measure_with_chart(photo, setup, model, notes)
+    else:
+        found = measure_with_white(photo, setup, model, notes)
+    return found if setup.filter is None else replace(found, illuminant=lamp)
 
 
 def with_found_camera(photo: Photo, setup: Setup) -> Setup:
@@ -279,6 +273,10 @@ def plan_of(measurement: Measurement, options: Options) -> Plan:
         "std_allows_for": [guess.value for guess in allowances.causes],
         "matrix": sensor.matrix.tolist(),
     }
+    if Path(photo.name).suffix.lower() in TIFF.suffixes:  # the cube has the photo's pixels
+        from bandlift.formats.cubes._images import read_georeference
+
+        metadata |= read_georeference(Path(photo.name))
     if shading := model.infer_shading(conditions):
         conditions, metadata["shading"] = replace(conditions, shading=shading), shading._asdict()
     gains = None
@@ -337,18 +335,12 @@ def _with_known_spectra(plan: Plan) -> Plan:
         conditions = Conditions(sensor, denoise=denoise, sample=pairs.readings.astype(np.float32))
         learned = _taught(pairs, plan.model, conditions)
         return replace(plan, measurement=replace(measurement, known=()), learned=learned)
-    estimator = plan.estimator
-    learned, records, remarks = learn_from(
-        measurement, estimator, plan.conditions.sensor.mean_noise
-    )
-    plan = replace(
-        plan,
-        measurement=replace(
-            measurement, known=(), scan=None, remarks=(*measurement.remarks, *remarks)
-        ),
-        metadata=plan.metadata | ({"known_spectra": records} if records else {}),
-        learned=learned,
-    )
+    estimator, noise = plan.estimator, plan.conditions.sensor.mean_noise
+    learned, records, findings = learn_from(measurement, estimator, noise)
+    remarks = (*measurement.remarks, *findings)
+    measurement = replace(measurement, known=(), scan=None, remarks=remarks)
+    metadata = plan.metadata | ({"known_spectra": records} if records else {})
+    plan = replace(plan, measurement=measurement, metadata=metadata, learned=learned)
     vars(plan)["estimator"] = learned.correcting(estimator)  # so that it is not prepared twice
     return plan
 
@@ -390,43 +382,47 @@ def _of_first_channels(conditions: Conditions, count: int) -> Conditions:
 
 
 @dataclass(frozen=True)
-class _Fallback:
-    """An estimator for stacked captures. Pixels that arrive as `Flag.UNMATCHED` use the first.
+class _PhotoEstimator:
+    """The model's estimator, with the error bars and the fallback that a whole photo needs.
 
     Attributes:
-        stacked: The estimator for all the channels.
-        first: The estimator for the first capture's.
-        channels: How many those are.
-        std_factor: As in `Measurement`.
+        whole: The estimator for all the channels.
+        first: With several captures, that for the first one's. It serves the pixels that arrive
+            as `Flag.UNMATCHED`.
+        measurement: As in `Plan`.
+        allowances: As in `Plan`.
+        white: The level of white in the pixels.
     """
 
-    stacked: Estimator
-    first: Estimator
-    channels: int
-    std_factor: float
+    whole: Estimator
+    first: Estimator | None
+    measurement: Measurement
+    allowances: Allowances
+    white: float
 
     @property
     def halo(self) -> int:
         """The rows of context that a strip needs above and below."""
-        return max(self.stacked.halo, self.first.halo)
+        return max(self.whole.halo, (self.first or self.whole).halo)
 
     def estimate(
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         """Do as `Estimator.estimate` says."""
-        where = np.divmod(np.flatnonzero(flags & np.uint8(Flag.UNMATCHED) > 0), flags.shape[1])
-        marks = flags[where]
-        self.stacked.estimate(pixels, data, std, flags, top)
-        if std is not None and self.std_factor != 1:
-            std *= np.float32(self.std_factor)
-        if not len(marks):
-            return
-        # A method that looks at neighbours needs the whole strip, and any other only those pixels.
-        own = pixels[..., : self.channels]
-        own, found = (own, where) if self.first.halo else (own[where][None], (0, slice(None)))
-        spectra, errors = np.empty((2, *own.shape[:2], data.shape[2]), np.float32)
-        bits = np.zeros(own.shape[:2], np.uint8)
-        self.first.estimate(own.copy(), spectra, None if std is None else errors, bits, top)
-        data[where], flags[where] = spectra[found], marks | bits[found]
-        if std is not None:
-            std[where] = errors[found]
+        given = flags.copy()
+        self.whole.estimate(pixels, data, std, flags, top)
+        if std is not None and self.measurement.std_factor != 1:
+            std *= np.float32(self.measurement.std_factor)
+        if self.first and len(lone := np.flatnonzero(given & np.uint8(Flag.UNMATCHED) > 0)):
+            own = pixels[..., : self.measurement.first_channels]
+            where = np.divmod(lone, flags.shape[1])
+            # A method that looks at neighbours needs the whole strip, and any other these pixels.
+            own, found = (own, where) if self.first.halo else (own[where][None], (0, slice(None)))
+            spectra, errors = np.empty((2, *own.shape[:2], data.shape[2]), np.float32)
+            bits = np.zeros(own.shape[:2], np.uint8)
+            self.first.estimate(own.copy(), spectra, None if std is None else errors, bits, top)
+            data[where], flags[where] = spectra[found], given[where] | bits[found]
+            if std is not None:
+                std[where] = errors[found]
+        if std is not None and self.allowances.causes:
+            self.allowances.widen(pixels, data, std, self.white)

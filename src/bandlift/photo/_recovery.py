@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Unpack, overload
 
@@ -263,8 +262,14 @@ def recover_lazily(captures: Sequence[Capture], options: Options) -> Any:
     pairs = zip(captures, values, strict=True)
     known, *_ = (_known_ahead(capture, options, each.shape[-1]) for capture, each in pairs)
     wavelengths = replace(options, setup=options.setup_of(captures[0])).wavelengths
-    source = _Source(options, [options.loaded(replace(each, photo="")) for each in captures])
-    layers = _layers(values, source, len(wavelengths), has_std=options.std)
+    setups = [options.loaded(replace(each, photo="")) for each in captures]
+
+    def plan(*photos: Array) -> Plan:
+        with threads(1):  # Dask has a thread for each core already
+            held = [replace(s, photo=photo) for s, photo in zip(setups, photos, strict=True)]
+            return open_plan(held, options)
+
+    layers = _layers(values, plan, len(wavelengths), options.std)
     kept = image.coords.items() if is_labelled else ()
     coords = {name: c for name, c in kept if set(c.dims) <= set(axes) and name != "wavelength"}
     return xarray.Dataset(
@@ -305,53 +310,29 @@ def _known_ahead(capture: Capture, options: Options, channels: int) -> dict[str,
     return known | {"camera": camera_name(named.camera), "illuminant": illuminant}
 
 
-def _layers(
-    values: Sequence[Any], empty: "_Source", bands: int, *, has_std: bool
-) -> dict[str, Any]:
+def _layers(values: Sequence[Any], plan: Any, bands: int, has_std: bool) -> dict[str, Any]:
+    """Return the lazy layers of some captures' arrays, given what makes a `Plan` of those."""
     import dask
     import dask.array as da
 
     if values[0].ndim > 3:
         scenes = zip(*values, strict=True)
-        photos = [_layers(scene, empty, bands, has_std=has_std) for scene in scenes]
+        photos = [_layers(scene, plan, bands, has_std) for scene in scenes]
         return {name: da.stack([photo[name] for photo in photos]) for name in photos[0]}
 
     rows, columns, _ = values[0].shape
-    source = dask.delayed(empty.holding, name=f"photo-{os.urandom(12).hex()}")(*values)
-    blocks: dict[str, list[Any]] = {name: [] for name in ("data", "std", "flags")}
-    for span in row_spans(rows, columns * bands, values=_BLOCK_VALUES):
-        count = span.stop - span.start
-        cube = dask.delayed(_rows)(source, span.start, span.stop)
-        for name, layer in blocks.items():
-            shape = (count, columns) if name == "flags" else (count, columns, bands)
-            dtype = np.uint8 if name == "flags" else np.float32
-            layer.append(da.from_delayed(dask.delayed(getattr)(cube, name), shape, dtype))
-    return {
-        name: da.concatenate(layer) for name, layer in blocks.items() if name != "std" or has_std
-    }
+    planned = dask.delayed(plan)(*values)
+    spans = row_spans(rows, columns * bands, values=_BLOCK_VALUES)
+    strips = [(dask.delayed(_rows)(planned, span), span.stop - span.start) for span in spans]
+
+    def layer(name: str, dtype: type, *depth: int) -> Any:
+        parts = (da.from_delayed(getattr(s, name), (n, columns, *depth), dtype) for s, n in strips)
+        return da.concatenate(list(parts))
+
+    std = {"std": layer("std", np.float32, bands)} if has_std else {}
+    return {"data": layer("data", np.float32, bands), **std, "flags": layer("flags", np.uint8)}
 
 
-class _Source:
-    """Captures and their options. They travel without their plan, which each process makes once."""
-
-    def __init__(self, options: Options, captures: Sequence[Capture]) -> None:
-        self._options, self._captures = options, captures
-
-    def holding(self, *photos: Array) -> "_Source":
-        pairs = zip(self._captures, photos, strict=True)
-        return _Source(self._options, [replace(capture, photo=photo) for capture, photo in pairs])
-
-    @cached_property
-    def plan(self) -> Plan:
-        return open_plan(self._captures, self._options)
-
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return _Source, (self._options, self._captures)
-
-    def __sizeof__(self) -> int:
-        return sum(getattr(capture.photo, "nbytes", 0) for capture in self._captures)
-
-
-def _rows(source: _Source, start: int, stop: int) -> Cube:
-    with threads(1):  # Dask has a thread for each core already
-        return source.plan.rows(start, stop)
+def _rows(plan: Plan, span: slice) -> Cube:
+    with threads(1):
+        return plan.rows(span.start, span.stop)

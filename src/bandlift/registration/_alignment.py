@@ -33,9 +33,7 @@ _LIKENESS = 0.45  # of whole pictures: bands reach 0.5 or more, and scenes that 
 _FEWEST_TILES = 12
 _MOST_DOUBT = 0.2  # pixels: the standard error of the map at a corner
 _INLIER = 0.6  # pixels
-_NEGLIGIBLE = 0.1  # pixels: a picture that is off by less is left as it is
 _FAINT = 0.03  # a contrast under this share of the brightness is not taken as structure
-_PARALLAX = 1.5  # pixels that a patch may lie from its place in the other band
 
 
 class Effort(NamedTuple):
@@ -44,7 +42,8 @@ class Effort(NamedTuple):
     Attributes:
         tiles: How many tiles are matched, at most.
         settled: Passes end with a correction of fewer pixels than this.
-        any_view: Allow for perspective, and for any rotation and magnification.
+        any_view: Allow for perspective, and for any rotation and magnification. A picture that
+            is off by less than `settled` is then left as it is, which spares resampling it.
     """
 
     tiles: int
@@ -52,7 +51,7 @@ class Effort(NamedTuple):
     any_view: bool = False
 
 
-ROUGH, PRECISE, ANY_VIEW = Effort(40, 0.7), Effort(200, 0.08), Effort(400, 0.15, True)
+ROUGH, PRECISE, ANY_VIEW = Effort(40, 0.7), Effort(200, 0.08), Effort(400, 0.1, True)
 
 
 def align(first: Floats, second: Floats, usable: Mask, effort: Effort) -> Floats | None:
@@ -70,7 +69,7 @@ def align(first: Floats, second: Floats, usable: Mask, effort: Effort) -> Floats
     if found is None or largest_shift(found, first.shape) >= _REACH / 2:
         tried = (_refined(*pictures, start, effort) for start in _starts(*pictures, effort))
         found = next((mapping for mapping in tried if mapping is not None), None)
-    if found is not None and effort.any_view and largest_shift(found, first.shape) < _NEGLIGIBLE:
+    if found is not None and effort.any_view and largest_shift(found, first.shape) < effort.settled:
         return np.eye(3)
     return found
 
@@ -260,7 +259,7 @@ def parallax(first: Floats, second: Floats) -> Mask:
     followed = cv2.remap(other, places, None, cv2.INTER_LINEAR)
     gain = cv2.blur((one * (followed - other)).sum(axis=2), (_TILE + 1, _TILE + 1))
     energy = cv2.blur((one**2 + other**2).sum(axis=2), (_TILE + 1, _TILE + 1)) / 2
-    is_apart = (gain > energy / 4 + 0.02) & (np.linalg.norm(flow, axis=2) > _PARALLAX)
+    is_apart = (gain > energy / 4 + 0.02) & (np.linalg.norm(flow, axis=2) > _REACH / 2)
     return np.asarray(cv2.dilate(is_apart.view(np.uint8), np.ones((7, 7), np.uint8)) > 0)
 
 
