@@ -21,7 +21,7 @@ def draw():
 def flow_between(first, second):
     blank = np.zeros(first.shape, np.uint8)
     frames = (Frame(0, 0, image[..., None], np.array([0]), blank) for image in (first, second))
-    return estimate_motion(*(Guide.of(ScaledFrame.of(frame)) for frame in frames), blank > 0)
+    return estimate_motion(*(Guide(ScaledFrame(frame)) for frame in frames), blank > 0)
 
 
 @pytest.mark.parametrize("tone", [lambda v: v, lambda v: 0.1 * v**2, lambda v: 1.1 - v])

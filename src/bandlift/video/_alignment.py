@@ -56,11 +56,11 @@ def estimate_alignment(cubes: Sequence[Cube], layout: Layout) -> Floats | None:
         return None
     # Most clips are in register, which small frames show well enough.
     factor = min(shrinking_factor(layout.shape), max(min(layout.shape) // (2 * SMALLEST_SIDE), 1))
-    shrunk = [ScaledFrame.of(frame.shrunk(factor)) for frame in frames]
+    shrunk = in_parallel(lambda n, _: ScaledFrame(frames[n].shrunk(factor)), len(frames))
     rough = _band_maps(shrunk, layout.wavelengths, ROUGH)
     if _is_in_register(rough, shrunk[0].frame.flags.shape, factor):
         return None
-    maps = _band_maps([ScaledFrame.of(frame) for frame in frames], layout.wavelengths, PRECISE)
+    maps = _band_maps([ScaledFrame(frame) for frame in frames], layout.wavelengths, PRECISE)
     return None if _is_in_register(maps, layout.shape, 1) else maps
 
 
@@ -259,7 +259,7 @@ class Synchroniser:
     def _side(self, frame: Frame, other: Frame) -> _Side | None:
         pair = first, second = sorted((frame, other), key=lambda one: one.index)
         if first.index not in self._motions:
-            before, after = (Guide.of(ScaledFrame.of(one)) for one in pair)
+            before, after = (Guide(ScaledFrame(one)) for one in pair)
             self._motions[first.index] = estimate_motion(
                 before, after, np.zeros_like(frame.flags, bool)
             )

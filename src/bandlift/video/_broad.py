@@ -5,7 +5,7 @@ Every frame then has all the channels, and its spectra are recovered as a photo'
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ _SAME_CHANNEL = 1e-4  # the largest difference between two rows of T, each of wh
 _SMOOTHNESS = 60  # nm over which a spectrum's errors are taken to be correlated
 
 
-@dataclass(eq=False)
 class BroadBands:
     """The distinct channels of a clip, which it collects as the first frames are read.
 
@@ -40,17 +39,13 @@ class BroadBands:
         mosaic: The pattern from which the channels were interpolated, if any.
     """
 
-    model: Model
-    rows: dict[float, Floats] = field(default_factory=dict)
-    is_complete: bool = False
-    mosaic: Mosaic | None = None
-
-    @classmethod
-    def of(cls, model: PathLike | Model | None, wavelengths: object) -> "BroadBands":
+    def __init__(self, model: PathLike | Model | None, wavelengths: object) -> None:
         """Start a clip, given the keywords of `restore`."""
         if wavelengths is not None:
             raise InputError("Broad bands give the model's wavelengths. Leave out wavelengths=.")
-        return cls(resolve_options(model=model).model)
+        self.model, self.is_complete = resolve_options(model=model).model, False
+        self.rows: dict[float, Floats] = {}
+        self.mosaic: Mosaic | None = None
 
     @property
     def sensor(self) -> Sensor:

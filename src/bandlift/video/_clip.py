@@ -77,19 +77,16 @@ class Frame:
     def resampled(self, data: Floats, flags: Bytes) -> "Frame":
         """Return the frame with moved pixels. These are smoother, so it keeps its noise."""
         data.flags.writeable = False
-        noise = ScaledFrame.of(self).noise
+        noise = ScaledFrame(self).noise
         return replace(self, data=data, flags=flags, noise=noise, is_resampled=True)
 
     def shrunk(self, factor: int) -> "Frame":
         """Return the frame with about `factor` pixels on a side averaged into one."""
         size = [-(-side // factor) for side in self.flags.shape[::-1]]
         planes = np.moveaxis(self.data, 2, 0)
-        return replace(
-            self,
-            data=np.dstack([cv2.resize(p, size, interpolation=cv2.INTER_AREA) for p in planes]),
-            flags=self.flags[::factor, ::factor].copy(),
-            noise=None if self.noise is None else self.noise / factor**2,
-        )
+        data = np.dstack([cv2.resize(p, size, interpolation=cv2.INTER_AREA) for p in planes])
+        noise = None if self.noise is None else self.noise / factor**2
+        return replace(self, data=data, flags=self.flags[::factor, ::factor].copy(), noise=noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,25 +267,18 @@ def blanked(cube: Cube) -> Cube:
     return cube
 
 
-@dataclass(frozen=True, eq=False)
 class ScaledFrame:
     """A frame on a scale at which neither the bands' gains nor the bit depth matter.
 
     Attributes:
         frame: The frame itself.
+        planes: Each measured band over its level, (bands, rows, columns).
         bordered: `planes` with their edges repeated twice, which cubic interpolation reads.
         levels: The root mean square of each band, in the frame's units. Zero if it is black.
         noise: (bands, 2): a value v of `planes` has the variance ``noise[0] + noise[1] * v``.
     """
 
-    frame: Frame
-    bordered: Floats
-    levels: Floats
-    noise: Floats
-
-    @classmethod
-    def of(cls, frame: Frame) -> "ScaledFrame":
-        """Scale a frame, and measure its noise."""
+    def __init__(self, frame: Frame) -> None:
         rows, columns, bands = frame.data.shape
         bordered = np.empty((bands, rows + 4, columns + 4), np.float32)
 
@@ -304,12 +294,8 @@ class ScaledFrame:
         if frame.noise is not None:
             is_higher = frame.noise.sum(axis=1) > noise.sum(axis=1)
             noise[is_higher] = np.maximum(frame.noise, [_QUIETEST**2, 0])[is_higher]
-        return cls(frame, bordered, found[:, 0], noise)
-
-    @property
-    def planes(self) -> Floats:
-        """Each measured band over its level, (bands, rows, columns)."""
-        return self.bordered[:, 2:-2, 2:-2]
+        self.frame, self.bordered, self.levels, self.noise = frame, bordered, found[:, 0], noise
+        self.planes: Floats = bordered[:, 2:-2, 2:-2]
 
     @cached_property
     def unusable(self) -> Array | None:
@@ -326,13 +312,11 @@ class ScaledFrame:
     def unchanged(self, repeat: "ScaledFrame") -> Mask:
         """Return where another frame of the same bands differs by no more than noise."""
         gains = (repeat.levels / np.where(self.levels > 0, self.levels, 1)).clip(max=1e6).tolist()
-
-        def change(band: int, _: int) -> Floats:
-            own, (floor, shot) = self.planes[band], self.noise[band]
-            squares = (own - gains[band] * repeat.planes[band]) ** 2
-            return np.asarray(squares / (floor + shot * own.clip(0)))
-
-        return np.asarray(blurred(np.mean(in_parallel(change, len(gains)), 0), 7) < 2 * _UNCHANGED)
+        total = np.zeros(self.frame.flags.shape, np.float32)
+        for band, (floor, shot) in enumerate(self.noise):
+            own = self.planes[band]
+            total += (own - gains[band] * repeat.planes[band]) ** 2 / (floor + shot * own.clip(0))
+        return np.asarray(blurred(total, 7) < 2 * len(gains) * _UNCHANGED)
 
     def level_change(self, repeat: "ScaledFrame") -> float:
         """Return the largest relative change of brightness from another frame of the same bands.

@@ -40,7 +40,7 @@ def lifted(
     """Return a small result's data, std and flags at the size of the frame that it came from."""
     if frame.offsets is not None:  # other bands show moving things at other places
         frame = frame.middle()
-    scaled, size, small_size = ScaledFrame.of(frame), frame.flags.shape[::-1], small.shape[1::-1]
+    scaled, size, small_size = ScaledFrame(frame), frame.flags.shape[::-1], small.shape[1::-1]
     axes = principal_axes(scaled.planes[:, ::4, ::4], _MOST_GUIDES)[1]
     noise = float(scaled.noise.sum(axis=1).mean())
     guides = mixed(axes, scaled.planes)
@@ -126,9 +126,8 @@ def _enlarge(
             x = max((column + 0.5) * columns / large.shape[1] - 0.5, 0)
             left, right, across = int(x), min(int(x) + 1, columns - 1), np.float32(x - int(x))
             for band in range(bands):
-                large[row, column, band] = line[left, band] + across * (
-                    line[right, band] - line[left, band]
-                )
+                step = line[right, band] - line[left, band]
+                large[row, column, band] = line[left, band] + across * step
             for k in range(len(details)):
                 detail, at = details[k, row, column], int(x + 0.5)
                 for band in range(bands):

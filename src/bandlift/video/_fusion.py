@@ -40,14 +40,12 @@ from bandlift.video._samples import (
 WEIGHTS = {
     "posterior": 0.85,
     "bending": 1.2,
-    "bending_texture": 0.00083,
-    "carried_texture": 0.0015,
-    "resampled_texture": 0.021,
-    "wheel_texture": 0.046,
-    "loop_closure": 0.08,
-    "change": 0.25,
-    "repair": 0.25,
-    "unmatched": 0.0087,
+    "carried_texture": 0.00046,
+    "resampled_texture": 0.012,
+    "wheel_texture": 0.026,
+    "change": 0.44,
+    "repair": 0.63,
+    "unmatched": 0.013,
 }
 """Each source of error's weight, from scripts/fit_video_error_bars.py."""
 
@@ -232,8 +230,8 @@ class _WeighedSamples:
     def penalise_outliers(self, prediction: Gaussian) -> None:
         """Raise the variance of samples that lie far from a prediction."""
         values, sources = self.samples.values, self._sources
-        # One band says little of the others, so a misfit is then no sign of a bad sample.
-        limit = _OUTLIER * (1 + 4 / len(self.samples.planes) ** 2)
+        # Up to three bands say little of the rest, so a misfit is then no sign of a bad sample.
+        limit = _OUTLIER * (1 + 4 / max(len(self.samples.planes) - 2, 1) ** 3)
         bounds = {
             repeat: 5 * np.maximum(_pooled_3x3(closure) - 4 * self._noise, 0)
             + np.float32(10) * self._occluded[repeat]
@@ -255,23 +253,18 @@ class _WeighedSamples:
         Fusing takes samples' errors to be independent, but the bands of a neighbour share its
         misalignment. `flicker` is each band's relative variance from unsteady light.
         """
-        (mean, variance), measured = posterior, len(self.samples.planes)
+        mean, variance = posterior
         # 0 where the motion is rigid, rising to 1 where only dense flow could follow it.
         bent = np.minimum(self.samples.fb_error / _DENSE_ERROR, 1)
         bending = blurred(bent.sum(axis=0) / max(len(bent), 1), 5).clip(0)
-        misaligned, mismatched = self._closure_variances()
-        carried = WEIGHTS["carried_texture"] * self._texture + mismatched
-        if measured == 1:  # one band does not show the texture of the rest
+        carried = WEIGHTS["carried_texture"] * self._texture + self._mismatched()
+        if len(self.samples.planes) == 1:  # one band does not show the texture of the rest
             texture = _squared_gradient(mean.swapaxes(0, 1)) - self._noise
             carried += WEIGHTS["wheel_texture"] * np.maximum(texture, 0)
-        # With few measured bands, the prediction cannot repair what the samples get wrong.
-        total = np.minimum(misaligned[:, None], (2 + 6 / measured) * variance)
-        total *= WEIGHTS["loop_closure"]
-        total += carried[:, None]
-        total[:, self._sources.places >= 0] = 0
-        total += (WEIGHTS["posterior"] + WEIGHTS["bending"] * bending)[:, None] * variance
-        resampled = WEIGHTS["resampled_texture"] * self._sources.scaled.frame.is_resampled
-        total += ((WEIGHTS["bending_texture"] * bending + resampled) * self._texture)[:, None]
+        total = (WEIGHTS["posterior"] + WEIGHTS["bending"] * bending)[:, None] * variance
+        total += carried[:, None] * (self._sources.places < 0)[:, None]
+        if self._sources.scaled.frame.is_resampled:
+            total += WEIGHTS["resampled_texture"] * self._texture[:, None]
         relative = np.float32(_CLIPPED) * (self._flags & np.uint8(Flag.CLIPPED) > 0)
         is_guessed = self._flags & np.uint8(Flag.UNMATCHED | Flag.UNSEEN) > 0
         relative += np.float32(WEIGHTS["unmatched"]) * is_guessed
@@ -285,21 +278,19 @@ class _WeighedSamples:
         misses = self.samples.values[slots, :, bands] - self.samples.planes[sources.places[bands]]
         return np.asarray(np.mean(misses * misses, axis=0))
 
-    def _closure_variances(self) -> tuple[Floats, Floats]:
-        """Return the variance that alignment is seen to add, and that where every closure fails.
+    def _mismatched(self) -> Floats:
+        """Return the variance that is seen in areas where every repeat differs from the frame.
 
         The prediction repairs stray pixels and outlines, but it learns a wrong area's error.
         """
         if not self._repeats:
-            return np.zeros_like(self._noise), np.zeros_like(self._noise)
-        residuals, delays = self._closures, self._sources.delays[self._repeats]
-        slight = np.min([blurred(np.minimum(one, 20 * self._margin), 5) for one in residuals], 0)
-        least = residuals.min(axis=0)
+            return np.zeros(self._noise.shape, np.float32)
+        least, delays = self._closures.min(axis=0), self._sources.delays[self._repeats]
         is_gross = least > _GROSS * self._margin
         if np.ptp(np.sign(delays)) == 0:  # a pixel may simply be covered up on that one side
             is_gross &= ~self._occluded[self._repeats].all(axis=0)
         share, gross = (blurred(a * is_gross, 9) for a in (np.float32(1), np.minimum(least, 1)))
-        return (slight - 2 * self._noise).clip(0), gross.clip(0) * np.clip(2 * share - 1, 0, 1)
+        return np.asarray(gross.clip(0) * np.clip(2 * share - 1, 0, 1))
 
     def _squared_light_changes(self) -> dict[int, Floats]:
         """Return how much each neighbour's brightness may differ from the frame's, squared."""

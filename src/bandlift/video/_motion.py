@@ -3,11 +3,12 @@
 Dense flow proposes matches, but it is only good to a few tenths of a pixel and blurs outlines. A
 motion that a whole surface shares can be measured ten times as well, and holds right up to the
 surface's edge. So a few affine layers are fitted to the matches, and each pixel then follows
-whichever layer suits it, or the dense flow where none does.
+whichever layer suits it, or the dense flow where none does. Matched corners add the layers of
+things that went too far for dense flow.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
@@ -48,11 +49,10 @@ _OFFSETS = np.mgrid[-4:5, -4:5].reshape(2, -1)[::-1]  # the (x, y) of a patch
 _DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie
 _LAYER_PENALTY = 0.015  # in flat areas, the earlier and larger layer wins
 _MUCH_BENDING = 0.15  # if dense flow wins this share of the points, it is worth refining
-_LEAST_AGREEMENT = 0.65
+_LEAST_AGREEMENT = 0.65  # with a lower `Motion.agreement`, two frames may lie across a cut
 _LABEL_CHANGE = 3.0  # of following another motion than the next pixel; less on an edge
 
 
-@dataclass(frozen=True, eq=False)
 class Guide:
     """What matching needs of a frame.
 
@@ -63,48 +63,30 @@ class Guide:
         edge_strength: The length of that gradient.
         edge_noise: The edge strength that noise alone would give.
         textured: The (x, y) of the grid points that have texture above the noise.
+        is_tiny: Whether the frame is too narrow for its motion to be measured.
+        has_few_bands: Whether the next frame may look quite unlike it, as behind a filter wheel.
     """
 
-    compressed: Floats
-    grey: Floats
-    gradient: Array
-    edge_strength: Floats
-    edge_noise: float
-    textured: Array
-    _pictures: dict[bool, Bytes] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, scaled: ScaledFrame) -> "Guide":
-        """Make the guide images of a frame."""
-        compressed = scaled.compressed()
-        grey = np.asarray(cv2.GaussianBlur(compressed.mean(axis=0), (5, 5), 0.8), np.float32)
-        gradient = np.stack([cv2.Sobel(grey, -1, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0)])
-        edge_strength = np.sqrt(gradient[0] ** 2 + gradient[1] ** 2)
+    def __init__(self, scaled: ScaledFrame) -> None:
+        self.compressed = scaled.compressed()
+        self.grey: Array = cv2.GaussianBlur(self.compressed.mean(axis=0), (5, 5), 0.8)
+        slopes = (cv2.Sobel(self.grey, -1, x, 1 - x, ksize=1, scale=0.5) for x in (1, 0))
+        self.gradient: Array = np.stack(list(slopes))
+        self.edge_strength = np.sqrt(self.gradient[0] ** 2 + self.gradient[1] ** 2)
         floor = scaled.noise[:, 0]
         variances = floor / (16 * np.sqrt(floor) + 0.6)  # of a dark pixel, once compressed
-        edge_noise = float(0.25 * np.sqrt(variances.sum()) / len(floor)) + 5e-4
+        self.edge_noise = float(0.25 * np.sqrt(variances.sum()) / len(floor)) + 5e-4
         lattice = np.s_[_SPACING // 2 :: _SPACING, _SPACING // 2 :: _SPACING]
-        rows, columns = np.nonzero(blurred(edge_strength, 5)[lattice] > 2 * edge_noise)
-        textured = np.column_stack([columns, rows]) * _SPACING + _SPACING // 2
-        return cls(compressed, grey, gradient, edge_strength, edge_noise, textured)
-
-    @property
-    def is_tiny(self) -> bool:
-        """Whether the frame is too narrow for its motion to be measured."""
-        return bool(min(self.grey.shape) < NARROWEST)
-
-    @property
-    def has_few_bands(self) -> bool:
-        """Whether the next frame may look quite unlike this one, as behind a filter wheel."""
-        return len(self.compressed) < FEW_BANDS
+        rows, columns = np.nonzero(blurred(self.edge_strength, 5)[lattice] > 2 * self.edge_noise)
+        self.textured = np.column_stack([columns, rows]) * _SPACING + _SPACING // 2
+        self.is_tiny, self.has_few_bands = min(self.grey.shape) < NARROWEST, len(floor) < FEW_BANDS
+        self._pictures: dict[bool, Bytes] = {}
 
     @cached_property
     def corners(self) -> tuple[Array, Array | None]:
         """The (x, y) of some corners, and their ORB descriptors if there are any."""
-        factor = shrinking_factor(self.grey.shape)
-        small = cv2.resize(
-            self.picture(edges=False), None, None, 1 / factor, 1 / factor, cv2.INTER_AREA
-        )
+        factor, picture = shrinking_factor(self.grey.shape), self.picture(edges=False)
+        small = cv2.resize(picture, None, None, 1 / factor, 1 / factor, cv2.INTER_AREA)
         orb = cv2.ORB.create(nlevels=1, edgeThreshold=4, patchSize=15, fastThreshold=10)
         # Things turn little between frames, and a corner's own angle is noisy.
         upright = [cv2.KeyPoint(one.pt[0], one.pt[1], one.size, 0) for one in orb.detect(small)]
@@ -117,11 +99,8 @@ class Guide:
         Edges look the same in a band whose contrast is reversed.
         """
         if edges not in self._pictures:
-            image, floor = (
-                (self.edge_strength, 2 * self.edge_noise)
-                if edges
-                else (self.grey, 8 * self.edge_noise)
-            )
+            image = self.edge_strength if edges else self.grey
+            floor = (2 if edges else 8) * self.edge_noise
             broad = blurred(image, _CONTRAST_WINDOW)
             detail = image - broad
             energy = np.maximum(blurred(detail * detail, _CONTRAST_WINDOW), 0)
@@ -223,31 +202,26 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     slow = distances < 1.5
     has_still_layer = (is_still & slow).sum() > max(0.15 * slow.sum(), FEWEST_POINTS)
     moving = ~(has_still_layer & (is_still | (distances < 0.5)))
-    known = [np.eye(2, 3)] * int(has_still_layer) + [motion for motion, _ in distant]
+    known: list[Floats] = [np.eye(2, 3)] if has_still_layer else []
     layers, features = concurrently(
-        lambda: (
-            _find_layers(first, second, points[moving], targets[moving], known) or [np.eye(2, 3)]
-        ),
+        lambda: _find_layers(first, second, points[moving], targets[moving], known),
         lambda: _shared_features(guides, evenly(points), evenly(targets)),
     )
+    layers += [motion for motion, _ in distant]
     penalties = [_LAYER_PENALTY * n for n in range(len(layers))] + [_DENSE_PENALTY] * len(dense)
 
     def choose(side: int, _: int) -> tuple[Floats, Bytes, Floats]:
         maps = (cv2.invertAffineTransform(layer) if side else layer for layer in layers)
         candidates = [cv2.transform(grid, one) for one in maps] + [flows[side] for flows in dense]
-        places, labels, costs = _best_places(
-            guides[side], features[side], features[1 - side], candidates, penalties
-        )
+        own, other = features[side], features[1 - side]
+        places, labels, costs = _best_places(guides[side], own, other, candidates, penalties)
         if has_still_layer:
             cv2.copyTo(grid, still.view(np.uint8), places)
             labels[still] = 0
         return places, labels, costs
 
     places, labels, costs = zip(*in_parallel(choose, 2), strict=True)
-    if (
-        np.mean(labels[0][first.textured[:, 1], first.textured[:, 0]] == len(layers))
-        > _MUCH_BENDING
-    ):
+    if np.mean(labels[0][*first.textured.T[::-1]] == len(layers)) > _MUCH_BENDING:
         for side, flow in enumerate(_dense_flows(guides, grid, edges=False, fine=True)):
             cv2.copyTo(flow, (labels[side] == len(layers)).view(np.uint8), places[side])
 
@@ -298,17 +272,15 @@ def _best_places(
     flatness = 1 / (1 + (guide.edge_strength / (10 * guide.edge_noise)) ** 2)
     changes = _LABEL_CHANGE * (0.3 + 0.7 * flatness)
     # Sweeping the first sweep's result lets evidence turn a corner.
-    down = _swept(costs.reshape(-1, columns), changes, rows, 1)
-    across = _swept(
-        cv2.transpose(down).reshape(-1, rows), 3 * cv2.transpose(changes), 1, len(costs)
-    )
-    across = across.reshape(columns, -1, rows)
+    lowest, down = costs.min(axis=0), _swept(costs.reshape(-1, columns), changes, rows, 1)
+    turned = cv2.transpose(down, costs.reshape(columns, -1)).reshape(-1, rows)  # reuses the memory
+    across = _swept(turned, 3 * cv2.transpose(changes), 1, len(costs)).reshape(columns, -1, rows)
     places, labels, least = candidates[0], np.zeros((rows, columns), np.uint8), across.min(axis=1)
     for number in range(1, len(costs)):
         chosen = cv2.transpose((across[:, number] == least).view(np.uint8))
         cv2.copyTo(candidates[number], chosen, places)
         np.maximum(labels, chosen * np.uint8(number), out=labels)
-    return places, labels, costs.min(axis=0)
+    return places, labels, lowest
 
 
 def _find_layers(
@@ -323,18 +295,16 @@ def _find_layers(
         motion: Array = cv2.estimateAffine2D(*matches, ransacReprojThreshold=0.5, maxIters=500)[0]
         if motion is None or not _is_plausible(motion):
             break
-        members = _explained(motion, points, targets, SAME_PLACE)
+        members = _explained(motion, points, targets)
         if members.sum() < FEWEST_POINTS:
             break
-        motion = _refine(motion, first, second, points[members])
-        reached = _moved(motion, points[members])
-        if all(
-            _explained(old, points[members], reached, SAME_PLACE).mean() < 0.8 for old in motions
-        ):
+        own = points[members]
+        motion = _refine(motion, first, second, own)
+        if all(_explained(old, own, _moved(motion, own)).mean() < 0.8 for old in motions):
             motions.append(motion)
         rest = ~(members | _explained(motion, points, targets, 1.0))
         points, targets = points[rest], targets[rest]
-    return motions
+    return motions or [np.eye(2, 3)]
 
 
 def _refine(motion: Floats, first: Guide, second: Guide, points: Array) -> Floats:
@@ -377,7 +347,9 @@ def _moved(motion: Floats, points: Array) -> Floats:
     return np.asarray(points[:, :1] * motion[:, 0] + points[:, 1:] * motion[:, 1] + motion[:, 2])
 
 
-def _explained(motion: Floats, points: Array, targets: Floats, tolerance: float) -> Mask:
+def _explained(
+    motion: Floats, points: Array, targets: Floats, tolerance: float = SAME_PLACE
+) -> Mask:
     return np.asarray(((_moved(motion, points) - targets) ** 2).sum(axis=1) < tolerance**2)
 
 
@@ -399,13 +371,13 @@ def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[tuple
     ends = other_corners[[match.trainIdx for match in matches]]
     reach = 1.5 * shrinking_factor(flow.shape)
     is_lost = np.linalg.norm(flow[starts[:, 1], starts[:, 0]] - ends, axis=1) > 2 * reach
+    fewest = FEWEST_POINTS // 4  # corners lie further apart than points
     for _ in range(_MOST_LAYERS // 2):
         starts, ends = starts[is_lost], ends[is_lost]
-        if len(starts) < 4:
+        if len(starts) < fewest:
             return
         motion, inliers = cv2.estimateAffinePartial2D(starts, ends, None, cv2.RANSAC, reach, 500)
-        # Two corners always fit some motion. Four that agree are no chance.
-        if inliers.sum() < 4 or not _is_plausible(motion):
+        if inliers.sum() < fewest or not _is_plausible(motion):
             return
         is_lost = inliers.ravel() == 0
         low, high = starts[~is_lost].min(axis=0), starts[~is_lost].max(axis=0)

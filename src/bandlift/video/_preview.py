@@ -35,16 +35,13 @@ def write_preview(
         whites = np.max([np.quantile(_shrunk(read_cube(c)), 0.99, (0, 1)) for c in spread], axis=0)
         matrix = matrix * 0.9 / np.where(whites > 0, whites, 1)
 
-    pictures = (_picture(read_cube(cube), matrix) for cube in cubes[::step])
+    pictures = (preview_picture(read_cube(cube), matrix) for cube in cubes[::step])
     write_animation(pictures, path, fps=fps / step, overwrite=overwrite)
 
 
-def preview_picture(cube: Cube) -> Bytes:
-    """Return an sRGB picture of one reflectance cube, at most `WIDEST` pixels across."""
-    return _picture(cube, _colour_matrix(cube.wavelengths))
-
-
-def _picture(cube: Cube, matrix: Floats) -> Bytes:
+def preview_picture(cube: Cube, matrix: Floats | None = None) -> Bytes:
+    """Return a cube's sRGB picture, at most `WIDEST` pixels across. `matrix` gives its colours."""
+    matrix = _colour_matrix(cube.wavelengths) if matrix is None else matrix
     colours = encode_srgb(_shrunk(cube) @ matrix.T.astype(np.float32))
     return np.asarray(np.rint(255 * colours), np.uint8)
 

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask
-from bandlift._compiled import kernel
+from bandlift._compiled import concurrently, kernel
 from bandlift.video._clip import UNLIT, Frame, ScaledFrame, thinning_step
 from bandlift.video._motion import (
     FEWEST_POINTS,
@@ -70,7 +70,7 @@ class Shots:
     def scaled(self, index: int) -> ScaledFrame:
         """Return a frame of the window, scaled."""
         if index not in self._scaled:
-            self._scaled[index] = ScaledFrame.of(self._window[index])
+            self._scaled[index] = ScaledFrame(self._window[index])
         return self._scaled[index]
 
     def walk(self, index: int, direction: int) -> Iterator[Step]:
@@ -93,8 +93,9 @@ class Shots:
 
     def _guide(self, index: int) -> tuple[Guide, Mask]:
         scaled, repeat = self.scaled(index), self._repeat(index)
-        still = scaled.unchanged(repeat) if repeat else np.zeros(scaled.frame.flags.shape, bool)
-        return Guide.of(scaled), still
+        if repeat is None:
+            return Guide(scaled), np.zeros(scaled.frame.flags.shape, bool)
+        return concurrently(lambda: Guide(scaled), lambda: scaled.unchanged(repeat))
 
     def _repeat(self, index: int) -> ScaledFrame | None:
         direction = -1 if index >= self._cycle or self._causal else 1

@@ -110,11 +110,8 @@ def plan_restoration(
         >>> plan_restoration(frames).needs(10, 11, len(frames))
         range(4, 15)
     """
-    if times is not None and np.iterable(times):
-        times = tuple(islice(times, len(frames)))
-    return replace(
-        _plan(frames, times, **options)[0], times=cast("Sequence[ArrayLike] | None", times)
-    )
+    listed: Any = tuple(islice(times, len(frames))) if np.iterable(times) else times
+    return replace(_plan(frames, listed, **options)[0], times=listed)
 
 
 class Restorer(Protocol):
@@ -134,8 +131,8 @@ class Restorer(Protocol):
         """Return every band of a frame, as new float32 arrays in the units of the input.
 
         `window` holds those frames of `needs(index)` that exist, by ascending index, and none
-        after `index` if the layout is causal. The caller adds
-        the metadata and the input's flags, and blanks the pixels that had no data.
+        after `index` if the layout is causal. The caller adds the metadata and the input's flags,
+        and blanks the pixels that had no data.
         """
 
 
@@ -228,9 +225,8 @@ class RestorationPlan:
             if index not in held:
                 return
             full_size = {number: frame for number, frame in full_size.items() if number >= index}
-            yield self._result(
-                restorer, index, synchroniser.window(held, used), full_size.get(index)
-            )
+            window = synchroniser.window(held, used)
+            yield self._result(restorer, index, window, full_size.get(index))
 
     def _result(
         self, restorer: Restorer, index: int, window: Mapping[int, Frame], full_size: Frame | None
@@ -282,17 +278,15 @@ def _plan(
     if any(map(_is_broad, first)):
         from bandlift.video._broad import BroadBands
 
-        broad = BroadBands.of(model, wavelengths)
+        broad = BroadBands(model, wavelengths)
     elif model is not None:
         raise InputError("model= is for broad bands, and these frames have narrow ones. Omit it.")
     cubes = _as_cubes(chain(_drained(first), sources), times, broad)
     layout, head = read_ahead(cubes, wavelengths)
-    plan = RestorationPlan(
-        replace(layout, causal=causal), method, std, settings, broad, draft=draft
-    )
+    plan = RestorationPlan(layout, method, std, settings, broad, draft=draft)
     plan._restorer()  # refuse bad settings now, not at the first frame
     alignment = estimate_alignment(head, layout) if align and not plan._is_mosaic else None
-    layout = replace(plan.layout, alignment=alignment)
+    layout = replace(layout, causal=causal, alignment=alignment)
     if broad is not None:
         broad.is_complete = True
         grid, checksum = broad.model.wavelengths, broad.model.checksum

@@ -49,11 +49,6 @@ class Effects(CheckedSettings):
     in_turn: float = within(0.0, 0, 1)
     misregistration: float = within(0.0, 0, 100)
 
-    @property
-    def fill_the_frame(self) -> bool:
-        """Whether pixels change even where the object never goes."""
-        return bool(self.highlights or self.bend or self.pulse)
-
     def bent(self, places: Floats, time: float) -> Floats:
         """Return where the (x, y) of pixels, (rows, columns, 2), lie in the unbent scene."""
         if not self.bend:
@@ -88,10 +83,6 @@ class Effects(CheckedSettings):
                 shine += np.exp(-(dx**2 + dy**2) / (10 + 30 * size))
             image = image + self.highlights * shine[..., None]
         return image.astype(np.float32, copy=False)
-
-    def delays(self, bands: int) -> Floats:
-        """Return when each of a frame's bands is taken, in frames from the frame's own time."""
-        return self.in_turn * ((np.arange(bands) + 0.5) / bands - 0.5)
 
     def displaced(self, plane: Floats, place: float) -> Floats:
         """Return a band shifted and magnified by its place in the spectrum, from -1 to 1."""
@@ -201,7 +192,7 @@ class ComposedClip:
         if not (effects.in_turn or effects.misregistration):
             return frame
         bands = np.searchsorted(grid, frame.wavelengths)
-        times = index + effects.delays(len(bands))[np.argsort(order)]
+        times = index + effects.in_turn * ((np.argsort(order) + 0.5) / len(bands) - 0.5)
         places = np.interp(bands, [0, len(grid) - 1], [-1, 1])
         planes = [
             effects.displaced(self._drawn(time, np.array([band]))[..., 0], place)
@@ -212,7 +203,8 @@ class ComposedClip:
 
     def moving(self, index: int) -> Mask:
         """Return the pixels that the object covers within three frames; in a pan, all pixels."""
-        if np.ptp(self.views, axis=0).any() or self.effects.fill_the_frame:
+        effects = self.effects  # some change pixels even where the object never goes
+        if np.ptp(self.views, axis=0).any() or effects.highlights or effects.bend or effects.pulse:
             return np.ones(self.size, bool)
         near = range(max(index - TRAIL, 0), min(index + TRAIL + 1, len(self)))
         return np.asarray(np.any([self._opacity(other) > 0 for other in near], axis=0))
@@ -230,9 +222,8 @@ class ComposedClip:
         """Return the (x, y) in a still that each pixel shows, at a time that may be fractional."""
         frame = min(max(math.floor(time), 0), max(len(self) - 2, 0))
         step = maps[min(frame + 1, len(self) - 1)] - maps[frame]
-        return project(
-            maps[frame] + (time - frame) * step, self.effects.bent(pixel_grid(self.size), time)
-        )
+        places = self.effects.bent(pixel_grid(self.size), time)
+        return project(maps[frame] + (time - frame) * step, places)
 
     def _opacity(self, time: float) -> Floats:
         axes = _OBJECT_AXES * min(self.size)

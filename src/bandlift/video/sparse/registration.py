@@ -395,14 +395,10 @@ def _in_one_scene(frames: Mapping[int, Cube], first: int, second: int) -> bool:
 
 
 def _lookalikes(frames: Mapping[int, Cube], index: int) -> list[int]:
-    def picture(frame: Cube) -> Floats:
-        return standardised(frame.data.mean(axis=2))
-
-    own = picture(frames[index])
+    own = standardised(frames[index].data.mean(axis=2))
+    repeats = {n: f.data.mean(axis=2) for n, f in frames.items() if _repeats(frames[index], f)}
     return [
-        number
-        for number, other in frames.items()
-        if _repeats(frames[index], other) and np.mean(own * picture(other)) > _LEAST_CORRELATION
+        n for n, one in repeats.items() if np.mean(own * standardised(one)) > _LEAST_CORRELATION
     ]
 
 
