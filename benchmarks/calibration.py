@@ -14,9 +14,8 @@ import numpy as np
 from _measure import data_path
 
 import bandlift
-from bandlift.calibration import _sensitivities as families
+from bandlift.calibration import _fitting as families
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
-from bandlift.calibration._fitting import fit_response
 from bandlift.calibration._pairs import CHART, Pairs
 from bandlift.calibration._white import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
@@ -87,7 +86,7 @@ def calibrated(chart, chips, family, is_developed=False):
     pairs = Pairs.of(
         CHART, COLORCHECKER.names, chart, chart_spectra(GRID), GRID, COLORCHECKER.cells
     )
-    fit = fit_response(pairs, [family], None, is_developed=is_developed)
+    fit = families.FamilyFitter(pairs, family, np.ones(chart.shape), is_developed).solve()
     colours = fit.response.corrected(fit.response.linearised(chips))
     return recovered(colours, fit.camera, fit.illuminant)
 
@@ -103,8 +102,8 @@ def recoveries(camera, illuminant, rng):
     blend = bandlift.Camera(observer().wavelengths, matrix @ observer().curves)
     to_srgb = colour_matrix(sensor, srgb_matrix(illuminant, GRID))
     jpeg_chart, jpeg_chips = developed(chart @ to_srgb.T), developed(chips @ to_srgb.T)
-    known = families.known_camera(camera, illuminants, families.MEASURED_TINT)
-    unknown = families.unknown_camera(prior, "unknown", illuminants, families.ESTIMATED_TINT)
+    known = families.known_camera(camera, illuminants, families.RAW_TINT)
+    unknown = families.unknown_camera(prior, "unknown", illuminants, families.RAW_TINT)
     rendered = families.developed_colours(illuminants, families.ANY_TINT)
     return {
         "raw: all known": recovered(chips / white, camera, illuminant),

@@ -5,7 +5,7 @@ from known_scene import CAMERA, GRID, WIDE, binned, error, photo_of, scene, sens
 
 import bandlift
 from bandlift import Caveat, Cube, InputError, recover
-from bandlift.calibration._sensitivities import fit_sensitivities
+from bandlift.calibration._fitting import fit_sensitivities
 from bandlift.registration._pose import Pose, footprints
 from bandlift.registration._warping import enlargement, pixel_grid
 

@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
 from bandlift._compiled import on_one_blas_thread
-from bandlift._wavelengths import describe_grid, fill_gaps, interpolation_matrix, is_within
+from bandlift._wavelengths import describe_grid, interpolation_matrix, is_within
 from bandlift.calibration._assumptions import Guess
 from bandlift.calibration._charts import FEWEST_PATCHES
-from bandlift.calibration._coarse import CoarseCube, load_coarse, pose_record
 from bandlift.calibration._fitting import (
-    Freedom,
+    BALANCED_TINT,
     ResponseFit,
+    bands_to_fit,
     covered_channels,
-    fit_response,
+    fit_sensor,
+    spectra_on,
     tint_curves,
     unshaded,
     with_misfit_as_noise,
@@ -28,33 +29,30 @@ from bandlift.calibration._learning import Learned, learn, model_on, with_residu
 from bandlift.calibration._measurement import Measurement
 from bandlift.calibration._pairs import (
     BRIGHTEST,
-    DIMMEST,
+    CoarseCube,
     Pairs,
     cell_pairs,
     errors_against,
     joined,
+    load_coarse,
+    pose_record,
     spot_pairs,
     units_of,
 )
-from bandlift.calibration._sampling import DARK, exposure_white, sample_rows
-from bandlift.calibration._sensitivities import (
-    BALANCED_TINT,
-    bands_to_fit,
-    known_camera,
-    unnamed_cameras,
-)
+from bandlift.calibration._sampling import DARK, LEAST_ERROR, UNUSUAL, exposure_white, sample_rows
 from bandlift.calibration._spots import Spots, read_spots
 from bandlift.calibration._white import balanced
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.models._base import Estimator, Model
 from bandlift.registration._pose import MOST_CELLS
+from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
 # These are logs of ratios.
-_MOST_LIGHTNESS, _MOST_COLOUR = 0.5, 0.12  # by which a spot may miss; twice that if developed
+_MOST_COLOUR = 0.12  # by which a spot may miss; twice that if developed
 _SAME_WHITE, _OTHER_UNITS = 0.1, np.log(3)
 _SUSPECT = np.log(1.5)  # between a photo's and a cube's white balance, or their contrast
 _SETTLED = {Guess.WHITE: 0.05, Guess.TONE: 0.15}  # doubts that are small beside the guess's own
@@ -102,9 +100,7 @@ def load_evidence(
     if isinstance(spots, str | os.PathLike):
         spots = read_spots(Path(spots))
     elif spots is not None and not isinstance(spots, Spots):
-        raise InputError(
-            "Give spots as a table's path, or as bandlift.Spots(places, spectra, ...)."
-        )
+        raise InputError("Give spots as a table's path, or bandlift.Spots(places, spectra, ...).")
     if spots is not None:
         _check(spots, "the spots", model)
     if coarse is not None:
@@ -115,7 +111,7 @@ def load_evidence(
         raise InputError("Matching points need their coarse cube. Give coarse (--coarse) too.")
     if spots is not None and model.quantity == "reflectance":
         peak = float(np.quantile(np.nan_to_num(spots.spectra), 0.9, axis=1).max())
-        if not DIMMEST < peak < BRIGHTEST:
+        if not LEAST_ERROR < peak < BRIGHTEST:
             raise InputError(
                 f"The spots' values reach {peak:.3g}, so they are not reflectance in 0-1. Divide "
                 "per cent by 100, and counts or radiance by the reading of a white reference."
@@ -159,9 +155,8 @@ def _with_coarse(
         if doubt is not None:
             caveat(f"{doubt} The result follows the cube, and is recorded as relative.")
         is_reflectance &= doubt is None
-    measurement, factors = _calibrated(
-        replace(measurement, known=()), fit, cube.name, units, is_shared
-    )
+    measurement = replace(measurement, known=())
+    measurement, factors = _calibrated(measurement, fit, cube.name, units, is_shared)
     scan = scan._replace(factors=factors / units, is_outdated=has_white and is_shared)
     measurement = replace(measurement, scan=scan, absolute=has_white or is_reflectance)
     return _noted(measurement, pairs.kind.name, pose_record(cube, scan.pose))
@@ -185,7 +180,7 @@ def _doubt_of_scan(
             "reference (convert --white)."
         )
     assert fit.pairs.sensor is not None
-    seen = fill_gaps(given.on(fit.pairs.sensor.wavelengths).spectra) @ fit.pairs.sensor.matrix.T
+    seen = spectra_on(given, fit.pairs.sensor.wavelengths) @ fit.pairs.sensor.matrix.T
     levels = [each.mean(axis=1).clip(0) for each in (given.readings, seen)]
     ours, theirs = (np.log(each / each.max() + DARK).std() + DARK for each in levels)
     if abs(np.log(ours / theirs)) > _SUSPECT and fit.response.tone is None:
@@ -208,16 +203,13 @@ def _with_spots(
     if (mistake := _misreading(measurement, spots, pairs, faults)) is not None:
         faults = dict.fromkeys(range(len(spots)), f"the spots fit the photo far better {mistake}")
     fit = _believed(measurement, pairs, faults, white if model.quantity == "reflectance" else 0)
-
-    def entry(index: int) -> dict[str, Any]:
-        (x, y), size = spots.places[index].tolist(), int(spots.size[index])
-        return {"name": spots.names[index], "x": x, "y": y, "size": size}
-
-    record: dict[str, Any] = {
-        "photo_size": list(photo.shape[1::-1]),
-        "used": [entry(index) for index in range(len(spots)) if index not in faults],
-        "set_aside": [entry(index) | {"reason": faults[index]} for index in sorted(faults)],
-    }
+    record: dict[str, Any] = {"photo_size": list(photo.shape[1::-1]), "used": [], "set_aside": []}
+    for index, ((x, y), size) in enumerate(zip(spots.places, spots.size, strict=True)):
+        entry = {"name": spots.names[index], "x": int(x), "y": int(y), "size": int(size)}
+        if index in faults:
+            record["set_aside"].append(entry | {"reason": faults[index]})
+        else:
+            record["used"].append(entry)
     for reason in dict.fromkeys(faults.values()):
         named = [s for s in record["set_aside"] if s["reason"] == reason]
         listed = ", ".join("{name} at {x},{y}".format(**spot) for spot in named)
@@ -242,7 +234,7 @@ def _with_spots(
 def _badness(fit: ResponseFit, doubt: Floats) -> tuple[Floats, Floats]:
     """Return how far each spot misses in lightness and in colour. At 1 it contradicts the photo."""
     slack, leeway = doubt.clip(max=0.3), 1 + (fit.response.tone is not None)
-    lightness = np.abs(fit.lightness) / (_MOST_LIGHTNESS + slack)
+    lightness = np.abs(fit.lightness) / (UNUSUAL * fit.pairs.kind.lightness + slack)
     return lightness, fit.colour / (leeway * _MOST_COLOUR + slack / 2)
 
 
@@ -288,8 +280,7 @@ def _believed(
 
     `white` is about what the photo's brightest surfaces read, or 0 if that says nothing.
     """
-    usable = np.setdiff1d(np.arange(len(pairs)), list(faults))
-    kept, reasons = usable, {}
+    kept = usable = np.setdiff1d(np.arange(len(pairs)), list(faults))
     while len(kept) > len(usable) / 2:
         fit = _fit(measurement, pairs.only(kept), "the spots")
         lightness, colour = _badness(fit, pairs.doubt[kept])
@@ -298,20 +289,17 @@ def _believed(
         is_wrong = badness > max(1, 0.8 * badness.max())
         for index, is_colour in zip(kept[is_wrong], (colour > 1)[is_wrong], strict=True):
             how = "another colour" if is_colour else "much lighter or darker"
-            reasons[int(index)] = f"the photo is {how} there"
+            faults[int(index)] = f"the photo is {how} there"
         if not is_wrong.any():
             # No scene is far brighter than white, and that outvotes a spot or two.
             level = fit.response.linearised(np.full(1, white)) / fit.response.white.mean()
-            if level > BRIGHTEST and not measurement.absolute and len(kept) < len(reasons) + 3:
-                reasons = dict.fromkeys(
-                    usable.tolist(), "the photo would be far brighter than white"
-                )
-            faults |= reasons
-            return fit if len(reasons) < len(usable) else None
+            if level <= BRIGHTEST or measurement.absolute or 2 * len(kept) - len(usable) > 2:
+                return fit
+            faults |= dict.fromkeys(usable.tolist(), "the photo would be far brighter than white")
+            return None
         kept = kept[~is_wrong]
     if len(usable) > 1:
-        reasons = dict.fromkeys(usable.tolist(), "most of the spots disagree with the photo")
-    faults |= reasons
+        faults |= dict.fromkeys(usable.tolist(), "most of the spots disagree with the photo")
     return None
 
 
@@ -350,25 +338,33 @@ def _fit(
             f"The camera sees too little of the wavelengths of {name} to compare the two. Check "
             "that they are in nm, or measure more of the range that the camera sees."
         )
-    flat, called = standard_illuminant("E"), f"the sensitivities that fit {name}"
+    camera: Camera | None = sensor.as_camera()
+    illuminant, bands = (
+        standard_illuminant("E"),
+        sensor.wavelengths,
+    )  # the sensor holds the real one
     is_settled = measurement.profile is not None or measurement.first_channels is not None
-    families = [known_camera(sensor.as_camera(), [(flat, 1.0)], BALANCED_TINT)]
     if Guess.STAND_IN in assumed:
-        families = []
+        if len(pairs) < FEWEST_PATCHES:
+            raise _needs_camera(measurement)
+        camera, bands = None, bands_to_fit(bands, pairs.wavelengths)
     elif setup.camera is None and not is_settled and Guess.GREYSCALE not in assumed:
-        illuminants = [(setup.illuminant or measurement.illuminant, 1.0)]
-        families = unnamed_cameras(measurement.photo, called, illuminants, BALANCED_TINT)
-    freedom = None
-    # A rendering hides the sensitivities, and a profile has measured them.
-    may_be_free &= not (families and Guess.TONE in assumed) and measurement.profile is None
-    if may_be_free and len(pairs) >= FEWEST_PATCHES:
-        # A camera that the user named is replaced only by one that does twice as well.
-        is_named = setup.camera is not None and Guess.CAMERA not in assumed
-        bands = bands_to_fit(sensor.wavelengths, pairs.wavelengths)
-        freedom = Freedom(called, flat, sensor.wavelengths if families else bands, 1 + is_named)
-    elif not families:
-        raise _needs_camera(measurement)
-    return fit_response(pairs, families, freedom, is_developed=Guess.TONE in assumed)
+        camera, illuminant = None, setup.illuminant or measurement.illuminant
+    # A camera that the user named is replaced only by one that does twice as well. A rendering
+    # hides the sensitivities, and a profile has measured them.
+    is_named = setup.camera is not None and Guess.CAMERA not in assumed
+    may_be_free &= Guess.TONE not in assumed and measurement.profile is None
+    return fit_sensor(
+        pairs,
+        measurement.photo,
+        camera,
+        [(illuminant, 1.0)],
+        bands,
+        f"the sensitivities that fit {name}",
+        tint=BALANCED_TINT,
+        margin=1 + is_named if may_be_free else np.inf,
+        is_developed=Guess.TONE in assumed,
+    )
 
 
 def _calibrated(
@@ -379,8 +375,8 @@ def _calibrated(
     A photo's own white sets the scale and the white balance, so the spectra are changed to suit it.
     If they serve several photos, each is changed to suit all that this photo sees of it.
     """
-    response, pairs, setup = fit.response, fit.pairs, measurement.setup
-    assert fit.light is not None and pairs.sensor is not None and pairs.places is not None
+    response, pairs, fitted, setup = fit.response, fit.pairs, fit.pairs.sensor, measurement.setup
+    assert fitted is not None
     photo = response.corrected_photo(fit.light.evened(response.linearised_photo(measurement.photo)))
     notes, gains = dict(measurement.notes), np.full(photo.shape[2], units)
     factors: Floats | float = 1.0
@@ -395,9 +391,8 @@ def _calibrated(
         _compare_scales(name, other, units / gains, refuses=pairs.kind.is_shaded)
         pairs = replace(pairs, colours=pairs.colours * gains, shifts=pairs.shifts * gains)
         factors, units = tint_curves(pairs, gains), 1.0
-        pairs = replace(
-            pairs, spectra=pairs.spectra * (tint_curves(pairs) if is_shared else factors)
-        )
+        tints = tint_curves(pairs) if is_shared else factors
+        pairs = replace(pairs, spectra=pairs.spectra * tints)
     else:
         notes["balance_from"] = pairs.kind.name
     photo = photo if np.all(gains == 1) else balanced(photo, 1 / gains)
@@ -414,20 +409,15 @@ def _calibrated(
             )
         assert fit.camera is not None
         measurement = replace(measurement, camera_name=fit.camera.name)
-        assumed, notes["camera_from"] = (
-            assumed.without(Guess.STAND_IN, Guess.CAMERA),
-            pairs.kind.name,
-        )
-    assert pairs.sensor is not None
-    matrix = pairs.sensor.matrix @ interpolation_matrix(
-        sensor.wavelengths, pairs.sensor.wavelengths
-    )
+        assumed = assumed.without(Guess.STAND_IN, Guess.CAMERA)
+        notes["camera_from"] = pairs.kind.name
+    matrix = fitted.matrix @ interpolation_matrix(sensor.wavelengths, fitted.wavelengths)
     scales = (gains / response.white / units).tolist()
     noise = [level.scaled(scale) for level, scale in zip(sensor.noise, scales, strict=True)]
     sensor = Sensor(matrix, sensor.wavelengths, noise)
     if sensor.channels > 3 and measurement.profile is None:
         sensor = with_misfit_as_noise(sensor, pairs, fit.misfits)
-    pairs = replace(pairs, sensor=pairs.sensor.with_noise(sensor.noise))
+    pairs = replace(pairs, sensor=fitted.with_noise(sensor.noise))
     return replace(
         measurement,
         photo=photo,
@@ -455,11 +445,10 @@ def learn_from(
     """
     pairs, scan, units = joined(measurement.known), measurement.scan, measurement.units or 1.0
     model = model_on(estimator, measurement.sensor.wavelengths, pairs)
-    learned, *estimates = learn(
-        pairs, model, noise, measurement.photo.shape, scan, measurement.shading
-    )
+    photo = measurement.photo
+    learned, *estimates = learn(pairs, model, noise, photo.shape, scan, measurement.shading)
     if scan is not None and pairs.sensor is not None:
-        learned = with_residual(learned, model, scan, pairs.sensor, measurement.photo, units)
+        learned = with_residual(learned, model, scan, pairs.sensor, photo, units)
         if learned.explained < 1 / 4:
             caveat(
                 f"The photo explains only {learned.explained:.0%} of the detail in "

@@ -5,41 +5,198 @@ For pair i and channel c, with the sensor's reading s linear in some Gaussian am
     tone(y_ic) / tone(card_ic) = exp(gain_c + light(place_i)) * (s_ic + flare_c)
 
 The misfit is in logs and heavy-tailed by pair, so a smudge or a misplaced spot counts for little.
-Each illuminant is fitted by Gauss-Newton, the best few also under more even light, and the best
-evidence (by Laplace's approximation) wins. Free sensitivities must beat that on held-out pairs.
+Each illuminant is fitted by Gauss-Newton, and the one with the best evidence (by Laplace's
+approximation) also under more even light. Free sensitivities must beat that on held-out pairs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Array, Floats, Mask
 from bandlift._wavelengths import fill_gaps, interpolation_matrix, is_within, on_grid
+from bandlift.calibration._charts import FEWEST_PATCHES
 from bandlift.calibration._pairs import Pairs
 from bandlift.calibration._response import TONE_KNOTS, LightFall, Response
 from bandlift.calibration._sampling import DARK, LEAST_ERROR
-from bandlift.calibration._sensitivities import ANY_TINT, Family, fit_sensitivities, known_camera
+from bandlift.formats._photos import Photo
 from bandlift.models._base import smooth_kernel
 from bandlift.sensors._camera import Camera
+from bandlift.sensors._camera_prior import GRID, CameraPrior, bundled_camera_prior
 from bandlift.sensors._colorimetry import srgb_matrix
-from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._matrix import band_responses, illuminant_in_bands
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+from bandlift.sensors._matrix import (
+    INFRARED_FROM,
+    MOST_UNKNOWN,
+    band_responses,
+    illuminant_in_bands,
+)
 from bandlift.sensors._noise import Noise
 from bandlift.sensors._sensor import Sensor
 
+Illuminants = Sequence[tuple[Illuminant, float]]
+"""Illuminants, each with its prior odds."""
+
+RAW_TINT, BALANCED_TINT, ANY_TINT = 0.12, 0.5, 5.0
+"""How far the log of a channel's gain may be from what its sensitivity predicts: in a raw file, in
+a photo that should be white-balanced, and otherwise.
+"""
+
+_DAYLIGHT_ODDS = 8.0
+_ILLUMINANT_ODDS = {
+    "D65": _DAYLIGHT_ODDS,
+    "D50 D55 D75 A": 2.0,
+    "2000K 2200K 2400K 2550K 2700K 3000K 3200K 3450K 3700K 4000K 4500K 8500K 10000K 15000K": 1.0,
+    "LED-B1 LED-B2 LED-B3 LED-B4 LED-B5": 1.0,
+    "FL1 FL2 FL4 FL7 FL8 FL10 FL11 FL12 LED-BH1 LED-RGB1 LED-V1 LED-V2": 0.3,
+}
+_CROSSTALK = 0.12  # the standard deviation of one channel's share in another, once rendered
 # Standard deviations.
 _COLOUR_ERROR, _RENDERING_ERROR = 0.012, 0.06  # of a pair, in a linear and in a developed photo
 _FLARE, _FLARE_TINT = 0.01, 0.004
 _LIGHTS = (0.0, 0.08, 0.3)  # even light, a lamp off to one side, and a lamp close by
 _TONE, _TONE_LENGTH, _TONE_TERMS = 0.5, 0.6, 8
-_PEDESTAL = 0.03  # added before a log, as a dark value's error is not in proportion to it
 _DEGREES = 4.0  # of freedom of the misfit, and how many pairs its usual size is worth
-_SCREENED, _FINALISTS, _STEPS = 128, 3, 5
-_LEAST_SLOPE = 0.2
-_COVERED = 0.85  # a channel is compared only if this much of its response lies in measured bands
+_SCREENED, _STEPS = 128, 5
+_PENALTIES = 10.0 ** np.arange(-7, 0.1)  # relative to the mean square of a band
+_RIDGE = 0.01  # of the penalty on curvature, so that a band that no pair tells apart stays low
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Sensors under each of several illuminants, linear in some unit Gaussian amounts.
+
+    Attributes:
+        illuminants: With their odds.
+        wavelengths: In nm.
+        responses: The mean sensor, and then what one of each amount adds to it, before any white
+            balance: (illuminants, 1 + amounts, channels, bands).
+        tint: One of the three above.
+        camera: From the amounts, the camera (None for sRGB) and the matrix that mixes its channels.
+    """
+
+    illuminants: Illuminants
+    wavelengths: Floats
+    responses: Floats
+    tint: float
+    camera: Callable[[Floats], tuple[Camera | None, Floats | None]]
+
+
+@cache
+def common_illuminants() -> Illuminants:
+    """Return daylights, filaments, LEDs and fluorescent tubes."""
+    return [
+        (standard_illuminant(name), odds)
+        for names, odds in _ILLUMINANT_ODDS.items()
+        for name in names.split()
+    ]
+
+
+def known_camera(camera: Camera, illuminants: Illuminants, tint: float) -> Family:
+    """Return one camera."""
+    responses = [band_responses(camera, each, camera.wavelengths) for each, _ in illuminants]
+    only = np.array(responses)[:, None]
+    return Family(illuminants, camera.wavelengths, only, tint, lambda _: (camera, None))
+
+
+def unknown_camera(prior: CameraPrior, name: str, illuminants: Illuminants, tint: float) -> Family:
+    """Return any likely RGB camera."""
+    prior = replace(prior, components=prior.components * (GRID <= INFRARED_FROM))
+    curves = np.concatenate([prior.mean[None], prior.variations()])
+    responses = np.array([curves * illuminant_in_bands(each, GRID) for each, _ in illuminants])
+    return Family(
+        illuminants, GRID, responses, tint, lambda amounts: (prior.camera(amounts, name), None)
+    )
+
+
+def developed_colours(illuminants: Illuminants, tint: float) -> Family:
+    """Return sRGB, with the saturation and the hue shifts that a camera's rendering adds."""
+    unit = np.eye(3)
+    leaks = [np.outer(unit[a], unit[b] - unit[a]) for a in range(3) for b in range(3) if a != b]
+    mixes = np.array([unit, *(_CROSSTALK * leak for leak in leaks)])
+    responses = np.array([mixes @ srgb_matrix(each, GRID) for each, _ in illuminants])
+    # Rendering hides the illuminant and can mimic another, so the evidence must be the stronger.
+    most = max(odds for _, odds in illuminants)
+    return Family(
+        [(illuminant, odds**2 / most) for illuminant, odds in illuminants],
+        GRID,
+        responses,
+        tint,
+        lambda amounts: (None, unit + np.tensordot(amounts, mixes[1:], 1)),
+    )
+
+
+def _families(
+    photo: Photo, camera: Camera | None, name: str, illuminants: Illuminants, tint: float
+) -> list[Family]:
+    """Return what a photo's channels may be. Three linear ones may be sRGB or a camera's."""
+    if camera is not None:
+        return [known_camera(camera, illuminants, tint)]
+    if photo.shape[2] != 3 or photo.is_grey:
+        return []
+    if photo.space == "raw":
+        return [unknown_camera(bundled_camera_prior(), name, illuminants, RAW_TINT)]
+    families = [developed_colours(illuminants, tint)]
+    if photo.space == "linear":
+        families.append(unknown_camera(bundled_camera_prior(), name, illuminants, tint))
+    return families
+
+
+def bands_to_fit(model: Floats, measured: Floats) -> Floats:
+    """Return the bands for free sensitivities: the model's, unless the pairs reach further."""
+    if is_within(measured, model).all():
+        return model
+    return np.linspace(measured[0], measured[-1], int(np.clip(np.ptp(measured) / 10, 1, 120)) + 1)
+
+
+def fit_sensitivities(
+    readings: Floats, spectra: Floats, wavelengths: Floats, weights: Floats, folds: Sequence[Mask]
+) -> tuple[Floats, Floats]:
+    """Return the smooth, non-negative T for which ``readings = spectra @ T.T + flare``.
+
+    Second differences are penalised, by as much as cross-validation finds best.
+
+    Args:
+        readings: (pairs, channels).
+        spectra: (pairs, bands).
+        wavelengths: The bands, in nm.
+        weights: One over each pair's error.
+        folds: The pairs to leave out at each turn.
+
+    Returns:
+        T (channels, bands), which holds the illuminant and the exposure too. Then what leaving out
+        each pair's fold takes off its predicted reading, (pairs, channels).
+    """
+    from scipy.optimize import nnls
+
+    bands, ones = len(wavelengths), np.ones(len(spectra))
+    terms = np.column_stack([spectra, ones, -ones])  # flare may have either sign
+    design, targets = terms * weights[:, None], readings * weights[:, None]
+    step = np.ptp(wavelengths) / max(bands - 1, 1) or 10
+    curvature = np.diff(np.eye(bands + 2)[:-2], 2, axis=0) * (10 / step) ** 2
+    roughness = curvature.T @ curvature + _RIDGE * np.eye(bands + 2)
+    roughness *= np.sum(design[:, :-2] ** 2) / bands + 1e-30
+
+    moments = [(design[~f].T @ design[~f], design[~f].T @ targets[~f]) for f in folds]
+
+    def solved(gram: Floats, products: Floats, penalty: float) -> Floats:
+        factor = np.linalg.cholesky(gram + penalty * roughness)
+        whitened = np.linalg.solve(factor, products)
+        return np.array([nnls(factor.T, each, maxiter=30 * bands)[0] for each in whitened.T])
+
+    def predicted(penalty: float) -> Floats:
+        values = np.empty_like(readings)
+        for fold, of_others in zip(folds, moments, strict=True):
+            values[fold] = terms[fold] @ solved(*of_others, penalty).T
+        return values
+
+    trials = [(penalty, predicted(penalty)) for penalty in _PENALTIES]
+    penalty, values = min(trials, key=lambda t: float(np.sum(weights @ np.abs(t[1] - readings))))
+    solution = solved(design.T @ design, design.T @ targets, penalty)
+    return solution[:, :-2], terms @ solution.T - values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,7 +207,7 @@ class ResponseFit:
         camera: None for sRGB.
         illuminant: The given one, or the likeliest.
         response: From the photo's values, evened to the card's mean, to that camera's values.
-        light: What the linearised readings are divided by, if they have places.
+        light: What the linearised readings are divided by. It is even if they have no places.
         pairs: With their colours calibrated, the sensor that reads those, and `unshaded`.
         misfits: How far each reading is from its spectrum's when left out, (pairs, channels).
         lightness: The log of each pair's brightness over what the fit predicts.
@@ -64,7 +221,7 @@ class ResponseFit:
     camera: Camera | None
     illuminant: Illuminant
     response: Response
-    light: LightFall | None
+    light: LightFall
     pairs: Pairs
     misfits: Floats
     lightness: Floats
@@ -75,54 +232,54 @@ class ResponseFit:
     is_free: bool = False
 
 
-class Freedom(NamedTuple):
-    """Leave to fit any smooth sensitivities.
-
-    Attributes:
-        name: What to call that camera.
-        illuminant: What they are under, unless a family has found a likelier one.
-        wavelengths: Their bands.
-        margin: How many times smaller they must make the misfit, to replace a family's.
-    """
-
-    name: str
-    illuminant: Illuminant
-    wavelengths: Floats
-    margin: float = 1.0
-
-
-def fit_response(
+def fit_sensor(
     pairs: Pairs,
-    families: Sequence[Family],
-    freedom: Freedom | None,
-    *,
+    photo: Photo,
+    camera: Camera | None,
+    illuminants: Illuminants,
+    bands: Floats,
+    name: str,
+    tint: float,
+    margin: float,
     is_developed: bool,
     card: Floats | None = None,
 ) -> ResponseFit:
-    """Return the best fit of any family, or of free sensitivities.
+    """Return the best fit of any sensor that a photo may have, or of free sensitivities.
 
     Args:
         pairs: As the photo reads them.
-        families: The sensors that it may have. There may be none if there is `freedom`.
-        freedom: Whether, and how, to try free sensitivities too.
+        photo: Whose kind says what an unnamed camera may be.
+        camera: Its sensitivities, if they are known.
+        illuminants: What may have lit it.
+        bands: Those of free sensitivities.
+        name: What to call sensitivities that are fitted.
+        tint: As in `Family`.
+        margin: How many times smaller free sensitivities must make the misfit. If it is infinite,
+            or the pairs are few, they are fitted only for want of any other sensor.
         is_developed: Whether the readings went through a tone curve.
         card: A white card's values at the same places, (pairs, channels).
     """
     card = np.ones(pairs.readings.shape) if card is None else card
-    fits = [_Problem(pairs, family, card, is_developed).solve() for family in families]
-    best = max(fits, key=lambda fit: fit.evidence, default=None)
-    if freedom is not None:
-        free = _free_fit(pairs, freedom, card, is_developed, best)
-        if best is None or is_surely_less(_losses(free) + np.log(freedom.margin), _losses(best)):
-            return free
-    assert best is not None
-    return best
+    is_few = len(pairs) < FEWEST_PATCHES
+    fits = [
+        FamilyFitter(pairs, family, card, is_developed).solve()
+        for family in _families(photo, camera, name, illuminants, tint)
+        if is_few or covered_channels(family.responses[0, 0], family.wavelengths, pairs).max() > 0.5
+    ]
+    if not fits:
+        illuminant = illuminants[0][0] if len(illuminants) == 1 else standard_illuminant("E")
+        return _free_fit(pairs, illuminant, bands, name, card, is_developed)
+    best = max(fits, key=lambda fit: fit.evidence)
+    if is_few or np.isinf(margin):
+        return best
+    free = _free_fit(pairs, best.illuminant, bands, name, card, is_developed)
+    return free if is_surely_less(_losses(free) + np.log(margin), _losses(best)) else best
 
 
-def is_surely_less(losses: Floats, others: Floats, errors: float = 2.0) -> bool:
-    """Whether some pairs' losses are below their others by so many standard errors."""
+def is_surely_less(losses: Floats, others: Floats) -> bool:
+    """Whether some pairs' losses are below their others by two standard errors."""
     gains = others - losses
-    return bool(gains.sum() > errors * np.sqrt(np.sum(gains**2)))
+    return bool(gains.sum() > 2 * np.sqrt(np.sum(gains**2)))
 
 
 def covered_channels(matrix: Floats, wavelengths: Floats, pairs: Pairs) -> Floats:
@@ -179,43 +336,39 @@ def _log_ratios(pairs: Pairs, *, together: bool) -> Floats:
     assert pairs.sensor is not None
     matrix, wavelengths = pairs.sensor.matrix, pairs.sensor.wavelengths
     covered = covered_channels(matrix, wavelengths, pairs)
-    both = np.array([pairs.readings, _spectra_on(pairs, wavelengths) @ matrix.T]).clip(0)
+    both = np.array([pairs.readings, spectra_on(pairs, wavelengths) @ matrix.T]).clip(0)
     if together:
         both = np.average(both, axis=-1, weights=covered**8, keepdims=True)
     return np.asarray(np.log((both[0] + DARK / 4) / (both[1] + DARK / 4)))
 
 
 def _losses(fit: ResponseFit) -> Floats:
-    relative = fit.misfits / (fit.pairs.readings.clip(0) + _PEDESTAL)
+    relative = fit.misfits / (fit.pairs.readings.clip(0) + DARK)
     return np.asarray(np.log(np.mean(relative**2, axis=1) + LEAST_ERROR**2) / 2)
 
 
-def _spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
+def spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
     """Return the spectra on a sensor's bands, held flat beyond those that were measured."""
     return fill_gaps(on_grid(pairs.spectra, pairs.wavelengths, wavelengths))
 
 
 def _free_fit(
-    pairs: Pairs, freedom: Freedom, card: Floats, is_developed: bool, start: ResponseFit | None
+    pairs: Pairs, illuminant: Illuminant, bands: Floats, name: str, card: Floats, is_developed: bool
 ) -> ResponseFit:
     """Fit the sensitivities, and then the light and the flare that go with them, in turn."""
-    name, illuminant, wavelengths, _ = freedom
-    illuminant = illuminant if start is None else start.illuminant
-    power = illuminant_in_bands(illuminant, wavelengths)
-    radiance = _spectra_on(pairs, wavelengths) * power
+    power = illuminant_in_bands(illuminant, bands)
+    radiance = spectra_on(pairs, bands) * power
     folds = [np.any(pairs.folds[turn::4], axis=0) for turn in range(min(4, len(pairs.folds)))]
     values = pairs.readings / card
-    lightness: Floats = np.zeros(len(pairs))
-    if start is not None and start.light is not None and pairs.places is not None:
-        values = values / start.light.at(pairs.means(pairs.places))
     values = values * radiance.mean() / np.abs(values).mean(axis=0).clip(1e-30)
+    lightness: Floats = np.zeros(len(pairs))
     for _ in range(3):
         errors = (values.mean(axis=1).clip(0) + 0.1) * np.hypot(1, lightness / pairs.kind.lightness)
-        curves, shifts = fit_sensitivities(values, radiance, wavelengths, 1 / errors, folds)
+        curves, shifts = fit_sensitivities(values, radiance, bands, 1 / errors, folds)
         # A dead channel sees nothing, but a camera's every channel must see something.
-        camera = Camera(wavelengths, curves + 1e-9, name)
+        camera = Camera(bands, curves + 1e-9, name)
         family = known_camera(camera, [(illuminant, 1.0)], ANY_TINT)
-        fit = _Problem(pairs, family, card, is_developed).solve()
+        fit = FamilyFitter(pairs, family, card, is_developed).solve()
         shifts /= camera.curves @ power
         values, lightness = fit.pairs.readings + fit.response.flare, fit.lightness
     moved = replace(fit.pairs, shifts=fit.pairs.shifts + shifts)
@@ -236,18 +389,15 @@ def _tone_terms(values: Floats) -> Floats:
 
 
 def _rising(gains: Floats) -> Floats:
-    """Return tone gains under which a brighter value always stays brighter."""
-    least = (_LEAST_SLOPE - 1) * 2 * np.diff(np.log(TONE_KNOTS[1:]))
-    steps = np.diff(np.log(gains[1:])).clip(least)
-    rising = gains[1] * np.exp(np.concatenate([[0, 0], np.cumsum(steps)]))
-    middle = len(gains) // 2
-    return np.asarray(rising * gains[middle] / rising[middle])
+    """Return tone gains under which a brighter value never becomes darker."""
+    values = np.maximum.accumulate((gains * TONE_KNOTS**2)[1:])
+    return np.append(gains[0], values / TONE_KNOTS[1:] ** 2)
 
 
 def _softened(values: Floats) -> tuple[Floats, Floats]:
     """Return a log that goes on as a line below zero, and its slope."""
-    lifted = values.clip(0) + _PEDESTAL
-    return np.log(lifted) + values.clip(max=0) / _PEDESTAL, 1 / lifted
+    lifted = values.clip(0) + DARK
+    return np.log(lifted) + values.clip(max=0) / DARK, 1 / lifted
 
 
 class _Trials(NamedTuple):
@@ -269,31 +419,17 @@ class _Trials(NamedTuple):
         return _Trials(*(values[chosen] for values in self))
 
 
-class _Misfit(NamedTuple):
-    """The pairs under some trials. Each array starts with (trials, pairs, channels).
-
-    Attributes:
-        residuals: In logs.
-        jacobian: How each unknown lowers them.
-        shading: How they would change with a little more light on that pair alone.
-    """
-
-    residuals: Floats
-    jacobian: Floats
-    shading: Floats
-
-
-class _Problem:
-    """One family's fit."""
+class FamilyFitter:
+    """One family's fit. `fit_sensor` describes the arguments."""
 
     def __init__(self, pairs: Pairs, family: Family, card: Floats, is_developed: bool) -> None:
         self.pairs, self.family, self.card, self.is_developed = pairs, family, card, is_developed
         channels = card.shape[1]
         whites = family.responses[:, 0].sum(axis=-1)
         self.responses = family.responses / whites[:, None, :, None]
-        self.spectra = _spectra_on(pairs, family.wavelengths)
+        self.spectra = spectra_on(pairs, family.wavelengths)
         covered = covered_channels(self.responses[0, 0], family.wavelengths, pairs)
-        self.is_compared = covered >= min(_COVERED, 0.99 * covered.max())
+        self.is_compared = covered >= min(1 - MOST_UNKNOWN, 0.99 * covered.max())
 
         # Noise rules the darkest pairs, so the brighter half gives each channel's first gain.
         values, signals = pairs.readings / card, self.spectra @ self.responses[0, 0].T
@@ -313,15 +449,13 @@ class _Problem:
         if is_developed:
             self.tone = pairs.means(shares[..., None] * _tone_terms(pairs.colours))
             self.tone -= _tone_terms(card)
-        self.light: LightFall | None = None
-        self.places: Floats = np.zeros((len(pairs), 0))
-        if pairs.places is not None:
-            self.light = LightFall.over(pairs.means(pairs.places))
-            self.places = self.light.terms(pairs.means(pairs.places))
+        self.places = np.zeros((*pairs.areas.shape, 2)) if pairs.places is None else pairs.places
+        self.light = LightFall.over(pairs.means(self.places))
+        self.slopes = self.light.terms(pairs.means(self.places))
         common_or_own = np.column_stack([np.ones(channels), np.eye(channels)])
         self.gain = common_or_own * [ANY_TINT, *[family.tint] * channels]
         self.flare = common_or_own * [_FLARE, *[_FLARE_TINT] * channels]
-        sizes = [channels + 1, self.places.shape[1], channels + 1, self.responses.shape[1] - 1]
+        sizes = [channels + 1, self.slopes.shape[1], channels + 1, self.responses.shape[1] - 1]
         *self.cuts, self.size = np.cumsum([*sizes, self.tone.shape[2]])
         self.usual = np.array([pairs.kind.lightness, _COLOUR_ERROR])
         if is_developed:
@@ -333,20 +467,24 @@ class _Problem:
         unknowns[:, 1 : self.cuts[0]] = self.start
         lights, spreads = np.full(count, _LIGHTS[-1]), np.tile(4 * self.usual, (count, 1))
         trials = _Trials(np.arange(count), lights, unknowns, spreads)
-        finalists = np.argsort(-self._descend(trials, some, 3), kind="stable")[:_FINALISTS]
-        choices = _LIGHTS if self.light is not None else _LIGHTS[:1]
-        trials = trials.only(np.repeat(finalists, len(choices)))
-        trials.lights[:] = np.tile(choices, len(finalists))
+        trials = trials.only(np.full(len(_LIGHTS), self._descend(trials, some, 3).argmax()))
+        trials.lights[:] = _LIGHTS
         trials = trials.only(self._descend(trials, some, _STEPS).argmax(axis=0, keepdims=True))
         return self._fit(trials, float(self._descend(trials, slice(None), _STEPS)[0]))
 
-    def _misfit(self, trials: _Trials, some: slice) -> _Misfit:
+    def _misfit(self, trials: _Trials, some: slice) -> tuple[Floats, Floats, Floats]:
+        """Return some pairs under the trials. Each array starts with (trials, pairs, channels).
+
+        Returns:
+            The residuals in logs, how each unknown lowers them, and how they would change with a
+            little more light on that pair alone.
+        """
         gain, light, flare, amounts, tone = np.split(trials.unknowns, self.cuts, axis=1)
         readings = (self.responses[trials.illuminants] @ self.spectra[some].T).transpose(0, 3, 2, 1)
         variations = readings[..., 1:]
         signal = readings[..., 0] + np.einsum("tnck,tk->tnc", variations, amounts)
         signal += (flare @ self.flare.T)[:, None]
-        places = trials.lights[:, None, None] * self.places[some]
+        places = trials.lights[:, None, None] * self.slopes[some]
         logs = (self.tints[trials.illuminants] + gain @ self.gain.T)[:, None]
         logs = logs + places @ light[..., None] - np.einsum("nck,tk->tnc", self.tone[some], tone)
         seen = self.values[some] * np.exp(-logs)
@@ -362,7 +500,7 @@ class _Problem:
             -by_light[..., None] * self.tone[some],
         )
         shading = (by_light.clip(0) + by_signal * signal.clip(0)) / 2 + 1e-9
-        return _Misfit((observed - expected) * is_telling, np.concatenate(terms, axis=-1), shading)
+        return (observed - expected) * is_telling, np.concatenate(terms, axis=-1), shading
 
     def _weighed(self, trials: _Trials, some: slice) -> tuple[Floats, Floats, Floats]:
         """Update the spreads, and return the weighted Jacobian and residuals, and their cost."""
@@ -441,24 +579,20 @@ class _Problem:
             matrix=None if mixing is None else np.linalg.inv(mixing),
         )
         illuminant, bands = self.family.illuminants[index][0], self.family.wavelengths
-        matrix = (
-            srgb_matrix(illuminant, bands)
-            if camera is None
-            else band_responses(camera, illuminant, bands)
-        )
-        sensor = Sensor(matrix, bands).balanced()
-        linear = response.linearised(pairs.colours) / response.linearised(self.card)[:, None]
-        light = self.light and self.light._replace(amounts=trial.lights[0] * amounts_of_light)
-        if light is not None and pairs.places is not None:
-            linear = linear / light.at(pairs.places)
+        if camera is None:
+            sensor = Sensor(srgb_matrix(illuminant, bands), bands).balanced()
+        else:
+            sensor = Sensor(band_responses(camera, illuminant, bands), bands).balanced()
+        light = self.light._replace(amounts=trial.lights[0] * amounts_of_light)
+        card = response.linearised(self.card)
+        linear = response.linearised(pairs.colours) / card[:, None] / light.at(self.places)
 
         residuals, jacobian, shading = (each[0] for each in self._misfit(trial, slice(None)))
         growth, covariance = self._cross_validated(trial, jacobian)
         way = shading / np.linalg.norm(shading, axis=1, keepdims=True)
         hues = [each - way * np.sum(way * each, 1, keepdims=True) for each in (growth, residuals)]
-        lifted = (pairs.means(linear) / response.white).clip(0) + _PEDESTAL
+        lifted = (pairs.means(linear) / response.white).clip(0) + DARK
         shifts = (hues[0] if pairs.kind.is_shaded else growth) * lifted
-        card = response.linearised(self.card).mean(axis=0)
         lightness = np.average(residuals, axis=1, weights=lifted * self.is_compared)
         colour = np.sqrt(np.mean((hues[0] + hues[1]) ** 2, axis=1))
         sizes = np.hypot(lightness, colour)
@@ -471,11 +605,11 @@ class _Problem:
                 sensor=sensor,
             )
         )
-        expected = _spectra_on(pairs, bands) @ sensor.matrix.T
+        expected = spectra_on(pairs, bands) @ sensor.matrix.T
         return ResponseFit(
             camera=camera,
             illuminant=illuminant,
-            response=replace(response, white=response.white * card),
+            response=replace(response, white=response.white * card.mean(axis=0)),
             light=light,
             pairs=pairs,
             misfits=(pairs.readings + pairs.shifts - expected) * self.is_compared,

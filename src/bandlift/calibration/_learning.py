@@ -28,7 +28,7 @@ from bandlift.calibration._correction import (
     similarity,
 )
 from bandlift.calibration._fitting import smooth_inverse
-from bandlift.calibration._pairs import Pairs, Scan, cells_in
+from bandlift.calibration._pairs import COMPONENTS, Pairs, Scan, cells_in, leading_axes
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Estimator
 from bandlift.registration._pose import Pose, footprints
@@ -41,15 +41,17 @@ USUAL_NUGGET = 0.01
 DOUBT_NOISE = 4.0
 """A pair's nugget grows by this times the square of its doubt."""
 
+LASTING = 0.05
+"""The share of the model's variance that no pair removes."""
+
 _NUGGETS, _RIDGES = 10.0 ** np.arange(-3, 2.1, 0.5), 10.0 ** np.arange(-8, 1.1, 0.5)
-_REACHES = (1, 0.5, 0.25, 2, 4)
 _SURPRISE = 2.0  # minus the log odds of a nugget ten times, or a reach e times, the usual one
+_NUGGET_COSTS = _SURPRISE * np.log10(_NUGGETS / USUAL_NUGGET) ** 2
+_SHORT_REACH = 0.25  # of the usual one
 _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
-_LASTING = 0.05  # of the model's variance, which no pair removes
 _WITHIN_CELLS = 6.0  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
-_NODES, _COMPONENTS = 256, 16
-_EDGE_LENGTH = 30.0  # nm beyond the measured range, over which a residual fades
+_NODES = 256
 _SMOOTH_SHARE = 0.95  # of a cube's blur is taken off. The rest guides pixels that it does not cover
 
 
@@ -112,69 +114,76 @@ def learn(
         The correction, the model's estimate of each pair, and its estimate from the other folds.
     """
     problem = _Problem(pairs, model, scan)
-    kernels = _kernels(pairs, None if pairs.places is None else shape)
-    stacks = [(problem.stacked(axes), surprise) for axes, surprise in kernels]
-    best, _ = min(stacks, key=lambda stack: stack[0].cost + stack[1])
+    spectra, uses_model = problem.spectra, model.estimator is not None
+    residuals = np.array([spectra - problem.estimates, spectra - problem.terms @ problem.linear])
+    targets = np.array([problem.weighed(residual) for residual in residuals])
+    both = np.vstack([each / np.linalg.norm(each).clip(1e-9) for each in targets])
+    # Each component costs time at every pixel, and a scan's residual restores the minor ones.
+    basis = leading_axes(both)[: COMPONENTS // 2 if scan else None]
+    process = _Process(pairs, shape, 1)
+    if pairs.areas.size <= _NODES:
+        # Spots that were chosen to differ cannot predict each other under any kernel. Their
+        # likelihood still tells whether each is a material of its own, with a short reach.
+        tried = process, _Process(pairs, shape, _SHORT_REACH)
+        costs = [_unlikeliness(problem.weighed(each.features), targets[0]) for each in tried]
+        process = tried[int(costs[1] + _SURPRISE * np.log(_SHORT_REACH) ** 2 < costs[0])]
+    ridge = _Ridge(problem.weighed(process.features), pairs.folds, problem.sizes)
+    fits = [ridge.best(each @ basis.T, _NUGGETS, _NUGGET_COSTS) for each in targets]
+    coefficients, nuggets, predicted = map(np.array, zip(*fits, strict=True))
+    candidates = (targets - problem.shifts - predicted @ basis) * problem.sizes
+    shares = _weights(*candidates)
+    misses, weights = np.tensordot(shares, candidates, 1), np.tensordot(shares, coefficients, 1)
+    nugget = float(np.exp(shares @ np.log(nuggets)))
+    linear = shares[0] * problem.base + shares[1] * problem.linear
+    # A cell's whole error is that of its detail, and what it shares with its neighbours.
+    fitted = np.tensordot(shares, residuals, 1) - process.features @ weights @ basis
+    held_out = (spectra - misses - problem.blurred(fitted)).clip(0)
 
-    squares = (best.misses / problem.scales[:, None]) ** 2
-    linear, trust, explained = best.linear, 1.0, 1.0
+    squares, trust, explained = np.sum((misses / problem.scales[:, None]) ** 2, axis=0), 1.0, 1.0
     if scan is not None:
-        mean = problem.spectra.mean(axis=0)
-        detail = problem.weighed(problem.spectra - mean) * problem.sizes
-        explained = max(1 - float(np.sum(best.misses**2) / (np.sum(detail**2) + 1e-20)), 0.0)
+        detail = problem.weighed(spectra - spectra.mean(axis=0)) * problem.sizes
+        explained = max(1 - float(np.sum(misses**2) / (np.sum(detail**2) + 1e-20)), 0.0)
         # Finer detail matches no better than the cells' did, so a poor match fades to the mean.
         trust = explained**0.25
         linear = trust * linear
-        linear[-1] += (1 - trust) * mean
-        squares[:] = _within_cells(best.misses, detail, problem.scales) / len(pairs)
-    is_measured = np.isfinite(pairs.spectra).any(axis=0) | (model.estimator is None)
-    amplitude = squares.sum(axis=0) / np.sum(best.novelty + best.nugget)
+        linear[-1] += (1 - trust) * spectra.mean(axis=0)
+        squares = _within_cells(misses, detail, problem.scales)
+    is_measured = np.isfinite(pairs.spectra).any(axis=0) | (not uses_model)
     bars = ErrorBars(
-        np.where(is_measured, amplitude, -1).astype(np.float32),
-        best.nugget,
-        (model.estimator is not None) / (1 + float(best.novelty.sum()) / _MODEL_BAR_WORTH) ** 2,
-        _LASTING * best.model_weight * (model.estimator is not None),
+        np.where(is_measured, squares / np.sum(process.novelty + nugget), -1).astype(np.float32),
+        nugget,
+        uses_model / (1 + float(process.novelty.sum()) / _MODEL_BAR_WORTH) ** 2,
+        LASTING * float(shares[0]) * uses_model,
         shading,
         float(noise.floor**2),
         float(noise.shot),
     )
-    padding = (0, -len(best.weights) % NODES_AT_ONCE), (0, 0)
+    padding = (0, -len(weights) % NODES_AT_ONCE), (0, 0)
     correction = Correction(
-        trust * best.model_weight,
-        best.axes,
-        np.ascontiguousarray(np.pad(best.nodes.T, padding, "edge")),
-        np.ascontiguousarray(np.pad(trust * best.weights, padding), np.float32),
+        trust * float(shares[0]),
+        process.axes,
+        np.ascontiguousarray(np.pad(process.nodes.T, padding, "edge")),
+        np.ascontiguousarray(np.pad(trust * process.whitener @ weights, padding), np.float32),
         np.eye(3, dtype=np.float32),
         np.ones((0, 0, 0), np.float32),
-        np.ascontiguousarray(np.vstack([linear, best.basis]), np.float32),
+        np.ascontiguousarray(np.vstack([linear, basis]), np.float32),
         bars,
     )
-    uses_model = model.estimator is not None
     learned = Learned(correction, model.to_bands, uses_model, pairs.wavelengths, explained)
-    return learned, problem.estimates, (problem.spectra - best.plain_misses).clip(0)
+    return learned, problem.estimates, held_out
 
 
-def _kernels(pairs: Pairs, shape: tuple[int, ...] | None) -> Iterator[tuple[Floats, float]]:
-    """Yield the `kernel_axes` to try, each with minus the log of its prior odds."""
-    channels = pairs.colours.shape[2]
-    usual = kernel_axes(channels, shape)
-    # Averaging a kernel over cells is slow, and its length matters less there.
-    if pairs.areas.shape[1] > 1:
-        yield usual, 0.0
-        return
-    kinds = [usual]
-    if channels > 3:
-        # What further channels tell lies in small differences between them, which are stretched.
-        colours = coordinates(usual, pairs.readings, np.zeros((len(pairs), 2)))[:-2]
-        variances, directions = np.linalg.eigh(np.cov(colours, bias=True))
-        stretch = (variances.clip(0) / (variances.sum() + 1e-9) + 1e-4) ** -0.35
-        kinds.append(usual.copy())
-        kinds[1][:-2] = (directions * stretch / stretch.min()).T @ usual[:-2]
-    for index, kind in enumerate(kinds):
-        for reach in _REACHES:
-            axes = kind.copy()
-            axes[:-2] /= reach * (1 + index)
-            yield axes, _SURPRISE * (np.log(reach) ** 2 + index)
+def _unlikeliness(features: Floats, targets: Floats) -> float:
+    """Return minus the log of a process's marginal likelihood, at the likeliest nugget.
+
+    This is equation 5.8 of Rasmussen and Williams at the likeliest amplitude, for a residual
+    spectrum that holds about four independent numbers.
+    """
+    axes, sizes, _ = np.linalg.svd(features, full_matrices=False)
+    gains = sizes**2 / _NUGGETS[:, None]
+    energy = np.sum(targets**2) - gains / (1 + gains) @ np.sum((axes.T @ targets) ** 2, axis=1)
+    costs = len(targets) * np.log(energy.clip(1e-12)) + np.log1p(gains).sum(axis=1)
+    return float(np.min(2 * costs + _NUGGET_COSTS))
 
 
 def _within_cells(misses: Floats, detail: Floats, scales: Floats) -> Floats:
@@ -196,16 +205,7 @@ def plain_regression(readings: Floats, spectra: Floats, folds: Sequence[Mask]) -
     design = np.column_stack([centred, np.full(len(centred), 100 * np.abs(readings).max())])
     penalties = (np.sum(centred**2) + 1e-6 * np.sum(readings**2)) * _RIDGES
     ridge = _Ridge(design, folds, np.ones((len(design), 1)))
-    return ridge.best(fill_gaps(spectra), penalties).predicted
-
-
-class _Solution(NamedTuple):
-    """A ridge regression, minus the log of its marginal likelihood, and each fold as held out."""
-
-    coefficients: Floats
-    penalty: float
-    cost: float
-    predicted: Floats
+    return ridge.best(fill_gaps(spectra), penalties)[2]
 
 
 class _Ridge:
@@ -218,8 +218,14 @@ class _Ridge:
         self.whole = np.linalg.eigh(gram)
         self.parts = [np.linalg.eigh(gram - design[fold].T @ design[fold]) for fold in folds]
 
-    def best(self, targets: Floats, penalties: Floats, priors: Floats | float = 0.0) -> _Solution:
-        """Return the solution with the least held-out error, given each penalty's prior cost."""
+    def best(
+        self, targets: Floats, penalties: Floats, priors: Floats | float = 0.0
+    ) -> tuple[Floats, float, Floats]:
+        """Choose the penalty with the least held-out error, given each one's prior cost.
+
+        Returns:
+            The coefficients, that penalty, and the targets as predicted from the other folds.
+        """
         products = self.design.T @ targets
 
         def held_out(tried: Floats) -> Iterator[tuple[Mask, Floats]]:
@@ -233,68 +239,40 @@ class _Ridge:
             for fold, each in held_out(penalties)
         )
         costs = len(self.design) * np.log(errors + 1e-12) + priors
-        index, (strengths, axes) = int(costs.argmin()), self.whole
-        penalty, amounts = penalties[index], axes.T @ products
-        shrunk = amounts / (strengths.clip(0) + penalty)[:, None]
-        # Equation 5.8 of Rasmussen and Williams at the likeliest amplitude, for a residual spectrum
-        # that holds about four independent numbers.
-        energy = max(np.sum(targets**2) - np.sum(amounts * shrunk), 1e-12)
-        cost = 2 * (len(targets) * np.log(energy) + np.log1p(strengths.clip(0) / penalty).sum())
-        predicted = np.empty(targets.shape)
-        for fold, each in held_out(penalties[index, None]):
+        penalty, predicted = penalties[costs.argmin()], np.empty(targets.shape)
+        for fold, each in held_out(penalty[None]):
             predicted[fold] = each[0]
-        return _Solution(axes @ shrunk, penalty, cost, predicted)
-
-
-class _Stack(NamedTuple):
-    """The weighted sum of the candidates under one kernel. `Correction` describes its terms.
-
-    Attributes:
-        misses: Each pair's error when its fold is left out. For a scan's cells it is their detail.
-        plain_misses: The same without taking the detail.
-        novelty: How unlike the other folds each pair is, as in `ErrorBars`.
-    """
-
-    cost: float
-    model_weight: float
-    linear: Floats
-    axes: Floats
-    nodes: Floats
-    weights: Floats
-    basis: Floats
-    nugget: float
-    misses: Floats
-    plain_misses: Floats
-    novelty: Floats
+        strengths, axes = self.whole
+        return axes / (strengths.clip(0) + penalty) @ axes.T @ products, penalty, predicted
 
 
 class _Problem:
-    """The pairs, the model's estimates of them, and the linear regression."""
+    """The two candidates, before the process: the model's estimates, and the linear regression.
+
+    Attributes:
+        shifts: How each candidate's `weighed` estimates move when their fold is left out.
+    """
 
     def __init__(self, pairs: Pairs, model: Corrected, scan: Scan | None) -> None:
         assert pairs.sensor is not None
-        self.pairs, self.scan, bands = pairs, scan, len(pairs.wavelengths)
-        self.part_scales = residual_scale(pairs.colours)
-        self.scales = pairs.means(self.part_scales)
+        self.scan, bands = scan, len(pairs.wavelengths)
+        self.scales = pairs.means(residual_scale(pairs.colours))
+        variances = self.scales**2 * (1 + DOUBT_NOISE * pairs.doubt**2 / USUAL_NUGGET)
+        self.sizes = np.sqrt(variances[:, None] + self.blurred(variances[:, None]))
         # The regression shrinks toward smooth spectra, so it is sane for colours that no pair has.
-        self.smooth = np.vstack([smooth_inverse(pairs.sensor, pairs.wavelengths), np.zeros(bands)])
+        smooth = np.vstack([smooth_inverse(pairs.sensor, pairs.wavelengths), np.zeros(bands)])
         self.terms = np.column_stack([pairs.readings, np.ones(len(pairs))])
-        self.base = self.smooth * (model.estimator is None)
+        self.base = smooth * (model.estimator is None)
         colours = np.stack([pairs.colours, pairs.colours + pairs.shifts[:, None]], axis=2)
         found = pairs.means(model.at(colours, None, bands)[0]) + (self.terms @ self.base)[:, None]
-        self.estimates, self.shifts = found[:, 0], found[:, 1] - found[:, 0]
-        self.spectra = self.estimates + _faded(pairs.spectra - self.estimates, pairs.wavelengths)
+        self.estimates = found[:, 0]
+        self.spectra = self.estimates + fill_gaps(pairs.spectra - self.estimates)
 
-        relative = (self.spectra - self.estimates) / self.scales[:, None]
-        own = DOUBT_NOISE * pairs.doubt**2 + _noise(relative) / (np.mean(relative**2) + 1e-12)
-        variances = self.scales**2 * (1 + own / USUAL_NUGGET)
-        self.sizes = np.sqrt(variances + self.blurred(variances[:, None])[:, 0])[:, None]
-        design = self.weighed(self.terms)
-        plane = _Ridge(design, pairs.folds, self.sizes).best(
-            self.weighed(self.spectra - self.terms @ self.smooth), np.sum(design**2) * _RIDGES
-        )
-        self.linear = self.smooth + plane.coefficients
-        self.linear_shifts = plane.predicted - design @ plane.coefficients
+        design, targets = self.weighed(self.terms), self.weighed(self.spectra - self.terms @ smooth)
+        ridge = _Ridge(design, pairs.folds, self.sizes)
+        plane, _, predicted = ridge.best(targets, np.sum(design**2) * _RIDGES)
+        self.linear = smooth + plane
+        self.shifts = self.weighed(found[:, 1] - found[:, 0]), predicted - design @ plane
 
     def blurred(self, values: Floats) -> Floats:
         """Return what a scan's cells share with their neighbours, and 0 for other pairs."""
@@ -308,57 +286,44 @@ class _Problem:
         """Return values (pairs, ...) as the regressions see them: of equal and separate error."""
         return np.asarray((values - self.blurred(values)) / self.sizes)
 
-    def stacked(self, axes: Floats) -> _Stack:
-        """Fit the process to the model's residual and to the regression's, and weigh the two."""
-        pairs, count = self.pairs, len(self.pairs)
-        places = np.zeros((*pairs.areas.shape, 2)) if pairs.places is None else pairs.places
-        points = coordinates(axes, pairs.colours.reshape(-1, len(axes) - 3), places.reshape(-1, 2))
-        chosen = _spread_out(points, (self.part_scales * (pairs.areas > 0)).ravel())
-        nodes = points[:, chosen]
-        # The process lives on the nodes: the subset of regressors of Rasmussen and Williams, 8.3.1.
-        gram = similarity(nodes, nodes) + 1e-4 * np.eye(len(chosen))
-        whitener = np.linalg.inv(np.linalg.cholesky(gram)).T
-        k = similarity(nodes, points).T.reshape(*pairs.areas.shape, -1)
-        features = pairs.means(k * self.part_scales[..., None].astype(np.float32)) @ whitener
-        ridge = _Ridge(self.weighed(features), pairs.folds, self.sizes)
 
-        residuals = [self.spectra - self.estimates, self.spectra - self.terms @ self.linear]
-        targets = [self.weighed(residual) for residual in residuals]
-        both = np.vstack([each / np.linalg.norm(each).clip(1e-9) for each in targets])
-        # Each component costs time at every pixel, and a scan's residual restores the minor ones.
-        basis = _leading_axes(both)[: _COMPONENTS // 2 if self.scan else None]
-        priors = _SURPRISE * np.log10(_NUGGETS / USUAL_NUGGET) ** 2
-        fits = [ridge.best(each @ basis.T, _NUGGETS, priors) for each in targets]
-        of_model, of_plane = targets[0] - self.weighed(self.shifts), targets[1] - self.linear_shifts
-        misses = [of_model - fits[0].predicted @ basis, of_plane - fits[1].predicted @ basis]
-        candidates = np.array(misses) * self.sizes
-        shares = _weights(*candidates)
-        weights = shares[0] * fits[0].coefficients + shares[1] * fits[1].coefficients
-        held_out = np.tensordot(shares, candidates, 1)
-        # A cell's whole error is that of its detail, and what it shares with its neighbours.
-        fitted = shares[0] * residuals[0] + shares[1] * residuals[1] - features @ weights @ basis
-        novelty, owners = np.empty(count), chosen // pairs.areas.shape[1]
+class _Process:
+    """A Gaussian process over the pairs' colours and places, as a regression on some nodes.
+
+    That is the subset of regressors of Rasmussen and Williams, section 8.3.1.
+
+    Attributes:
+        axes: The `kernel_axes`.
+        nodes: Their `coordinates`.
+        whitener: From the kernel at the nodes to features whose weights are unit Gaussians.
+        features: Each pair's, (pairs, nodes).
+        novelty: How unlike the other folds each pair is, as in `ErrorBars`.
+    """
+
+    def __init__(self, pairs: Pairs, shape: tuple[int, ...] | None, reach: float) -> None:
+        count, parts, channels = pairs.colours.shape
+        colours, scales = pairs.colours.reshape(-1, channels), residual_scale(pairs.colours)
+        places = np.zeros((count * parts, 2)) if pairs.places is None else pairs.places
+        places = places.reshape(-1, 2)
+        self.axes = kernel_axes(channels, None if pairs.places is None else shape)
+        self.axes[:-2] /= reach
+        if channels > 3 and parts == 1:
+            # What further channels tell lies in small differences between them, so those stretch.
+            spread = np.cov(coordinates(self.axes, colours, places)[:-2], bias=True)
+            variances, directions = np.linalg.eigh(spread)
+            stretch = (variances.clip(0) / (variances.sum() + 1e-9) + 1e-4) ** -0.35
+            self.axes[:-2] = (directions * stretch / (2 * stretch.min())).T @ self.axes[:-2]
+        points = coordinates(self.axes, colours, places)
+        chosen = _spread_out(points, (scales * (pairs.areas > 0)).ravel())
+        self.nodes = points[:, chosen]
+        gram = similarity(self.nodes, self.nodes) + 1e-4 * np.eye(len(chosen))
+        self.whitener = np.linalg.inv(np.linalg.cholesky(gram)).T
+        k = similarity(self.nodes, points).T.reshape(count, parts, -1)
+        self.features = pairs.means(k * scales[..., None].astype(np.float32)) @ self.whitener
+        self.novelty = np.empty(count)
         for fold in pairs.folds:
-            nearest = k[fold][..., ~fold[owners]].max(axis=-1, initial=0)
-            novelty[fold] = np.sum(pairs.areas[fold] * (1 - nearest**2), axis=1)
-        nugget = np.exp(shares @ np.log([fit.penalty for fit in fits]))
-        # Spots that were chosen to differ cannot predict each other under any kernel. Their
-        # likelihood still tells how far each one's residual reaches.
-        cost = count * np.log(np.sum(held_out**2) + 1e-12) + fits[0].cost
-        cost += _SURPRISE * np.log10(nugget / USUAL_NUGGET) ** 2
-        return _Stack(
-            cost=float(cost),
-            model_weight=float(shares[0]),
-            linear=shares[0] * self.base + shares[1] * self.linear,
-            axes=axes,
-            nodes=nodes,
-            weights=whitener @ weights,
-            basis=basis,
-            nugget=float(nugget),
-            misses=held_out,
-            plain_misses=held_out + self.blurred(fitted),
-            novelty=novelty,
-        )
+            nearest = k[fold][..., ~fold[chosen // parts]].max(axis=-1, initial=0)
+            self.novelty[fold] = np.sum(pairs.areas[fold] * (1 - nearest**2), axis=1)
 
 
 def _weights(of_model: Floats, of_regression: Floats) -> Floats:
@@ -398,7 +363,7 @@ def with_residual(
         residual -= seen @ sensor.matrix.T @ smooth_inverse(sensor, learned.wavelengths)
 
     # A Wiener filter keeps the cube's own noise out.
-    basis = _leading_axes(residual)
+    basis = leading_axes(residual).astype(residual.dtype)
     wanted = residual @ basis.T
     gains = 1 - np.median(_noise(residual)) / np.mean(wanted**2, axis=0).clip(1e-30)
     basis, wanted = basis[gains > 0], (wanted * gains)[:, gains > 0]
@@ -446,27 +411,12 @@ def _blurred(values: Floats, is_cell: Mask) -> Floats:
     return np.asarray(sums[:, :-1] / sums[:, -1:])
 
 
-def _faded(residuals: Floats, wavelengths: Floats) -> Floats:
-    """Fill the gaps of residuals. Beyond the measured range they fade, so the model takes over."""
-    measured = np.where(np.isnan(residuals), np.nan, wavelengths)
-    below = np.nanmin(measured, axis=1, keepdims=True) - wavelengths
-    above = wavelengths - np.nanmax(measured, axis=1, keepdims=True)
-    distances = np.maximum(below, above).clip(0)
-    return np.asarray(fill_gaps(residuals) * np.exp(-((distances / _EDGE_LENGTH) ** 2)))
-
-
 def _noise(spectra: Floats) -> Floats:
     """Return the variance of each spectrum's white noise, from its fourth differences."""
     if spectra.shape[1] < 12:  # too few bands to tell noise from shape
         return np.zeros(len(spectra))
     # A fourth difference has 70 times the variance, and a squared Gaussian's median is 0.455.
     return np.asarray(np.median(np.diff(spectra, 4) ** 2, axis=1) / (70 * 0.455))
-
-
-def _leading_axes(rows: Floats) -> Floats:
-    """Return the main directions of some spectra, (components, bands), with no mean removed."""
-    sample = rows[:: len(rows) // 4096 | 1]
-    return np.asarray(np.linalg.svd(sample, full_matrices=False)[2][:_COMPONENTS])
 
 
 def _spread_out(points: Floats, scales: Floats) -> Array:

@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._version import __version__
-from bandlift.calibration._pairs import KINDS, Pairs
+from bandlift.calibration._pairs import CHART, KINDS, Kind, Pairs
 from bandlift.calibration._response import TONE_KNOTS, Response
 from bandlift.errors import InputError
-from bandlift.formats._documents import write_text
 from bandlift.formats._opening import decoding, first_bytes
+from bandlift.formats._output import write_text
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._camera_prior import GRID
 from bandlift.sensors._illuminant import Illuminant
@@ -23,6 +23,7 @@ from bandlift.sensors._mosaic import Mosaic
 from bandlift.sensors._sensor import Sensor
 
 FORMAT, FORMAT_VERSION = "bandlift profile", 3
+SPACES = {"raw": "a raw file", "linear": "linear data", "srgb": "a developed photo"}
 
 _MOST_BYTES = 2**28
 
@@ -208,103 +209,72 @@ def load_profile(source: PathLike | Profile) -> Profile:
     if isinstance(source, Profile):
         return source
     path = Path(source)
-    document = {}
-    if b"{" in first_bytes(path, 8) and path.stat().st_size <= _MOST_BYTES:
-        with decoding(path, "a bandlift profile"):
-            document = json.loads(path.read_bytes())
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise InputError(
-            f"{path} is not a bandlift profile. Make one from a photo of a chart with bandlift "
-            "calibrate. ICC and DCP profiles hold no spectral sensitivities."
-        )
+    is_json = b"{" in first_bytes(path, 8) and path.stat().st_size <= _MOST_BYTES
     with decoding(path, "a bandlift profile"):
+        document = json.loads(path.read_bytes()) if is_json else {}
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise InputError(
+                f"{path} is not a bandlift profile. Make one from a photo of a chart with bandlift "
+                "calibrate. ICC and DCP profiles hold no spectral sensitivities."
+            )
         if document["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} was written by a newer bandlift. Upgrade, or calibrate again."
             )
         try:
-            return _unpack(document)
+            return _checked(_restored(Profile, document))
         except InputError as error:  # about a camera or an illuminant that the user never gave
             raise ValueError(error) from error
 
 
-def _unpack(document: dict[str, Any]) -> Profile:
-    """Return a profile of any version. The fields that older ones lack take their defaults."""
-    camera = None if document["camera"] is None else Camera(**document["camera"])
-    channels = 3 if camera is None else len(camera.curves)
-    tone, white, flare, matrix = map(document["response"].get, ("tone", "white", "flare", "matrix"))
-    if document["space"] not in ("raw", "linear", "srgb") or not document["errors"]:
+def _restored(hint: Any, value: Any) -> Any:
+    """Undo `asdict` and JSON, given a value's type. Fields that older files lack take defaults."""
+    parts = get_args(hint)
+    if type(None) in parts:
+        return None if value is None else _restored(parts[0], value)
+    if get_origin(hint) is tuple:
+        return tuple(_restored(parts[0], each) for each in value)
+    if hint in (Camera, Illuminant, Mosaic):  # which check themselves
+        return (Mosaic.of if hint is Mosaic else hint)(**value)
+    if hint is Kind:
+        return KINDS[value[0]]
+    if hint is Pairs and "readings" in value:  # version 2, which took all pairs for a chart's
+        arrays = (np.array(value[key], float) for key in ("readings", "spectra", "wavelengths"))
+        return Pairs.of(CHART, value["names"], *arrays)
+    if isinstance(hint, type) and is_dataclass(hint):
+        hints = get_type_hints(hint)
+        return hint(**{name: _restored(hints[name], value[name]) for name in hints.keys() & value})
+    if hint in (str, bool, float):
+        return hint(np.nan if value is None else value)
+    return np.array(value, float)
+
+
+def _checked(profile: Profile) -> Profile:
+    """Refuse numbers that are missing or impossible, as kernels index these arrays unchecked."""
+    response, known = profile.response, profile.known
+    channels = 3 if profile.camera is None else len(profile.camera.curves)
+    if profile.space not in SPACES or not profile.errors:
         raise ValueError("its kind of photo or its errors are missing")
-    known = _pairs(document["known"], channels) if document.get("known") else None
-    corners, card = document["corners"], document.get("card")
-    return Profile(
-        source=str(document["source"]),
-        space=document["space"],
-        body=None if document["body"] is None else str(document["body"]),
-        camera=camera,
-        illuminant=Illuminant(**document["illuminant"]),
-        response=Response(
-            tone=None if tone is None else _numbers(tone, TONE_KNOTS.shape, above=0),
-            white=_numbers(white, (channels,), above=0),
-            flare=_numbers(flare, (channels,)),
-            toe=float(_numbers(document["response"]["toe"], (), above=0)),
-            matrix=None if matrix is None else _numbers(matrix, (channels, channels)),
-        ),
-        brightness=float(_numbers(document["brightness"], (), above=0)),
-        camera_error=float(_numbers(document["camera_error"], ())),
-        errors=_errors(document["errors"]),
-        corners=tuple((x, y) for x, y in _numbers(corners, (4, 2)).tolist()) if corners else (),
-        warnings=tuple(map(str, document["warnings"])),
-        reference=str(document["reference"]) if document.get("reference") else None,
-        known=known,
-        misfits=None if known is None else _numbers(document["misfits"], known.readings.shape),
-        uncalibrated_errors=_errors(document.get("uncalibrated_errors", ())),
-        regression_errors=_errors(document.get("regression_errors", ())),
-        further=tuple(map(_unpack, document.get("further", ()))),
-        is_colorimetric=bool(document.get("is_colorimetric")),
-        wavelengths=known.wavelengths if known and document.get("wavelengths") else None,
-        units=float(_numbers(document.get("units", 1), (), above=0)),
-        card=None if card is None else _numbers(card, (channels,)),
-        mosaic=Mosaic.of(**document["mosaic"]) if document.get("mosaic") else None,
-    )
+    _check((3,), [response.toe, profile.brightness, profile.units], above=0)
+    _check((), profile.camera_error)
+    _check(TONE_KNOTS.shape, response.tone, above=0)
+    _check((channels,), response.white, above=0)
+    _check((channels,), response.flare, profile.card)
+    _check((channels, channels), response.matrix)
+    _check((4, 2), profile.corners or None)
+    if known is not None:
+        count, parts, bands = len(known), known.areas.shape[1], len(known.wavelengths)
+        _check((bands,), np.diff(known.wavelengths, prepend=0), profile.wavelengths, above=0)
+        # NaN is a band that was not measured, but each spectrum has some that were.
+        _check((count, bands), np.nan_to_num(known.spectra, posinf=np.inf))
+        _check((count,), np.fmax.reduce(known.spectra, axis=1), known.groups, known.doubt)
+        _check((count, parts), known.areas, above=-1e-9)
+        _check((count, parts, channels), known.colours)
+        _check((count, channels), known.shifts, np.array(profile.misfits, float))
+    return replace(profile, further=tuple(map(_checked, profile.further)))
 
 
-def _errors(rows: list[dict[str, Any]]) -> tuple[PatchError, ...]:
-    return tuple(
-        PatchError(
-            str(row["patch"]),
-            *np.array([row["sam"], row["rmse"], row["ciede2000"]], float).tolist(),
-        )
-        for row in rows
-    )
-
-
-def _pairs(stored: dict[str, Any], channels: int) -> Pairs:
-    names, wavelengths = list(map(str, stored["names"])), np.array(stored["wavelengths"], float)
-    _numbers(np.diff(wavelengths, prepend=0), (len(wavelengths),), above=0)
-    spectra = np.array(stored["spectra"], float)  # in which null is a band that was not measured
-    _numbers(np.fmax.reduce(spectra, axis=1), (len(names),))
-    _numbers(np.nan_to_num(spectra, posinf=np.inf), (len(names), len(wavelengths)))
-    if "readings" in stored:  # version 2, which took all pairs for a chart's patches
-        readings = _numbers(stored["readings"], (len(names), channels))
-        return Pairs.of(KINDS["chart"], names, readings, spectra, wavelengths)
-    areas = _numbers(stored["areas"], (len(names), len(stored["areas"][0])), above=-1e-9)
-    return Pairs(
-        kind=KINDS[stored["kind"][0]],
-        names=tuple(names),
-        colours=_numbers(stored["colours"], (*areas.shape, channels)),
-        areas=areas,
-        spectra=spectra,
-        wavelengths=wavelengths,
-        groups=_numbers(stored["groups"], (len(names),)).astype(int),
-        doubt=_numbers(stored["doubt"], (len(names),)),
-        shifts=_numbers(stored["shifts"], (len(names), channels)),
-    )
-
-
-def _numbers(values: Any, shape: tuple[int, ...], above: float = -np.inf) -> Floats:
-    """Kernels index these arrays unchecked."""
-    array = np.array(values, float)
-    if array.shape != shape or not np.all(np.isfinite(array) & (array > above)):
-        raise ValueError("some of its numbers are missing or impossible")
-    return array
+def _check(shape: tuple[int, ...], *arrays: Any, above: float = -np.inf) -> None:
+    for array in (np.asarray(each) for each in arrays if each is not None):
+        if array.shape != shape or not np.all(np.isfinite(array) & (array > above)):
+            raise ValueError("some of its numbers are missing or impossible")

@@ -25,11 +25,15 @@ from bandlift.calibration._chart_finding import (
 from bandlift.calibration._charts import FEWEST_PATCHES, possible_charts
 from bandlift.calibration._correction import Corrected
 from bandlift.calibration._fitting import (
-    Freedom,
+    ANY_TINT,
+    RAW_TINT,
     ResponseFit,
+    bands_to_fit,
+    common_illuminants,
     covered_channels,
-    fit_response,
+    fit_sensor,
     is_surely_less,
+    spectra_on,
     with_misfit_as_noise,
 )
 from bandlift.calibration._learning import learn, model_on, plain_regression
@@ -41,16 +45,8 @@ from bandlift.calibration._measurement import (
     settled,
 )
 from bandlift.calibration._pairs import CHART, Pairs, errors_against, units_of
-from bandlift.calibration._profile import PatchError, Profile, mean_errors
+from bandlift.calibration._profile import SPACES, PatchError, Profile, mean_errors
 from bandlift.calibration._sampling import UNUSUAL, sample_rows
-from bandlift.calibration._sensitivities import (
-    ANY_TINT,
-    MEASURED_TINT,
-    bands_to_fit,
-    common_illuminants,
-    known_camera,
-    unnamed_cameras,
-)
 from bandlift.calibration._white import Lighting, balanced, keeps_channel_gains
 from bandlift.errors import InputError, some_of
 from bandlift.formats._photos import Photo
@@ -77,7 +73,6 @@ _ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)  # a real JPEG renders a pat
 _MOST_ODD = 1 / 10  # of a chart's patches
 _UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)
 _SAME_LEVEL = 0.03  # a lamp drifts by less than this, and a third of a stop is eight times more
-_SPACES = {"raw": "a raw file", "linear": "linear data", "srgb": "a developed photo"}
 
 
 @on_one_blas_thread
@@ -115,11 +110,10 @@ def measure_with_chart(
     if is_odd.any():
         fit, used = fitted(used & ~is_odd), used & ~is_odd
     warnings += left_out(chart, {"in shadow or glare": is_shaded, COVERED: is_covered})
-    assert fit.light is not None
     warnings += _uneven_light(photo, fit.light.at(patches.centres))
 
     profile = replace(
-        _profile(fit, photo, Path(photo.name).name),
+        _profile(fit, photo, setup, Path(photo.name).name),
         corners=tuple((x, y) for x, y in patches.corners.round(1).tolist()),
         reference=chart.source,
         is_colorimetric=chart.is_colorimetric,
@@ -190,25 +184,22 @@ def profile_of_pairs(
         _check_variety(pairs, source)
         fit = _fit(pairs, photo, setup, model)
     profile = replace(
-        _profile(fit, photo, source),
+        _profile(fit, photo, setup, source),
         warnings=tuple(warnings),
         wavelengths=pairs.wavelengths if keeps_bands else None,
         units=units,
     )
     profile, measured = scored([profile], model)[0], fit.pairs
-    plain, mean = (
-        _errors_by_name(
-            plain_regression(readings, measured.spectra, pairs.folds), measured, profile
-        )
-        for readings in (pairs.readings, np.ones((len(pairs), 1)))
-    )
-    if profile.mean_errors()["rmse"] > (1 - _SAME_LEVEL) * mean_errors(mean)["rmse"]:
+    plain = plain_regression(pairs.readings, measured.spectra, pairs.folds)
+    blind = plain_regression(np.ones((len(pairs), 1)), measured.spectra, pairs.folds)
+    by_chance = mean_errors(_errors_by_name(blind, measured, profile))["rmse"]
+    if profile.mean_errors()["rmse"] > (1 - _SAME_LEVEL) * by_chance:
         raise InputError(
             f"The readings in {source} tell nothing of their spectra: left out, those are "
             "predicted no better than by the mean spectrum. Check that the two are in the same "
             "order, and that all the photos have one exposure."
         )
-    return replace(profile, regression_errors=plain)
+    return replace(profile, regression_errors=_errors_by_name(plain, measured, profile))
 
 
 def _check_variety(pairs: Pairs, source: str) -> None:
@@ -240,28 +231,20 @@ def _fit(
     choices = common_illuminants() if illuminant is None else [(illuminant, 1.0)]
     origin = "a chart" if pairs.kind is CHART else "pairs"
     name = f"{photo.camera_name or 'unknown camera'} (sensitivities from {origin})"
-    freedom, bands = None, model.wavelengths
+    bands, tint = model.wavelengths, ANY_TINT
     if pairs.kind.teaches_prior:
         bands = bands_to_fit(bands, pairs.wavelengths)
     if camera is not None:
         camera = _behind_filter(camera, replace(setup, illuminant=illuminant), pairs, bands)
         choices = [choice for choice in choices if _covers(camera, choice[0], bands)]
-        has_gains = photo.space == "raw" and keeps_channel_gains(camera)
-        families = [known_camera(camera, choices, MEASURED_TINT if has_gains else ANY_TINT)]
+        tint = RAW_TINT if photo.space == "raw" and keeps_channel_gains(camera) else ANY_TINT
     elif setup.ir_cut is not None:
         raise InputError("ir_cut applies to given sensitivities. Give camera, or no ir_cut.")
-    else:
-        families = [
-            family
-            for family in unnamed_cameras(photo, name, choices)
-            if covered_channels(family.responses[0, 0], family.wavelengths, pairs).max() > 0.5
-        ]
-        # A rendering hides the sensitivities, and so do spectra that were guessed from colours.
-        if not families or not (photo.space == "srgb" or is_colorimetric):
-            freedom = Freedom(name, illuminant or standard_illuminant("E"), bands)
+    # A rendering hides the sensitivities, and so do spectra that were guessed from colours.
+    margin = np.inf if camera is not None or photo.space == "srgb" or is_colorimetric else 1
     is_encoded = setup.encoding == "srgb" or (setup.encoding is None and photo.noise is not None)
     is_developed = photo.space == "srgb" and is_encoded
-    return fit_response(pairs, families, freedom, is_developed=is_developed, card=card)
+    return fit_sensor(pairs, photo, camera, choices, bands, name, tint, margin, is_developed, card)
 
 
 def _behind_filter(camera: Camera, setup: Setup, pairs: Pairs, wavelengths: Floats) -> Camera:
@@ -287,7 +270,7 @@ def _covers(camera: Camera, illuminant: Illuminant, wavelengths: Floats) -> bool
     return True
 
 
-def _profile(fit: ResponseFit, photo: Photo, source: str) -> Profile:
+def _profile(fit: ResponseFit, photo: Photo, setup: Setup, source: str) -> Profile:
     """Return a fit as a profile, which has yet to be scored."""
     known = replace(fit.pairs, places=None, sensor=None)
     # Rounding keeps the file small, and is done now so that a saved profile gives the same cubes.
@@ -302,6 +285,7 @@ def _profile(fit: ResponseFit, photo: Photo, source: str) -> Profile:
         brightness=_mean_value(photo),
         known=replace(known, **rounded),
         misfits=fit.misfits,
+        mosaic=setup.pattern,
     )
 
 
@@ -314,13 +298,12 @@ def scored(profiles: Sequence[Profile], model: Model) -> tuple[Profile, float]:
     """
     first, pairs = profiles[0], stacked_pairs(profiles, model)
     assert pairs is not None
-    pairs = pairs.on(model.wavelengths if first.wavelengths is None else first.wavelengths)
     sensor = Sensor.stack([_noisy(each, model.wavelengths) for each in profiles])
     estimator = model.estimator(
         Conditions(sensor, denoise=sensor.channels > 3, noise_is_cautious=len(profiles) > 1)
     )
     base, bands = model_on(estimator, model.wavelengths, pairs), len(pairs.wavelengths)
-    perfect = fill_gaps(pairs.on(model.wavelengths).spectra) @ sensor.matrix.T
+    perfect = spectra_on(pairs, model.wavelengths) @ sensor.matrix.T
     readings = np.array([perfect, pairs.readings + pairs.shifts])
     (ideal, found), (_, std) = base.at(readings, None, bands, std=True)
     surprise = float(np.nanmean(np.abs(found - pairs.spectra) / (std + 1e-9)))
@@ -339,8 +322,9 @@ def stacked_pairs(profiles: Sequence[Profile], model: Model) -> Pairs | None:
     sets = [profile.known for profile in profiles if profile.known is not None]
     if len(sets) < len(profiles):
         return None
+    bands = model.wavelengths if profiles[0].wavelengths is None else profiles[0].wavelengths
     if len(sets) == 1:
-        return replace(sets[0], sensor=_noisy(profiles[0]))
+        return replace(sets[0].on(bands), sensor=_noisy(profiles[0]))
     # The captures share a sample if it has one name and, but for shading, one spectrum.
     shapes = [np.nan_to_num(s.spectra / np.nanmax(s.spectra, 1, keepdims=True)) for s in sets]
     rows = [
@@ -354,7 +338,7 @@ def stacked_pairs(profiles: Sequence[Profile], model: Model) -> Pairs | None:
         s.only(np.array([row[key] for key in shared])) for s, row in zip(sets, rows, strict=True)
     ]
     return replace(
-        sets[0],
+        sets[0].on(bands),
         colours=np.hstack([each.readings for each in sets])[:, None],
         areas=np.ones((len(shared), 1)),
         shifts=np.hstack([each.shifts for each in sets]),
@@ -399,15 +383,11 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
     dimmed = profile.for_brightness(brightness)
     linear, card = _evened(photo, dimmed, card_lighting(photo, setup))
     photo = dimmed.response.corrected_photo(linear)
-    notes: dict[str, Any] = dict.fromkeys(
-        ("camera_from", "illuminant_from", "balance_from"), "profile"
-    )
+    notes = dict.fromkeys(("camera_from", "illuminant_from", "balance_from"), "profile")
     # A card that reads as it did beside the chart shows that the exposure has not changed.
-    is_unchanged = (
-        card is not None
-        and profile.card is not None
-        and np.allclose(card, profile.card, rtol=_SAME_LEVEL)
-    )
+    is_unchanged = False
+    if card is not None and profile.card is not None:
+        is_unchanged = np.allclose(card, profile.card, rtol=_SAME_LEVEL)
     sets_scale = setup.white is not None and (setup.white_reflectance != 1 or not is_unchanged)
     if setup.white_patch is not None:
         photo = balanced(photo, reference_white(photo, setup))
@@ -416,7 +396,7 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
         photo, notes["balance_from"] = balanced(photo, card / setup.white_reflectance), "white card"
     known = replace(setup, camera=profile.camera, illuminant=profile.illuminant)
     measurement = _with_profile(settled(photo, known, model, notes, assumed), profile)
-    is_absolute = profile.units == 1 and (measurement.absolute or bool(is_unchanged))
+    is_absolute = profile.units == 1 and (measurement.absolute or is_unchanged)
     if profile.units != 1:
         photo = balanced(photo, np.full(photo.shape[2], 1 / profile.units))
     pairs, units = _teaching([profile], model), profile.units if profile.teaches_prior else None
@@ -424,10 +404,8 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
 
 
 def _teaching(profiles: Sequence[Profile], model: Model) -> tuple[Pairs, ...]:
-    pairs, own = stacked_pairs(profiles, model), profiles[0].wavelengths
-    if pairs is None or not pairs.kind.teaches_prior:
-        return ()
-    return (pairs.on(model.wavelengths if own is None else own),)
+    pairs = stacked_pairs(profiles, model)
+    return (pairs,) if pairs is not None and pairs.kind.teaches_prior else ()
 
 
 def _evened(photo: Photo, profile: Profile, card: Lighting | None) -> tuple[Photo, Floats | None]:
@@ -453,19 +431,19 @@ def _mean_value(photo: Photo) -> float:
 
 def _check_same_kind(photo: Photo, profile: Profile) -> None:
     """Refuse a profile that was made from another kind of photo, or by another camera."""
-    channels = (len(profile.response.white), photo.shape[2])
-    differences = [
-        (_SPACES[profile.space], _SPACES[photo.space]),
-        tuple(f"a photo of {count} channels" for count in channels),
-    ]
-    if photo.space == "raw" and profile.body and photo.camera_name:
-        differences.append((f"a photo by a {profile.body}", f"a photo by a {photo.camera_name}"))
-    for made_from, given in differences:
-        if made_from != given:
-            raise InputError(
-                f"The profile was made from {made_from} ({profile.source}), but {photo.name} is "
-                f"{given}. Calibrate with photos that were taken and saved in the same way."
-            )
+    has_bodies = photo.space == "raw" and profile.body and photo.camera_name
+    bodies = (profile.body, photo.camera_name) if has_bodies else (None, None)
+    made_from = kind_of_photo(profile.space, len(profile.response.white), bodies[0])
+    if made_from != (given := kind_of_photo(photo.space, photo.shape[2], bodies[1])):
+        raise InputError(
+            f"The profile was made from {made_from} ({profile.source}), but {photo.name} is "
+            f"{given}. Calibrate with photos that were taken and saved in the same way."
+        )
+
+
+def kind_of_photo(space: str, channels: int, body: str | None) -> str:
+    """Describe what the photos of one profile must have in common."""
+    return f"{SPACES[space]} with {channels} channels" + (f" by a {body}" if body else "")
 
 
 def _of_another_camera(photo: Photo, profile: Profile, brightness: float) -> Assumptions:

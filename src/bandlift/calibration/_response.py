@@ -15,43 +15,38 @@ from bandlift.formats._photos import Photo
 TONE_KNOTS = np.linspace(0, 1, 33)
 """Where a tone curve is tabulated: at these square roots of the photo's linear value."""
 
-_HELD, _FADE = 1.15, 0.5  # the fitted light holds so far out, and then fades over this much extent
+_FADE = 0.5  # of the pairs' extent: how far beyond them the fitted light fades
 
 
 class LightFall(NamedTuple):
     """Uneven light, whose log is a quadratic over the pairs. Far from them it is unknown, so 0.
 
     Attributes:
-        centre: The mean (x, y) of the pairs.
-        extent: How far they reach, in pixels.
-        to_disc: The (2, 2) matrix that takes offsets from the centre to a unit disc about them.
+        bounds: The least and the greatest (x, y) of the pairs.
         mean_terms: The pairs' mean of `terms`.
         amounts: How much there is of each term.
     """
 
-    centre: Floats
-    extent: float
-    to_disc: Floats
+    bounds: Floats
     mean_terms: Floats
     amounts: Floats
 
     @classmethod
     def over(cls, places: Floats) -> Self:
         """Return even light over some places (count, 2)."""
-        centre, extent = places.mean(axis=0), max(float(np.ptp(places, axis=0).max()), 1.0)
-        offsets = places - centre
-        spread = offsets.T @ offsets / len(places) + (0.05 * extent) ** 2 * np.eye(2)
-        whitener = np.linalg.inv(np.linalg.cholesky(spread)).T
-        radius = max(float(np.linalg.norm(offsets @ whitener, axis=1).max()), 1.0)
-        light = cls(centre, extent, whitener / (_HELD * radius), np.zeros(5), np.zeros(5))
+        light = cls(np.array([places.min(axis=0), places.max(axis=0)]), np.zeros(5), np.zeros(5))
         return light._replace(mean_terms=light.terms(places).mean(axis=0))
+
+    @property
+    def extent(self) -> float:
+        """How far the pairs reach, in pixels."""
+        return max(float(np.ptp(self.bounds, axis=0).max()), 1.0)
 
     def terms(self, places: Floats) -> Floats:
         """Return the slopes and bends (..., 5) at places (..., 2)."""
-        offsets = places - self.centre
-        held = offsets / np.linalg.norm(offsets @ self.to_disc, axis=-1, keepdims=True).clip(1)
-        beyond = np.linalg.norm(offsets - held, axis=-1, keepdims=True) / (_FADE * self.extent)
-        x, y = np.moveaxis(held / self.extent, -1, 0)
+        held = places.clip(*self.bounds)
+        beyond = np.linalg.norm(places - held, axis=-1, keepdims=True) / (_FADE * self.extent)
+        x, y = np.moveaxis((held - self.bounds.mean(axis=0)) / self.extent, -1, 0)
         terms = np.stack([x, y, x * x, x * y, y * y], axis=-1) - self.mean_terms
         return np.asarray(terms * np.exp(-(beyond**2)))
 

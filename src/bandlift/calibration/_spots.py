@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from numbers import Real
 from pathlib import Path
 
@@ -14,8 +15,8 @@ from bandlift._caveats import caveat
 from bandlift._wavelengths import on_grid, sorted_grid
 from bandlift.cube import Cube, check_quantity
 from bandlift.errors import InputError
+from bandlift.formats._sheets import Cell, cell_text, read_rows
 from bandlift.formats._spectra import read_spectra
-from bandlift.formats._tables import read_rows
 
 _HEADINGS = {
     **dict.fromkeys(("x", "column", "col"), "x"),
@@ -25,8 +26,6 @@ _HEADINGS = {
     "size": "size",
     "gain": "gain",  # `suggest spots` writes it, and it needs no reading
 }
-
-_Row = dict[str, str | float]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -110,14 +109,37 @@ def checked_size(size: object) -> int:
     return int(float(size))
 
 
-def read_places(path: Path) -> list[_Row]:
-    """Return each row's ``name``, ``x``, ``y`` and any ``size``, whether measured yet or not."""
-    rows = _named_cells(path)
-    for number, row in enumerate(rows, 1):
-        row["name"] = _text(row.get("name", number))
+def read_places(path: Path) -> list[dict[str, Cell]]:
+    """Return each row's filled cells by heading, with ``name``, ``x``, ``y`` and any ``size``.
+
+    The spots need not have been measured yet. A title may stand above the headings.
+    """
+    table = list(dropwhile(lambda line: not {"x", "y"} <= set(map(_key, line)), read_rows(path)))
+    if len(table) < 2:
+        raise InputError(
+            f"{path} is not a table of spots. It needs the headings x and y, then either file or "
+            "a wavelength for each column, and a row for each spot."
+        )
+    keys = list(map(_key, table[0]))
+    columns = {key: keys.index(key) for key in keys if key}
+    unused = [cell for at, cell in enumerate(table[0]) if cell and at not in columns.values()]
+    if unused:
+        caveat(f"These columns of {path.name} are not used: {', '.join(map(cell_text, unused))}.")
+    rows = []
+    for number, line in enumerate(table[1:], 1):
+        row = {key: line[at] for key, at in columns.items() if at < len(line) and line[at] != ""}
+        row["name"] = cell_text(row.get("name", str(number)))
         if any(isinstance(row.get(axis, ""), str) for axis in "xy"):
             raise InputError(f"Spot {row['name']} in {path} needs numbers for both x and y.")
+        rows.append(row)
     return rows
+
+
+def _key(heading: Cell) -> str | None:
+    """Return what a heading stands for, whatever its case and unit. A wavelength is itself."""
+    text = cell_text(heading)
+    word = text.split("(")[0].split("[")[0].strip().lower()
+    return _HEADINGS.get(word, text if any(map(str.isdigit, text)) else None)
 
 
 def read_spots(path: Path) -> Spots:
@@ -127,13 +149,22 @@ def read_spots(path: Path) -> Spots:
         if waiting := [str(row["name"]) for row in rows if "file" not in row]:
             caveat(f"{path.name} names no file for {', '.join(waiting)}, so those are not used.")
         rows = [row for row in rows if "file" in row]
-        files = [path.parent / _text(row["file"]).replace("\\", "/") for row in rows]
+        files = [path.parent / cell_text(row["file"]).replace("\\", "/") for row in rows]
         cubes = _from_files(files, [str(row["name"]) for row in rows], path)
         grid = max((cube.wavelengths for cube in cubes), key=np.ptp)
         spectra: Floats = np.array([on_grid(c.data[0, 0], c.wavelengths, grid) for c in cubes])
+    elif len({key for row in rows for key in row} - set(_HEADINGS)) < 2:
+        raise InputError(
+            f"{path} has places but no spectra. Name each spot's measurement in a column headed "
+            "file, or add a column for each wavelength."
+        )
     else:
-        cubes = [_from_columns(path, len(rows))]
+        cubes = [read_spectra(path)]
         grid, spectra = cubes[0].wavelengths, cubes[0].data
+    if len(spectra) != len(rows):
+        raise InputError(
+            f"{path} has {len(rows)} places but {len(spectra)} spectra. Give each one."
+        )
     quantities = {cube.metadata.get("quantity") for cube in cubes} - {None}
     if len(quantities) > 1:
         raise InputError(f"The files in {path} mix reflectance and radiance. Save them as one.")
@@ -145,50 +176,6 @@ def read_spots(path: Path) -> Spots:
         [str(row["name"]) for row in rows],
         next(iter(quantities), None),
     )
-
-
-def _from_headings(path: Path) -> list[list[str | float]]:
-    """Return the row of headings, and those under it. A title may stand above."""
-    rows = read_rows(path)
-    for index, row in enumerate(rows[:-1]):
-        if {"x", "y"} <= {_HEADINGS.get(_word(cell)) for cell in row}:
-            return rows[index:]
-    raise InputError(
-        f"{path} is not a table of spots. It needs the headings x and y, then either file or "
-        "a wavelength for each column, and a row for each spot."
-    )
-
-
-def _named_cells(path: Path) -> list[_Row]:
-    """Return each row's filled cells, under those headings that are not wavelengths."""
-    headings, *rows = _from_headings(path)
-    words = [_word(heading) for heading in headings]
-    keys = [_HEADINGS.get(word) for word in words]
-    unused = [
-        _text(heading)
-        for index, (heading, word, key) in enumerate(zip(headings, words, keys, strict=True))
-        if (keys.index(key) < index if key else word and not any(map(str.isdigit, word)))
-    ]
-    if unused:
-        caveat(f"These columns of {path.name} are not used: {', '.join(unused)}.")
-    columns = {key: keys.index(key) for key in keys if key}
-    return [
-        {key: row[at] for key, at in columns.items() if at < len(row) and row[at] != ""}
-        for row in rows
-    ]
-
-
-def _from_columns(path: Path, count: int) -> Cube:
-    headings = _from_headings(path)[0]
-    if sum(any(map(str.isdigit, _text(heading))) for heading in headings) < 2:
-        raise InputError(
-            f"{path} has places but no spectra. Name each spot's measurement in a column headed "
-            "file, or add a column for each wavelength."
-        )
-    cube = read_spectra(path)
-    if cube.shape[0] != count:
-        raise InputError(f"{path} has {count} places but {cube.shape[0]} spectra. Give each one.")
-    return cube
 
 
 def _from_files(files: list[Path], names: list[str], table: Path) -> list[Cube]:
@@ -214,12 +201,3 @@ def _from_files(files: list[Path], names: list[str], table: Path) -> list[Cube]:
             )
         cubes.append(cube.window(slice(index, index + 1)))
     return cubes
-
-
-def _text(cell: object) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
-
-
-def _word(heading: object) -> str:
-    """Return a heading without its case and its unit."""
-    return _text(heading).split("(")[0].split("[")[0].strip().lower()

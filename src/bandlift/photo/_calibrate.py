@@ -15,18 +15,25 @@ from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
 from bandlift._wavelengths import describe_grid, is_within
 from bandlift.calibration._capture import Capture, PhotoSource, Setup
-from bandlift.calibration._coarse import CoarseCube, load_coarse
-from bandlift.calibration._pairs import READINGS, Pairs, cell_pairs, joined, spot_pairs
+from bandlift.calibration._pairs import (
+    READINGS,
+    CoarseCube,
+    Pairs,
+    cell_pairs,
+    joined,
+    load_coarse,
+    spot_pairs,
+)
 from bandlift.calibration._profile import Profile
-from bandlift.calibration._profiling import profile_of_pairs, scored, stacked_pairs
+from bandlift.calibration._profiling import kind_of_photo, profile_of_pairs, scored, stacked_pairs
 from bandlift.calibration._sampling import exposure_white, sample_rows
 from bandlift.calibration._spots import Spots, read_spots
 from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError, some_of
 from bandlift.formats._collection import find_photos
 from bandlift.formats._photos import Photo
+from bandlift.formats._sheets import cell_text, read_rows
 from bandlift.formats._spectra import is_table, read_spectra
-from bandlift.formats._tables import read_rows
 from bandlift.formats.cubes import cubes_in
 from bandlift.photo._options import (
     Keywords,
@@ -95,16 +102,14 @@ def calibrate(
     if (photo is None) == (pairs is None):
         raise InputError("Give either a photo to calibrate from, or pairs (--pair).")
     options = resolve_options(**keywords)
-    if pairs is not None:
-        return _of_pairs(
-            [(pairs, pairs)] if isinstance(pairs, str | os.PathLike) else pairs, options
-        )
-    assert photo is not None
+    if isinstance(pairs, str | os.PathLike):
+        pairs = [(pairs, pairs)]
+    if photo is None:
+        return _of_pairs(list(_listed(() if pairs is None else pairs)), options)
     first, *further = profiles = [_of_capture(capture, options) for capture in as_captures(photo)]
     if further and stacked_pairs(profiles, options.model) is not None:
-        first = replace(
-            first, errors=scored(profiles, options.model)[0].errors, regression_errors=()
-        )
+        errors = scored(profiles, options.model)[0].errors
+        first = replace(first, errors=errors, regression_errors=())
     return replace(first, further=tuple(further))
 
 
@@ -116,16 +121,14 @@ def _of_capture(capture: Capture, options: Options) -> Profile:
         for assumed in measurement.assumptions.items:
             if assumed.doubt is not None:
                 caveat(assumed.doubt)
-        profile = measurement.profile
-        assert profile is not None
-        return replace(profile, mosaic=setup.pattern)
+        assert measurement.profile is not None
+        return measurement.profile
     setup = _setup(capture, options)
     photo, measured = setup.open(setup.photo), (options.evidence.coarse, options.evidence.spots)
     pairs = joined([_in_photo(photo, each, MOST_CELLS) for each in measured if each is not None])
     pairs, name = pairs.on(options.model.wavelengths), Path(photo.name).name
     setup = with_found_camera(photo, setup)
-    profile = profile_of_pairs(pairs, photo, setup, options.model, name, keeps_bands=False)
-    return replace(profile, mosaic=setup.pattern)
+    return profile_of_pairs(pairs, photo, setup, options.model, name, keeps_bands=False)
 
 
 def _setup(capture: Capture, options: Options) -> Setup:
@@ -142,10 +145,9 @@ def _setup(capture: Capture, options: Options) -> Setup:
     return replace(setup, illuminant=filtered(illuminant, setup.filter))
 
 
-def _of_pairs(given: Iterable[Any], options: Options) -> Profile:
+def _of_pairs(listed: list[tuple[Any, Any]], options: Options) -> Profile:
     if options.evidence is not None:
         raise InputError("Each pair has its own spectra. Leave out spots and coarse.")
-    listed = list(_listed(given))
     sets: list[tuple[Pairs, Photo, Setup]] = []
     failures = []
     for number, (source, spectra) in enumerate(listed, 1):
@@ -161,13 +163,13 @@ def _of_pairs(given: Iterable[Any], options: Options) -> Profile:
             failures.append(f"{name} is not used: {error}")
     if not sets:
         raise InputError(" ".join(["There is no pair to calibrate from.", *failures[:1]]))
-    kinds = [(photo.space, photo.shape[2], photo.camera_name) for _, photo, _ in sets]
+    kinds = [kind_of_photo(photo.space, photo.shape[2], photo.camera_name) for _, photo, _ in sets]
     usual = Counter(kinds).most_common(1)[0][0]
     for (pairs, _, _), kind in zip(sets, kinds, strict=True):
         if kind != usual:
             failures.append(
-                f"The photo of {pairs.names[0]} is {_described(*kind)}, but others are "
-                f"{_described(*usual)}. Give pairs from one camera, saved in one way."
+                f"The photo of {pairs.names[0]} is {kind}, but others are {usual}. "
+                "Give pairs from one camera, saved in one way."
             )
             if 2 * kinds.count(usual) <= len(kinds):
                 raise InputError(failures[-1])
@@ -180,12 +182,7 @@ def _of_pairs(given: Iterable[Any], options: Options) -> Profile:
         pairs = replace(joined(_on_shared_bands([each[0] for each in sets])), places=None)
     setup = with_found_camera(photo, setup)
     profile = profile_of_pairs(pairs, photo, setup, options.model, source, keeps_bands=True)
-    return replace(profile, warnings=(*failures, *profile.warnings), mosaic=setup.pattern)
-
-
-def _described(space: str, channels: int, body: str | None) -> str:
-    kind = "developed" if space == "srgb" else space
-    return f"{kind} with {channels} channels" + (f" from a {body}" if body else "")
+    return replace(profile, warnings=(*failures, *profile.warnings))
 
 
 def _on_shared_bands(sets: list[Pairs]) -> list[Pairs]:
@@ -247,9 +244,7 @@ def _read_pair(setup: Setup, spectra: Any, name: str, count: int) -> tuple[Pairs
         spectra = read_spots(Path(spectra))
     photo = replace(setup.open(source), name=name)
     measured = spectra if isinstance(spectra, Spots) else load_coarse(spectra, None)
-    pairs = _in_photo(
-        photo, measured, max(2 * MOST_CELLS // count, 64) if count > 1 else MOST_CELLS
-    )
+    pairs = _in_photo(photo, measured, int(np.clip(2 * MOST_CELLS // count, 64, MOST_CELLS)))
     if count > 1:
         pairs = replace(pairs, names=(name,) * len(pairs), groups=np.zeros(len(pairs), int))
     return pairs, photo
@@ -330,5 +325,5 @@ def _read_readings(path: Path) -> tuple[list[str], Floats]:
     if texts[1:]:
         unused = [headings[column] or column + 1 for column in texts[1:]]
         caveat(f"These columns of {path.name} are not used: {some_of(unused)}.")
-    names = [f"{c:g}" if isinstance(c, float) else c for c in cells[:, texts[:1]].ravel()]
+    names = list(map(cell_text, cells[:, texts[:1]].ravel()))
     return names, values[:, is_number]

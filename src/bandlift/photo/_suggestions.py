@@ -13,7 +13,7 @@ from bandlift._aliases import Array, Floats, PathLike
 from bandlift._levels import upper_level
 from bandlift.calibration._capture import Capture, FilterSource, PhotoSource, load_filter
 from bandlift.calibration._correction import Corrected, coordinates, kernel_axes, similarity
-from bandlift.calibration._learning import DOUBT_NOISE, USUAL_NUGGET
+from bandlift.calibration._learning import DOUBT_NOISE, LASTING, USUAL_NUGGET
 from bandlift.calibration._measurement import nominal_sensor
 from bandlift.calibration._pairs import texture
 from bandlift.calibration._sampling import LEAST_ERROR, WORKING_SIDE, Shrunk, sample_rows, shrink
@@ -37,15 +37,7 @@ MOST_SPOTS = 200
 
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _SAMPLE = 1600  # places or spectra that stand for the whole picture
-_DRAWS = 4  # spectra for each colour
-_MOST_EXCHANGED = 40  # with more spots than this, a second look at each gains little
 _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
-# The share of the squared error that no spot removes. With it, the gains of 1 to 30 spots on CAVE
-# scenes came to within about 0.05 of those expected, on average.
-_LASTING = 0.07
-
-_INCHES, _DOTS = 10, 130
-_OFFSET = 13  # points from a spot to its number
 
 COMMON_LAMPS = ("A", "D65", "10000K", "FL2", "FL11", "LED-B1", "LED-B5", "LED-RGB1", "LED-V1")
 
@@ -71,7 +63,7 @@ class SuggestedSpots:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a ``.csv`` table to fill in for `recover`, or the photo with the places marked."""
         if Path(path).suffix.lower() == ".csv":
-            from bandlift.formats._tables import write_csv
+            from bandlift.formats._sheets import write_csv
 
             spots = zip(self.names, self.places.tolist(), self.gains.tolist(), strict=True)
             rows = [(name, x, y, self.size, round(gain, 4), "") for name, (x, y), gain in spots]
@@ -145,37 +137,22 @@ def rank_spots(
         raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
     resolved = resolve_options(**options)
     plan = open_plan(as_captures(photo), resolved)
-    picture = plan.measurement.photo
-    search = _Search(plan, _squares(plan, size), size)
-    chosen: list[int] = []
+    search, chosen, ranked = _Search(plan, size), list[int](), list[int]()
     for _ in range(count):
         chosen.append(search.best(chosen))
-    is_few = count <= _MOST_EXCHANGED
-    for _ in range(count if is_few else 0):
+    for _ in range(count):  # each is chosen again, now that the others are known
         chosen = [*chosen[1:], search.best(chosen[1:])]
-    ranked: list[int] = []
     for _ in range(count):
-        rest = [spot for spot in chosen if spot not in ranked]
-        ranked.append(
-            min(rest, key=lambda spot: search.error([*ranked, spot])) if is_few else rest[0]
-        )
+        ranked.append(search.best(ranked, np.array(chosen)))
     errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
-    small = shrink(picture, max(picture.shape[:2]) // WORKING_SIDE)
-    gains = -np.diff(errors) / errors[0]
+    small = shrink(plan.measurement.photo, max(plan.shape[:2]) // WORKING_SIDE)
     before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
     names = tuple(str(before + number) for number in range(1, count + 1))
-    return SuggestedSpots(search.places[ranked], size, gains, names, small)
+    return SuggestedSpots(search.places[ranked], size, -np.diff(errors) / errors[0], names, small)
 
 
-class _Squares(NamedTuple):
-    """The squares of a photo that could be measured: their means, (x, y) and texture."""
-
-    readings: Floats
-    places: Array
-    doubt: Floats
-
-
-def _squares(plan: Plan, size: int) -> _Squares:
+def _squares(plan: Plan, size: int) -> tuple[Floats, Array, Floats]:
+    """Return the squares of a photo that could be measured: their means, (x, y) and texture."""
     photo, profile = plan.measurement.photo, plan.measurement.profile
     rows, columns, _ = photo.shape
     if size > min(rows, columns):
@@ -210,14 +187,14 @@ def _squares(plan: Plan, size: int) -> _Squares:
             "Every spot would be clipped, empty or on the chart. Give a photo with less exposure, "
             "or more of the subject."
         )
-    return _Squares(means[is_usable], places[is_usable], doubt[is_usable])
+    return means[is_usable], places[is_usable], doubt[is_usable]
 
 
 class _Search:
     """The process's variance over a sample of the picture, given readings at some candidates."""
 
-    def __init__(self, plan: Plan, squares: _Squares, size: int) -> None:
-        readings, places, doubt = squares
+    def __init__(self, plan: Plan, size: int) -> None:
+        readings, places, doubt = _squares(plan, size)
         estimator, white = plan.estimator, plan.conditions.white
         if not isinstance(estimator, Corrected):
             estimator = Corrected(estimator)
@@ -245,34 +222,28 @@ class _Search:
         alike = similarity(points[:, nearest], points[:, candidates])
         self.measured = alike.argmax(axis=1).tolist()
 
-    def best(self, chosen: list[int]) -> int:
-        """Return the candidate that removes the most variance, after those chosen."""
-        given, shares = self._given(chosen)
-        left = 1 - np.sum(self.among[given] * shares, axis=0)
-        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
-        removed = (self.products.diagonal() + np.sum(shares * overlap, axis=0)) / (
-            left + self.noise
-        )
-        taken = np.vstack([self.taken, self.places[chosen]])
-        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
-        free = np.flatnonzero(is_free)
+    def best(self, chosen: list[int], pool: Array | None = None) -> int:
+        """Return the candidate that removes the most variance after those chosen, from a pool."""
+        pool = np.arange(len(self.places)) if pool is None else pool
+        given, taken = [*self.measured, *chosen], np.vstack([self.taken, self.places[chosen]])
+        free = pool[(np.abs(self.places[pool, None] - taken).max(axis=2) >= self.size).all(axis=1)]
         if not len(free):
             raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
-        return int(free[removed[free].argmax()])
+        shares, left = self._explained(given, self.among[given][:, free])
+        overlap = self.products[given][:, given] @ shares - 2 * self.products[given][:, free]
+        removed = self.products[free, free] + np.sum(shares * overlap, axis=0)
+        return int(free[np.argmax(removed / (left + self.noise[free]))])
 
     def error(self, chosen: list[int]) -> float:
         """Return the expected RMSE with these readings, on an arbitrary scale."""
         given = [*self.measured, *chosen]
-        shares = np.linalg.solve(self._gram(given), self.to_targets[given])
-        left = 1 - np.sum(self.to_targets[given] * shares, axis=0)
-        return float(np.sqrt(_LASTING + (1 - _LASTING) * np.average(left, weights=self.weights)))
+        _, left = self._explained(given, self.to_targets[given])
+        return float(np.sqrt(LASTING + (1 - LASTING) * np.average(left, weights=self.weights)))
 
-    def _given(self, chosen: list[int]) -> tuple[list[int], Floats]:
-        given = [*self.measured, *chosen]
-        return given, np.linalg.solve(self._gram(given), self.among[given])
-
-    def _gram(self, given: list[int]) -> Floats:
-        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
+    def _explained(self, given: list[int], k: Floats) -> tuple[Floats, Floats]:
+        """Return the weights of some readings at places with kernel k, and the variance left."""
+        shares = np.linalg.solve(self.among[given][:, given] + np.diag(self.noise[given]), k)
+        return shares, 1 - np.sum(k * shares, axis=0)
 
 
 def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":
@@ -282,34 +253,25 @@ def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str])
     from matplotlib.patheffects import withStroke
 
     rows, columns = (side * photo.block for side in photo.pixels.shape[:2])
-    inches = _INCHES * np.array([columns, rows]) / max(rows, columns)
-    figure = Figure(figsize=tuple(inches.clip(1)), dpi=_DOTS)
-    axes = figure.add_axes((0, 0, 1, 1))
+    figure = Figure()
+    scale = WORKING_SIDE / figure.dpi / max(rows, columns)
+    figure.set_size_inches(max(scale * columns, 1), max(scale * rows, 1))
+    axes = figure.add_axes((0, 0, 1, 1), autoscale_on=False, xlim=(0, columns), ylim=(rows, 0))
     axes.set_axis_off()
-    axes.imshow(_shown(photo.pixels), extent=(0, columns, rows, 0))
-    style: dict[str, Any] = {
-        "color": "white",
-        "path_effects": [withStroke(linewidth=3, foreground="black")],
-    }
-    for name, (x, y) in zip(names, places.tolist(), strict=True):
-        left, top = x - size // 2, y - size // 2
-        centre = left + size / 2, top + size / 2
+    # It shows the first three channels, or with fewer the first as grey.
+    shown = np.nan_to_num(photo.pixels[..., [0, 1, 2] if photo.pixels.shape[2] >= 3 else [0, 0, 0]])
+    axes.imshow(encode_srgb((shown / upper_level(shown)).clip(0, 1)), extent=(0, columns, rows, 0))
+    outline = withStroke(linewidth=3, foreground="black")
+    style: dict[str, Any] = {"color": "white", "path_effects": [outline]}
+    for name, (left, top) in zip(names, (places - size // 2).tolist(), strict=True):
+        x, y = left + size / 2, top + size / 2
         axes.add_patch(Rectangle((left, top), size, size, fill=False, linewidth=0.8, **style))
-        axes.plot(
-            *centre, "o", markersize=20, fillstyle="none", scalex=False, scaley=False, **style
-        )
+        axes.plot(x, y, "o", markersize=20, fillstyle="none", **style)
         # A name goes on the side that faces the middle, so that it stays within the picture.
-        offset = _OFFSET if x < columns / 2 else -_OFFSET, -_OFFSET if y < rows / 2 else _OFFSET
-        axes.annotate(
-            name, centre, offset, textcoords="offset points", ha="center", va="center", **style
-        ).set(fontsize=13, fontweight="bold")
+        offset = 1 if x < columns / 2 else -1, -1 if y < rows / 2 else 1
+        label = axes.annotate(name, (x, y), offset, textcoords="offset fontsize", **style)
+        label.set(fontsize=14, fontweight="bold", ha="center", va="center")
     return figure
-
-
-def _shown(pixels: Floats) -> Floats:
-    """Return the first three channels as a picture, or with fewer the first as grey."""
-    colours = np.nan_to_num(pixels[..., [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]])
-    return encode_srgb((colours / upper_level(colours)).clip(0, 1))
 
 
 class Candidate(NamedTuple):
@@ -394,8 +356,8 @@ def _plausible_spectra(plan: Plan) -> Floats:
     if not len(pixels):
         raise InputError(f"{plan.measurement.photo.name} is black or empty. Give a lit photo.")
     rng = np.random.default_rng(0)
-    colours = rng.choice(pixels, _SAMPLE // _DRAWS) / plan.units
-    return np.concatenate(plan.model.draw(colours, plan.conditions, _DRAWS, rng))
+    colours = rng.choice(pixels, _SAMPLE) / plan.units
+    return np.concatenate(plan.model.draw(colours, plan.conditions, 1, rng))
 
 
 def _under(light: Illuminant, plan: Plan, noise: Noise) -> Sensor:

@@ -293,9 +293,7 @@ class _Comparison:
         for _ in range(12):
             residuals = self.residuals(unknowns)
             scale = _inverse_root(residuals.T @ residuals + 1e-5 * np.eye(residuals.shape[1]))
-            slopes = np.array(
-                [((self.residuals(unknowns + n) - residuals) @ scale) for n in nudges]
-            )
+            slopes = (np.array([self.residuals(unknowns + n) for n in nudges]) - residuals) @ scale
             slopes, wanted = slopes.reshape(count, -1).T, -(residuals @ scale).ravel()
             step = np.linalg.lstsq(slopes, wanted, 1e-3)[0] @ nudges
             if unknowns[0] + step[0] < lowest[0]:  # no blur is negative, so the others move alone
