@@ -141,6 +141,8 @@ def test_suggestions_find_every_colour_and_shun_edges():
     assert sorted(labels[x]) == [0, 1, 2, 3]
     np.testing.assert_array_equal(labels[x - 2], labels[x + 2])
     assert np.all(ranked.gains > 0) and 0.2 < ranked.gains.sum() < 0.9
+    removed = -np.diff((1 - np.append(0, ranked.gains).cumsum()) ** 2)
+    assert np.all(np.diff(removed) < 0)  # the most useful first
     first = ranked.places[:3]
     spots = Spots(first, recover(photo, camera=CAMERA).data[first[:, 1], first[:, 0]], GRID)
     more = bandlift.rank_spots(photo, 1, camera=CAMERA, spots=spots)

@@ -271,7 +271,8 @@ def _checked(profile: Profile) -> Profile:
         _check((count, parts), known.areas, above=-1e-9)
         _check((count, parts, channels), known.colours)
         _check((count, channels), known.shifts, np.array(profile.misfits, float))
-    return replace(profile, further=tuple(map(_checked, profile.further)))
+        known = replace(known, places=None, sensor=None)  # which belong to a photo at hand
+    return replace(profile, known=known, further=tuple(map(_checked, profile.further)))
 
 
 def _check(shape: tuple[int, ...], *arrays: Any, above: float = -np.inf) -> None:

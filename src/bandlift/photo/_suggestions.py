@@ -137,14 +137,12 @@ def rank_spots(
         raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
     resolved = resolve_options(**options)
     plan = open_plan(as_captures(photo), resolved)
-    search, chosen, ranked = _Search(plan, size), list[int](), list[int]()
+    search, chosen = _Search(plan, size), list[int]()
     for _ in range(count):
         chosen.append(search.best(chosen))
     for _ in range(count):  # each is chosen again, now that the others are known
         chosen = [*chosen[1:], search.best(chosen[1:])]
-    for _ in range(count):
-        ranked.append(search.best(ranked, np.array(chosen)))
-    errors = np.array([search.error(ranked[:done]) for done in range(count + 1)])
+    ranked, errors = search.ranked(chosen)
     small = shrink(plan.measurement.photo, max(plan.shape[:2]) // WORKING_SIDE)
     before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
     names = tuple(str(before + number) for number in range(1, count + 1))
@@ -213,7 +211,7 @@ class _Search:
         self.among = similarity(points[:, candidates], points[:, candidates]).astype(float)
         self.products = self.to_targets @ self.to_targets.T
         self.places, self.noise, self.size = places[candidates], noise[candidates], size
-        self.weights = scales[targets]
+        self.weights = scales[targets] / scales[targets].sum()
 
         # Spots already measured count as readings at the candidates that are most like them.
         measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
@@ -222,28 +220,34 @@ class _Search:
         alike = similarity(points[:, nearest], points[:, candidates])
         self.measured = alike.argmax(axis=1).tolist()
 
-    def best(self, chosen: list[int], pool: Array | None = None) -> int:
-        """Return the candidate that removes the most variance after those chosen, from a pool."""
-        pool = np.arange(len(self.places)) if pool is None else pool
+    def best(self, chosen: list[int]) -> int:
+        """Return the candidate that removes the most variance, after those chosen."""
         given, taken = [*self.measured, *chosen], np.vstack([self.taken, self.places[chosen]])
-        free = pool[(np.abs(self.places[pool, None] - taken).max(axis=2) >= self.size).all(axis=1)]
-        if not len(free):
+        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
+        if not is_free.any():
             raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
-        shares, left = self._explained(given, self.among[given][:, free])
-        overlap = self.products[given][:, given] @ shares - 2 * self.products[given][:, free]
-        removed = self.products[free, free] + np.sum(shares * overlap, axis=0)
-        return int(free[np.argmax(removed / (left + self.noise[free]))])
+        shares = np.linalg.inv(self._gram(given)) @ self.among[given]
+        left = 1 - np.sum(self.among[given] * shares, axis=0)
+        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
+        removed = self.products.diagonal() + np.sum(shares * overlap, axis=0)
+        return int(np.where(is_free, removed / (left + self.noise), -np.inf).argmax())
 
-    def error(self, chosen: list[int]) -> float:
-        """Return the expected RMSE with these readings, on an arbitrary scale."""
-        given = [*self.measured, *chosen]
-        _, left = self._explained(given, self.to_targets[given])
-        return float(np.sqrt(LASTING + (1 - LASTING) * np.average(left, weights=self.weights)))
+    def ranked(self, chosen: list[int]) -> tuple[Array, Floats]:
+        """Return those chosen, the most useful first, and the relative RMSE with none to all."""
+        given, done = [*self.measured, *chosen], len(self.measured)
+        gram, k, order, left = self._gram(given), self.to_targets[given], list[int](), [1.0]
+        for step in range(len(given)):
+            removed = k**2 @ self.weights / gram.diagonal().clip(1e-12)
+            removed[order] = -1
+            order.append(best := step if step < done else int(removed.argmax()))
+            left.append(left[-1] - removed[best])
+            shares = gram[:, best, None] / gram[best, best]
+            gram, k = gram - shares * gram[best], k - shares * k[best]
+        errors = np.sqrt(LASTING + (1 - LASTING) * np.array(left[done:]))
+        return np.array(given)[order[done:]], errors
 
-    def _explained(self, given: list[int], k: Floats) -> tuple[Floats, Floats]:
-        """Return the weights of some readings at places with kernel k, and the variance left."""
-        shares = np.linalg.solve(self.among[given][:, given] + np.diag(self.noise[given]), k)
-        return shares, 1 - np.sum(k * shares, axis=0)
+    def _gram(self, given: list[int]) -> Floats:
+        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
 
 
 def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":
