@@ -260,19 +260,25 @@ def fit_sensor(
         card: A white card's values at the same places, (pairs, channels).
     """
     card = np.ones(pairs.readings.shape) if card is None else card
-    is_few = len(pairs) < FEWEST_PATCHES
+    values, is_few = pairs.readings / card, len(pairs) < FEWEST_PATCHES
+
+    def solved(family: Family) -> ResponseFit:
+        return FamilyFitter(pairs, family, card, is_developed).solve()
+
     fits = [
-        FamilyFitter(pairs, family, card, is_developed).solve()
+        solved(family)
         for family in _families(photo, camera, name, illuminants, tint)
         if is_few or covered_channels(family.responses[0, 0], family.wavelengths, pairs).max() > 0.5
     ]
     if not fits:
         illuminant = illuminants[0][0] if len(illuminants) == 1 else standard_illuminant("E")
-        return _free_fit(pairs, illuminant, bands, name, card, is_developed)
+        return _free_fit(pairs, values, illuminant, bands, name, solved)
     best = max(fits, key=lambda fit: fit.evidence)
     if is_few or np.isinf(margin):
         return best
-    free = _free_fit(pairs, best.illuminant, bands, name, card, is_developed)
+    if pairs.places is not None:
+        values = values / best.light.at(pairs.means(pairs.places))
+    free = _free_fit(pairs, values, best.illuminant, bands, name, solved)
     return free if is_surely_less(_losses(free) + np.log(margin), _losses(best)) else best
 
 
@@ -353,13 +359,20 @@ def spectra_on(pairs: Pairs, wavelengths: Floats) -> Floats:
 
 
 def _free_fit(
-    pairs: Pairs, illuminant: Illuminant, bands: Floats, name: str, card: Floats, is_developed: bool
+    pairs: Pairs,
+    values: Floats,
+    illuminant: Illuminant,
+    bands: Floats,
+    name: str,
+    solved: Callable[[Family], ResponseFit],
 ) -> ResponseFit:
-    """Fit the sensitivities, and then the light and the flare that go with them, in turn."""
+    """Fit the sensitivities, and then the light and the flare that go with them, in turn.
+
+    `values` are the readings, with the light evened as far as it is known.
+    """
     power = illuminant_in_bands(illuminant, bands)
     radiance = spectra_on(pairs, bands) * power
     folds = [np.any(pairs.folds[turn::4], axis=0) for turn in range(min(4, len(pairs.folds)))]
-    values = pairs.readings / card
     values = values * radiance.mean() / np.abs(values).mean(axis=0).clip(1e-30)
     lightness: Floats = np.zeros(len(pairs))
     for _ in range(3):
@@ -367,8 +380,7 @@ def _free_fit(
         curves, shifts = fit_sensitivities(values, radiance, bands, 1 / errors, folds)
         # A dead channel sees nothing, but a camera's every channel must see something.
         camera = Camera(bands, curves + 1e-9, name)
-        family = known_camera(camera, [(illuminant, 1.0)], ANY_TINT)
-        fit = FamilyFitter(pairs, family, card, is_developed).solve()
+        fit = solved(known_camera(camera, [(illuminant, 1.0)], ANY_TINT))
         shifts /= camera.curves @ power
         values, lightness = fit.pairs.readings + fit.response.flare, fit.lightness
     moved = replace(fit.pairs, shifts=fit.pairs.shifts + shifts)
