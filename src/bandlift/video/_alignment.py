@@ -225,6 +225,7 @@ def align_bands(cube: Cube, reference: float | None = None) -> Cube:
 class _Side(NamedTuple):
     """The motion of a frame's pixels to the frame before it, or the one after."""
 
+    frame: Frame
     delay: float
     displacement: Floats
     is_seen: Mask
@@ -253,10 +254,11 @@ class Synchroniser:
             return frame
         self._motions = {at: motion for at, motion in self._motions.items() if at >= index - 1}
         middle, others = frame.middle(), (frames.get(index + way) for way in self._directions)
-        sides = [side for other in others if other and (side := self._side(middle, other.middle()))]
+        sides = [side for other in others if other and (side := self._side(middle, other))]
         return _resampled(frame, middle.time, sides) if sides else frame
 
-    def _side(self, frame: Frame, other: Frame) -> _Side | None:
+    def _side(self, frame: Frame, neighbour: Frame) -> _Side | None:
+        other = neighbour.middle()
         pair = first, second = sorted((frame, other), key=lambda one: one.index)
         if first.index not in self._motions:
             before, after = (Guide(ScaledFrame(one)) for one in pair)
@@ -267,7 +269,8 @@ class Synchroniser:
         if not motion.is_convincing or other.time == frame.time:
             return None
         steps = motion.forward if other is second else motion.backward
-        return _Side(other.time - frame.time, steps[..., :2].copy(), steps[..., 2] < SAME_PLACE**2)
+        is_seen = steps[..., 2] < SAME_PLACE**2
+        return _Side(neighbour, other.time - frame.time, steps[..., :2].copy(), is_seen)
 
 
 def _resampled(frame: Frame, start: float, sides: list[_Side]) -> Frame:
@@ -283,17 +286,27 @@ def _resampled(frame: Frame, start: float, sides: list[_Side]) -> Frame:
 
     at_mean = displacement(frame.time - start)
     origins = grid - at_mean  # where each output pixel was at the start
+
+    def places_at(delay: float) -> Floats:
+        return grid + sampled(displacement(delay) - at_mean, origins, cv2.INTER_NEAREST)
+
     data, flags = np.empty_like(frame.data), frame.flags.copy()
     for band, delay in enumerate((frame.time + frame.offsets - start).tolist()):
-        places = grid + sampled(displacement(delay) - at_mean, origins, cv2.INTER_NEAREST)
+        places = places_at(delay)
         data[..., band] = sampled(frame.data[..., band], places)
         flags |= sampled(frame.flags & ~np.uint8(Flag.NO_DATA), places, cv2.INTER_NEAREST)
-        is_outside = (places < -0.5) | (places > np.array(flags.shape[::-1]) - 0.5)
-        flags[is_outside.any(axis=2)] |= np.uint8(Flag.UNMATCHED)
-        for side in sides:
-            if side.delay * delay > 0:
-                covered = _covered(displacement(delay), side.is_seen) * np.uint8(Flag.UNMATCHED)
-                flags |= sampled(covered, origins, cv2.INTER_NEAREST)
+        hidden = ((places < -0.5) | (places > np.array(flags.shape[::-1]) - 0.5)).any(axis=2)
+        for side in (side for side in sides if side.delay * delay > 0):
+            covered = _covered(displacement(delay), side.is_seen).view(np.uint8)
+            hidden |= sampled(covered, origins, cv2.INTER_NEAREST) > 0
+        for other in (side.frame for side in sides if side.delay * delay < 0):
+            # The frame on the other side saw these pixels, in a band that is much the same.
+            nearest = np.abs(other.bands - frame.bands[band]).argmin()
+            time = other.time + (0 if other.offsets is None else other.offsets[nearest])
+            guess = sampled(other.data[..., nearest], places_at(float(time - start)))
+            gain = np.abs(data[..., band]).mean() / (np.abs(guess).mean() or 1)
+            data[hidden, band] = gain * guess[hidden]
+        flags[hidden] |= np.uint8(Flag.UNMATCHED)
     return replace(frame.resampled(data, flags), offsets=None)
 
 
