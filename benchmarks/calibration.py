@@ -19,10 +19,9 @@ from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.calibration._pairs import CHART, Pairs
 from bandlift.calibration._white import illuminant_for_white, matrix_camera, predicted_white
 from bandlift.cli._terminal import print_table
-from bandlift.formats._cameras import all_cameras
+from bandlift.formats._sensors import all_cameras
 from bandlift.models._base import Conditions
-from bandlift.models._mixture.posterior import Posterior
-from bandlift.sensors._camera_prior import GRID, fit_camera_prior
+from bandlift.sensors._camera import GRID, fit_camera_prior
 from bandlift.sensors._colorimetry import SRGB_TO_XYZ, observer, srgb_matrix, xyz_matrix
 from bandlift.sensors._matrix import band_responses
 from bandlift.sensors._sensor import Sensor
@@ -56,10 +55,7 @@ def prior_without(maker):
 
 def recovered(colours, camera, illuminant):
     conditions = Conditions(Sensor.of(camera, illuminant, MODEL.wavelengths), denoise=False)
-    spectra = np.empty((1, *TRUTH.shape), np.float32)
-    pixels, flags = np.array(colours[None], np.float32), np.zeros((1, len(TRUTH)), np.uint8)
-    Posterior.of(MODEL, conditions).estimate(pixels, spectra, None, flags)
-    return spectra[0]
+    return MODEL.recover_colours(colours, conditions)[0]
 
 
 def imperfect_chart(rng):

@@ -15,10 +15,9 @@ from _measure import cave_scene, cost, data_path, isolated, run_parts, table, ti
 
 import bandlift
 from bandlift import Capture
-from bandlift._demo.figures import ladder_figure
-from bandlift._demo.ladder import CAMERA
-from bandlift._demo.ladder import ladder as climb
-from bandlift._demo.scenes import GRID, mosaic
+from bandlift._demo.runs import ladder as climb
+from bandlift._demo.runs import ladder_figure
+from bandlift._demo.scenes import CAMERA, GRID, mosaic
 
 PICTURED = "pompoms"
 PICTURE = Path(__file__).parents[1] / "docs/images/ladder.png"

@@ -6,7 +6,7 @@ import tifffile
 
 from bandlift import Camera, load_illuminant
 from bandlift.calibration._charts import chart_spectra
-from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._camera import GRID
 from bandlift.sensors._colorimetry import encode_srgb, srgb_matrix, xyz_matrix
 from bandlift.sensors._matrix import band_responses
 

@@ -15,7 +15,7 @@ from .analysis._time_course import TimeCourse as TimeCourse
 from .analysis._time_course import time_courses as time_courses
 from .batch._photo_file import recover_file as recover_file
 from .batch._photos import recover_files as recover_files
-from .batch._summary import Summary as Summary
+from .batch._results import Summary as Summary
 from .batch._video import restore_files as restore_files
 from .calibration._capture import Capture as Capture
 from .calibration._profile import Profile as Profile
@@ -33,8 +33,8 @@ from .evaluation._metrics import relative_rmse as relative_rmse
 from .evaluation._metrics import rmse as rmse
 from .evaluation._metrics import sam as sam
 from .evaluation._scoring import score as score
-from .formats._cameras import load_camera as load_camera
-from .formats._illuminants import load_illuminant as load_illuminant
+from .formats._sensors import load_camera as load_camera
+from .formats._sensors import load_illuminant as load_illuminant
 from .formats._spectra import read_spectra as read_spectra
 from .formats._spectra import write_spectra as write_spectra
 from .formats.cubes import CubeReader as CubeReader
@@ -43,9 +43,9 @@ from .formats.cubes import open_cube as open_cube
 from .formats.cubes import read_cube as read_cube
 from .formats.cubes import write_cube as write_cube
 from .formats.frames import open_frames as open_frames
-from .formats.frames.series import write_series as write_series
+from .formats.frames._saved import write_series as write_series
 from .models._base import Model as Model
-from .models._storage import load_model as load_model
+from .models._base import load_model as load_model
 from .models._training import train as train
 from .mosaic._frames import demosaic as demosaic
 from .photo._calibrate import calibrate as calibrate
@@ -61,7 +61,7 @@ from .photo._suggestions import suggest_spots as suggest_spots
 from .reduction import Reduction as Reduction
 from .sensors._camera import Camera as Camera
 from .sensors._illuminant import Illuminant as Illuminant
-from .sensors._noise import Noise as Noise
+from .sensors._sensor import Noise as Noise
 from .sensors._sensor import Sensor as Sensor
 from .video._alignment import align_bands as align_bands
 from .video.restoration import restore as restore

@@ -14,7 +14,7 @@ import bandlift
 from bandlift import Cube, InputError, colour_difference_map, write_master
 from bandlift.formats import COLOUR_SPACES
 from bandlift.formats._photos import open_photo
-from bandlift.sensors._colour_spaces import SPACES
+from bandlift.sensors._colorimetry import SPACES
 
 with warnings.catch_warnings(action="ignore"), np.printoptions():
     import colour

@@ -13,7 +13,7 @@ import bandlift
 from bandlift.evaluation._protocols.photo import competitors
 from bandlift.evaluation._protocols.photo.competitors import otsu_spectra
 from bandlift.evaluation._protocols.photo.protocols import PROTOCOLS
-from bandlift.formats._documents import markdown_table
+from bandlift.formats._output import markdown_table
 from bandlift.models._methods import method_names
 
 NAMES = ["a", "b", "c", "d", "e", "glass_tiles", "pompoms"]

@@ -20,7 +20,7 @@ from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import measure
-from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
+from bandlift.sensors._camera import GRID, bundled_camera_prior
 
 SRGB = sensor(camera=None)
 ROWS, COLUMNS = np.indices((240, 320, 1))[:2]
@@ -247,7 +247,7 @@ def test_the_commands(tmp_path, run):
 
 
 def test_a_plain_photo_imports_none_of_this():
-    code = "import sys, bandlift.photo._recovery, bandlift.cli.recover; print(*sys.modules)"
+    code = "import sys, bandlift.photo._recovery, bandlift.cli.photos; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "bandlift.calibration._measurement" in loaded
     assert not {"cv2", "bandlift.calibration._profile"} & set(loaded)

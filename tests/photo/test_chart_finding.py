@@ -11,7 +11,7 @@ from bandlift.calibration._chart_finding import chart_at, find_chart, usable_pat
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.formats._photos import open_photo
 from bandlift.photo._calibrate import calibrate
-from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._camera import GRID
 
 RAW = sensor("A")
 PATCHES = chart_spectra(GRID) @ RAW.T

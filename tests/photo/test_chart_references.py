@@ -13,7 +13,7 @@ from bandlift.calibration._charts import possible_charts
 from bandlift.formats._photos import open_photo
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
-from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._camera import GRID
 from bandlift.sensors._colorimetry import xyz_matrix, xyz_to_lab
 
 BANDS = np.arange(400.0, 701, 10)

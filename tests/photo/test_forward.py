@@ -7,7 +7,7 @@ from made_up import GRID, bell_camera, smooth_cube
 import bandlift
 from bandlift import Cube, Illuminant, InputError, Reduction
 from bandlift.sensors._colorimetry import encode_srgb
-from bandlift.viewer._colours import lighting_matrices, picture
+from bandlift.viewer._maps import lighting_matrices, picture
 
 PHOTO = 0.8 * bandlift.render(smooth_cube()) ** 2 + 0.05
 TUBE = bandlift.load_illuminant("FL11")

@@ -11,7 +11,7 @@ from made_up import GRID, smooth_cube
 import bandlift
 from bandlift import Capture, InputError, Noise, Sensor
 from bandlift.batch import _photo_tasks as photo_tasks
-from bandlift.batch._runner import InProcess
+from bandlift.batch._runner import Runner
 from bandlift.calibration._capture import Setup
 from bandlift.photo._options import resolve_options
 
@@ -101,7 +101,7 @@ def test_a_sensor_on_finer_bands_reads_the_same():
 
 
 def test_parts_of_a_photo_share_one_decoding(tmp_path, monkeypatch):
-    class Pickling(InProcess):
+    class Pickling(Runner):
         slots = 3
 
         def run(self, work, job, tasks):

@@ -10,7 +10,7 @@ from bandlift import Caveat, Cube, InputError, read_cube, write_cube
 from bandlift._georeference import georeference
 from bandlift.calibration._pairs import load_coarse, locate, pose_record
 from bandlift.formats._photos import open_photo
-from bandlift.formats.cubes._tiff import read_georeference
+from bandlift.formats.cubes._images import read_georeference
 from bandlift.reduction import Reduction
 
 TRUTH = scene()

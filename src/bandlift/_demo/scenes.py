@@ -13,11 +13,10 @@ from PIL import Image
 from bandlift._aliases import Bytes, Floats
 from bandlift.calibration._charts import COLORCHECKER, chart_spectra
 from bandlift.cube import Cube
-from bandlift.formats._cameras import load_camera
-from bandlift.formats._illuminants import load_illuminant
 from bandlift.formats._output import atomic_output
 from bandlift.formats._pictures import write_picture
-from bandlift.formats._tables import write_csv
+from bandlift.formats._sensors import load_camera, load_illuminant
+from bandlift.formats._sheets import write_csv
 from bandlift.formats.cubes import write_cube
 from bandlift.photo._forward import render, simulate
 from bandlift.reduction import Reduction

@@ -19,7 +19,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, ordered_kernel, read_only
-from bandlift.calibration._pairs import DARK
+from bandlift.calibration._sampling import DARK
 from bandlift.models._base import MID_GREY, smooth_kernel
 from bandlift.sensors._sensor import Sensor
 

@@ -24,7 +24,8 @@ from bandlift.analysis._regions import Region, Spectrum, label_spectra, region_s
 from bandlift.analysis._sources import is_a_photo
 from bandlift.calibration._assumptions import TONE_SLOPE
 from bandlift.calibration._capture import FilterSource
-from bandlift.calibration._pairs import BRIGHTEST, DARK
+from bandlift.calibration._pairs import BRIGHTEST
+from bandlift.calibration._sampling import DARK
 from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError, some_of
 from bandlift.formats._output import staged_output

@@ -55,8 +55,8 @@ def recover_file(
             open_plan(captures, resolved), out, reduction, storage, overwrite, progress
         )
 
+    from bandlift.batch import open_runner
     from bandlift.batch._photo_tasks import PhotoJob, make_on_workers
-    from bandlift.batch._runner import open_runner
 
     loaded = tuple(map(resolved.loaded, captures))
     job = PhotoJob(resolved, reduction or Reduction(), storage)

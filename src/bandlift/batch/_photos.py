@@ -21,6 +21,7 @@ from bandlift._caveats import caveat
 from bandlift._strips import spread
 from bandlift.analysis._cards import UsualCard
 from bandlift.analysis._sources import SourceFile, find_labels
+from bandlift.batch import open_runner
 from bandlift.batch._manifest import Content, Entry, content_of, recorded
 from bandlift.batch._photo_tasks import (
     Made,
@@ -32,7 +33,7 @@ from bandlift.batch._photo_tasks import (
     read_cards,
 )
 from bandlift.batch._results import Halt, Results, Summary, checked_suffix, new_draft, open_results
-from bandlift.batch._runner import Runner, open_runner
+from bandlift.batch._runner import Runner
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos

@@ -1,11 +1,8 @@
 """Where tasks run: in this process, or on Dask."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
-
-from bandlift.errors import InputError, require
+from typing import TypeAlias, TypeVar
 
 Job = TypeVar("Job")
 Task = TypeVar("Task")
@@ -36,20 +33,3 @@ class Runner:
                     yield task, result
             except Exception as error:
                 yield task, error
-
-
-InProcess = Runner
-
-
-def open_runner(workers: int | None, scheduler: Any) -> AbstractContextManager[Runner]:
-    """Start local workers, or join a scheduler by its address or client, or use this process."""
-    if workers is None and scheduler is None:
-        return nullcontext(Runner())
-    if workers is not None and scheduler is not None:
-        raise InputError("Give --workers to start workers here or --scheduler, not both.")
-    if workers is not None and workers < 1:
-        raise InputError(f"The number of workers must be 1 or more, not {workers}.")
-    require("distributed", extra="cluster", purpose="Running on workers")
-    from bandlift.batch import _cluster as cluster
-
-    return cluster.joined(scheduler) if workers is None else cluster.started(workers)

@@ -13,6 +13,7 @@ from typing import Any
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import spread
+from bandlift.batch import open_runner
 from bandlift.batch._manifest import MANIFEST, Content, Entry, Manifest, content_of, plain, recorded
 from bandlift.batch._results import (
     Results,
@@ -22,7 +23,6 @@ from bandlift.batch._results import (
     open_results,
     writing,
 )
-from bandlift.batch._runner import open_runner
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats import ANIMATIONS
@@ -31,7 +31,7 @@ from bandlift.formats.cubes import read_cube, write_cube
 from bandlift.formats.frames import FrameSource, open_frames
 from bandlift.formats.frames._saved import check_series_output, is_series_name, write_series
 from bandlift.reduction import Reduction
-from bandlift.video.restoration import Plan, plan_restoration
+from bandlift.video.restoration import RestorationPlan, plan_restoration
 
 _WINDOWS_A_BLOCK = 5
 """A block is at most this many windows long. Its overlap is little, and so is a kill's cost."""
@@ -180,7 +180,7 @@ def cut_into_blocks(frames: Sequence[int], slots: int, longest: int) -> list[ran
 @dataclass(frozen=True)
 class _ClipJob:
     source: FrameSource
-    plan: Plan
+    plan: RestorationPlan
     reduction: Reduction
     storage: str
     folder: Path
@@ -249,7 +249,7 @@ class _FrameEntries:
     def __init__(
         self,
         source: FrameSource,
-        plan: Plan,
+        plan: RestorationPlan,
         settings: dict[str, Any],
         suffix: str,
         manifest: Manifest,

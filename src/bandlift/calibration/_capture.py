@@ -31,10 +31,8 @@ from bandlift.mosaic._frames import (
     load_mosaic,
     open_frame,
 )
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._filter import band_pass
-from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._mosaic import Mosaic
+from bandlift.sensors._camera import Camera, Mosaic
+from bandlift.sensors._illuminant import Illuminant, band_pass
 from bandlift.sensors._sensor import NoiseLevels, Sensor
 
 if TYPE_CHECKING:

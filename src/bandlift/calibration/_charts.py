@@ -14,15 +14,13 @@ from bandlift._wavelengths import describe_grid, interpolation_matrix
 from bandlift.calibration._sampling import BRIGHTEST_PATCH
 from bandlift.cube import Cube
 from bandlift.errors import InputError, some_of
-from bandlift.formats._instruments.charts import ChartColours, read_colours
+from bandlift.formats._instrument_files import ChartColours, read_colours
 from bandlift.formats._spectra import is_table, read_spectra
 from bandlift.formats.cubes import read_cube
-from bandlift.models._base import Conditions
-from bandlift.models._storage import load_model
+from bandlift.models._base import Conditions, load_model
 from bandlift.sensors._colorimetry import lab_to_xyz, xyz_matrix
-from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._illuminant import standard_illuminant, standard_table
 from bandlift.sensors._sensor import Sensor
-from bandlift.sensors._standards import standard_table
 
 FEWEST_PATCHES = 8
 """Fewer patches cannot tell the light, the flare and the sensor apart."""

@@ -36,8 +36,7 @@ from bandlift.formats._photos import Photo, Strip
 from bandlift.models._base import Conditions, Model, smooth_kernel
 from bandlift.registration._alignment import align_views, mismatch, parallax
 from bandlift.registration._warping import CUBIC, enlargement, rows_needed, warped
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 _SAMPLE, _DRAWS = 300, 32  # pixels that a capture is fitted on, and spectra drawn for each
 _MUCH_DOUBT = 0.015  # of the signal: more error than this is blamed on the sensitivities

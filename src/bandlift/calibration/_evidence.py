@@ -48,8 +48,7 @@ from bandlift.models._base import Estimator, Model
 from bandlift.registration._pose import MOST_CELLS
 from bandlift.sensors._camera import Camera
 from bandlift.sensors._illuminant import standard_illuminant
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 # These are logs of ratios.
 _MOST_COLOUR = 0.12  # by which a spot may miss; twice that if developed

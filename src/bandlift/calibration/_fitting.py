@@ -24,8 +24,7 @@ from bandlift.calibration._response import TONE_KNOTS, LightFall, Response
 from bandlift.calibration._sampling import DARK, LEAST_ERROR
 from bandlift.formats._photos import Photo
 from bandlift.models._base import smooth_kernel
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._camera_prior import GRID, CameraPrior, bundled_camera_prior
+from bandlift.sensors._camera import GRID, Camera, CameraPrior, bundled_camera_prior
 from bandlift.sensors._colorimetry import srgb_matrix
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import (
@@ -34,8 +33,7 @@ from bandlift.sensors._matrix import (
     band_responses,
     illuminant_in_bands,
 )
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 Illuminants = Sequence[tuple[Illuminant, float]]
 """Illuminants, each with its prior odds."""

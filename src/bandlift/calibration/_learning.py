@@ -32,8 +32,7 @@ from bandlift.calibration._pairs import COMPONENTS, Pairs, Scan, cells_in, leadi
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Estimator
 from bandlift.registration._pose import Pose, footprints
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 USUAL_NUGGET = 0.01
 """The share of a residual's variance that is a pair's own, unless the pairs say otherwise."""
@@ -50,7 +49,7 @@ _NUGGET_COSTS = _SURPRISE * np.log10(_NUGGETS / USUAL_NUGGET) ** 2
 _SHORT_REACH = 0.25  # of the usual one
 _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
-_WITHIN_CELLS = 6.0  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
+_WITHIN_CELLS = 5.5  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
 _NODES = 256
 _SMOOTH_SHARE = 0.95  # of a cube's blur is taken off. The rest guides pixels that it does not cover
 

@@ -10,9 +10,9 @@ from bandlift._aliases import Floats
 from bandlift._strips import row_spans
 from bandlift.calibration._assumptions import Assumptions, Guess, assume, merged
 from bandlift.calibration._capture import Setup
+from bandlift.calibration._response import Lighting
 from bandlift.calibration._sampling import LEAST_ERROR
 from bandlift.calibration._white import (
-    Lighting,
     balanced,
     check_neutral,
     raw_white_balance,
@@ -23,11 +23,9 @@ from bandlift.errors import InputError
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Model
 from bandlift.mosaic._frames import raw_white
-from bandlift.sensors._camera import Camera
+from bandlift.sensors._camera import Camera, MosaicCamera
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
-from bandlift.sensors._mosaic import MosaicCamera
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 if TYPE_CHECKING:
     from bandlift.calibration._pairs import Pairs, Scan

@@ -21,8 +21,7 @@ from bandlift._compiled import on_one_blas_thread
 from bandlift._georeference import Georeference, georeference
 from bandlift._levels import upper_level
 from bandlift._wavelengths import describe_grid, on_grid
-from bandlift.calibration._sampling import DARK as DARK
-from bandlift.calibration._sampling import LEAST_ERROR, MOST_CLIPPED, sample_rows, shrink
+from bandlift.calibration._sampling import DARK, LEAST_ERROR, MOST_CLIPPED, sample_rows, shrink
 from bandlift.calibration._spots import Spots
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
@@ -370,7 +369,7 @@ def _from_the_map(cube: CoarseCube, photo: Photo) -> Pose | None:
     """Return the pose that two georeferenced files imply."""
     if cube.place is None:
         return None
-    from bandlift.formats.cubes._tiff import read_georeference
+    from bandlift.formats.cubes._images import read_georeference
 
     if (place := georeference(read_georeference(Path(photo.name)))) is None:
         return None

@@ -15,11 +15,9 @@ from bandlift.calibration._response import TONE_KNOTS, Response
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import write_text
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._camera_prior import GRID
+from bandlift.sensors._camera import GRID, Camera, Mosaic
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._matrix import band_responses, check_coverage
-from bandlift.sensors._mosaic import Mosaic
 from bandlift.sensors._sensor import Sensor
 
 FORMAT, FORMAT_VERSION = "bandlift profile", 3

@@ -46,18 +46,17 @@ from bandlift.calibration._measurement import (
 )
 from bandlift.calibration._pairs import CHART, Pairs, errors_against, units_of
 from bandlift.calibration._profile import SPACES, PatchError, Profile, mean_errors
+from bandlift.calibration._response import Lighting
 from bandlift.calibration._sampling import UNUSUAL, sample_rows
-from bandlift.calibration._white import Lighting, balanced, keeps_channel_gains
+from bandlift.calibration._white import balanced, keeps_channel_gains
 from bandlift.errors import InputError, some_of
 from bandlift.formats._photos import Photo
 from bandlift.models._base import Conditions, Model
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._camera_prior import GRID, bundled_camera_prior
+from bandlift.sensors._camera import GRID, Camera, bundled_camera_prior
 from bandlift.sensors._colorimetry import colour_difference, spectra_to_lab
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
 from bandlift.sensors._matrix import MOST_UNKNOWN, band_responses, check_coverage
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._sensor import Noise, Sensor
 
 _COLOURS_ONLY = assume(
     Guess.CHART_SPECTRA,

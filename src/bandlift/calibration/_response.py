@@ -1,21 +1,72 @@
 """A camera's response: the steps from a photo's values to those of its sensor, ``y = T x``."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, SupportsFloat
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Array, Floats
 from bandlift._compiled import in_parallel, ordered_kernel, read_only
 from bandlift._strips import BLOCK_PIXELS
-from bandlift.calibration._white import LIGHT_CELLS, Lighting, adjusted
-from bandlift.formats._photos import Photo
+from bandlift.formats._photos import Photo, Strip
 
 TONE_KNOTS = np.linspace(0, 1, 33)
 """Where a tone curve is tabulated: at these square roots of the photo's linear value."""
 
 _FADE = 0.5  # of the pairs' extent: how far beyond them the fitted light fades
+
+LIGHT_CELLS = 96  # along a photo's longer side
+
+
+def adjusted(photo: Photo, step: Callable[[Floats, slice], Floats], gain: SupportsFloat) -> Photo:
+    """Return a photo through a step, given pixels and their rows. Its noise grows by this gain."""
+
+    def read(rows: slice) -> Strip:
+        pixels, flags = photo.read(rows)
+        return Strip(step(pixels, rows), flags)
+
+    return replace(photo, read=read, noise=photo.noise and photo.noise.scaled(float(gain)))
+
+
+@dataclass(frozen=True, eq=False)
+class Lighting:
+    """What white reads across the frame.
+
+    Attributes:
+        cells: Its value at the centre of each square cell, (rows, columns, channels).
+        side: A cell's side, in the photo's pixels.
+    """
+
+    cells: Floats
+    side: int
+
+    def at(self, points: Floats) -> Floats:
+        """Return its value (count, channels) at each (x, y) in the photo."""
+        across = _blend(self.cells.swapaxes(0, 1), points[:, 0] / self.side)
+        down = _blend(np.eye(len(self.cells)), points[:, 1] / self.side)
+        return np.asarray(np.einsum("pr,prc->pc", down, across))
+
+    def evened(self, photo: Photo, level: Floats) -> Photo:
+        """Return the photo as if white read `level` (channels,) all over."""
+        rows, columns = ((np.arange(size) + 0.5) / self.side for size in photo.shape[:2])
+        logs = np.log(level / self.cells)
+        gains = np.exp(_blend(logs.swapaxes(0, 1), columns)).swapaxes(0, 1)
+        gains = np.ascontiguousarray(gains, np.float32)
+        return adjusted(
+            photo, lambda pixels, at: _blend(gains, rows[at]) * pixels, np.exp(logs.mean())
+        )
+
+
+def _blend(cells: Floats, places: Array) -> Floats:
+    """Interpolate along the first axis, going on straight for a cell beyond the end centres."""
+    places = (places - 0.5).clip(-1.5, len(cells) + 0.5)
+    before = np.floor(places).clip(0, max(len(cells) - 2, 0)).astype(int)
+    result: Floats = cells[np.minimum(before + 1, len(cells) - 1)]
+    result -= cells[before]
+    result *= (places - before).astype(cells.dtype).reshape(-1, *[1] * (cells.ndim - 1))
+    result += cells[before]
+    return result
 
 
 class LightFall(NamedTuple):

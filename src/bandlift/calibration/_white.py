@@ -3,28 +3,26 @@
 A raw file can do without either, since its camera and its illuminant predict its white.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, SupportsFloat
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bandlift._aliases import Array, Floats, Rectangle
+from bandlift._aliases import Floats, Rectangle
 from bandlift._caveats import caveat
 from bandlift._wavelengths import fill_gaps, on_grid
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
+from bandlift.calibration._response import LIGHT_CELLS, Lighting, adjusted
 from bandlift.calibration._sampling import DARK, MOST_CLIPPED, shrink
 from bandlift.cube import Flag
 from bandlift.errors import InputError
-from bandlift.formats._photos import Photo, Strip
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._camera_prior import GRID, CameraPrior, bundled_camera_prior
+from bandlift.formats._photos import Photo
+from bandlift.sensors._camera import GRID, Camera, CameraPrior, bundled_camera_prior
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB, observer, xyz_matrix
-from bandlift.sensors._illuminant import Illuminant, standard_illuminant
+from bandlift.sensors._illuminant import Illuminant, standard_illuminant, standard_table
 from bandlift.sensors._matrix import band_responses, illuminant_in_bands
 from bandlift.sensors._sensor import Sensor
-from bandlift.sensors._standards import standard_table
 
 # Ratios between linear channels. Greys in real photos reach 4.4, and a grey under tungsten reads 8
 # in sRGB that was never balanced. Between the two, the tint decides.
@@ -32,7 +30,6 @@ _USUAL_CAST, _MOST_CAST = 4.5, 9.0
 # Green squared over red times blue. Lamps give 1 to 2, and a camera's own channels up to 5.
 _TINTS = {"sRGB": (0.4, 4.0), "camera": (0.4, 12.0)}
 
-LIGHT_CELLS = 96  # along a photo's longer side
 _BLUR = 1.5  # in cells: enough to lose the card's grain and dust, and keep a lamp's beam
 _MOST_MARKED, _MARK = 0.02, 0.1  # how much of a card may be clipped or marked; a mark's contrast
 
@@ -46,16 +43,6 @@ _MATRIX_MISFIT = 0.03  # how far a maker's matrix is from the camera's own readi
 _TEMPERATURES = np.unique(np.round(1e6 / np.arange(80, 540, 8), -2))
 _UNLIKE_A_LAMP = 0.15  # in log channel ratios; a sodium lamp is 0.07 from any temperature
 _COLOURED = 0.3  # the same measure, beyond which a white reference is no grey under any lamp
-
-
-def adjusted(photo: Photo, step: Callable[[Floats, slice], Floats], gain: SupportsFloat) -> Photo:
-    """Return a photo through a step, given pixels and their rows. Its noise grows by this gain."""
-
-    def read(rows: slice) -> Strip:
-        pixels, flags = photo.read(rows)
-        return Strip(step(pixels, rows), flags)
-
-    return replace(photo, read=read, noise=photo.noise and photo.noise.scaled(float(gain)))
 
 
 def balanced(photo: Photo, white: Floats) -> Photo:
@@ -131,35 +118,6 @@ def keeps_channel_gains(camera: Camera) -> bool:
     return len(camera.curves) == 1 or all(np.ptp(size) > 0.02 * size.max() for size in sizes)
 
 
-@dataclass(frozen=True, eq=False)
-class Lighting:
-    """What white reads across the frame.
-
-    Attributes:
-        cells: Its value at the centre of each square cell, (rows, columns, channels).
-        side: A cell's side, in the photo's pixels.
-    """
-
-    cells: Floats
-    side: int
-
-    def at(self, points: Floats) -> Floats:
-        """Return its value (count, channels) at each (x, y) in the photo."""
-        across = _blend(self.cells.swapaxes(0, 1), points[:, 0] / self.side)
-        down = _blend(np.eye(len(self.cells)), points[:, 1] / self.side)
-        return np.asarray(np.einsum("pr,prc->pc", down, across))
-
-    def evened(self, photo: Photo, level: Floats) -> Photo:
-        """Return the photo as if white read `level` (channels,) all over."""
-        rows, columns = ((np.arange(size) + 0.5) / self.side for size in photo.shape[:2])
-        logs = np.log(level / self.cells)
-        gains = np.exp(_blend(logs.swapaxes(0, 1), columns)).swapaxes(0, 1)
-        gains = np.ascontiguousarray(gains, np.float32)
-        return adjusted(
-            photo, lambda pixels, at: _blend(gains, rows[at]) * pixels, np.exp(logs.mean())
-        )
-
-
 def read_lighting(card: Photo, photo: Photo) -> Lighting:
     """Return the smooth light on a card, or say why its photo cannot even out this one."""
     where = "The white card" if card.name == "the photo" else f"The white card {card.name}"
@@ -206,17 +164,6 @@ def _smoothed(cells: Floats) -> Floats:
         return np.asarray(gaussian_filter(padded, (_BLUR, _BLUR, 0))[reach:-reach, reach:-reach])
 
     return blurred(2 * cells - blurred(cells.astype(float)))
-
-
-def _blend(cells: Floats, places: Array) -> Floats:
-    """Interpolate along the first axis, going on straight for a cell beyond the end centres."""
-    places = (places - 0.5).clip(-1.5, len(cells) + 0.5)
-    before = np.floor(places).clip(0, max(len(cells) - 2, 0)).astype(int)
-    result: Floats = cells[np.minimum(before + 1, len(cells) - 1)]
-    result -= cells[before]
-    result *= (places - before).astype(cells.dtype).reshape(-1, *[1] * (cells.ndim - 1))
-    result += cells[before]
-    return result
 
 
 def raw_white_balance(

@@ -21,7 +21,7 @@ from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.formats._output import check_vacant
 from bandlift.formats._pictures import write_picture
-from bandlift.formats.frames._folders import CaptureWriter, TakenBand
+from bandlift.formats.frames._saved import CaptureWriter, TakenBand
 from bandlift.video._preview import preview_picture
 from bandlift.video.schedule import Schedule
 

@@ -115,7 +115,7 @@ class _Protocols(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name == "video":
-            return cast(click.Command, import_module("bandlift.cli._benchmark_video").command)
+            return cast(click.Command, import_module("bandlift.cli.clips").benchmark_video)
         return _protocol_command(cmd_name) if cmd_name in _PROTOCOLS else None
 
 

@@ -399,8 +399,10 @@ def benchmark_video(output: Path, as_json: bool, **options: Any) -> None:
       bandlift benchmark video dense-frames -o report
       bandlift benchmark video --compose wall.hdr fruit.hdr --size 256,256 --every 4
     """
-    from bandlift.evaluation._protocols.video.page import experiment_table
-    from bandlift.evaluation._protocols.video.run import run_video_benchmark
+    from bandlift.evaluation._protocols.video.experiments import (
+        experiment_table,
+        run_video_benchmark,
+    )
 
     sources = [*([video] for video in options.pop("videos")), *options.pop("pairs")]
     with progress_bar("video") as progress:

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.evaluation._metrics import Tally
 from bandlift.evaluation._scoring import METRICS, Comparison, compare, summarise
-from bandlift.evaluation._tally import Tally
-from bandlift.formats.containers.names import images_in
+from bandlift.formats._names import images_in
 from bandlift.formats.cubes import cubes_in
-from bandlift.formats.frames.series import open_series
+from bandlift.formats.frames._saved import open_series
 from bandlift.sensors._illuminant import Illuminant
 
 

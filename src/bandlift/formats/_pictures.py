@@ -24,8 +24,7 @@ from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._output import atomic_output
 from bandlift.formats._photos import LINEAR_NOTE, read_stored
 from bandlift.formats.containers.contents import Plane
-from bandlift.sensors._colorimetry import encode_srgb
-from bandlift.sensors._colour_spaces import CIELAB, ICC_WHITE, SRGB, OutputSpace
+from bandlift.sensors._colorimetry import CIELAB, ICC_WHITE, SRGB, OutputSpace, encode_srgb
 
 _DEPTHS = {".png": (8, 16), ".jpg": (8,), ".jpeg": (8,), ".tif": (8, 16, 32), ".tiff": (8, 16, 32)}
 _VECTOR_FIGURES = (".pdf", ".svg", ".eps")

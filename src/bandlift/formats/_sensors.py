@@ -21,9 +21,8 @@ from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
 from bandlift.errors import InputError
 from bandlift.formats._opening import decoding, first_bytes, looks_like_file, parse_xml
-from bandlift.sensors._camera import Camera
+from bandlift.sensors._camera import WIDEST_PATTERN, Camera, Mosaic, MosaicCamera
 from bandlift.sensors._illuminant import Illuminant, is_standard_name, standard_illuminant
-from bandlift.sensors._mosaic import WIDEST_PATTERN, Mosaic, MosaicCamera
 
 CameraSource: TypeAlias = PathLike | Camera
 

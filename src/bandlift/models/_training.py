@@ -16,7 +16,7 @@ from bandlift._caveats import caveat
 from bandlift._wavelengths import TOLERANCE, describe_grid, resample, sorted_grid
 from bandlift.cube import Cube, Flag, check_quantity, takes_xarray
 from bandlift.errors import InputError
-from bandlift.formats._instruments.readings import Columns
+from bandlift.formats._readings import Columns
 from bandlift.formats._spectra import holds_spectra, name_passed_over, read_tables
 from bandlift.formats.cubes import CubeReader, cubes_in, is_cube, open_cube
 from bandlift.models._base import Model, Quantity, TrainingCube, TrainingSet

@@ -13,18 +13,16 @@ from bandlift._aliases import Bytes, Floats, Mask, PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
 from bandlift.cube import Cube, Flag
 from bandlift.errors import InputError
-from bandlift.formats._cameras import load_camera
-from bandlift.formats._imec import read_imec_calibration
 from bandlift.formats._opening import looks_like_file, protecting_inputs
 from bandlift.formats._photos import Photo, Strip, open_photo
 from bandlift.formats._pictures import write_values
+from bandlift.formats._sensors import load_camera, read_imec_calibration
 from bandlift.formats.cubes import check_output, write_cube
 from bandlift.models._base import smooth_kernel
 from bandlift.reduction import Reduction
-from bandlift.sensors._camera import Camera
+from bandlift.sensors._camera import WIDEST_PATTERN, Camera, Mosaic, MosaicCamera
 from bandlift.sensors._illuminant import Illuminant
 from bandlift.sensors._matrix import band_responses
-from bandlift.sensors._mosaic import WIDEST_PATTERN, Mosaic, MosaicCamera
 
 MosaicSource: TypeAlias = PathLike | ArrayLike | Mosaic | Camera
 

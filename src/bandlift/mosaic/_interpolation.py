@@ -21,7 +21,7 @@ from bandlift._compiled import in_parallel, kernel
 from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model, smooth_kernel
 from bandlift.registration._warping import dis_flow, pixel_grid, sampled
-from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Noise
 
 # These were chosen on CAVE scenes. Levels are relative to each channel's mean over the frame.
 _PEDESTAL = 0.1  # added before the root, whose slope would otherwise magnify the noise at black

@@ -45,8 +45,7 @@ from bandlift.photo._options import (
 )
 from bandlift.photo._plan import measure, with_found_camera
 from bandlift.registration._pose import MOST_CELLS
-from bandlift.sensors._filter import filtered
-from bandlift.sensors._illuminant import standard_illuminant
+from bandlift.sensors._illuminant import filtered, standard_illuminant
 
 Pair: TypeAlias = tuple[PhotoSource | Capture, PathLike | Cube | Spots]
 

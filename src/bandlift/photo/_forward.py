@@ -20,15 +20,22 @@ from bandlift.formats._sensors import CameraSource, IlluminantSource, load_camer
 from bandlift.formats.cubes import CubeReader, open_cube
 from bandlift.mosaic._frames import MosaicSource, chosen_mosaic, load_mosaic
 from bandlift.sensors._colorimetry import (
+    CIELAB,
+    SRGB,
+    OutputSpace,
     colour_difference,
+    output_space,
     spectra_to_lab,
     srgb_matrix,
     visible_share,
 )
-from bandlift.sensors._colour_spaces import CIELAB, SRGB, OutputSpace, output_space
 from bandlift.sensors._illuminant import standard_illuminant
-from bandlift.sensors._illuminant_record import own_illuminant, recorded_illuminant, same_illuminant
-from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.sensors._matrix import (
+    illuminant_in_bands,
+    own_illuminant,
+    recorded_illuminant,
+    same_illuminant,
+)
 from bandlift.sensors._sensor import NoiseLevels, Sensor, refuse_filter_on_srgb
 
 CubeOrFile: TypeAlias = Cube | CubeReader | PathLike
@@ -87,8 +94,8 @@ def colour_bands(cube: CubeSource) -> ColourBands:
 @lru_cache(maxsize=4)
 def _filled_by_model(wavelengths: tuple[float, ...]) -> ColourBands:
     """Bridge the gaps with lines, and regress what those miss on spectra drawn from the model."""
+    from bandlift.models._base import load_model
     from bandlift.models._mixture.prior import Prior
-    from bandlift.models._storage import load_model
 
     grid, prior = np.array(wavelengths), cast(Prior, load_model())
     known, spectra = prior.wavelengths, prior.sample(4000, np.random.default_rng(0)).clip(0, 1)

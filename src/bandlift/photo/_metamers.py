@@ -8,10 +8,8 @@ from bandlift._wavelengths import same_grid
 from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError
 from bandlift.formats.cubes import CubeReader
-from bandlift.models._base import Conditions, Model, Shading
-from bandlift.models._storage import load_model
-from bandlift.sensors._illuminant_record import own_illuminant
-from bandlift.sensors._matrix import illuminant_in_bands
+from bandlift.models._base import Conditions, Model, Shading, load_model
+from bandlift.sensors._matrix import illuminant_in_bands, own_illuminant
 from bandlift.sensors._sensor import Sensor
 
 MAX_METAMERS = 10_000

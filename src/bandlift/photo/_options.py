@@ -19,8 +19,7 @@ from bandlift.calibration._measurement import nominal_sensor
 from bandlift.cube import Cube, check_quantity, from_xarray
 from bandlift.errors import InputError
 from bandlift.formats._sensors import CameraSource, IlluminantSource
-from bandlift.models._base import Model
-from bandlift.models._storage import load_model
+from bandlift.models._base import Model, load_model
 from bandlift.mosaic._frames import MosaicSource
 from bandlift.sensors._illuminant import standard_illuminant
 from bandlift.sensors._sensor import NoiseLevels, Sensor

@@ -29,12 +29,9 @@ from bandlift.formats._sensors import find_camera
 from bandlift.formats.containers import TIFF
 from bandlift.models._base import Conditions, Estimator, Model, remembered
 from bandlift.photo._options import Options
-from bandlift.sensors._filter import filtered
-from bandlift.sensors._illuminant import Illuminant, standard_illuminant
-from bandlift.sensors._illuminant_record import illuminant_record
-from bandlift.sensors._matrix import illuminant_in_bands
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._illuminant import Illuminant, filtered, standard_illuminant
+from bandlift.sensors._matrix import illuminant_in_bands, illuminant_record
+from bandlift.sensors._sensor import Noise, Sensor
 
 if TYPE_CHECKING:
     from bandlift.calibration._learning import Learned
@@ -77,7 +74,7 @@ class Plan:
         if self.measurement.setup.pattern is None:
             estimator = self.model.estimator(self.conditions)
         else:
-            from bandlift.mosaic._spectra import mosaic_estimator
+            from bandlift.mosaic._interpolation import mosaic_estimator
 
             estimator = mosaic_estimator(self.model, self.conditions, has_std=self.std)
         first = None

@@ -21,14 +21,12 @@ from bandlift.calibration._spots import checked_size
 from bandlift.calibration._white import predicted_white
 from bandlift.cube import Flag
 from bandlift.errors import InputError
-from bandlift.formats._illuminants import IlluminantSource, load_illuminant
+from bandlift.formats._sensors import IlluminantSource, load_illuminant
 from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
 from bandlift.sensors._colorimetry import encode_srgb, observer
-from bandlift.sensors._filter import filtered
-from bandlift.sensors._illuminant import Illuminant
-from bandlift.sensors._noise import Noise
-from bandlift.sensors._sensor import Sensor
+from bandlift.sensors._illuminant import Illuminant, filtered
+from bandlift.sensors._sensor import Noise, Sensor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -21,8 +21,6 @@ from bandlift.registration._warping import (
     warped,
 )
 
-dense_flow = dis_flow
-
 SMALLEST_SIDE = 48
 """Smaller pictures have too few tiles to be matched."""
 

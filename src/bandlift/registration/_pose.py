@@ -18,8 +18,7 @@ import numpy as np
 from scipy import sparse, special
 
 from bandlift._aliases import Array, Floats
-from bandlift.registration._warping import binned, enlargement, pixel_grid
-from bandlift.registration._warping import project as project
+from bandlift.registration._warping import binned, enlargement, pixel_grid, project
 
 _REACH = 2.5  # standard deviations of blur that a footprint includes
 _STEPS = 4096  # to a cell

@@ -20,8 +20,7 @@ from bandlift.errors import InputError
 from bandlift.models._base import Model
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import measure, plan_of
-from bandlift.sensors._camera import Camera
-from bandlift.sensors._mosaic import Mosaic
+from bandlift.sensors._camera import Camera, Mosaic
 from bandlift.sensors._sensor import Sensor
 
 _MOST_CHANNELS = 100

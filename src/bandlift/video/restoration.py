@@ -358,7 +358,3 @@ def _checked(times: ArrayLike, bands: int, name: str) -> Floats:
     if not np.isfinite(values).all():
         raise InputError(f"{name} has the time {values.mean():g}. Give finite times.")
     return values
-
-
-# MOVED: batch/ still imports the plan by this name.
-Plan = RestorationPlan

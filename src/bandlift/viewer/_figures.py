@@ -17,10 +17,14 @@ from bandlift._wavelengths import fill_gaps
 from bandlift.analysis._regions import Region, Spectrum, region_spectrum
 from bandlift.cube import Z_90, Cube, nearest_band, takes_xarray
 from bandlift.errors import InputError
-from bandlift.formats import _figure_style as style
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._figure_style import as_text
-from bandlift.formats._illuminants import IlluminantSource
+from bandlift.formats._pictures import (
+    ERROR_COLOURS,
+    UNCERTAINTY_COLOURS,
+    as_text,
+    fitted_figure,
+    report_axis,
+)
+from bandlift.formats._sensors import CameraSource, IlluminantSource
 from bandlift.formats._spectra import spectrum_names
 from bandlift.photo._forward import cube_matrix, has_true_colour
 from bandlift.sensors._colorimetry import decode_srgb, encode_srgb
@@ -225,7 +229,7 @@ def plot_uncertainty(
     """
     values = maps.uncertainty_map(cube, maps.binning_for(cube, FIGURE_PIXELS))
     label = "Uncertainty (RMS of std)"
-    return _draw_map(ax, values, cube.shape, style.UNCERTAINTY_COLOURS, label, limit)
+    return _draw_map(ax, values, cube.shape, UNCERTAINTY_COLOURS, label, limit)
 
 
 @takes_xarray
@@ -245,7 +249,7 @@ def plot_error(
     """
     values = maps.error_map(cube, truth, maps.binning_for(cube, FIGURE_PIXELS))
     label = "Error (RMSE)"
-    return _draw_map(ax, values, cube.shape, style.ERROR_COLOURS, label, limit)
+    return _draw_map(ax, values, cube.shape, ERROR_COLOURS, label, limit)
 
 
 def plot_colour_difference(
@@ -263,7 +267,7 @@ def plot_colour_difference(
     """
     values = maps.binned(differences, math.ceil(math.sqrt(differences.size / FIGURE_PIXELS)))
     limit = max(_top(values, None), 1) if limit is None else limit
-    return _draw_map(ax, values, differences.shape, style.ERROR_COLOURS, "CIEDE2000", limit)
+    return _draw_map(ax, values, differences.shape, ERROR_COLOURS, "CIEDE2000", limit)
 
 
 def check_plottable(regions: int, most: int = MOST_PLOTTED) -> None:
@@ -274,7 +278,7 @@ def check_plottable(regions: int, most: int = MOST_PLOTTED) -> None:
 
 def spectrum_figure(results: "Sequence[Result]") -> "Figure":
     """Return one plot of every region's spectrum."""
-    ax = style.report_axis(7.5, 4.2)
+    ax = report_axis(7.5, 4.2)
     for result in results:
         for entry in result.entries:
             spectrum = entry.spectrum
@@ -284,12 +288,12 @@ def spectrum_figure(results: "Sequence[Result]") -> "Figure":
     if results[0].entries[0].metamers is not None:
         ax.plot([], color="0.5", linewidth=0.7, label="metamers")
     _finish(ax, beside=True)
-    return style.fitted_figure(ax)
+    return fitted_figure(ax)
 
 
 def spectra_figure(spectra: Cube) -> "Figure":
     """Draw a table's spectra with their names, or if they are many faintly inside their range."""
-    ax, grid, values = style.report_axis(7.5, 4.2), spectra.wavelengths, spectra.data[:, 0]
+    ax, grid, values = report_axis(7.5, 4.2), spectra.wavelengths, spectra.data[:, 0]
     title = f"{spectra.metadata.get('source', '')}"
     if len(values) <= _NAMED:
         for name, spectrum in zip(spectrum_names(spectra), values, strict=True):
@@ -304,7 +308,7 @@ def spectra_figure(spectra: Cube) -> "Figure":
     ax.set(title=as_text(title), xlabel="Wavelength (nm)", ylabel=maps.quantity_name(spectra))
     ax.set(xlim=(grid[0], grid[-1]), ylim=(min(0, float(np.nanmin(values))), None))
     _finish(ax, beside=True)
-    return style.fitted_figure(ax)
+    return fitted_figure(ax)
 
 
 def index_figure(results: "Sequence[Result]") -> "Figure":
@@ -406,7 +410,7 @@ def index_map_figure(result: Floats, name: str, limit: float | None = None) -> "
         with np.errstate(invalid="ignore"):
             width = high - low
         widest = _usual_range(width)[1]
-        panels["Width of its 90% interval"] = width, style.UNCERTAINTY_COLOURS, widest, 0
+        panels["Width of its 90% interval"] = width, UNCERTAINTY_COLOURS, widest, 0
     figure = _figure(5.8 * len(panels), 0.5 + 4.6 * np.clip(np.divide(*value.shape), 0.2, 2))
     for place, (title, (values, colours, top, bottom)) in enumerate(panels.items(), 1):
         ax = figure.add_subplot(1, len(panels), place)

@@ -18,12 +18,11 @@ from bandlift.analysis._colour import check_true_colour, illuminant_for_lab
 from bandlift.cube import nearest_band
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import compared_rows, comparison_grid
-from bandlift.formats._cameras import CameraSource
-from bandlift.formats._illuminants import IlluminantSource
+from bandlift.formats._sensors import CameraSource, IlluminantSource
 from bandlift.photo._forward import colour_bands, cube_matrix, has_true_colour
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB, encode_srgb, srgb_matrix, xyz_matrix
 from bandlift.sensors._illuminant import Illuminant, standard_illuminant
-from bandlift.sensors._illuminant_record import own_illuminant
+from bandlift.sensors._matrix import own_illuminant
 
 ILLUMINANTS = {
     "D65": "Daylight (D65)",

@@ -23,8 +23,7 @@ from bandlift._levels import CubeSource, sample_spans, white_level
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import CubeOrPath, comparison_grid, opened
-from bandlift.formats._documents import write_text
-from bandlift.formats._output import check_vacant
+from bandlift.formats._output import check_vacant, write_text
 from bandlift.viewer._contents import (
     Matched,
     Suggested,

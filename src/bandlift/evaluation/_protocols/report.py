@@ -6,9 +6,8 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from bandlift._version import __version__
-from bandlift.formats._documents import digest, read_json, write_json, write_text
-from bandlift.formats._output import check_vacant
-from bandlift.formats._tables import write_csv
+from bandlift.formats._output import check_vacant, digest, read_json, write_json, write_text
+from bandlift.formats._sheets import write_csv
 
 Document: TypeAlias = Mapping[str, Any]
 """What JSON can hold: a whole report, one row of its results, or the settings behind a row."""

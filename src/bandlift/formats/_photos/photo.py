@@ -19,7 +19,7 @@ from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._opening import refusing
 from bandlift.formats._photos import colour
-from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Noise
 
 TYPICAL_LOSS = 2 / 255
 """The error assumed for lossy formats whose header does not tell it."""

@@ -31,7 +31,7 @@ from bandlift.formats._opening import decoding, first_bytes
 from bandlift.formats._photos.photo import Hints, Photo, Strips, full_camera_name, levels, upright
 from bandlift.formats.containers.tiff import locate, needs_codecs, open_tiff, read_page
 from bandlift.sensors._colorimetry import XYZ_TO_SRGB
-from bandlift.sensors._noise import Noise
+from bandlift.sensors._sensor import Noise
 
 _NEARLY_CLIPPED = 0.99
 """A sensor's response bends just before it saturates, and its noise blurs the plateau."""

@@ -52,7 +52,7 @@ from bandlift.formats.frames._schedule import (
     read_schedule,
     sensitivities,
 )
-from bandlift.sensors._mosaic import MosaicCamera
+from bandlift.sensors._camera import MosaicCamera
 
 __all__ = ["FrameSource", "is_clip", "open_frames"]
 

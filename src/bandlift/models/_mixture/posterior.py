@@ -635,7 +635,3 @@ def _blurred(prior: Prior, conditions: Conditions) -> ClosedForm:
     """Return the closed form with each component as wide in brightness as a step of the light."""
     blurred = replace(prior, exemplars=None).shaded(Shading(0.0, LIGHT_STEP / 2))
     return ClosedForm(blurred, conditions)
-
-
-# MOVED: for benchmarks/calibration.py, which should call `Model.recover_colours`.
-Posterior = type("Posterior", (), {"of": ClosedForm})

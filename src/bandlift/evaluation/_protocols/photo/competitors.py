@@ -20,9 +20,8 @@ from bandlift.evaluation._protocols.photo.protocols import Protocol, SceneFile, 
 from bandlift.evaluation._protocols.photo.splits import Fingerprint, Trial, take_fingerprint
 from bandlift.evaluation._protocols.report import ReportFolder
 from bandlift.formats.cubes import cubes_in
-from bandlift.models._base import Model
+from bandlift.models._base import Model, load_model
 from bandlift.models._methods import find_method, method_names, method_settings
-from bandlift.models._storage import load_model
 from bandlift.models._training import train
 from bandlift.photo._options import Keywords
 from bandlift.photo._recovery import recover

@@ -11,8 +11,7 @@ from bandlift._aliases import Floats
 from bandlift.cube import Cube
 from bandlift.evaluation._protocols.photo import competitors
 from bandlift.evaluation._protocols.photo.splits import Trial
-from bandlift.formats._figure_style import ERROR_COLOURS, as_text
-from bandlift.formats._pictures import write_figure
+from bandlift.formats._pictures import ERROR_COLOURS, as_text, write_figure
 from bandlift.photo._forward import render
 from bandlift.sensors._camera import Camera
 

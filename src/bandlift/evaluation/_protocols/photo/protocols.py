@@ -14,7 +14,7 @@ from bandlift._wavelengths import describe_grid, is_within
 from bandlift.cube import Cube
 from bandlift.errors import InputError
 from bandlift.evaluation._scoring import on_grid
-from bandlift.formats.containers.names import files_below
+from bandlift.formats._names import files_below
 from bandlift.formats.cubes import cubes_in, read_cube
 from bandlift.formats.cubes._stored import NoWavelengths
 

@@ -18,9 +18,9 @@ from bandlift.evaluation._protocols.photo.competitors import Competitor, Workspa
 from bandlift.evaluation._protocols.photo.splits import Split, Trial
 from bandlift.evaluation._protocols.report import Document, ReportFolder, group_means
 from bandlift.evaluation._scoring import METRICS, format_metric, score
-from bandlift.formats._cameras import load_camera
-from bandlift.formats._documents import markdown_table, markdown_text, write_json
+from bandlift.formats._output import markdown_table, markdown_text, write_json
 from bandlift.formats._pictures import write_picture
+from bandlift.formats._sensors import load_camera
 from bandlift.formats.cubes import write_cube
 from bandlift.sensors._camera import Camera
 

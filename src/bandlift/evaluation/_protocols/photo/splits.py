@@ -21,8 +21,8 @@ from bandlift.evaluation._protocols.photo.protocols import (
     find_scenes,
     name_key,
 )
-from bandlift.formats._documents import read_json
-from bandlift.formats._tables.cells import read_text
+from bandlift.formats._output import read_json
+from bandlift.formats._sheets import read_text
 
 Finder = Callable[[str], SceneFile]
 

@@ -19,10 +19,10 @@ from bandlift._aliases import Array, Floats, Mask, Progress, no_progress
 from bandlift._version import __version__
 from bandlift.cube import Cube
 from bandlift.errors import InputError
+from bandlift.evaluation._metrics import check_peak, tally
 from bandlift.evaluation._protocols.report import Document, ReportFolder, group_means
 from bandlift.evaluation._protocols.video.clips import ClipSettings, DenseClip, open_clip
-from bandlift.evaluation._tally import check_peak, tally
-from bandlift.formats._documents import markdown_table, markdown_text
+from bandlift.formats._output import markdown_table, markdown_text
 from bandlift.sparse.ksvd import ksvd
 from bandlift.sparse.omp import omp
 from bandlift.video._clip import filled, read_ahead

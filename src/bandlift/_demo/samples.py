@@ -1,2 +1,0 @@
-# MOVED bandlift._demo.scenes
-from bandlift._demo.scenes import write_samples as write_samples

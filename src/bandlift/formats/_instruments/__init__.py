@@ -1,1 +1,0 @@
-# MOVED bandlift.formats._instrument_files

@@ -1,2 +1,0 @@
-# MOVED bandlift.sensors._illuminant
-from bandlift.sensors._illuminant import standard_table as standard_table
