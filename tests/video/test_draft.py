@@ -5,11 +5,9 @@ import pickle
 import cv2
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from video.rigs import GRID, NOISE, covered, dense_clip, errors, measure
 
 from bandlift import Caveat, Cube, Flag, read_cube, restore, write_cube
-from bandlift.cli import main
 from bandlift.video.restoration import plan_restoration
 
 
@@ -70,7 +68,5 @@ def test_a_full_run_replaces_a_draft(dense, tmp_path):
     for flags in (["--draft"], []):
         words = [str(tmp_path / "clip"), "-o", str(tmp_path / "out"), *flags]
         with pytest.warns(Caveat, match="simultaneous"):
-            assert (
-                CliRunner().invoke(main, ["restore", *words], catch_exceptions=False).exit_code == 0
-            )
+            run("restore", *words)
         assert read_cube(tmp_path / "out" / "frame_00001.hdr").metadata["draft"] is bool(flags)

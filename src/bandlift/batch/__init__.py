@@ -1,13 +1,13 @@
 """Many photos or frames, resumably, in this process or on Dask."""
 
-FORMAT_NAMES = ("hdr", "npz", "npy", "mat", "tif", "exr", "zarr")
-"""What a folder's cubes may be written as. The first, ENVI, is the default."""
-
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from bandlift.batch._runner import Runner
 from bandlift.errors import InputError, require
+
+FORMAT_NAMES = ("hdr", "npz", "npy", "mat", "tif", "exr", "zarr")
+"""What a folder's cubes may be written as. The first, ENVI, is the default."""
 
 
 def open_runner(workers: int | None, scheduler: Any) -> AbstractContextManager[Runner]:

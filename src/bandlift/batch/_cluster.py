@@ -21,8 +21,7 @@ from distributed.utils import silence_logging_cmgr
 
 from bandlift import _version as version
 from bandlift._compiled import threads
-from bandlift.batch._results import Halt
-from bandlift.batch._runner import Job, Result, Runner, Task, Work
+from bandlift.batch._runner import Halt, Job, Result, Runner, Task, Work
 from bandlift.errors import InputError
 
 CONNECT_SECONDS = 5

@@ -17,8 +17,8 @@ from bandlift.analysis._cards import CardReading, UsualCard, read_card
 from bandlift.analysis._regions import check_covers
 from bandlift.analysis._sources import Labels, SourceFile
 from bandlift.batch._manifest import Content, content_of
-from bandlift.batch._results import Halt, new_draft, writing
-from bandlift.batch._runner import Runner
+from bandlift.batch._results import new_draft, writing
+from bandlift.batch._runner import Halt, Runner
 from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.formats._output import claimed_staging

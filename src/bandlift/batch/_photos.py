@@ -32,8 +32,8 @@ from bandlift.batch._photo_tasks import (
     make_whole,
     read_cards,
 )
-from bandlift.batch._results import Halt, Results, Summary, checked_suffix, new_draft, open_results
-from bandlift.batch._runner import Runner
+from bandlift.batch._results import Results, Summary, checked_suffix, new_draft, open_results
+from bandlift.batch._runner import Halt, Runner
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos

@@ -17,6 +17,7 @@ from pathlib import Path
 from bandlift._aliases import PathLike
 from bandlift.batch import FORMAT_NAMES
 from bandlift.batch._manifest import MANIFEST, Entry, Manifest, sizes_and_times
+from bandlift.batch._runner import Halt
 from bandlift.errors import InputError
 from bandlift.formats import ANIMATIONS
 from bandlift.formats._output import (
@@ -31,10 +32,6 @@ from bandlift.formats.cubes import check_companions, check_output, cube_files
 from bandlift.formats.cubes._arrays import is_only_a_cube
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-
-
-class Halt(InputError):
-    """A fault that is no one input's, so that going on would be of no use."""
 
 
 @contextmanager

@@ -4,12 +4,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
+from bandlift.errors import InputError
+
 Job = TypeVar("Job")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 Work: TypeAlias = Callable[[Job, Task], Iterator[Result]]
 """Does one task of a job. It may be run twice, and must give the same results."""
+
+
+class Halt(InputError):
+    """A fault that is no one input's, so that going on would be of no use."""
 
 
 class Runner:
