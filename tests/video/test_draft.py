@@ -61,7 +61,7 @@ def test_a_blank_draft_is_finite(value):
         assert np.isfinite(cube.std).all()
 
 
-def test_a_full_run_replaces_a_draft(dense, tmp_path):
+def test_a_full_run_replaces_a_draft(run, dense, tmp_path):
     (tmp_path / "clip").mkdir()
     for index, frame in enumerate(measure(dense[:3])):
         write_cube(frame, tmp_path / "clip" / f"{index}.hdr")
