@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from video.rigs import GRID, NOISE, covered, dense_clip, errors, measure
 
-from bandlift import Caveat, Cube, Flag, read_cube, restore, write_cube
+from bandlift import Cube, Flag, read_cube, restore, write_cube
 from bandlift.video.restoration import plan_restoration
 
 
@@ -67,6 +67,5 @@ def test_a_full_run_replaces_a_draft(run, dense, tmp_path):
         write_cube(frame, tmp_path / "clip" / f"{index}.hdr")
     for flags in (["--draft"], []):
         words = [str(tmp_path / "clip"), "-o", str(tmp_path / "out"), *flags]
-        with pytest.warns(Caveat, match="simultaneous"):
-            run("restore", *words)
+        assert "simultaneous" in run("restore", *words).stderr
         assert read_cube(tmp_path / "out" / "frame_00001.hdr").metadata["draft"] is bool(flags)

@@ -48,6 +48,7 @@ _MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a 
 _OUTWARD = np.array([[-1.0, -1], [1, -1], [1, 1], [-1, 1]])
 _MARGINS = (0.5, 0.0, 1.0, 1.6)
 """From a given corner to its patch's centre, in patches: people click on any of several corners."""
+_STEPS = (0.25, 0.25, 0.12, 0.12, 0.06)  # in patches. With more, a grid can wander off its patches
 _LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the brighter light
 _WORKING_PITCH = 24  # pixels from one patch to the next, in the copy that is read
 _SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
@@ -267,14 +268,10 @@ def _refined(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> Patches:
     # A move shifts one corner, one side or the whole grid.
     groups = np.vstack([np.ones(4), np.eye(4) + np.roll(np.eye(4), 1, axis=1), np.eye(4)])
     moves = [np.outer(group, way) for group in groups for way in (*np.eye(2), *-np.eye(2))]
-    step = _READ_WINDOW / 2  # in patches, and halved whenever no move gains
-    while step * _WORKING_PITCH > 1:
-        before = least
-        for move in moves:
-            trial = grid @ _homography(cells, cells + step * move)
-            if (value := cost(chart, trial)) < least - _LEAST_GAIN:
-                grid, least = trial, value
-        step /= 1 if least < before else 2
+    for step, move in product(_STEPS, moves):
+        trial = grid @ _homography(cells, cells + step * move)
+        if (value := cost(chart, trial)) < least - _LEAST_GAIN:
+            grid, least = trial, value
     return _read(area, chart, grid)
 
 

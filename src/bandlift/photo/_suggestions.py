@@ -35,6 +35,7 @@ MOST_SPOTS = 200
 
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _SAMPLE = 1600  # places or spectra that stand for the whole picture
+_DRAWS = 16  # spectra for each colour. All colours share their random numbers, so few would mislead
 _SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
 
 COMMON_LAMPS = ("A", "D65", "10000K", "FL2", "FL11", "LED-B1", "LED-B5", "LED-RGB1", "LED-V1")
@@ -358,8 +359,8 @@ def _plausible_spectra(plan: Plan) -> Floats:
     if not len(pixels):
         raise InputError(f"{plan.measurement.photo.name} is black or empty. Give a lit photo.")
     rng = np.random.default_rng(0)
-    colours = rng.choice(pixels, _SAMPLE) / plan.units
-    return np.concatenate(plan.model.draw(colours, plan.conditions, 1, rng))
+    colours = rng.choice(pixels, _SAMPLE // _DRAWS) / plan.units
+    return np.concatenate(plan.model.draw(colours, plan.conditions, _DRAWS, rng))
 
 
 def _under(light: Illuminant, plan: Plan, noise: Noise) -> Sensor:
