@@ -8,13 +8,14 @@ import warnings
 
 import cv2
 import numpy as np
-from _measure import data_path, run_parts, timed
+from _measure import cost, data_path, run_parts, table, timed
 
 import bandlift
 
 GRID = np.arange(400.0, 701.0, 10.0)
 PATTERN = np.arange(16).reshape(4, 4)
 SCORED = np.s_[8:-8, 8:-8, 6:21]  # 460-600 nm, which the filters cover
+HEADING = "RMSE | bandlift | Usual"
 SCENES = "feathers", "thread_spools", "real_and_fake_peppers", "fake_and_real_lemons"
 TAKEN = {"camera": bandlift.load_camera(data_path("mosaics/imec_4x4.xml")), "illuminant": "E"}
 MATRIX = bandlift.Sensor.of(TAKEN["camera"], bandlift.load_illuminant("E"), GRID).matrix
@@ -63,8 +64,9 @@ def accuracy():
         inside = np.abs(cube.data - reference) <= 1.645 * cube.std
         ours = rmse(cube.data[SCORED], reference[SCORED])
         rows.append((ours, usual, inside[SCORED].mean(), inside.mean()))
-    text = "RMSE {:.2f}, usual {:.2f}; coverage {:.0%}, and {:.0%} over 400-700 nm"
-    print(text.format(*np.mean(rows, axis=0)))
+    ours, usual, *held = np.mean(rows, axis=0)
+    label = "Four CAVE scenes; coverage {:.0%}, and {:.0%} over 400-700 nm".format(*held)
+    table(HEADING, [(label, f"{ours:.1f}", f"{usual:.1f}")])
 
 
 def captures():
@@ -77,7 +79,7 @@ def captures():
             rmse(method(frame, pattern)[SCORED[:2]], channels[SCORED[:2]])
             for method in (bandlift.demosaic, bilinear)
         )
-        print(f"{name}: RMSE {ours:.2f}, usual {usual:.2f}")
+        table(HEADING, [(f"Channels of real {name}, thinned again", f"{ours:.1f}", f"{usual:.1f}")])
 
 
 def clips():
@@ -96,7 +98,8 @@ def clips():
         frames = [bandlift.Capture(frame_of(view, n), **TAKEN) for n, view in enumerate(views)]
         cubes = list(bandlift.restore(frames))[2], bandlift.recover(frames[2])
         rows.append([rmse(cube.data[SCORED], views[2][SCORED]) for cube in cubes])
-    print("RMSE {:.2f} with neighbours, {:.2f} alone".format(*np.mean(rows, axis=0)))
+    errors = "{:.1f}; {:.1f}".format(*np.mean(rows, axis=0))
+    table(HEADING, [("A drifting frame with its neighbours; alone", errors, "")])
 
 
 def speed():
@@ -107,9 +110,8 @@ def speed():
         "demosaic": lambda: bandlift.demosaic(frame, PATTERN),
         "usual": lambda: bilinear(frame) @ to_spectra,
     }
-    for name, job in jobs.items():
-        wall, cpu, _ = timed(job, runs=3)
-        print(f"{name}: {wall:.2f} s ({cpu:.2f} s of CPU)")
+    times = "; ".join(f"{timed(job, runs=3).wall:.2f} s" for job in jobs.values())
+    cost("A 2 MP mosaic to spectra; to channels; by the usual method", times)
 
 
 if __name__ == "__main__":

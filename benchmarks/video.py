@@ -12,7 +12,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from _measure import cave_scene, isolated, run_parts, timed
+from _measure import cave_scene, cost, isolated, run_parts, table, timed
 
 import bandlift
 from bandlift.video.restoration import plan_restoration
@@ -60,11 +60,10 @@ def report(label: str, clip: ComposedClip, cubes: Iterator[bandlift.Cube]) -> No
         error = bandlift.rmse(cube, truth, mask=moving, scale=255)
         scores.append((error, bandlift.coverage(cube, truth, mask=moving)))
     error, coverage = np.mean(scores, axis=0)
-    print(f"{label} | {error:.2f} | {coverage:.0%}", flush=True)
+    table("Clip | RMSE | Coverage", [(label, f"{error:.2f}", f"{coverage:.0%}")])
 
 
 def accuracy() -> None:
-    print("Clip | RMSE on moving pixels, 0-255 | 90% interval coverage")
     for label, settings in CLIPS.items():
         for draft in (False, True):
             clip, frames = clip_of(settings, 2 * settings[3], (320, 320))
@@ -72,7 +71,6 @@ def accuracy() -> None:
 
 
 def effects() -> None:
-    print("Effect, with five of 30 bands | RMSE on moving pixels, 0-255 | 90% interval coverage")
     stills = scene("chart_and_stuffed_toy", 30), scene("sponges", 30)
     for label, amounts in EFFECTS.items():
         clip = compose(*stills, 16, size=(192, 192), speed=5, effects=Effects(**amounts))
@@ -84,12 +82,10 @@ def speed() -> None:
     frames = list(clip_of(CLIPS["Five of 30 bands, 15 pixels a frame"], 12, (480, 752))[1])
     pair = [np.clip(255 * frame.data[..., 2], 0, 255).astype(np.uint8) for frame in frames[:2]]
     flow = timed(lambda: cv2.calcOpticalFlowFarneback(*pair, None, 0.5, 3, 15, 3, 5, 1.2, 0), 2)
-    print("A 752 x 480 frame | Seconds | Of CPU | In flows")
-    for options in ({}, {"draft": True}, {"draft": True, "causal": True}):
-        wall, cpu, count = timed(lambda o=options: sum(1 for _ in bandlift.restore(frames, **o)), 2)
-        print(
-            f"{options} | {wall / count:.2f} | {cpu / count:.2f} | {wall / count / flow.wall:.1f}"
-        )
+    for label, options in (("to 30 bands", {}), ("as a draft", {"draft": True})):
+        wall, _, count = timed(lambda o=options: sum(1 for _ in bandlift.restore(frames, **o)), 2)
+        measured = f"{wall / count:.2f} s, {wall / count / flow.wall:.1f} Farneback flows"
+        cost(f"A 752 x 480 frame {label}", measured)
 
 
 def restore_streamed(count: int) -> None:
@@ -121,9 +117,7 @@ def slips(folder: Path) -> None:
             for fault, kept in zip(("None", "Lost", "Doubled"), cases, strict=True):
                 np.save(folder / "clip.npy", images[kept])
                 counts[fault, slip_outcome(folder / "clip.npy", wheel, np.unique(kept))] += 1
-    print("Fault | Outcome | Clips")
-    for (fault, outcome), count in sorted(counts.items()):
-        print(fault, outcome, count, sep=" | ")
+    table("Fault | Outcome | Clips", [(*case, count) for case, count in sorted(counts.items())])
 
 
 def slip_outcome(path: Path, wheel: Schedule, numbers: np.ndarray) -> str:
