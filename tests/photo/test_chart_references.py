@@ -14,7 +14,7 @@ from bandlift.formats._photos import open_photo
 from bandlift.photo._options import resolve_options
 from bandlift.photo._plan import open_plan
 from bandlift.sensors._camera import GRID
-from bandlift.sensors._colorimetry import xyz_matrix, xyz_to_lab
+from bandlift.sensors._colorimetry import spectra_to_lab, xyz_matrix, xyz_to_lab
 
 BANDS = np.arange(400.0, 701, 10)
 ROWS, COLUMNS, PITCH = 6, 8, 12
@@ -268,3 +268,24 @@ def test_a_plan_with_a_chart_gives_the_same_in_any_strips():
     strips = [plan.rows(top, top + 7) for top in range(0, 96, 7)]
     np.testing.assert_array_equal(np.vstack([strip.data for strip in strips]), whole.data)
     np.testing.assert_array_equal(np.vstack([strip.std for strip in strips]), whole.std)
+
+
+@pytest.mark.parametrize("lamp", ["daylight", "fluorescent"])
+def test_real_readings_and_cielab_give_no_camera_that_misses_them(data, tmp_path, lamp):
+    spectra, readings = (
+        np.genfromtxt(data / f"readings/sg/{name}.csv", delimiter=",")[1:, 1:].reshape(8, 12, -1)
+        for name in ("reflectance", lamp)
+    )
+    lab = spectra_to_lab(spectra, np.arange(400.0, 701, 10), bandlift.load_illuminant("D50"))
+    is_listed = np.indices((8, 12)).sum(axis=0) % 2 == 1
+    rows = (
+        f"{chr(65 + x)}{y + 1}," + (",".join(map(str, lab[y, x])) if is_listed[y, x] else ",,")
+        for y, x in np.ndindex(8, 12)
+    )
+    (tmp_path / "lab.csv").write_text("\n".join(["patch,L*,a*,b*", *rows]))
+    squares = np.kron(0.8 * readings / readings.max(), np.pad(np.ones((16, 16)), 2)[..., None])
+    photo = np.pad(squares, ((20, 20), (20, 20), (0, 0))) + 0.004
+    corners = [(20, 20), (260, 20), (260, 180), (20, 180)]
+    profile = calibrate(photo, corners=corners, chart_reference=tmp_path / "lab.csv")
+    found = recover(photo, profile=profile).data[30:-20:20, 30:-20:20]
+    assert np.sqrt(np.mean((found - spectra)[~is_listed] ** 2)) < 0.07

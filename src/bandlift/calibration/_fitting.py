@@ -271,7 +271,10 @@ def fit_sensor(
     if not fits:
         illuminant = illuminants[0][0] if len(illuminants) == 1 else standard_illuminant("E")
         return _free_fit(pairs, values, illuminant, bands, name, solved)
-    best = max(fits, key=lambda fit: fit.evidence)
+    # A family's evidence may rest on negative sensitivities, which its camera cannot keep. So the
+    # held-out misfit of the sensor that would really be used counts too, and rules if it is sure.
+    best = max(fits, key=lambda fit: fit.evidence - _losses(fit).sum())
+    best = next((fit for fit in fits if is_surely_less(_losses(fit), _losses(best))), best)
     if is_few or np.isinf(margin):
         return best
     if pairs.places is not None:
