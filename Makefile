@@ -29,6 +29,7 @@ docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
 results: .venv/installed-dev
+	$(BIN)/pip install --quiet prosail
 	$(BIN)/python benchmarks/remake.py $(ONLY)
 
 release-check:

@@ -22,7 +22,6 @@ SLOW = (
     "test_a_clip_killed_again_and_again",
     "with_a_worker_killed",
     "test_a_clip_redoes_only_the_windows_that_changed",
-    "test_a_second_lamp_is_used_only_if_it_gains",
     "test_the_whole_sampler_keeps_the_joint_distribution",
     "test_a_reader_can_follow[filter-wheel]",
     "test_a_reader_can_follow[own-spectra]",
