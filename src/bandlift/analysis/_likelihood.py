@@ -18,7 +18,7 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import in_parallel, ordered_kernel, read_only
+from bandlift._compiled import in_parallel, ordered_kernel, read_only, single
 from bandlift.calibration._sampling import DARK
 from bandlift.models._base import MID_GREY, smooth_kernel
 from bandlift.sensors._sensor import Sensor
@@ -34,7 +34,6 @@ _WIDENING_COST = 0.2  # in log likelihood, for each colour that is named
 _MOST_SHADING = 0.12  # unless more is expected
 _LEAST_NOISE_FACTOR = 0.5
 _PIVOTS = 40
-_single = np.float32
 
 
 class Doubts(NamedTuple):
@@ -66,7 +65,7 @@ class _Axes(NamedTuple):
     def of(cls, first: Floats, second: Floats, basis: Floats) -> Self:
         whitener = np.linalg.inv(np.linalg.cholesky(basis @ first @ basis.T))
         variances, turn = np.linalg.eigh(whitener @ basis @ second @ basis.T @ whitener.T)
-        directions = np.ascontiguousarray(turn.T @ whitener @ basis, _single)
+        directions = np.ascontiguousarray(turn.T @ whitener @ basis, single)
         return cls(directions, variances.clip(0), float(np.log(whitener.diagonal()).sum()))
 
 
@@ -181,7 +180,7 @@ class Matcher:
 
     def look_alikes(self) -> tuple[Array, Floats]:
         """Return the material that each is most like, and its odds on a perfect reading of each."""
-        readings = (self.doubts.exposure * self.means).astype(_single)
+        readings = (self.doubts.exposure * self.means).astype(single)
         nearest, own = np.zeros(len(readings), int), np.empty(len(readings))
         highest = np.full(len(readings), -np.inf)
         for index, scores in enumerate(self._each(readings, 1.0, self.means)):
@@ -248,7 +247,7 @@ class Matcher:
         """
         pivots = self.means[np.linspace(0, len(self.means) - 1, _PIVOTS).astype(int)]
         lit = self.doubts.exposure * self.means
-        probes = np.vstack([lit, lit / (1 + 4 * self.doubts.shading), self.sample], dtype=_single)
+        probes = np.vstack([lit, lit / (1 + 4 * self.doubts.shading), self.sample], dtype=single)
         nearest = np.argsort(list(self._each(probes, 1.0, pivots)), axis=0)[-4:]
         listed = self._listed(probes, 1.0, self.means, self.doubts)[2]
         none = self._none(probes, 1.0, listed, self.doubts)
@@ -302,21 +301,21 @@ class Matcher:
         self, readings: Floats, pixels: Floats | float, axes: _Axes, means: Floats, doubts: Doubts
     ) -> tuple[Array, Floats, Floats]:
         """Return the likeliest mean, the log of its density, and the log of all their densities."""
-        values = read_only(np.ascontiguousarray(readings, _single))
+        values = read_only(np.ascontiguousarray(readings, single))
         noise = self.sensor.mean_noise
         terms = (
             np.array([noise.floor**2, noise.shot]) * doubts.noise**2 / self._noise.diagonal().mean()
         )
         given = (
             axes.directions,
-            terms.astype(_single),
-            (doubts.misfit**2 * axes.variances).astype(_single),
-            (doubts.exposure * means @ axes.directions.T).astype(_single),
-            cast(float, _single(doubts.shading**2)),
+            terms.astype(single),
+            (doubts.misfit**2 * axes.variances).astype(single),
+            (doubts.exposure * means @ axes.directions.T).astype(single),
+            cast(float, single(doubts.shading**2)),
             (0,) * len(axes.directions),
         )
-        counts = np.full(len(values), pixels, _single)
-        best, logs = np.empty(len(values), np.int32), np.empty((2, len(values)), _single)
+        counts = np.full(len(values), pixels, single)
+        best, logs = np.empty(len(values), np.int32), np.empty((2, len(values)), single)
 
         def fill(start: int, stop: int) -> None:
             part, results = slice(start, stop), np.empty((3, stop - start))
@@ -347,19 +346,19 @@ def _score(
     """
     axes = len(one_for_each)  # a tuple's length is known when compiling, so the loops unroll
     power = (axes + 5) // 2  # a whole number, for four or five degrees of freedom
-    zero, one, freedom = _single(0), _single(1), _single(2 * power - axes)
-    least = _single(1e-30 ** (1 / power))  # smaller densities would underflow, which is slow
-    give, steepness = freedom * shading, freedom / _single(8)
-    values, gains = np.zeros((axes, _RUN), _single), np.zeros((axes, _RUN), _single)
-    top, total, which = np.empty(_RUN, _single), np.empty(_RUN, _single), np.empty(_RUN, _single)
+    zero, one, freedom = single(0), single(1), single(2 * power - axes)
+    least = single(1e-30 ** (1 / power))  # smaller densities would underflow, which is slow
+    give, steepness = freedom * shading, freedom / single(8)
+    values, gains = np.zeros((axes, _RUN), single), np.zeros((axes, _RUN), single)
+    top, total, which = np.empty(_RUN, single), np.empty(_RUN, single), np.empty(_RUN, single)
     for start in range(0, len(readings), _RUN):
         count = min(_RUN, len(readings) - start)
         for row in range(start, start + count):
             level, volume = zero, 1.0
             for channel in range(readings.shape[1]):
                 level += readings[row, channel]
-            level = max(level / _single(readings.shape[1]), zero)
-            own, lifted = (noise[0] + noise[1] * level) / counts[row], level + _single(DARK)
+            level = max(level / single(readings.shape[1]), zero)
+            own, lifted = (noise[0] + noise[1] * level) / counts[row], level + single(DARK)
             for axis in range(axes):
                 value = zero
                 for channel in range(readings.shape[1]):
@@ -390,7 +389,7 @@ def _score(
                 total[pixel] += density
                 # An `if` would become a masked store, which is slow.
                 before = top[pixel]
-                which[pixel] += (_single(material) - which[pixel]) * (density > before)
+                which[pixel] += (single(material) - which[pixel]) * (density > before)
                 top[pixel] = max(density, before)
         best[start : start + count] = which[:count]
         results[0, start : start + count] = top[:count]

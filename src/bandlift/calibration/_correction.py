@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
-from bandlift._compiled import in_parallel, inlined, ordered_kernel, read_only
+from bandlift._compiled import in_parallel, inlined, ordered_kernel, read_only, single
 from bandlift._strips import BLOCK_PIXELS
 from bandlift.calibration._sampling import DARK
 from bandlift.cube import Flag
@@ -33,7 +33,6 @@ _PLACE_LENGTH = 0.3  # of the picture's longer side
 _COLOUR_SHARE = 0.7
 # These keep the work in the processor's fastest cache.
 _RUN, NODES_AT_ONCE = 256, 8
-_single = np.float32
 
 
 def residual_scale(colours: Floats) -> Floats:
@@ -212,16 +211,16 @@ def _locate(
     for channel in range(channels):
         lifted = features[channel]
         for p in range(count):
-            lifted[p] = max(colours[p, channel], _single(0)) + _single(DARK / 2)
+            lifted[p] = max(colours[p, channel], single(0)) + single(DARK / 2)
         for p in range(count):
-            brightness[p] += lifted[p] * _single(1 / channels)
+            brightness[p] += lifted[p] * single(1 / channels)
     # Roots stand in for logarithms, because processors compute several of them at once.
     for channel in range(channels):
         lifted = features[channel]
         for p in range(count):
-            lifted[p] = _single(2) * np.sqrt(lifted[p] / brightness[p])
+            lifted[p] = single(2) * np.sqrt(lifted[p] / brightness[p])
     for p in range(count):
-        brightness[p] = _single(8) * np.sqrt(np.sqrt(np.sqrt(brightness[p])))
+        brightness[p] = single(8) * np.sqrt(np.sqrt(np.sqrt(brightness[p])))
     for axis in range(len(axes)):
         total = points[axis]
         total[:] = 0
@@ -236,12 +235,12 @@ def _compare(nodes: Floats, points: Floats, axes: tuple[int, ...], count: int, k
     last = len(axes) - 2  # a tuple's length is known when compiling, so its loop is unrolled
     for node in range(len(nodes)):
         for p in range(count):
-            colour = _single(1)
+            colour = single(1)
             for axis in range(last):
                 colour += (points[axis, p] - nodes[node, axis]) ** 2
             apart = (points[last, p] - nodes[node, last]) ** 2
             apart += (points[last + 1, p] - nodes[node, last + 1]) ** 2
-            share = colour + _single(_COLOUR_SHARE) * apart
+            share = colour + single(_COLOUR_SHARE) * apart
             k[node, p] = share / (colour * (colour + apart))
 
 
@@ -262,11 +261,11 @@ def _add_cells(to_cells: Floats, cells: Floats, place: Floats, scale: float, to:
     depth = to_cells[2, 0] * x + to_cells[2, 1] * y + to_cells[2, 2]
     u = (to_cells[0, 0] * x + to_cells[0, 1] * y + to_cells[0, 2]) / depth
     v = (to_cells[1, 0] * x + to_cells[1, 1] * y + to_cells[1, 2]) / depth
-    u = min(u, _single(columns - 1)) if u > 0 else _single(0)
-    v = min(v, _single(rows - 1)) if v > 0 else _single(0)
+    u = min(u, single(columns - 1)) if u > 0 else single(0)
+    v = min(v, single(rows - 1)) if v > 0 else single(0)
     left, top = min(int(u), columns - 2), min(int(v), rows - 2)
-    u, v = u - _single(left), v - _single(top)
-    a, b, c, d = (_single(1) - u) * (_single(1) - v), u * (_single(1) - v), v - u * v, u * v
+    u, v = u - single(left), v - single(top)
+    a, b, c, d = (single(1) - u) * (single(1) - v), u * (single(1) - v), v - u * v, u * v
     for band in range(len(to)):
         upper = a * cells[top, left, band] + b * cells[top, left + 1, band]
         lower = c * cells[top + 1, left, band] + d * cells[top + 1, left + 1, band]
@@ -279,13 +278,13 @@ def _set_error_bar(
     bars: ErrorBars, nearest: float, scale: float, local: float, spectrum: Floats, std: Floats
 ) -> None:
     novelty = max(1 - nearest * nearest, 0)
-    kept = _single(min(bars.model_weight * novelty + bars.lasting, 1))
-    near = _single((1 - kept) * scale**2 * (novelty + bars.nugget) * local)
-    noise = _single((1 - kept) * (bars.floor + bars.shot * scale ** (4 / 3)))
+    kept = single(min(bars.model_weight * novelty + bars.lasting, 1))
+    near = single((1 - kept) * scale**2 * (novelty + bars.nugget) * local)
+    noise = single((1 - kept) * (bars.floor + bars.shot * scale ** (4 / 3)))
     for band in range(len(std)):
         model, amplitude = std[band] * std[band], bars.amplitude[band]
         variance = model if amplitude < 0 else kept * model + near * amplitude + noise
-        shading = _single(bars.shading) * spectrum[band]
+        shading = single(bars.shading) * spectrum[band]
         std[band] = np.sqrt(variance + shading * shading)
 
 
@@ -300,7 +299,7 @@ def _correct(
     std: Floats,
 ) -> None:
     _, axes, nodes, weights, to_cells, cells, basis, bars = correction
-    channels, model_weight = len(one_for_each_axis) - 3, _single(correction.model_weight)
+    channels, model_weight = len(one_for_each_axis) - 3, single(correction.model_weight)
     work, points = np.zeros((len(axes), _RUN), np.float32), np.zeros((len(axes), _RUN), np.float32)
     k = np.empty((NODES_AT_ONCE, _RUN), np.float32)
     features = np.ones((len(basis), _RUN), np.float32)
@@ -321,11 +320,11 @@ def _correct(
                     for p in range(count):
                         nearest[p] = k[node, p] if k[node, p] > nearest[p] else nearest[p]
             for p in range(count):
-                brightest = _single(0)
+                brightest = single(0)
                 for channel in range(channels):
                     features[channel, p] = colours[p, channel]
                     brightest = max(brightest, colours[p, channel])
-                root = np.sqrt(brightest + _single(DARK))
+                root = np.sqrt(brightest + single(DARK))
                 scales[p] = root * np.sqrt(root)
             for component in range(len(process)):
                 for p in range(count):
@@ -336,7 +335,7 @@ def _correct(
             values, changes = spectra.reshape(-1), change.reshape(-1)
             for index in range(len(values)):
                 value = model_weight * values[index] + changes[index]
-                values[index] = _single(0) if value < 0 else value  # NaN stays NaN
+                values[index] = single(0) if value < 0 else value  # NaN stays NaN
             for p in range(count * wants_std):
                 errors = std[row, left + p]
                 _set_error_bar(bars, nearest[p], scales[p], local[p], spectra[p], errors)

@@ -148,8 +148,9 @@ class Response:
 
     def linearised_photo(self, photo: Photo) -> Photo:
         """Do as `linearised` does, to a photo."""
-        gain = 1.0 if self.tone is None else np.median(self.tone)
-        return adjusted(photo, lambda pixels, _: self.linearised(pixels), gain)
+        if self.tone is None:
+            return photo
+        return adjusted(photo, lambda pixels, _: self.linearised(pixels), np.median(self.tone))
 
     def corrected_photo(self, photo: Photo) -> Photo:
         """Do as `corrected` does, to a photo."""
