@@ -124,9 +124,9 @@ def is_within(grid: Floats, measured: Floats) -> Mask:
 
 def fill_gaps(spectra: Floats) -> Floats:
     """Return spectra (..., bands) with NaNs interpolated along each one, or 0 if it is all NaN."""
-    gappy = np.isnan(spectra).any(axis=-1)
-    if not gappy.any():
+    if not (is_missing := np.isnan(spectra)).any():
         return spectra
+    gappy = is_missing.any(axis=-1)
     rows = spectra[gappy]
     known = ~np.isnan(rows)
     bands = np.arange(rows.shape[1], dtype=np.int16)

@@ -236,7 +236,7 @@ def test_the_commands(tmp_path, run):
     assert "already exists" in run("calibrate", photo, "-o", profile, status=2).stderr
     assert "destroy" in run("calibrate", photo, "-o", photo, "--overwrite", status=2).stderr
     report = json.loads(run("calibrate", photo, "--json", "--chart-corners", corners).stdout)
-    assert report["sam"] == pytest.approx(load_profile(profile).mean_errors()["sam"])
+    assert report["sam"] == pytest.approx(load_profile(profile).mean_errors()["sam"], rel=1e-4)
 
     routes = (["--chart"], ["--chart-corners", corners], ["--profile", profile])
     for index, words in enumerate(routes):

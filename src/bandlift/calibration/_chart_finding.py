@@ -261,7 +261,7 @@ def _refined(area: Shrunk, starts: list[tuple[Chart, Floats]]) -> Patches:
     def cost(chart: Chart, grid: Floats) -> float:
         rows, columns, inside = _samples(area, chart.cells[chart.probes], grid, _SEARCH_WINDOW, 6)
         samples = picture[rows, columns] * inside[..., None]
-        return _unevenness(samples) + 2 * (1 - float(chart.likeness(samples.mean(axis=1) ** 2)))
+        return _unevenness(samples) + 2 * (1 - float(chart.likeness(_means(samples) ** 2)))
 
     chart, grid = min(starts, key=lambda start: cost(*start))
     least, cells = cost(chart, grid), _corner_cells(chart, 0.5)
@@ -298,8 +298,13 @@ def _read(area: Shrunk, chart: Chart, grid: Floats) -> Patches:
     return Patches(chart, grid, values, clipped, mottled, _unevenness(shades))
 
 
+def _means(samples: Floats) -> Floats:
+    """Return each patch's mean. A product is several times faster than a sum along that axis."""
+    return np.full(samples.shape[1], 1 / samples.shape[1]) @ samples
+
+
 def _unevenness(samples: Floats) -> float:
-    means = samples.mean(axis=1)
+    means = _means(samples)
     return float(np.abs(samples - means[:, None]).mean() / (means.std(axis=0).mean() + 1e-12))
 
 

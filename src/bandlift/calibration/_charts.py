@@ -128,7 +128,7 @@ def chart_spectra(wavelengths: Floats) -> Floats:
 
 def lightness(values: Floats) -> Floats:
     """Return linear values on a scale where dark and light patches differ about equally."""
-    return np.asarray(np.sqrt(np.nan_to_num(values).clip(0)))
+    return np.asarray(np.sqrt(np.fmax(values, 0)))
 
 
 def _standardised(values: Floats) -> Floats:

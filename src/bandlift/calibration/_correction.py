@@ -324,6 +324,7 @@ def _correct(
                 for channel in range(channels):
                     features[channel, p] = colours[p, channel]
                     brightest = max(brightest, colours[p, channel])
+                # This is `residual_scale`, by roots, which are far quicker than a power.
                 root = np.sqrt(brightest + single(DARK))
                 scales[p] = root * np.sqrt(root)
             for component in range(len(process)):

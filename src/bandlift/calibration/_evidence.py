@@ -338,10 +338,8 @@ def _fit(
             "that they are in nm, or measure more of the range that the camera sees."
         )
     camera: Camera | None = sensor.as_camera()
-    illuminant, bands = (
-        standard_illuminant("E"),
-        sensor.wavelengths,
-    )  # the sensor holds the real one
+    # The sensor holds the real illuminant already, so a flat one goes with it.
+    illuminant, bands = standard_illuminant("E"), sensor.wavelengths
     is_settled = measurement.profile is not None or measurement.first_channels is not None
     if Guess.STAND_IN in assumed:
         if len(pairs) < FEWEST_PATCHES:

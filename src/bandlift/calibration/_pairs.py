@@ -325,7 +325,6 @@ def _checked(points: ArrayLike) -> Floats:
     return matches
 
 
-# BLAS's threads slow small problems, and change their rounding.
 @on_one_blas_thread
 def locate(cube: CoarseCube, photo: Photo) -> Pose:
     """Return a coarse cube's pose in a photo, or refuse one that matches no part of it.

@@ -23,7 +23,6 @@ from bandlift.calibration._chart_finding import (
     usable_patches,
 )
 from bandlift.calibration._charts import FEWEST_PATCHES, possible_charts
-from bandlift.calibration._correction import Corrected
 from bandlift.calibration._fitting import (
     ANY_TINT,
     RAW_TINT,
@@ -71,7 +70,7 @@ _COLOURS_ONLY = assume(
 _ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)  # a real JPEG renders a patch up to 28% off
 _MOST_ODD = 1 / 10  # of a chart's patches
 _UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)
-_SAME_LEVEL = 0.03  # a lamp drifts by less than this, and a third of a stop is eight times more
+_NEGLIGIBLE = 0.03  # a relative difference that counts as none, such as a lamp's drift
 
 
 @on_one_blas_thread
@@ -192,7 +191,7 @@ def profile_of_pairs(
     plain = plain_regression(pairs.readings, measured.spectra, pairs.folds)
     blind = plain_regression(np.ones((len(pairs), 1)), measured.spectra, pairs.folds)
     by_chance = mean_errors(_errors_by_name(blind, measured, profile))["rmse"]
-    if profile.mean_errors()["rmse"] > (1 - _SAME_LEVEL) * by_chance:
+    if profile.mean_errors()["rmse"] > (1 - _NEGLIGIBLE) * by_chance:
         raise InputError(
             f"The readings in {source} tell nothing of their spectra: left out, those are "
             "predicted no better than by the mean spectrum. Check that the two are in the same "
@@ -208,7 +207,7 @@ def _check_variety(pairs: Pairs, source: str) -> None:
             f"has {len(pairs)}. Measure more, or give them to recover as spots instead."
         )
     for values, what in ((pairs.readings, "readings"), (fill_gaps(pairs.spectra), "spectra")):
-        if values.std(axis=0).mean() <= _SAME_LEVEL * np.abs(values).mean():
+        if values.std(axis=0).mean() <= _NEGLIGIBLE * np.abs(values).mean():
             raise InputError(
                 f"The {what} in {source} are all of one colour, so they cannot tell how the camera "
                 "sees any other. Add samples that differ in hue and in lightness."
@@ -298,14 +297,18 @@ def scored(profiles: Sequence[Profile], model: Model) -> tuple[Profile, float]:
     first, pairs = profiles[0], stacked_pairs(profiles, model)
     assert pairs is not None
     sensor = Sensor.stack([_noisy(each, model.wavelengths) for each in profiles])
-    estimator = model.estimator(
-        Conditions(sensor, denoise=sensor.channels > 3, noise_is_cautious=len(profiles) > 1)
+    conditions = Conditions(
+        sensor, denoise=sensor.channels > 3, noise_is_cautious=len(profiles) > 1
     )
-    base, bands = model_on(estimator, model.wavelengths, pairs), len(pairs.wavelengths)
     perfect = spectra_on(pairs, model.wavelengths) @ sensor.matrix.T
-    readings = np.array([perfect, pairs.readings + pairs.shifts])
-    (ideal, found), (_, std) = base.at(readings, None, bands, std=True)
-    surprise = float(np.nanmean(np.abs(found - pairs.spectra) / (std + 1e-9)))
+    readings = np.vstack([perfect, pairs.readings + pairs.shifts])
+    if pairs.kind.teaches_prior:
+        base = model_on(model.estimator(conditions), model.wavelengths, pairs)
+        spectra, std = base.at(readings, None, len(pairs.wavelengths), std=True)
+    else:  # a chart's few patches, on the model's bands
+        spectra, std = model.recover_colours(readings, conditions)
+    ideal, found = np.split(spectra, 2)
+    surprise = float(np.nanmean(np.abs(found - pairs.spectra) / (std[len(pairs) :] + 1e-9)))
     share = np.linalg.norm(found - ideal) / (np.linalg.norm(ideal) + 1e-12)
     if pairs.kind.teaches_prior:
         found = learn(pairs, base, Noise())[2]
@@ -371,7 +374,7 @@ def _by_white_alone(pairs: Pairs, photo: Photo, setup: Setup, model: Model) -> F
     white = np.quantile(pairs.spectra, 0.25, axis=1).argmax()
     readings = pairs.readings / pairs.readings[white] * np.median(pairs.spectra[white])
     conditions = Conditions(nominal_sensor(setup, model.wavelengths), denoise=False)
-    return Corrected(model.estimator(conditions)).at(readings, None, len(model.wavelengths))[0]
+    return model.recover_colours(readings, conditions)[0]
 
 
 def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Model) -> Measurement:
@@ -386,7 +389,7 @@ def measure_with_profile(photo: Photo, profile: Profile, setup: Setup, model: Mo
     # A card that reads as it did beside the chart shows that the exposure has not changed.
     is_unchanged = False
     if card is not None and profile.card is not None:
-        is_unchanged = np.allclose(card, profile.card, rtol=_SAME_LEVEL)
+        is_unchanged = np.allclose(card, profile.card, rtol=_NEGLIGIBLE)
     sets_scale = setup.white is not None and (setup.white_reflectance != 1 or not is_unchanged)
     if setup.white_patch is not None:
         photo = balanced(photo, reference_white(photo, setup))
@@ -502,7 +505,7 @@ def useful_captures(measurements: Sequence[Measurement], model: Model) -> list[M
         tried, surprise = scored([*(profiles[each] for each in kept), profile], model)
         so_far = {error.patch: error.rmse for error in best.errors}
         after, before = np.array([(each.rmse, so_far[each.patch]) for each in tried.errors]).T
-        if is_surely_less(after, (1 - _SAME_LEVEL) * before):
+        if is_surely_less(after, (1 - _NEGLIGIBLE) * before):
             kept, best, std_factor = [*kept, index], tried, surprise / usual
         else:
             caveat(

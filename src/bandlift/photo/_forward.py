@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -274,7 +274,8 @@ def encoded_picture(
         spectra, weights = without_unused_bands(spectra, matrix)
         linear = fill_gaps(spectra) @ weights.T
         bounded = linear[..., 1:2] if space is CIELAB else linear  # Only L* has a near limit.
-        clipped += int(np.any(np.abs(bounded - 0.5) > 0.5 + LEAST_ERROR, axis=2).sum())
+        is_beyond = np.abs(bounded - 0.5) > 0.5 + LEAST_ERROR
+        clipped += int(np.count_nonzero(reduce(np.logical_or, np.moveaxis(is_beyond, 2, 0))))
         return space.encode(linear)
 
     return _by_strips(cube, 3, colours), clipped / (cube.shape[0] * cube.shape[1])
