@@ -1,4 +1,4 @@
-"""The fusion method: accuracy, speed beside Farneback's flow, memory, and lost or doubled images.
+"""Video: the methods side by side, then fusion's accuracy, speed, memory and handling of slips.
 
 Run: python benchmarks/video.py [PART]... It needs CAVE from BANDLIFT_DATA.
 """
@@ -12,9 +12,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from _measure import cave_scene, cost, isolated, run_parts, table, timed
+from _measure import cave_scene, cost, data_path, isolated, run_parts, table, timed
 
 import bandlift
+from bandlift.evaluation._protocols.video.clips import ClipSettings
+from bandlift.evaluation._protocols.video.experiments import run_video_benchmark
 from bandlift.video.restoration import plan_restoration
 from bandlift.video.schedule import Schedule
 from bandlift.video.simulation import ComposedClip, Effects, compose, thin
@@ -35,6 +37,18 @@ EFFECTS = {
     "A pulse": {"pulse": 0.15},
     "Bands taken in turn": {"in_turn": 1},
     "Bands out of register": {"misregistration": 2.5},
+}
+PAIRS = (  # background and foreground
+    ("glass_tiles", "balloons"),
+    ("flowers", "oil_painting"),
+    ("pompoms", "hairs"),
+    ("chart_and_stuffed_toy", "real_and_fake_apples"),
+)
+METHODS = {  # by their names in the report of `bandlift benchmark video`
+    "fusion": "`fusion`",
+    "sparse": "`sparse`, with [our departures](sparse-video.md)",
+    "Online, static pixels only": "Its spectral stage as printed, on static pixels alone",
+    "Flow": "Its optical flow alone",
 }
 
 
@@ -61,6 +75,18 @@ def report(label: str, clip: ComposedClip, cubes: Iterator[bandlift.Cube]) -> No
         scores.append((error, bandlift.coverage(cube, truth, mask=moving)))
     error, coverage = np.mean(scores, axis=0)
     table("Clip | RMSE | Coverage", [(label, f"{error:.2f}", f"{coverage:.0%}")])
+
+
+def methods(folder: Path) -> None:
+    sources = [[data_path(f"cave/{name}_ms") for name in pair] for pair in PAIRS]
+    settings, experiments = ClipSettings(size=(224, 224), speed=8, cycle=6), ("methods", "learning")
+    found = run_video_benchmark(sources, folder, settings, experiments=experiments, every=5)
+    means = {row["variant"]: row for row in found["means"]}
+    for variant, label in METHODS.items():
+        row = means[variant]
+        coverage = f"{row['coverage']:.0%}" if "coverage" in row else ""
+        cells = label, f"{row['rmse']:.2f}", f"{row['sam']:.2f}", coverage
+        table("Method | RMSE | SAM | Coverage", [cells])
 
 
 def accuracy() -> None:
@@ -133,4 +159,4 @@ def slip_outcome(path: Path, wheel: Schedule, numbers: np.ndarray) -> str:
 
 
 if __name__ == "__main__":
-    run_parts(accuracy, effects, speed, memory, slips)
+    run_parts(methods, accuracy, effects, speed, memory, slips)

@@ -94,13 +94,14 @@ def main():
     gain, *exponents = minimize(surprise, [-1, 0.5, 0.4, 0.8]).x
     law = tuple(float(f"{value:.3g}") for value in (np.exp(gain), *exponents))
     print(f"LOSS_LAW = {law}")
-    for name, cases in (("fitted", fitted), ("recorded", trials(recorded_clips()))):
+    print("| Clips | Median error over `std` | Range |\n|---|---|---|")
+    for name, cases in (("CAVE, fitted", fitted), ("Recorded", trials(recorded_clips()))):
         ratios = [
             np.sqrt(np.mean((errors[:, ::5, ::5] / np.exp(log_errors(law, images, bits))) ** 2))
             for images, errors, bits in cases
         ]
         low, middle, high = np.quantile(ratios, (0, 0.5, 1))
-        print(f"{name}: error over the law's is {middle:.2f}, from {low:.2f} to {high:.2f}")
+        print(f"| {name} | {middle:.2f} | {low:.2f}-{high:.2f} |")
 
 
 if __name__ == "__main__":
