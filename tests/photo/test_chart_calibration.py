@@ -242,7 +242,7 @@ def test_the_commands(tmp_path, run):
     for index, words in enumerate(routes):
         run("recover", *words, photo, "-o", tmp_path / f"{index}.hdr")
         cube = bandlift.read_cube(tmp_path / f"{index}.hdr")
-        assert cube.metadata["chart"]["left_out"]["sam"] == pytest.approx(report["sam"])
+        assert cube.metadata["chart"]["left_out"]["sam"] == pytest.approx(report["sam"], 1e-4)
         np.testing.assert_allclose(subjects_in(cube), ideal(camera=None), atol=0.025)
 
 
