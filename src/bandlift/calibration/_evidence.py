@@ -52,7 +52,7 @@ from bandlift.sensors._sensor import Noise, Sensor
 
 # These are logs of ratios.
 _MOST_COLOUR = 0.12  # by which a spot may miss; twice that if developed
-_SAME_WHITE, _OTHER_UNITS = 0.1, np.log(3)
+_SAME_WHITE, _OTHER_UNITS = 0.1, np.log(3)  # between two references: a caveat, and a refusal
 _SUSPECT = np.log(1.5)  # between a photo's and a cube's white balance, or their contrast
 _SETTLED = {Guess.WHITE: 0.05, Guess.TONE: 0.15}  # doubts that are small beside the guess's own
 

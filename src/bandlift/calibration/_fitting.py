@@ -52,13 +52,13 @@ _ILLUMINANT_ODDS = {
     "FL1 FL2 FL4 FL7 FL8 FL10 FL11 FL12 LED-BH1 LED-RGB1 LED-V1 LED-V2": 0.3,
 }
 _CROSSTALK = 0.12  # the standard deviation of one channel's share in another, once rendered
-# Standard deviations.
+# The prior's standard deviations.
 _COLOUR_ERROR, _RENDERING_ERROR = 0.012, 0.06  # of a pair, in a linear and in a developed photo
-_FLARE, _FLARE_TINT = 0.01, 0.004
+_FLARE, _FLARE_TINT = 0.01, 0.004  # in all channels alike, and in each apart
 _LIGHTS = (0.0, 0.08, 0.3)  # even light, a lamp off to one side, and a lamp close by
-_TONE, _TONE_LENGTH, _TONE_TERMS = 0.5, 0.6, 8
+_TONE, _TONE_LENGTH, _TONE_TERMS = 0.5, 0.6, 8  # of a tone curve's log gain: see `_tone_basis`
 _DEGREES = 4.0  # of freedom of the misfit, and how many pairs its usual size is worth
-_SCREENED, _STEPS = 128, 5
+_SCREENED, _STEPS = 128, 5  # the pairs on which illuminants are compared, and Gauss-Newton's steps
 _PENALTIES = 10.0 ** np.arange(-7, 0.1)  # relative to the mean square of a band
 _RIDGE = 0.01  # of the penalty on curvature, so that a band that no pair tells apart stays low
 
@@ -72,7 +72,7 @@ class Family:
         wavelengths: In nm.
         responses: The mean sensor, and then what one of each amount adds to it, before any white
             balance: (illuminants, 1 + amounts, channels, bands).
-        tint: One of the three above.
+        tint: How far each channel's gain may stray, such as `RAW_TINT`.
         camera: From the amounts, the camera (None for sRGB) and the matrix that mixes its channels.
     """
 

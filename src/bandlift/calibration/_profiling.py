@@ -67,9 +67,10 @@ _COLOURS_ONLY = assume(
 )
 """What a colorimetric chart assumes. `benchmarks/chart_references.py` measures the error."""
 
-_ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)  # a real JPEG renders a patch up to 28% off
+# A patch that misses the fit by more is left out. A JPEG's rendering alone can move one by 28%.
+_ODD, _ODD_IF_DEVELOPED = np.log(1.25), np.log(1.4)
 _MOST_ODD = 1 / 10  # of a chart's patches
-_UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)
+_UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)  # light across a chart: a caveat, and a refusal
 _NEGLIGIBLE = 0.03  # a relative difference that counts as none, such as a lamp's drift
 
 
