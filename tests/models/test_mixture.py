@@ -81,6 +81,16 @@ def test_the_table_follows_the_closed_form(noise):
     assert np.mean(np.abs(table[1] / exact[1] - 1)) < 0.05
 
 
+def test_a_table_filled_on_demand_equals_one_filled_at_once():
+    model, conditions = bandlift.load_model(), Conditions(Sensor(matrix_of(lamp="A"), GRID))
+    colours = np.random.default_rng(0).uniform(-0.1, 1, (200, 3)) ** 3
+    # A model with another provenance has the same table, but does not share it.
+    on_demand = replace(model, provenance={}).estimator(conditions)
+    parts = [estimate(on_demand, part) for part in np.split(colours, [1, 50])]
+    whole = estimate(model.estimator(replace(conditions, shape=(3000, 4000))), colours)
+    np.testing.assert_equal(tuple(map(np.concatenate, zip(*parts, strict=True))), whole)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_any_colour_is_bounded_and_either_exact_or_flagged(seed):
     rng = np.random.default_rng(seed)

@@ -296,7 +296,7 @@ def remembered(prepare: _Function) -> _Function:
     """
     cached = lru_cache(maxsize=8)(lambda call: call.run())
 
-    @wraps(prepare)
+    @wraps(prepare, updated=())
     def recalled(*arguments: Any) -> Any:
         digest = hashlib.sha256(pickle.dumps(arguments)).digest()
         return cached(_Call(digest, lambda: prepare(*arguments)))

@@ -5,14 +5,12 @@ to white. The colours of non-negative, bounded spectra fill a polygon in that pl
 
 The nodes lie on rays from white to the gamut's corners. Chroma is bilinear in each cell of that
 mesh, so blending non-negative nodes that give their own colours yields a non-negative spectrum
-that gives the pixel's.
+that gives the pixel's. Most photos use a small part of the mesh, so nodes are evaluated on demand.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import in_parallel, ordered_kernel, read_only, single, subroutine
@@ -31,20 +29,66 @@ BLOCK = 2**14
 """Pixels whose working values stay in the cache."""
 
 _ONE = single(1)
+_MANY_PIXELS = 2**20  # for a larger photo, evaluating every node in one go is quicker
+_PENDING = 255  # in place of the flags of a cell whose nodes have not all been evaluated
+_SHAPE = (_LEVELS, SECTORS + 1, _RINGS)
+_CORNERS = np.ravel_multi_index(tuple(np.indices((2, 2, 2))), _SHAPE).ravel()
 
 # Where each pixel lies in its cell is kept in one flat array, whose rows start here. They are a
 # little longer than a block, so that they do not compete for the same lines of the cache.
 _LIGHT, _HUE, _OUT, _UP, _END = range(0, 5 * (BLOCK + 80), BLOCK + 80)
 
 
-class _Mesh(NamedTuple):
-    """The posterior at every node, for a photo whose white is 1."""
+class _Mesh:
+    """The posterior at the nodes, under standardised conditions.
 
-    faces: Floats  # see `gamut_faces`
-    unmixers: Floats  # from chroma to the amounts of a sector's two corners, (SECTORS, 4)
-    flags: Bytes  # of the cell that starts at each node, flat (level, sector, ring)
-    shapes: Floats  # spectrum over brightness: flat (level, sector, ring, padded band)
-    spreads: Floats  # std over (brightness + noise floor), likewise
+    Nodes are numbered by level, sector and ring, and a cell has the number of its first node.
+
+    Attributes:
+        faces: See `gamut_faces`.
+        unmixers: From chroma to the amounts of a sector's two corners, (SECTORS, 4).
+        shapes: Each node's spectrum over its brightness, (nodes, padded bands).
+        spreads: Its std over the sum of its brightness and the noise floor, likewise.
+    """
+
+    def __init__(self, prior: Prior, conditions: Conditions) -> None:
+        self._closed_form = ClosedForm(prior, conditions)
+        chromas, count = corner_chromas(conditions.sensor.matrix), np.prod(_SHAPE)
+        self._corners = chromas @ CHROMA_AXES
+        self.faces = gamut_faces(1 + self._corners)
+        unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1))
+        self.unmixers = unmixers.reshape(SECTORS, 4).astype(np.float32)
+        self.shapes, self.spreads = padded(np.zeros((2, count, len(prior.wavelengths)), np.float32))
+        self._novelties, self._flags = np.full(count, np.nan), np.full(count, _PENDING, np.uint8)
+
+    def ready(self, cells: Array) -> Bytes:
+        """Evaluate the nodes that some cells still lack, and return those cells' flags.
+
+        Threads need no lock. Two may evaluate the same node, but they get the same bits.
+        """
+        flags = self._flags.take(cells)
+        if flags.max() < _PENDING:
+            return flags
+        pending = np.flatnonzero(np.bincount(cells[flags == _PENDING]))
+        corners = pending[:, None] + _CORNERS
+        self._evaluate(np.flatnonzero(np.bincount(corners[np.isnan(self._novelties[corners])])))
+        self._flags[pending] = (self._novelties[corners] > 1).all(axis=1) * Flag.UNFAMILIAR
+        return self._flags.take(cells)
+
+    def _evaluate(self, nodes: Array) -> None:
+        level, sector, ring = np.unravel_index(nodes, _SHAPE)
+        levels = (_DARKEST + _LEVEL_STEP * np.arange(_LEVELS)[:, None]) ** 4
+        # A node serves pixels up to the next level, and must keep those under the ceiling too.
+        brightness, above = levels[level], np.vstack([levels[1:], np.inf])[level]
+        colours = 1 + (ring[:, None] / (_RINGS - 1)) ** 2 * self._corners[sector]
+        data, std, _, novelty = self._closed_form.at(brightness * colours, brightness / above)
+        floor, bands = self._closed_form.conditions.sensor.mean_noise.floor, data.shape[1]
+        self.shapes[nodes, :bands] = data / brightness
+        self.spreads[nodes, :bands] = std / (brightness + floor)
+        self._novelties[nodes] = novelty  # last, as this marks the nodes as evaluated
+
+
+_shared_mesh = remembered(_Mesh)
 
 
 @dataclass(frozen=True)
@@ -77,11 +121,12 @@ class Lookup:
                 misses *= misses > allowed
                 marks[start + outside[misses > 0]] |= np.uint8(Flag.OUT_OF_GAMUT)
                 marks[start + outside[np.isnan(misses)]] |= np.uint8(Flag.NO_DATA)
-            marks[start:stop] |= mesh.flags.take(nodes)
-            _blend(mesh.shapes, work, nodes, 0.0, data.reshape(len(marks), -1)[start:stop].ravel())
+            marks[start:stop] |= mesh.ready(nodes)
+            spectra = data.reshape(len(marks), -1)[start:stop]
+            _blend(mesh.shapes.ravel(), work, nodes, 0.0, spectra.ravel())
             if std is not None:
                 spreads = std.reshape(len(marks), -1)[start:stop]
-                _blend(mesh.spreads, work, nodes, float(noise.floor), spreads.ravel())
+                _blend(mesh.spreads.ravel(), work, nodes, float(noise.floor), spreads.ravel())
                 spreads[outside] += misses[:, None]
 
         in_parallel(fill, len(marks), BLOCK)
@@ -94,26 +139,12 @@ class Lookup:
         return work, nodes, np.flatnonzero(is_outside)
 
 
-@remembered
-def tabulate(prior: Prior, conditions: Conditions) -> _Mesh:
-    """Evaluate the posterior at every node, under standardised conditions."""
-    sensor, closed_form = conditions.sensor, ClosedForm(prior, conditions)
-    chromas, saturations = corner_chromas(sensor.matrix), np.linspace(0, 1, _RINGS)[:, None] ** 2
-    colours = (1 + saturations * (chromas @ CHROMA_AXES)[:, None]).reshape(-1, 3)
-    levels = (_DARKEST + _LEVEL_STEP * np.arange(_LEVELS)) ** 4
-    # A node serves pixels up to the next level, and must keep those under the ceiling too.
-    headrooms = levels / np.append(levels[1:], np.inf)
-    found = [closed_form.at(a * colours, b) for a, b in zip(levels, headrooms, strict=True)]
-    data, std, _, novelties = map(np.array, zip(*found, strict=True))
-    shapes = padded(data / levels[:, None, None])
-    spreads = padded(std / (levels[:, None, None] + sensor.mean_noise.floor))
-    # A cell is unfamiliar if all eight of its corners are.
-    is_novel = np.pad(novelties.reshape(_LEVELS, -1, _RINGS) > 1, (0, 1))
-    flags = sliding_window_view(is_novel, (2, 2, 2)).min(axis=(3, 4, 5)).ravel()
-    flags = flags * np.uint8(Flag.UNFAMILIAR)
-    unmixers = np.linalg.inv(np.stack([chromas[:-1], chromas[1:]], axis=-1)).reshape(SECTORS, 4)
-    faces = gamut_faces(1 + chromas @ CHROMA_AXES)
-    return _Mesh(faces, unmixers.astype(np.float32), flags, shapes.ravel(), spreads.ravel())
+def tabulate(prior: Prior, conditions: Conditions) -> Lookup:
+    """Return the estimator for a photo. Photos with a like sensor and noise share its table."""
+    mesh = _shared_mesh(prior, conditions.standardised())
+    if np.prod(conditions.shape or 0) > _MANY_PIXELS:
+        mesh.ready(np.arange(np.prod(_SHAPE)).reshape(_SHAPE)[:-1, :-1, :-1].ravel())
+    return Lookup(mesh, conditions)
 
 
 def corner_chromas(matrix: Floats) -> Floats:

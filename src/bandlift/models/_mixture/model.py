@@ -20,13 +20,13 @@ class MixtureModel(Model, Prior):
     def estimator(self, conditions: Conditions) -> Estimator:
         """Return a table for three channels, maps for other large photos, or the closed form."""
         from bandlift.models._mixture.cells import FEWEST_PIXELS, fit_cells, shared_cells
-        from bandlift.models._mixture.lookup import Lookup, tabulate
+        from bandlift.models._mixture.lookup import tabulate
         from bandlift.models._mixture.posterior import ClosedForm, infer_shading
 
         matrix = conditions.sensor.matrix
         is_rgb = len(matrix) == 3 and len(self.wavelengths) > 3 and np.linalg.cond(matrix) < 1e3
         if is_rgb and not self.own_count:  # the table is too coarse for a model of few materials
-            return Lookup(tabulate(self, conditions.standardised()), conditions)
+            return tabulate(self, conditions)
         if not conditions.shape or conditions.shape[0] * conditions.shape[1] < FEWEST_PIXELS:
             return ClosedForm(self._as_lit(conditions), conditions)
         if is_rgb:

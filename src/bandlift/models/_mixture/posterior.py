@@ -121,8 +121,8 @@ class ClosedForm:
         self._block = max(_BLOCK_VALUES // variances.size, 16)
         self._regression = _regression_on(prior.exemplars, conditions)
 
-    def at(self, colours: Floats, headroom: float = 1.0) -> Estimates:
-        """Evaluate it for colours (N, M). `headroom` is as for `mend`."""
+    def at(self, colours: Floats, headrooms: Floats | None = None) -> Estimates:
+        """Evaluate it for colours (N, M). `headrooms` are as for `mend`."""
         data, std = np.empty((2, len(colours), self._matrix.shape[1]), np.float32)
         flags, novelty = np.zeros(len(data), np.uint8), np.zeros(len(data))
         known = np.flatnonzero(np.isfinite(colours).all(axis=1))
@@ -138,7 +138,7 @@ class ClosedForm:
         # Otherwise each block's temporary arrays would be given back to the system and cleared.
         np.empty(8 * _BLOCK_VALUES, np.float32)
         in_parallel(fill, len(known), self._block)
-        self.mend(np.arange(len(data)), colours, data, std, flags, headroom)
+        self.mend(np.arange(len(data)), colours, data, std, flags, headrooms)
         return Estimates(data, std, flags, novelty)
 
     def estimate(
@@ -159,18 +159,19 @@ class ClosedForm:
         data: Floats,
         std: Floats | None,
         flags: Bytes,
-        headroom: float = 1.0,
+        headrooms: Floats | None = None,
     ) -> None:
         """Bring the chosen rows of `data` within bounds, and flag those that miss their colours.
 
         A miss is added to `std`. Even in a dark pixel, a spectrum may reach `CEILING` times white
-        times `headroom`.
+        times its row of `headrooms`, (N, 1), which is 1 by default.
         """
 
         def work(start: int, stop: int) -> None:
             at = chosen[start:stop]
             is_known = np.isfinite(colours[at]).all(axis=1)
             known, missing, misses = at[is_known], at[~is_known], np.full((len(at), 1), np.nan)
+            headroom = 1.0 if headrooms is None else headrooms[known]
             data[known], misses[is_known] = self._bounded(colours[known], data[known], headroom)
             data[missing] = np.nan
             flags[missing] |= np.uint8(Flag.NO_DATA)
@@ -181,7 +182,9 @@ class ClosedForm:
 
         in_parallel(work, len(chosen), 1024)
 
-    def _bounded(self, colours: Floats, spectra: Floats, headroom: float) -> tuple[Floats, Floats]:
+    def _bounded(
+        self, colours: Floats, spectra: Floats, headroom: Floats | float
+    ) -> tuple[Floats, Floats]:
         """Return the spectra within bounds, and how far they then miss their finite colours."""
         readings, white = self._read(colours), self.conditions.white
         peaks = np.maximum(readings.pixels.max(axis=1, keepdims=True), 0)
