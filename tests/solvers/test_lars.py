@@ -6,7 +6,7 @@ from scipy.optimize import linprog, nnls
 from sklearn.linear_model import LassoLars
 
 from bandlift._compiled import threads
-from bandlift.sparse._coding import largest, prepare
+from bandlift.sparse._coding import largest, prepare, product
 from bandlift.sparse.lars import lasso
 
 
@@ -116,3 +116,13 @@ def test_codes_do_not_depend_on_batch_threads_or_layout():
 def test_bad_arguments_are_refused(signals, options, message):
     with pytest.raises(ValueError, match=message):
         lasso(signals, problem()[1], **options)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 5), (8, 64), (31, 101)])
+def test_a_product_rounds_a_row_the_same_alone_as_in_a_batch(shape):
+    rng = np.random.default_rng(0)
+    rows, matrix = rng.normal(size=(7, shape[0])), rng.normal(size=shape)
+    whole = product(rows, matrix)
+    np.testing.assert_allclose(whole, rows @ matrix, atol=1e-12)
+    np.testing.assert_array_equal(product(rows[1:], matrix), whole[1:])
+    np.testing.assert_array_equal([product(row[None], matrix)[0] for row in rows], whole)

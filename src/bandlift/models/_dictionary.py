@@ -6,6 +6,7 @@ This is Section 5.2 of Akhtar and Mian. The defaults are theirs, wherever they g
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
@@ -169,13 +170,13 @@ class DictionaryEstimator(ResidualEstimator):
         self, pixels: Floats, data: Floats, std: Floats | None, flags: Bytes, top: int = 0
     ) -> None:
         rows, columns, _ = pixels.shape
-        labels = label_patches(pixels, self._centroids)
+        labels, clusters = label_patches(pixels, self._centroids), len(self._centroids)
         height, width = rows - labels.shape[0] + 1, columns - labels.shape[1] + 1
+        labels = np.pad(labels, ((height - 1,) * 2, (0, width - 1)), constant_values=clusters)
 
         def work(start: int, stop: int) -> None:
             block = pixels[start:stop].copy()
-            covering = np.zeros((stop - start, len(self._centroids), columns), np.uint16)
-            count_covering(labels, height, width, start, covering)
+            covering = _count_covering(labels[start : stop + height - 1], clusters, height, width)
             inexact = self._average(block, covering, data[start:stop])
             spread = None if std is None else std[start:stop]
             self.finish(block, inexact, data[start:stop], spread, flags[start:stop])
@@ -375,34 +376,15 @@ def _label(
             labels[row, x] = winner[x]
 
 
-@kernel
-def count_covering(labels: Bytes, height: int, width: int, first_row: int, covering: Array) -> None:
-    """Count the patches of each cluster that cover each pixel of some rows.
+def _count_covering(labels: Bytes, clusters: int, height: int, width: int) -> Array:
+    """Count the patches of each cluster that cover each pixel, as uint16 (rows, clusters, columns).
 
-    Args:
-        labels: From `label_patches`.
-        height: The patches' height.
-        width: Their width.
-        first_row: The row of the photo at which `covering` starts.
-        covering: Zeros to fill, uint16 (rows, clusters, columns).
+    Row r of the result counts `height` rows of `labels` from r on. Each row of `labels` ends with
+    ``width - 1`` that name no cluster, so one box filter can run over the clusters side by side.
     """
-    rows, clusters, _ = covering.shape
-    count = labels.shape[1]
-    down, totals = np.zeros((clusters, count), np.uint16), np.zeros(clusters, np.int64)
-    top = bottom = max(first_row - height + 1, 0)  # the rows of patches counted in `down`
-    for row in range(rows):
-        while bottom <= min(first_row + row, len(labels) - 1):
-            for x in range(count):
-                down[labels[bottom, x], x] += 1
-                totals[labels[bottom, x]] += 1
-            bottom += 1
-        while top <= first_row + row - height:
-            for x in range(count):
-                down[labels[top, x], x] -= 1
-                totals[labels[top, x]] -= 1
-            top += 1
-        for cluster in range(clusters):
-            for shift in range(width if totals[cluster] else 0):
-                shifted = covering[row, cluster, shift:]
-                for x in range(count):
-                    shifted[x] += down[cluster, x]
+    members = labels[:, None] == np.arange(clusters, dtype=np.uint8)[:, None]
+    flat, anchor = members.view(np.uint8).reshape(len(labels), -1), (width - 1, 0)
+    sums = cv2.boxFilter(
+        flat, cv2.CV_16U, (width, height), None, anchor, False, cv2.BORDER_CONSTANT
+    )
+    return np.reshape(sums, members.shape)[: len(labels) - height + 1]

@@ -4,14 +4,14 @@ Inner products are compiled here rather than left to BLAS, whose rounding depend
 is split. A signal therefore gets the same code alone, in any batch and on any number of threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import in_parallel, inlined, kernel
+from bandlift._compiled import in_parallel, kernel, ordered_kernel, subroutine
 
 SparseArray: TypeAlias = Any
 """A `scipy.sparse.csr_array`."""
@@ -36,6 +36,11 @@ class Codes(NamedTuple):
     counts: Array
     atoms: Array
     weights: Floats
+
+    @classmethod
+    def joined(cls, blocks: Iterable["Codes"]) -> "Codes":
+        """Return the codes of consecutive blocks of signals as one."""
+        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def to_sparse(self, atom_count: int) -> SparseArray:
         """Return the codes as a CSR array, (signals, atoms)."""
@@ -74,50 +79,70 @@ def prepare(atoms: ArrayLike) -> Dictionary:
 def product(rows: Floats, matrix: Floats) -> Floats:
     """Return ``rows @ matrix`` for C-contiguous float64, with each row rounded the same way."""
     result = np.empty((len(rows), matrix.shape[1]))
-    in_parallel(lambda a, b: _correlate(rows[a:b], matrix, result[a:b]), len(rows), 2**11)
+    in_parallel(lambda a, b: multiply(rows[a:b], matrix, result[a:b]), len(rows), 2**11)
     return result
 
 
 def code_in_blocks(
-    coder: Callable[[Floats, slice, Codes], int], signals: Array, limit: int, block: int = 2048
+    coder: Callable[[Floats, Floats, slice, Codes], int],
+    signals: Array,
+    dictionary: Dictionary,
+    limit: int,
 ) -> Codes:
-    """Run ``coder(rows, their span, empty codes)``, which counts its entries, on blocks."""
+    """Code signals in blocks that stay in the cache, with at most `limit` atoms for each.
+
+    `coder` gets a block's inner products with the atoms, its signals' squared lengths, its span
+    and empty codes. It fills the codes, and returns how many entries they have.
+    """
 
     def work(start: int, stop: int) -> Codes:
-        room = (stop - start) * limit
+        rows, room = finite_copy(signals[start:stop], "signals"), (stop - start) * limit
         codes = Codes(np.empty(stop - start, np.int32), np.empty(room, np.int32), np.empty(room))
-        used = coder(finite_copy(signals[start:stop], "signals"), slice(start, stop), codes)
+        energies = np.einsum("ij,ij->i", rows, rows)
+        used = coder(product(rows, dictionary.columns), energies, slice(start, stop), codes)
         return Codes(codes.counts, codes.atoms[:used].copy(), codes.weights[:used].copy())
 
-    blocks = in_parallel(work, len(signals), block) or [work(0, 0)]
-    return Codes(*(np.concatenate(parts) for parts in zip(*blocks, strict=True)))
+    return Codes.joined(in_parallel(work, len(signals), 256) or [work(0, 0)])
 
 
 @kernel
 def combine_rows(matrix: Floats, rows: Array, weights: Floats, count: int, out: Floats) -> None:
     """Set `out` to the weighted sum of the first `count` listed rows, four in each pass."""
-    width, zero = matrix.shape[1], weights.dtype.type(0)
-    for j in range(width):
-        out[j] = 0.0
+    zero, last = weights.dtype.type(0), count - 1
+    for j in range(len(out)):
+        out[j] = zero
     for i in range(0, count, 4):
-        last = count - 1
         a, b, c, d = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)], rows[min(i + 3, last)]
         wa = weights[i]
         wb = weights[i + 1] if i + 1 < count else zero
         wc = weights[i + 2] if i + 2 < count else zero
         wd = weights[i + 3] if i + 3 < count else zero
-        for j in range(width):
+        for j in range(len(out)):
             out[j] += wa * matrix[a, j] + wb * matrix[b, j] + wc * matrix[c, j] + wd * matrix[d, j]
 
 
-@kernel
-def _correlate(signals: Floats, columns: Floats, out: Floats) -> None:
-    every = np.arange(len(columns))
-    for i in range(len(signals)):
-        combine_rows(columns, every, signals[i], len(columns), out[i])
+@ordered_kernel
+def multiply(rows: Floats, matrix: Floats, out: Floats) -> None:
+    """Set `out` to ``rows @ matrix``. Taking two rows at a time halves the reading of `matrix`."""
+    depth, width = matrix.shape
+    for i in range(0, len(rows), 2):
+        n = min(i + 1, len(rows) - 1)  # the last row may be its own partner
+        for j in range(width):
+            out[i, j] = out[n, j] = 0.0
+        for k in range(0, depth - 3, 4):
+            a, b, c, d = rows[i, k], rows[i, k + 1], rows[i, k + 2], rows[i, k + 3]
+            e, f, g, h = rows[n, k], rows[n, k + 1], rows[n, k + 2], rows[n, k + 3]
+            for j in range(width):
+                p, q, r, s = matrix[k, j], matrix[k + 1, j], matrix[k + 2, j], matrix[k + 3, j]
+                first = out[i, j] + a * p + b * q + c * r + d * s
+                out[i, j], out[n, j] = first, out[n, j] + e * p + f * q + g * r + h * s
+        for k in range(depth - depth % 4, depth):
+            a, e = rows[i, k], rows[n, k]
+            for j in range(width):
+                out[i, j], out[n, j] = out[i, j] + a * matrix[k, j], out[n, j] + e * matrix[k, j]
 
 
-@inlined
+@subroutine
 def largest(score_bits: Array) -> int:
     """Return the index of the largest of some non-negative floats, given their bits as int64.
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import inlined, ordered_kernel
+from bandlift._compiled import ordered_kernel, subroutine
 from bandlift.sparse._coding import (
     DEPENDENT,
     Codes,
@@ -47,7 +47,7 @@ class Lasso:
         if self.max_atoms is not None and self.max_atoms < 1:
             raise ValueError("max_atoms must be at least 1")
 
-    def solve(self, signals: Array, dictionary: Dictionary, block: int = 2048) -> Codes:
+    def solve(self, signals: Array, dictionary: Dictionary) -> Codes:
         """Code signals (count, dimensions) over a prepared dictionary."""
         rank = min(dictionary.columns.shape)
         limit = min(rank, self.max_atoms or rank)
@@ -57,11 +57,11 @@ class Lasso:
         penalty = float(self.penalty or 0)
         radius = inf if self.radius is None else float(self.radius)
 
-        def coder(rows: Floats, span: slice, codes: Codes) -> int:
-            stops = (penalty, tolerances[span].copy(), radius)
-            return _follow_paths(rows, dictionary, stops, bool(self.positive), limit, codes)
+        def coder(correlations: Floats, energies: Floats, span: slice, codes: Codes) -> int:
+            stops = penalty, energies - tolerances[span], radius, rank, limit
+            return _follow_paths(correlations, dictionary.gram, stops, bool(self.positive), codes)
 
-        return code_in_blocks(coder, signals, limit, block)
+        return code_in_blocks(coder, signals, dictionary, limit)
 
 
 def lasso(
@@ -101,7 +101,7 @@ def lasso(
     return problem.solve(rows, dictionary).to_sparse(len(dictionary.gram))
 
 
-@inlined
+@subroutine
 def _extend_factor(
     gram: Floats, active: Array, signs: Floats, row: int, factor: Floats, half: Floats
 ) -> bool:
@@ -126,29 +126,24 @@ def _extend_factor(
 
 @ordered_kernel
 def _follow_paths(
-    signals: Floats,
-    dictionary: Dictionary,
-    stops: tuple[float, Floats, float],
+    correlations: Floats,
+    gram: Floats,
+    stops: tuple[float, Floats, float, int, int],
     positive: bool,
-    limit: int,
     codes: Codes,
 ) -> int:
-    (columns, gram), (counts, out_atoms, out_weights) = dictionary, codes
-    penalty, tolerances, radius = stops
-    dimensions, size = columns.shape
-    every = np.arange(dimensions)
-    correlation, slope, entry, free = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    counts, out_atoms, out_weights = codes
+    (penalty, excesses, radius, rank, limit), size = stops, len(gram)
+    slope, entry, free = np.empty(size), np.empty(size), np.empty(size)
     entry_bits = entry.view(np.int64)
     active = np.empty(limit, np.int64)
     signs, weights = np.empty(limit), np.empty(limit)
     half, direction, factor = np.empty(limit), np.empty(limit), np.empty((limit, limit))
     negative = 0.0 if positive else -1.0
     used = 0
-    for signal in range(len(signals)):
-        combine_rows(columns, every, signals[signal], dimensions, correlation)
-        excess = -tolerances[signal]  # the squared residual, less its bound
-        for i in range(dimensions):
-            excess += signals[signal, i] ** 2
+    for signal in range(len(correlations)):
+        correlation = correlations[signal]  # of each atom with the residual
+        excess = excesses[signal]  # the squared residual, less its bound
         for j in range(size):
             free[j] = 1.0
             entry[j] = max(correlation[j], negative * correlation[j])
@@ -190,7 +185,7 @@ def _follow_paths(
                 gap = 1 - slope[j] if final > 0 else 1 + slope[j]
                 entry[j] = free[j] * max(final, negative * final) / max(gap, 1e-9)
             best = largest(entry_bits)
-            if entry[best] > target and count < dimensions:
+            if entry[best] > target and count < rank:
                 target, entering, leaving = entry[best], best, -1
                 sign = 1.0 if correlation[best] > level * slope[best] else -1.0
 

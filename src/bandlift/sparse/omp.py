@@ -67,35 +67,36 @@ def pursue(
         raise ValueError("the tolerance must be zero or positive, and max_atoms at least 1")
     rank = min(dictionary.columns.shape)
     limit = min(rank, max_atoms or rank)
+    gram, recursive = dictionary.gram, bool(order_recursive)
 
-    def coder(rows: Floats, span: slice, codes: Codes) -> int:
-        return _pursue(rows, dictionary, bounds[span].copy(), bool(order_recursive), limit, codes)
+    def coder(correlations: Floats, totals: Floats, span: slice, codes: Codes) -> int:
+        return _pursue(correlations, gram, totals, bounds[span].copy(), recursive, limit, codes)
 
-    return code_in_blocks(coder, signals, limit)
+    return code_in_blocks(coder, signals, dictionary, limit)
 
 
 @kernel
 def _pursue(
-    signals: Floats, atoms: Dictionary, bounds: Floats, recursive: bool, limit: int, out: Codes
+    correlations: Floats,
+    gram: Floats,
+    totals: Floats,
+    bounds: Floats,
+    recursive: bool,
+    limit: int,
+    codes: Codes,
 ) -> int:
-    (columns, gram), (counts, out_atoms, out_weights) = atoms, out
-    dimensions, size = columns.shape
-    every = np.arange(dimensions)
-    energy, correlation, outside = np.empty(size), np.empty(size), np.empty(size)
-    score, inside = np.empty(size), np.empty(size)
+    (counts, out_atoms, out_weights), size = codes, len(gram)
+    energy, outside, score, inside = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     score_bits = score.view(np.int64)
     # Gram-Schmidt makes the chosen atoms orthonormal. Row i holds every atom along direction i.
     along = np.empty((limit, size))
-    chosen, weights = np.empty(limit), np.empty(limit)
+    every, chosen, weights = np.empty(limit, np.int64), np.empty(limit), np.empty(limit)
     for j in range(size):
         energy[j] = gram[j, j]
     divisor = outside if recursive else energy
     used = 0
-    for signal in range(len(signals)):
-        combine_rows(columns, every, signals[signal], dimensions, correlation)
-        total = 0.0
-        for i in range(dimensions):
-            total += signals[signal, i] ** 2
+    for signal in range(len(correlations)):
+        correlation, total = correlations[signal], totals[signal]
         for j in range(size):
             outside[j] = energy[j]
         excess, count = total - bounds[signal], 0
@@ -112,7 +113,7 @@ def _pursue(
             excess -= weight**2
             if count + 1 < limit:
                 for i in range(count):
-                    chosen[i] = along[i, best]
+                    every[i], chosen[i] = i, along[i, best]
                 combine_rows(along, every, chosen, count, inside)
                 for j in range(size):
                     along[count, j] = (gram[best, j] - inside[j]) * inverse

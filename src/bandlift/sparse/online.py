@@ -62,7 +62,7 @@ def learn_dictionary(
     patience = -(-_SIGNALS_PER_ATOM * size // batch_size)
     for step in range(1, iterations + 1):
         batch = finite_copy(rows[rng.choice(len(rows), batch_size, replace=False)], "signals")
-        codes = problem.solve(batch, prepare(atoms), block=256)
+        codes = problem.solve(batch, prepare(atoms))
         importance = (step / iterations) ** _FORGETTING
         add_products(batch, codes, importance, code_products, signal_products)
         _update_atoms(atoms, code_products, signal_products, bool(positive_atoms))

@@ -85,8 +85,10 @@ def _fit_slopes(
     system = np.empty((count, len(step)), np.float32)
     for row in range(top, bottom):
         for column in range(columns):
-            here, values = guides[row, column], bands[row, column]
-            shading = ridge / (np.sum(here * here) + ridge)
+            here, values, energy = guides[row, column], bands[row, column], ridge
+            for i in range(count):
+                energy += here[i] * here[i]
+            shading = ridge / energy
             for i in range(count):
                 for j in range(count):
                     system[i, j] = ridge if i == j else 0
@@ -119,8 +121,11 @@ def _enlarge(
     line = np.empty((columns, bands), np.float32)
     for row in range(top, bottom):
         y = max((row + 0.5) * rows / large.shape[0] - 0.5, 0)
-        above, below, down = small[int(y)], small[min(int(y) + 1, rows - 1)], np.float32(y % 1)
-        line[:] = above + down * (below - above)
+        above, below, down = int(y), min(int(y) + 1, rows - 1), np.float32(y - int(y))
+        for column in range(columns):
+            for band in range(bands):
+                value = small[above, column, band]
+                line[column, band] = value + down * (small[below, column, band] - value)
         near = slopes[int(y + 0.5)]
         for column in range(large.shape[1]):
             x = max((column + 0.5) * columns / large.shape[1] - 0.5, 0)

@@ -13,7 +13,8 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Floats
-from bandlift._compiled import inlined, kernel
+from bandlift._compiled import kernel, subroutine
+from bandlift.sparse._coding import multiply
 from bandlift.sparse._kmeans import kmeans, nearest
 from bandlift.video._clip import (
     POINTS,
@@ -239,9 +240,8 @@ def error_factors(prediction: Gaussian, evidence: Gaussian, tolerance: Floats) -
 
 def fuse(prediction: Gaussian, evidence: Gaussian, loadings: Floats, *, std: bool) -> None:
     """Update a prediction's mean by the evidence in place, and with `std` its variance too."""
-    first, second = np.triu_indices(loadings.shape[1])
-    products = np.ascontiguousarray(loadings.T[first] * loadings.T[second])
-    _fuse(prediction, evidence, loadings, products, std)
+    transposed, own = loadings.T.copy(), 1 - np.square(loadings).sum(axis=1)
+    _fuse(prediction, evidence, (loadings, transposed, transposed[:, None] * transposed, own), std)
 
 
 @kernel
@@ -286,95 +286,76 @@ def _predict(
                 variances[row, band, x] = variances[row, band, x] * unknown[row, x] + own
 
 
-@inlined
-def _multiply(weights: Array, rows: Array, totals: Array, count: int) -> None:
-    """Fill the first `count` columns of `totals` with ``weights @ rows``, within a kernel."""
-    whole = len(rows) // 4 * 4
-    for number in range(len(weights)):
-        total, weight = totals[number], weights[number]
-        for x in range(count):
-            total[x] = 0
-        for k in range(0, whole, 4):  # four rows at a time, as storing the total costs most
-            a, b, c, d = weight[k], weight[k + 1], weight[k + 2], weight[k + 3]
-            p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
-            for x in range(count):
-                total[x] += a * p[x] + b * q[x] + c * r[x] + d * s[x]
-        for k in range(whole, len(rows)):
-            a, p = weight[k], rows[k]
-            for x in range(count):
-                total[x] += a * p[x]
-
-
-@inlined
-def _solve_ldl(system: Array, solution: Array, count: int) -> None:
-    """Solve `count` symmetric systems side by side, by LDL' decomposition in place.
+@subroutine
+def _solve_ldl(system: Array, solution: Array) -> None:
+    """Solve a chunk of symmetric systems side by side, by LDL' decomposition in place.
 
     Args:
-        system: (n, n + 1, lanes): upper triangles, with the right-hand side as the last column.
-            It is left with L below the diagonal, 1 / D on it, and L^-1 b in the last column.
-        solution: Its first n rows receive the solutions, (n, lanes).
-        count: The lanes in use.
+        system: Their upper triangles, (n, n, CHUNK). It is left with L below the diagonal, and
+            1 / D on it.
+        solution: The right-hand sides, (n, CHUNK), which become the solutions.
     """
-    size = len(system)
+    size, count = solution.shape
     for i in range(size):
         for x in range(count):
             system[i, i, x] = np.float32(1) / system[i, i, x]
         for j in range(i + 1, size):
             for x in range(count):
                 system[j, i, x] = system[i, j, x] * system[i, i, x]
-            for k in range(j, size + 1):
+                solution[j, x] -= system[j, i, x] * solution[i, x]
+            for k in range(j, size):
                 for x in range(count):
                     system[j, k, x] -= system[j, i, x] * system[i, k, x]
     for i in range(size - 1, -1, -1):
         for x in range(count):
-            solution[i, x] = system[i, size, x] * system[i, i, x]
+            solution[i, x] *= system[i, i, x]
         for j in range(i + 1, size):
             for x in range(count):
                 solution[i, x] -= system[j, i, x] * solution[j, x]
 
 
 @kernel
-def _fuse(
-    prediction: Gaussian, evidence: Gaussian, loadings: Array, products: Array, std: bool
-) -> None:
-    """Solve for each pixel's factors, and from them for its bands, a chunk of pixels at a time."""
+def _fuse(prediction: Gaussian, evidence: Gaussian, model: tuple[Array, ...], std: bool) -> None:
+    """Solve for each pixel's factors, and from them for its bands, a chunk of pixels at a time.
+
+    `model` has the loadings, their transpose, the products of each two factors' loadings, and the
+    share of each band's variance that no factor explains.
+    """
     (means, variances), (targets, errors) = prediction, evidence
-    (rows, bands, columns), own = means.shape, np.float32(1) - (loadings * loadings).sum(axis=1)
-    rank, transposed, one = loadings.shape[1], loadings.T.copy(), np.float32(1)
-    system = np.empty((rank, rank + 1, CHUNK), np.float32)
-    by_band, by_factor = np.empty((4, bands, CHUNK), "f4"), np.empty((2, rank, CHUNK), "f4")
-    weight, spread, pull, shared = by_band[0], by_band[1], by_band[2], by_band[3]
-    solved, factors, left = by_factor[0], by_factor[1], np.empty(CHUNK, np.float32)
+    loadings, transposed, products, own = model
+    (rows, bands, columns), rank, one = means.shape, len(products), np.float32(1)
+    system, left = np.zeros((rank, rank, CHUNK), np.float32), np.empty(CHUNK, np.float32)
+    weight, pull = np.zeros((bands, CHUNK), np.float32), np.zeros((bands, CHUNK), np.float32)
+    spread, shared = np.zeros((bands, CHUNK), np.float32), np.zeros((bands, CHUNK), np.float32)
+    solved, factors = np.zeros((rank, CHUNK), np.float32), np.zeros((rank, CHUNK), np.float32)
     for row in range(rows):
         for start in range(0, columns, CHUNK):
-            count = min(CHUNK, columns - start)
+            # Unsigned indices need no test for a negative one, which would stop vectorising.
+            at, count = np.uint64(start), np.uint64(min(CHUNK, columns - start))
             for band in range(bands):
-                mean, variance = means[row, band, start:], variances[row, band, start:]
-                target, error = targets[row, band, start:], errors[row, band, start:]
                 alone = own[band]
                 for x in range(count):
-                    scale = np.sqrt(variance[x])
-                    gain = scale / (alone * variance[x] + error[x])
+                    variance = variances[row, band, at + x]
+                    scale = np.sqrt(variance)
+                    gain = scale / (alone * variance + errors[row, band, at + x])
                     spread[band, x], weight[band, x] = scale, scale * gain
-                    pull[band, x] = gain * (target[x] - mean[x])
-            at = 0
+                    pull[band, x] = gain * (targets[row, band, at + x] - means[row, band, at + x])
             for i in range(rank):
-                _multiply(products[at : at + rank - i], weight, system[i, i:], count)
-                _multiply(transposed[i : i + 1], pull, system[i, rank:], count)
-                at += rank - i
-                for x in range(count):
+                first = i - i % 2  # `multiply` is quickest on pairs of rows
+                multiply(products[i][first:], weight, system[i][first:])
+                for x in range(CHUNK):
                     system[i, i, x] += one
-            _solve_ldl(system, factors, count)
-            _multiply(loadings, factors, shared, count)
+            multiply(transposed, pull, factors)
+            _solve_ldl(system, factors)
+            multiply(loadings, factors, shared)
             for band in range(bands):
-                mean, variance = means[row, band, start:], variances[row, band, start:]
                 alone = own[band]
                 for x in range(count):
                     rest = alone * (pull[band, x] - weight[band, x] * shared[band, x])
-                    mean[x] += spread[band, x] * (shared[band, x] + rest)
+                    means[row, band, at + x] += spread[band, x] * (shared[band, x] + rest)
+                    left[x] = 0  # the variance that the factors keep
                 if not std:
                     continue
-                left.fill(0)  # the variance that the factors keep
                 for i in range(rank):
                     loading = loadings[band, i]
                     for x in range(count):
@@ -386,4 +367,4 @@ def _fuse(
                         left[x] += solved[i, x] * solved[i, x] * system[i, i, x]
                 for x in range(count):
                     kept = max(one - alone * weight[band, x], np.float32(1e-7))
-                    variance[x] *= kept * (alone + kept * left[x])
+                    variances[row, band, at + x] *= kept * (alone + kept * left[x])
