@@ -427,3 +427,19 @@ def test_rows_and_csv(tmp_path):
     assert read_rows(tmp_path / "out.csv") == expected
     with pytest.raises(InputError, match="exists"):
         write_csv([], tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("axis", ["nm", "Wavelength (um)", "wl [A]", "x", "peak wavelength"])
+@pytest.mark.parametrize("label", ["R", " Reflectance (%)", "NA", "index", "lambda 2", "Abs"])
+def test_a_tidy_table_reads_as_it_does_above_a_comment(tmp_path, axis, label):
+    def outcome(text):
+        try:
+            cube = read_spectra(saved(tmp_path, text))
+        except InputError as error:
+            return str(error)
+        return cube.data.tobytes(), cube.wavelengths.tolist(), cube.metadata
+
+    values = R, np.arange(len(GRID)), np.where(GRID == 500, -9999, R), np.r_[np.inf, R[1:]]
+    for grid, own, mark in itertools.product((GRID, GRID / 1e3, GRID[::-1]), values, ",\t"):
+        text = lines(grid, own, header=(axis, label), separator=mark)
+        assert outcome(text) == outcome(text + "# the end\n")

@@ -7,6 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, filterfalse, islice, repeat
 from pathlib import Path
@@ -349,6 +350,8 @@ _SUMMARY = re.compile("total|sum|mean|av[eg]|median|m(ax|in)|st?d|peak|cent|fwhm
 _COUNTER = re.compile(r"(index|idx|id|pixel|px|band|channel|row|n[or]?|unnamed)[\W\d]*", re.I)
 _SAMPLE_NAME = re.compile(r"#(\d+|[0-9a-f]{6})$", re.IGNORECASE)
 _PIXELS = re.compile(r"\b[xy]_?(px|pixels?)\b", re.IGNORECASE)
+_TIDY_HEADER = re.compile(r"(?ai)([a-z][a-z_ ()\[\]]*)([,\t]) ?([a-z][\w ()\[\]%/.-]*)\n(?=\d)")
+_NOT_TIDY = re.compile(rf"{_WAVELENGTH_NAME.pattern}|^{_COUNTER.pattern}$", re.IGNORECASE)
 _SEARCHED_COLUMNS = 200
 _HEADER_ROWS = 3
 
@@ -534,6 +537,25 @@ class _Axis(NamedTuple):
         return InputError(
             f"In line {line + 1}, column {column + 1} of {name}, {cell!r:.40} {fault}"
         )
+
+
+def tidy_table(text: str, name: str) -> Table | None:
+    """Return one spectrum beside ascending wavelengths, both headed, or None for any other text.
+
+    It gives what `find_table` would, without the search. Such files come by the thousand.
+    """
+    if not (header := _TIDY_HEADER.match(text)):
+        return None
+    axis, separator, label = header[1].strip(), header[2], header[3].strip()
+    with suppress(ValueError):
+        if names_wavelength(axis) and is_text(label) and not _NOT_TIDY.search(label):
+            rows = np.loadtxt(text.split("\n")[1:], comments=None, delimiter=separator, ndmin=2)
+            numbers, values = rows.T
+            grid = in_nanometres(numbers, axis) if np.isfinite(rows).all() else None
+            if grid is not None and (grid[1:] > grid[:-1]).all():
+                table = make_table(name, grid, values[None], [label])
+                return replace(table, caption=f"{axis} {label}")
+    return None
 
 
 def find_table(sheet: Sheet, name: str, wavelengths: Floats | None = None) -> Table | None:

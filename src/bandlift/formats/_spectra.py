@@ -61,6 +61,7 @@ from bandlift.formats._sheets import (
     only_sheet,
     oriented,
     text_sheet,
+    tidy_table,
     to_cell,
     workbook_sheets,
 )
@@ -563,8 +564,10 @@ def _read_text(source: DataFile) -> Readings:
         with decoding(source.path, "JSON"):
             variables = dict(_flattened(json.loads(text)))
         return _plain(_among_variables(variables, source), source)
-    sheet = text_sheet(source.text, source.path)
-    return _plain(find_table(sheet, str(source.path), source.wavelengths), source)
+    text, path = source.text, source.path
+    table = tidy_table(text, str(path))
+    table = table or find_table(text_sheet(text, path), str(path), source.wavelengths)
+    return _plain(table, source)
 
 
 def _read_workbook(source: DataFile) -> Readings:
@@ -631,6 +634,7 @@ FORMS = (
     Form("LI-COR LI-1800", r'^"?FILE:.*\n"?REM:', readers.read_li1800),
     Form(PLAIN, "", _read_text),
 )
+_TEXT_FORMS = [(f, re.compile(f.signature, re.M)) for f in FORMS if isinstance(f.signature, str)]
 
 
 def binary_form(source: DataFile) -> Form | None:
@@ -647,8 +651,7 @@ def _stored(source: DataFile) -> Readings:
     if not (form := binary_form(source)):
         # The header ends at the line that starts a long run of numbers.
         header = re.split(r"\n *(?:\d[-+.,;\seE]*+){200}", source.text[:16384], maxsplit=1)[0]
-        texts = (form for form in FORMS if isinstance(form.signature, str))
-        form = next(form for form in texts if re.search(str(form.signature), header, re.MULTILINE))
+        form = next(form for form, pattern in _TEXT_FORMS if pattern.search(header))
     with nullcontext() if form.name == PLAIN else decoding(source.path, f"in the form {form.name}"):
         readings = form.read(source)
     return replace(readings, form=readings.form or form.name)
