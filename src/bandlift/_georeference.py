@@ -1,4 +1,4 @@
-"""A picture's place on the map: reading it, and keeping it right through a crop or binning."""
+"""A picture's place on the map: reading it, and keeping it right through a crop, bin or turn."""
 
 import re
 from contextlib import suppress
@@ -91,6 +91,21 @@ def moved_georeference(metadata: dict[str, Any], x: int, y: int, binning: int) -
             except (ValueError, TypeError, AttributeError):
                 del moved[key]  # No place is better than a wrong one.
     return moved
+
+
+def turned_geotiff(tags: dict[str, Any], to_stored: Floats) -> dict[str, Any]:
+    """Return the metadata of a GeoTIFF whose pixels were turned or mirrored.
+
+    `to_stored` takes a new pixel's (x, y, 1), whole at its centre, to its place in the file.
+    """
+    if (place := georeference({"geotiff": tags})) is None:
+        return {}
+    affine, matrix = place.to_map @ to_stored, np.eye(4)
+    if _keys(tags).get(_RASTER_TYPE_KEY) != _PIXEL_IS_POINT:
+        affine[:, 2] -= affine[:, :2].sum(axis=1) / 2
+    matrix[:2, [0, 1, 3]] = affine[:2]
+    system = {name: tags[name] for name in tags if name not in ("pixel_scale", "tie_points")}
+    return {"geotiff": system | {"transformation": matrix.ravel().tolist()}}
 
 
 def _map_info(text: str, corner: Any, binning: int) -> str:

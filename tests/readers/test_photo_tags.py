@@ -25,8 +25,10 @@ from readers.test_photos import (
 from readers.test_raw import flat, write_dng
 
 from bandlift import Caveat, InputError
+from bandlift._georeference import georeference
 from bandlift.formats._photos import open_photo
 from bandlift.formats._pictures import read_counts
+from bandlift.formats.cubes._images import read_georeference
 
 pytestmark = pytest.mark.filterwarnings("error::bandlift.errors.Caveat")
 
@@ -245,3 +247,20 @@ def test_a_forked_worker_reads_photos(tmp_path):
     pyvips.Image.new_from_array(CODES).write_to_file(tmp_path / "laced.png", interlace=True)
     write_dng(tmp_path / "a.nef", flat())
     subprocess.run([sys.executable, "-c", FORKED, *tmp_path.iterdir()], check=True)
+
+
+@pytest.mark.parametrize("raster_type", [1, 2], ids=["pixel is area", "pixel is point"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turned_geotiff_keeps_each_pixel_in_its_place(tmp_path, orientation, raster_type):
+    # Each pixel holds the east and north of its own centre.
+    y, x = np.indices((4, 6)) + (raster_type == 1) / 2
+    places = np.dstack([100 + 2 * x, 900 - 3 * y]).astype(np.float32)
+    keys = (1, 1, 0, 2, 1025, 0, 1, raster_type, 3072, 0, 1, 32633)
+    tags = [(33550, "d", 3, (2, 3, 0)), (33922, "d", 6, (0, 0, 0, 100, 900, 0))]
+    tags += [(34735, "H", 12, keys), (274, "H", 1, orientation)]
+    layout = {"photometric": "minisblack", "planarconfig": "contig", "extrasamples": [0]}
+    tifffile.imwrite(path := tmp_path / "a.tif", places, extratags=tags, **layout)
+    upright, place = pixels(path), georeference(read_georeference(path))
+    y, x = np.indices(upright.shape[:2])
+    np.testing.assert_allclose(np.dstack([x, y, x * 0 + 1]) @ place.to_map[:2].T, upright)
+    assert place.system == "EPSG:32633"

@@ -18,6 +18,7 @@ import tifffile
 
 from bandlift._aliases import Array, Floats
 from bandlift._caveats import caveat
+from bandlift._georeference import turned_geotiff
 from bandlift.errors import InputError, require
 from bandlift.formats._names import counters, images_in, pattern, wavelengths_in
 from bandlift.formats._output import holds_only
@@ -191,9 +192,18 @@ def _geotiff_metadata(page: Any) -> dict[str, Any]:
 
 
 def read_georeference(path: Path) -> dict[str, Any]:
-    """Return that metadata for any file. It is empty for all but a GeoTIFF."""
+    """Return that metadata for a photo as it is read, upright. Only a GeoTIFF has any."""
+    from bandlift.formats._photos.photo import upright
+
     with suppress(OSError, tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
-        return _geotiff_metadata(tiff.pages.first)
+        metadata = _geotiff_metadata(page := tiff.pages.first)
+        if not metadata or (orientation := page.tags.valueof("Orientation", 1)) == 1:
+            return metadata
+        # The tags place the pixels as they are stored, so follow where the corners go.
+        corners = np.dstack(np.meshgrid([0, page.imagewidth - 1], [0, page.imagelength - 1]))
+        (origin, right), (below, _) = upright(corners, orientation)
+        affine = np.column_stack([np.sign(right - origin), np.sign(below - origin), origin])
+        return turned_geotiff(metadata["geotiff"], np.vstack([affine, (0, 0, 1)]))
     return {}
 
 
