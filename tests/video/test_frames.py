@@ -325,3 +325,9 @@ def test_a_white_target_in_view(run, clip, tmp_path):
     assert "not inside the frame" in run(*words, "6,0,3,2", status=2).output
     run(*words, "2,1,3,2")
     assert read_cube(tmp_path / "out/frame_00000.hdr").metadata["quantity"] == "reflectance"
+
+
+def test_an_offset_without_a_mosaic_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 8, 8)))
+    with pytest.raises(InputError, match="mosaic_offset needs a pattern"):
+        open_frames(tmp_path / "a.npy", [[500]], mosaic_offset=(1, 0))

@@ -1,8 +1,10 @@
 """A restored clip as one file, and a region's spectrum over time."""
 
 import csv
+import gc
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +183,25 @@ def test_the_spectrum_command_on_a_clip(run, moving, tmp_path):
     assert (last["time (s)"], last["label"], last["x"]) == ("3.5", "square", "41")
     assert float(last["420"]) == pytest.approx(moving[7].data[36, 41, 0])
     assert (tmp_path / "a.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("storage", ["float32", "compressed"])
+def test_reading_on_through_a_series_keeps_no_more_in_memory(tmp_path, storage):
+    write_series(CUBES * 15, tmp_path / "a.ome.tif", storage=storage)
+    clip, held = open_frames(tmp_path / "a.ome.tif"), []
+    clip[0]
+    tracemalloc.start()
+    for part in (slice(10), slice(10, 60)):
+        clip[part]
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 50 * 200  # bytes; the pixels of one frame take 1,200
+
+
+def test_a_series_shows_its_finite_values_and_keeps_the_rest(tmp_path):
+    cubes = [Cube([[[np.inf, 2.0]]], [500, 600]), Cube([[[np.nan, np.nan]]], [500, 600])]
+    write_series(cubes, tmp_path / "a.ome.zarr")
+    channel, _ = json.loads((tmp_path / "a.ome.zarr/.zattrs").read_text())["omero"]["channels"]
+    assert channel["window"]["max"] == 2
+    assert open_frames(tmp_path / "a.ome.zarr")[0].data.tolist() == [[[np.inf, 2]]]

@@ -35,6 +35,7 @@ def load(path: Path, resources: ExitStack) -> Container:
         stream = container.streams.best("video")
         check_size(str(path), stream.height, stream.width, 1)
         stream.thread_type = "AUTO"
+        stream.codec_context.options = {"skip_loop_filter": "all"}  # No pixel is used here.
         for packet in container.demux(stream):
             key_sizes += [packet.size] if packet.is_keyframe and packet.size else []
             end = max(end, (packet.pos or 0) + packet.size)

@@ -138,6 +138,8 @@ def open_frames(
             target, white_reflectance = None, 1.0
         # Each image is a whole frame, of one band whose wavelength means nothing.
         schedule, sensor, lamp = [[sensor.wavelengths.mean()]], None, None
+    elif mosaic_offset is not None:
+        raise InputError("mosaic_offset needs a pattern. Give mosaic (--mosaic) as well.")
     with gathering() as caveats:
         series = open_series(clip)
         if series and schedule is not None:

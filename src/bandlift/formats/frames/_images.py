@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property, partial, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, overload
 
@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from bandlift._aliases import Array, Bytes, Floats, Mask, Rectangle
 from bandlift._caveats import caveat
-from bandlift._compiled import kernel
+from bandlift._compiled import kernel, read_only, subroutine
 from bandlift._limits import check_size
 from bandlift._strips import row_spans
 from bandlift._wavelengths import TOLERANCE
@@ -47,13 +47,13 @@ GUESSED_CURVE_ERROR = 0.2
 
 LOSS_LAW = (0.482, 0.349, 0.545, 0.776)
 """The gain and the three exponents of `compression_error`, from scripts/fit_video_loss.py."""
-_CURVE_STEPS = 2**14  # from black to white, which leaves errors below float32's
+_CURVE_STEPS = 2**12  # from black to white, which follows a curve to within a millionth
 _BAND_AXES = ("channel", "wavelength", "sample")
 _LEAST_COLOUR = 0.02  # of the brightest value: channels that differ by less are one grey image
 _CELLS = 4  # along each side of an image's signature
 _SLIP_CYCLES = 2  # on each side: more would average out noise, but reach across more motion
 _LEAST_EVIDENCE = 2.5
-"""For a slip. Of the sound clips on which this was chosen, the worst gave 2.2, at a cut."""
+"""For a slip. It leaves a margin over a cut between scenes, which can give 2.2 in a sound clip."""
 
 
 @dataclass(frozen=True)
@@ -116,27 +116,28 @@ def transfer_curve(encoding: str) -> Curve:
     return power_curve(float(encoding))
 
 
-def decoded(stored: Array, maximum: int | None, how: Decoding) -> Image:
-    """Return stored (rows, columns, channels) as linear values. Linear counts stay counts."""
-    values, clipped = stored.astype(np.float32, order="C"), None
-    encoding, key_frame_bits = how.encoding, how.key_frame_bits
+def decoded(stored: Array, maximum: int | None, how: Decoding, keeps_colour: bool = True) -> Image:
+    """Return stored (rows, columns, channels) as linear values, or as their mean over the channels.
+
+    Linear counts stay counts.
+    """
+    values, clipped = np.ascontiguousarray(stored, np.float32), None
     if white := maximum and (how.full_scale or maximum):
         if (top := stored.max()) > white:
             bits = white.bit_length()
             raise InputError(f"it has a count of {top:.0f}, past {bits} bits. Check the bit depth.")
         if top >= (ceiling := min(how.ceiling or white, white)):
             clipped = reduce(np.logical_or, np.moveaxis(stored >= ceiling, 2, 0))
-    if encoding == "linear" and not key_frame_bits:
-        return Image(values, maximum, clipped)
-    curve, signal = transfer_curve(encoding), np.divide(values, white or 1, out=values)
-    if not white:
-        return Image(curve(signal).astype(np.float32))
-    error = np.full((*signal.shape[:2], 1), 1 / (white * math.sqrt(12)), np.float32)
-    if key_frame_bits:
-        error = np.sqrt(error**2 + compression_error(signal, key_frame_bits)[..., :1] ** 2)
-    std = np.empty_like(signal)
-    _linearise(signal, error, _curve_table(encoding), std)
-    return Image(signal, None, clipped, std)
+    if not white or (how.encoding == "linear" and not how.key_frame_bits):
+        values = transfer_curve(how.encoding)(values).astype(np.float32, copy=False)
+        return Image(values if keeps_colour else _channel_mean(values), maximum, clipped)
+    shape = (*values.shape[:2], values.shape[2] if keeps_colour else 1)
+    linear, std = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+    if how.key_frame_bits:
+        std[:] = compression_error(_channel_mean(values, white), how.key_frame_bits)
+    counts = read_only(values.reshape(linear.size, -1))
+    _linearise(counts, 1 / white, _curve_table(how.encoding), linear.ravel(), std.ravel())
+    return Image(linear, None, clipped, std)
 
 
 def largest_count(values: Array) -> int | None:
@@ -146,37 +147,51 @@ def largest_count(values: Array) -> int | None:
 
 @cache
 def _curve_table(encoding: str) -> Floats:
-    """Return a curve from -1 to 2, since video's colours overshoot. Powers are slow to compute."""
-    return transfer_curve(encoding)(np.linspace(-1, 2, 3 * _CURVE_STEPS + 1))
+    """Return a curve as the (intercept, slope) of short lines, because powers are slow to compute.
+
+    It runs from -1 to 1, since video's colours can fall below black. Its end lines go on beyond.
+    """
+    points = np.linspace(-1, 1, 2 * _CURVE_STEPS + 1)
+    heights = transfer_curve(encoding)(points)
+    slopes = np.diff(heights) * _CURVE_STEPS
+    return np.column_stack([heights[:-1] - slopes * points[:-1], slopes])
+
+
+@subroutine
+def _line_at(value: float) -> Any:
+    """Return a row of `_curve_table`. Unsigned, it spares Numba's test for a negative index."""
+    return np.uint32(min(max((value + 1.0) * _CURVE_STEPS, 0.0), 2.0 * _CURVE_STEPS - 1))
 
 
 @kernel
-def _linearise(signal: Floats, error: Floats, table: Floats, std: Floats) -> None:
-    """Apply a curve in place, and give what it makes of each pixel's error."""
+def _linearise(counts: Floats, scale: float, table: Floats, means: Floats, std: Floats) -> None:
+    """Average a curve over each row of counts, whose `std` gains the error of rounding.
 
-    def curve(value: float) -> float:
-        place = min(max((value + 1.0) * _CURVE_STEPS, 0.0), len(table) - 2.0)
-        below = int(place)
-        return float(table[below] + (table[below + 1] - table[below]) * (place - below))
+    That `std` is of the encoded 0-1 values on entry, and of the linear ones on return.
+    """
+    for row in range(len(counts)):
+        total, slope, error = 0.0, 0.0, math.sqrt(std[row] ** 2 + scale**2 / 12)
+        # Most curves are flat at black, so the slope is taken at least one error above it.
+        lowest = _line_at(error)
+        for channel in range(counts.shape[1]):
+            value = counts[row, channel] * scale
+            own = _line_at(value)
+            total += table[own, 0] + table[own, 1] * value
+            slope += table[max(own, lowest), 1]
+        means[row], std[row] = total / counts.shape[1], error * slope / counts.shape[1]
 
-    for row, column, channel in np.ndindex(signal.shape):
-        value, step = float(signal[row, column, channel]), float(error[row, column, 0])
-        # Every curve is flat below black, so the slope is taken no lower than one error above it.
-        middle = max(value, step)
-        std[row, column, channel] = (curve(middle + step) - curve(middle - step)) / 2
-        signal[row, column, channel] = curve(value)
 
-
-def channel_mean(values: Floats) -> Floats:
-    """Return (rows, columns, 1). NumPy's own mean is much slower along so short an axis."""
-    planes = np.moveaxis(values[..., None], 2, 0)
-    return np.asarray(reduce(np.add, planes) / len(planes))
+def _channel_mean(values: Floats, white: float = 1) -> Floats:
+    """Return (rows, columns, 1), over white. NumPy's `mean` is slow along so short an axis."""
+    channels = values.shape[2]
+    total = values if channels == 1 else (values @ np.ones(channels, np.float32))[..., None]
+    return np.asarray(total / (channels * white))
 
 
 def compression_error(
     signal: Floats, key_frame_bits: float, law: tuple[float, ...] = LOSS_LAW
 ) -> Floats:
-    """Return the likely error of a lossy codec at each value of a 0-1 image.
+    """Return the likely error of a lossy codec in a grey (rows, columns, 1) image of 0-1.
 
     It grows with the detail about a pixel, and with the detail of the whole image that the codec
     had to fit into its bits.
@@ -184,11 +199,11 @@ def compression_error(
     import cv2
 
     gain, nearby, overall, rate = law
-    grey = channel_mean(signal)[..., 0].astype(np.float32, copy=False)
-    fine = np.square(grey - cv2.blur(grey, (3, 3)))
-    detail = np.sqrt(np.maximum(cv2.blur(fine, (9, 9)), 0)) + 1 / 1024
-    error = gain * detail**nearby * float(detail.mean()) ** overall / key_frame_bits**rate
-    return np.broadcast_to(error[..., None], signal.shape)
+    grey = signal[..., 0].astype(np.float32, copy=False)
+    fine = grey - cv2.blur(grey, (3, 3))
+    detail = np.sqrt(np.abs(cv2.blur(fine * fine, (9, 9)))) + 1 / 1024
+    factor = gain * float(detail.mean()) ** overall / key_frame_bits**rate
+    return np.asarray(factor * cv2.pow(detail, nearby))[..., None]  # quicker than NumPy's power
 
 
 @dataclass(frozen=True)
@@ -363,11 +378,7 @@ class ImageReader:
             stored = stored[..., page.sample, None]
         elif stored.shape[2] in (2, 4):
             stored = stored[..., :-1]  # alpha
-        image = decoded(stored, maximum, self.decoding)
-        if self.keeps_colour or stored.shape[2] == 1:
-            return image
-        std = None if image.std is None else channel_mean(image.std)
-        return replace(image, values=channel_mean(image.values), std=std)
+        return decoded(stored, maximum, self.decoding, self.keeps_colour)
 
     def stored(self, page: Plane) -> tuple[Array, int | None]:
         """Return (rows, columns, samples) as stored, and for counts the most that it can hold."""
@@ -404,11 +415,12 @@ def choose_decoding(recording: Recording, encoding: str | None, bits: int | None
     first, suffix = pages[0], pages[0].path.suffix.lower()
     bits, encoding, loss = bits or stated.bits, encoding or stated.encoding, stated.key_frame_bits
     try:
-        samples, tags = list(map(ImageReader(Decoding()).stored, pages[:3])), _tags(first.path)
+        read, tags = ImageReader(Decoding()).stored, _tags(first.path)
+        values, maximum = read(first)
+        samples = chain([values], (read(page)[0] for page in pages[1:3]))
+        is_colour = first.sample is None and any(map(_has_colour, samples))
     except InputError:  # The frame that needs this image will say what is wrong with it.
         return Decoding(bits, encoding or "linear")
-    is_colour = first.sample is None and any(_has_colour(values) for values, _ in samples)
-    values, maximum = samples[0]
     if suffix in (".jpg", ".jpeg"):
         loss = 8 * first.path.stat().st_size / values[..., 0].size
     is_picture = is_colour and maximum == 255 and suffix != ".npy"
@@ -439,8 +451,8 @@ def _tags(path: Path) -> dict[str, Any]:
 def _has_colour(values: Array) -> bool:
     if values.shape[2] < 3:
         return False
-    colours = values[:: 1 + len(values) // 256, :, :3].astype(np.float32)
-    return bool(np.nanquantile(np.ptp(colours, axis=2), 0.99) > _LEAST_COLOUR * np.nanmax(colours))
+    planes = np.moveaxis(values[:: 1 + len(values) // 64, :, :3], 2, 0).astype("f4", order="C")
+    return bool(np.nanquantile(np.ptp(planes, axis=0), 0.99) > _LEAST_COLOUR * np.nanmax(planes))
 
 
 def by_sample(pages: Iterable[Plane | None], samples: Sequence[int] = (2, 1, 0)) -> list[Any]:

@@ -16,9 +16,10 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -192,12 +193,13 @@ def open_series(path: Path) -> Series | None:
     is_zarr = path.suffix.lower() == _ZARR
     if not is_series_name(path) or path.is_dir() != is_zarr:
         return None
-    with decoding(path, "what its name says"):
-        if (text := _zarr_record(path) if is_zarr else _tiff_record(path)) is None:
+    with decoding(path, "what its name says"), ExitStack() as resources:
+        tiff = None if is_zarr else resources.enter_context(tifffile.TiffFile(path))
+        if (text := _zarr_record(path) if tiff is None else _tiff_record(tiff)) is None:
             return None
         record = json.loads(text)
         check_format_version(path, record.pop("series_format"), FORMAT_VERSION)
-        planes = _zarr_planes(path) if is_zarr else _tiff_planes(path, record)
+        planes = _zarr_planes(path) if tiff is None else _tiff_planes(path, tiff, record)
         return Series(planes=planes, **record)
 
 
@@ -215,9 +217,12 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
         metadata.append(plain_metadata(cube.metadata, path))
         for name, (low, high) in ranges.items():
             values = getattr(cube, name)
-            used = ~np.isnan(values) if is_16_bit else np.isfinite(values)
-            low = min(low, float(values.min(initial=0, where=used)))
-            ranges[name] = low, max(high, float(values.max(initial=0, where=used)))
+            top = np.fmax.reduce(values, axis=None)
+            if is_16_bit:
+                low = min(low, float(np.fmin.reduce(values, axis=None)))
+            elif top == np.inf:  # which would spoil a viewer's contrast
+                top = values.max(initial=0, where=values < top)
+            ranges[name] = low, max(high, float(top))
     dtype, scaled = ("uint16", ranges) if is_16_bit else (floats.name, {})
     scalings = {name: Scaling.spanning(*ends, path) for name, ends in scaled.items()}
 
@@ -225,7 +230,7 @@ def _planned(cubes: Sequence[Cube], path: Path, storage: str) -> Series:
         cube = cubes[index]
         if name == "flags":
             return np.zeros((1, *cube.shape[:2]), "u1") if cube.flags is None else cube.flags[None]
-        values = np.moveaxis(getattr(cube, name), 2, 0)
+        values = getattr(cube, name).transpose(2, 0, 1)
         return np.ascontiguousarray(scalings[name].quantised(values) if scaled else values, dtype)
 
     shared = {k: v for k, v in metadata[0].items() if all(k in m and m[k] == v for m in metadata)}
@@ -252,25 +257,25 @@ def _save_tiff(path: Path, series: Series, compress: bool) -> None:
                 metadata["Description"] = series.record
             if name == "data" and (seconds := series.seconds) is not None:  # OME's default unit
                 metadata["Plane"] = {"DeltaT": np.repeat(seconds, len(series.wavelengths)).tolist()}
-            planes = (p for index in range(len(series.own)) for p in series.planes(name, index))
-            write(planes, series.axes(name), dtype, metadata=metadata)
+            frames = (series.planes(name, index) for index in range(len(series.own)))
+            # tifffile compresses a page at a time, but takes plain bytes in any pieces.
+            parts = chain.from_iterable(frames) if compress else frames
+            write(parts, series.axes(name), dtype, metadata=metadata)
 
 
-def _tiff_record(path: Path) -> str | None:
-    with tifffile.TiffFile(path) as tiff:
-        if tiff.pages.first.software != "bandlift" or not tiff.is_ome:
-            return None
-        # The rest of the XML describes every plane, and would take far more memory to parse.
-        found = re.search("<Description>.*?</Description>", str(tiff.ome_metadata))
+def _tiff_record(tiff: Any) -> str | None:
+    if tiff.pages.first.software != "bandlift" or not tiff.is_ome:
+        return None
+    # The rest of the XML describes every plane, and would take far more memory to parse.
+    found = re.search("<Description>.*?</Description>", tiff.ome_metadata)
     return parse_xml(found[0]).text if found and "series_format" in found[0] else None
 
 
-def _tiff_planes(path: Path, record: dict[str, Any]) -> Callable[[str, int], Array]:
+def _tiff_planes(path: Path, tiff: Any, record: dict[str, Any]) -> Callable[[str, int], Array]:
     """Return the reader of a TIFF's planes, which lie layer after layer and frame after frame."""
     frames, bands = len(record["own"]), len(record["wavelengths"])
-    lock = threading.Lock()
-    with tifffile.TiffFile(path) as tiff:
-        pages = tiff.pages  # Unlike tifffile's series, this keeps only where each page lies.
+    # Unlike tifffile's series, its pages keep only where each one lies.
+    pages, lock = tiff.pages, threading.Lock()
 
     def planes(name: str, index: int) -> Array:
         count = 1 if name == "flags" else bands
