@@ -69,6 +69,16 @@ def test_unlisted_materials_of_a_crowded_librarys_kind_are_seldom_named_with_con
     assert np.mean(probability * (best >= 0)) < 0.15
 
 
+def test_a_second_lamp_does_not_make_near_twins_sure():
+    spectra, both = paints(12), Sensor.stack([DAY, LAMP])
+    twins = spectra + 0.002 * np.sin(GRID / 22)
+    readings = both.simulate(np.vstack([spectra, twins, paints(300, seed=1)]))
+    photo = np.vstack([readings, np.ones((8, 6))])[:, None]
+    found = match(photo, library(spectra), camera=both, white=(0, len(readings), 1, 8))
+    assert found.best[:24, 0].tolist() == 2 * list(range(12))
+    assert 0.4 < found.probability[:24].mean() < 0.75  # half of these names are right
+
+
 def test_one_marked_material_is_sure_among_many_other_colours():
     photo = DAY.with_noise(0.001).simulate(tiles(paints(30), 8))
     found = match(photo, {"first": (2, 2, 4, 4)}, **DAYLIGHT)

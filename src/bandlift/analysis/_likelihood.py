@@ -25,15 +25,21 @@ from bandlift.sensors._sensor import Sensor
 
 _MOST_AXES = 16  # more channels are reduced to these principal components
 _RUN, _BLOCK = 512, 2**13  # pixels, so that their values stay in the processor's cache
+_PIVOTS = 40  # materials that stand for a large library, in `Matcher._shortlists`
+
+# Unlisted materials
 _SAME_COLOUR = 0.015  # the angle between two readings' square roots
 _COLOURS_A_CLUSTER, _MOST_CLUSTERS = 8, 32
-_ANY_SPREAD = 0.3  # of the shapes, and the brightness, of materials of which nothing is known
-_TWINS = 0.4  # to the power of the channels: the share of the unlisted that read as if listed
-_FEW = 12  # a library of fewer materials attracts that much less of the share
+_ANY_SPREAD = 0.3  # in shape and in brightness, for materials of which nothing is known
+# A twin is an unlisted material that reads just as a listed one. Each channel leaves 40% of the
+# twins unparted, but some differ too little for any camera to part them.
+_TWINS_A_CHANNEL, _LEAST_TWINS = 0.4, 0.02
+_FEW = 12  # a library of fewer materials has fewer twins, in proportion
+
+# Limits on what `Matcher.fitted` may conclude from a picture
 _WIDENING_COST = 0.2  # in log likelihood, for each colour that is named
 _MOST_SHADING = 0.12  # unless more is expected
 _LEAST_NOISE_FACTOR = 0.5
-_PIVOTS = 40
 
 
 class Doubts(NamedTuple):
@@ -133,7 +139,7 @@ class Matcher:
             doubts = Doubts(*np.exp(usual + spreads * steps).tolist())
             # Where the scale is known, a far darker grey is another material and not shade.
             shading = min(doubts.shading, max(self.doubts.shading, _MOST_SHADING))
-            # Interpolation leaves some mixtures of the channels with no noise, but not the rest.
+            # Demosaicing smooths some mixtures of channels, so the noise would be underrated.
             return doubts._replace(shading=shading, noise=max(doubts.noise, _LEAST_NOISE_FACTOR))
 
         def cost(steps: Floats) -> float:
@@ -145,7 +151,7 @@ class Matcher:
             either -= np.log1p(doubts.odds)
             return float(steps @ steps / 2 - self._weights @ either)
 
-        # Even light is a narrow peak, which a search from afar would miss.
+        # An evenly lit picture gives a narrow optimum, so a second search starts near that.
         even, fits = self.doubts._replace(shading=Doubts().shading / 3), []
         for start in (self.doubts, even):
             simplex = (np.log(start) - usual) / spreads - np.eye(6, 5) / 2
@@ -223,7 +229,7 @@ class Matcher:
 
         colours = np.vstack([self.sample, self.means])
         roots, own, listed = np.sqrt(colours.clip(0)), self._weights.sum(), len(self.means)
-        # The picture may be of quite another kind, so a large library has at most two thirds.
+        # A large library gets at most two thirds of the weight, as the picture may be unlike it.
         weights = np.append(self._weights * max(1, listed / own / 2), np.ones(listed))
         weights *= (own + listed) / weights.sum()
         count = int(np.clip(weights.sum() / _COLOURS_A_CLUSTER, 1, _MOST_CLUSTERS))
@@ -290,8 +296,9 @@ class Matcher:
         any cluster. So a share of the unlisted is taken to read just as the listed do.
         """
         axes, centres = self._strangers
-        twins = _TWINS ** len(self._basis) * min(len(self.means) / _FEW, 1)
-        # With less noise than these, the listed would explain any reading better.
+        twins = max(_TWINS_A_CHANNEL ** len(self._basis), _LEAST_TWINS)
+        twins *= min(len(self.means) / _FEW, 1)
+        # Clusters share the fitted noise, or the fit could raise it to favour listed materials.
         vague = Doubts(noise=doubts.noise, shading=_ANY_SPREAD)
         clusters = self._scores(readings, pixels, axes, centres, vague)[2].clip(-100)
         clusters += math.log((1 - twins) * len(self.means) / len(centres))
@@ -349,7 +356,7 @@ def _score(
     zero, one, freedom = single(0), single(1), single(2 * power - axes)
     least = single(1e-30 ** (1 / power))  # smaller densities would underflow, which is slow
     give, steepness = freedom * shading, freedom / single(8)
-    values, gains = np.zeros((axes, _RUN), single), np.zeros((axes, _RUN), single)
+    values, gains = np.empty((axes, _RUN), single), np.empty((axes, _RUN), single)
     top, total, which = np.empty(_RUN, single), np.empty(_RUN, single), np.empty(_RUN, single)
     for start in range(0, len(readings), _RUN):
         count = min(_RUN, len(readings) - start)
@@ -367,7 +374,7 @@ def _score(
                 values[axis, row - start], gains[axis, row - start] = gain * value, gain
                 volume *= gain
             results[2, row] = volume
-        top[:], total[:], which[:] = 0, 0, 0
+            top[row - start] = total[row - start] = which[row - start] = zero
         for material in range(len(means)):
             for pixel in range(count):
                 distance, along, length = one, zero, zero
@@ -391,6 +398,6 @@ def _score(
                 before = top[pixel]
                 which[pixel] += (single(material) - which[pixel]) * (density > before)
                 top[pixel] = max(density, before)
-        best[start : start + count] = which[:count]
-        results[0, start : start + count] = top[:count]
-        results[1, start : start + count] = total[:count]
+        for pixel in range(count):  # assigning to slices would double the time to compile
+            best[start + pixel] = which[pixel]
+            results[0, start + pixel], results[1, start + pixel] = top[pixel], total[pixel]
