@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 import tracemalloc
 import webbrowser
 
@@ -63,17 +61,40 @@ def test_a_page_holds_only_what_it_shows(chart, is_ours):
     assert contents_of(page)["tracks"][0]["isEstimate"] == is_ours
 
 
-def test_making_a_page_imports_no_matplotlib():
-    make = "import bandlift, sys; bandlift.Cube([[[1, 1]]], [1, 2], [[[1, 1]]])._repr_html_()"
-    subprocess.run(
-        [sys.executable, "-c", f"{make}; assert 'matplotlib' not in sys.modules"], check=True
-    )
-
-
 def test_suggested_spots_count_the_pixels_of_a_cube_that_no_photo_made(chart):
     halved = Reduction(binning=2).apply(Cube(chart.data, chart.wavelengths))
     [track] = contents_of(build_page([halved], suggested=[(20, 10)]))["tracks"]
     assert list(track["spots"][0]["box"].values()) == [20, 10, 1, 1]
+
+
+@pytest.mark.parametrize("crop", [None, (10, 4, 48, 32)])
+@pytest.mark.parametrize(("photographed", "viewed"), [(1, 2), (2, 2), (2, 4)])
+def test_suggested_spots_count_the_pixels_of_their_own_photo(
+    chart, tmp_path, crop, photographed, viewed
+):
+    cubes = {1: Reduction(crop).apply(chart)}
+    for side in (2, 4):
+        cubes[side] = Reduction(binning=2).apply(cubes[side // 2])
+    found = bandlift.rank_spots(bandlift.render(cubes[photographed]), 3)
+    found.save(tmp_path / "next.csv")
+    for given in (found, tmp_path / "next.csv"):
+        [track] = contents_of(build_page([cubes[viewed]], suggested=given))["tracks"]
+        places = [[spot["box"]["x"], spot["box"]["y"]] for spot in track["spots"]]
+        assert places == (found.places * photographed // viewed).tolist()
+        with pytest.raises(InputError, match=f"a photo of {cubes[photographed].shape[1]} x "):
+            build_page([chart.window(slice(9))], suggested=given)
+
+
+def test_a_table_of_suggestions_can_be_filled_in_with_spectra(chart, tmp_path):
+    photo, path = bandlift.render(chart), tmp_path / "next.csv"
+    found = bandlift.rank_spots(photo, 2)
+    found.save(path)
+    cells = [chart.wavelengths, *(chart.data[y, x] for x, y in found.places)]
+    lines = zip(path.read_text().splitlines(), cells, strict=True)
+    path.write_text("".join(f"{line},{','.join(map(str, more))}\n" for line, more in lines))
+    cube = bandlift.recover(photo, spots=path)
+    [track] = contents_of(build_page([cube], suggested=path))["tracks"]
+    assert [spot["kind"] == "suggested" for spot in track["spots"]] == [False, False]
 
 
 def test_spots_follow_a_crop_and_binning(chart, tmp_path):

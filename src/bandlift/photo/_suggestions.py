@@ -1,5 +1,6 @@
 """What to measure next: where to take spots, and which lamp or filter a second capture needs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -22,6 +23,7 @@ from bandlift.calibration._white import predicted_white
 from bandlift.cube import Flag
 from bandlift.errors import InputError
 from bandlift.formats._sensors import IlluminantSource, load_illuminant
+from bandlift.formats._sheets import read_rows, write_csv
 from bandlift.photo._options import Keywords, as_captures, resolve_options, takes_keywords
 from bandlift.photo._plan import Plan, open_plan
 from bandlift.sensors._colorimetry import encode_srgb, observer
@@ -35,8 +37,8 @@ MOST_SPOTS = 200
 
 _LINES = 256  # squares are tried on a lattice of at most this many rows and columns
 _SAMPLE = 1600  # places or spectra that stand for the whole picture
-_DRAWS = 16  # spectra for each colour. All colours share their random numbers, so few would mislead
-_SLACK = 1 / 500  # of the picture's side: how far a hand may miss, so how far texture counts
+_DRAWS = 16  # plausible spectra that are drawn for each sampled colour
+_SLACK = 1 / 500  # of the photo's side. An instrument may be this far off, so texture there counts
 
 COMMON_LAMPS = ("A", "D65", "10000K", "FL2", "FL11", "LED-B1", "LED-B5", "LED-RGB1", "LED-V1")
 
@@ -51,24 +53,25 @@ class SuggestedSpots:
         gains: By how much each should lower the picture's RMSE, after those before it, as a share
             of the RMSE with none of them. Scenes differ, so take it as a guide.
         names: Their numbers, which go on from those of any spots already measured.
+        photo_size: The (width, height) of the photo whose pixels the places count.
     """
 
     places: Array
     size: int
     gains: Floats
     names: tuple[str, ...]
+    photo_size: tuple[int, int]
     _preview: Shrunk
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a ``.csv`` table to fill in for `recover`, or the photo with the places marked."""
         if Path(path).suffix.lower() == ".csv":
-            from bandlift.formats._sheets import write_csv
-
             spots = zip(self.names, self.places.tolist(), self.gains.tolist(), strict=True)
-            rows = [(name, x, y, self.size, round(gain, 4), "") for name, (x, y), gain in spots]
-            write_csv(
-                [("name", "x", "y", "size", "gain", "file"), *rows], path, overwrite=overwrite
-            )
+            rows = [(name, x, y, self.size, round(gain, 4), "", "") for name, (x, y), gain in spots]
+            # An empty column's heading gives the photo's size, so that `view` can scale the places.
+            note = "photo {}x{}".format(*self.photo_size)
+            headings = "name", "x", "y", "size", "gain", note, "file"
+            write_csv([headings, *rows], path, overwrite=overwrite)
         else:
             from bandlift.formats._pictures import write_figure
 
@@ -77,6 +80,13 @@ class SuggestedSpots:
 
     def __repr__(self) -> str:
         return f"<{len(self.places)} suggested spots, to lower RMSE by {self.gains.sum():.0%}>"
+
+
+def noted_photo_size(table: Path) -> tuple[int, int] | None:
+    """Return the (width, height) that `SuggestedSpots.save` noted in a table, if it is there."""
+    cells = (str(cell) for row in read_rows(table) for cell in row)
+    notes = (re.fullmatch(r"photo (\d+)x(\d+)", cell) for cell in cells)
+    return next(((int(note[1]), int(note[2])) for note in notes if note), None)
 
 
 @takes_keywords
@@ -136,16 +146,18 @@ def rank_spots(
         raise InputError(f"Ask for 1 to {MOST_SPOTS} spots, not {count}.")
     resolved = resolve_options(**options)
     plan = open_plan(as_captures(photo), resolved)
-    search, chosen = _Search(plan, size), list[int]()
+    search = _Search(plan, size, count)
     for _ in range(count):
-        chosen.append(search.best(chosen))
+        search.choose()
     for _ in range(count):  # each is chosen again, now that the others are known
-        chosen = [*chosen[1:], search.best(chosen[1:])]
-    ranked, errors = search.ranked(chosen)
+        search.drop_first()
+        search.choose()
+    ranked, errors = search.ranked()
     small = shrink(plan.measurement.photo, max(plan.shape[:2]) // WORKING_SIDE)
     before = 0 if resolved.evidence is None else len(resolved.evidence.spots or ())
     names = tuple(str(before + number) for number in range(1, count + 1))
-    return SuggestedSpots(search.places[ranked], size, -np.diff(errors) / errors[0], names, small)
+    gains = -np.diff(errors) / errors[0]
+    return SuggestedSpots(search.places[ranked], size, gains, names, plan.shape[1::-1], small)
 
 
 def _squares(plan: Plan, size: int) -> tuple[Floats, Array, Floats]:
@@ -188,9 +200,13 @@ def _squares(plan: Plan, size: int) -> tuple[Floats, Array, Floats]:
 
 
 class _Search:
-    """The process's variance over a sample of the picture, given readings at some candidates."""
+    """A greedy search among candidate places, for readings that lower the error at target places.
 
-    def __init__(self, plan: Plan, size: int) -> None:
+    The error is the Gaussian process that spots correct. Each reading changes its covariances by a
+    matrix of rank one. Those changes are kept as rows, so no step solves for all readings again.
+    """
+
+    def __init__(self, plan: Plan, size: int, spots: int) -> None:
         readings, places, doubt = _squares(plan, size)
         estimator, white = plan.estimator, plan.conditions.white
         if not isinstance(estimator, Corrected):
@@ -208,33 +224,65 @@ class _Search:
         points = coordinates(axes, readings / (plan.units * white), places)
         self.to_targets = similarity(points[:, candidates], points[:, targets]).astype(float)
         self.among = similarity(points[:, candidates], points[:, candidates]).astype(float)
-        self.products = self.to_targets @ self.to_targets.T
         self.places, self.noise, self.size = places[candidates], noise[candidates], size
         self.weights = scales[targets] / scales[targets].sum()
 
         # Spots already measured count as readings at the candidates that are most like them.
         measured = plan.metadata.get("known_spectra", {}).get("spots", {}).get("used", [])
-        self.taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
-        nearest = [np.abs(places - place).sum(axis=1).argmin() for place in self.taken]
+        taken = np.array([(spot["x"], spot["y"]) for spot in measured]).reshape(-1, 2)
+        nearest = [np.abs(places - place).sum(axis=1).argmin() for place in taken]
         alike = similarity(points[:, nearest], points[:, candidates])
         self.measured = alike.argmax(axis=1).tolist()
 
-    def best(self, chosen: list[int]) -> int:
-        """Return the candidate that removes the most variance, after those chosen."""
-        given, taken = [*self.measured, *chosen], np.vstack([self.taken, self.places[chosen]])
-        is_free = np.all(np.abs(self.places[:, None] - taken).max(axis=2) >= self.size, axis=1)
-        if not is_free.any():
-            raise InputError(f"The photo has room for only {len(chosen)} spots. Ask for no more.")
-        shares = np.linalg.inv(self._gram(given)) @ self.among[given]
-        left = 1 - np.sum(self.among[given] * shares, axis=0)
-        overlap = self.products[np.ix_(given, given)] @ shares - 2 * self.products[given]
-        removed = self.products.diagonal() + np.sum(shares * overlap, axis=0)
-        return int(np.where(is_free, removed / (left + self.noise), -np.inf).argmax())
+        self.chosen: list[int] = []
+        self._overlaps = np.zeros(count, int) + sum(map(self._near, taken))
+        # For each candidate: its variance, and the sum of its squared covariances with the targets.
+        self._variance, self._reach = np.ones(count), np.sum(self.to_targets**2, axis=1)
+        steps = len(self.measured) + 3 * spots
+        self._to_candidates, self._to_sample = np.empty((steps, count)), np.empty((steps, _SAMPLE))
+        self._precisions: list[float] = []
+        for index in self.measured:
+            self._observe(index, self.noise[index])
 
-    def ranked(self, chosen: list[int]) -> tuple[Array, Floats]:
+    def choose(self) -> None:
+        """Add the candidate that removes the most variance, after those chosen."""
+        if self._overlaps.all():
+            raise InputError(
+                f"The photo has room for only {len(self.chosen)} spots. Ask for no more."
+            )
+        removed = self._reach / (self._variance + self.noise)
+        self.chosen.append(index := int(np.where(self._overlaps, -np.inf, removed).argmax()))
+        self._overlaps += self._near(self.places[index])
+        self._observe(index, self.noise[index])
+
+    def drop_first(self) -> None:
+        """Take back the earliest choice, by reading it again with the opposite noise variance."""
+        index = self.chosen.pop(0)
+        self._overlaps -= self._near(self.places[index])
+        self._observe(index, -self.noise[index])
+
+    def _near(self, place: Array) -> Array:
+        """Return whether each candidate's square would overlap a spot's at this place."""
+        return np.asarray(np.abs(self.places - place).max(axis=1) < self.size)
+
+    def _observe(self, index: int, noise: float) -> None:
+        """Condition on a reading at a candidate, whose error has this variance."""
+        step, precisions = len(self._precisions), np.array(self._precisions)
+        to_candidates, to_sample = self._to_candidates[:step], self._to_sample[:step]
+        shares = precisions * to_candidates[:, index]
+        self._to_candidates[step] = among = self.among[index] - shares @ to_candidates
+        self._to_sample[step] = own = self.to_targets[index] - shares @ to_sample
+        products = self.to_targets @ own - (precisions * (to_sample @ own)) @ to_candidates
+        self._precisions.append(1 / (among[index] + noise))
+        gains = self._precisions[-1] * among
+        self._variance -= gains * among
+        self._reach += gains * (gains * products[index] - 2 * products)
+
+    def ranked(self) -> tuple[Array, Floats]:
         """Return those chosen, the most useful first, and the relative RMSE with none to all."""
-        given, done = [*self.measured, *chosen], len(self.measured)
-        gram, k, order, left = self._gram(given), self.to_targets[given], list[int](), [1.0]
+        given, done = [*self.measured, *self.chosen], len(self.measured)
+        gram = self.among[np.ix_(given, given)] + np.diag(self.noise[given])
+        k, order, left = self.to_targets[given], list[int](), [1.0]
         for step in range(len(given)):
             removed = k**2 @ self.weights / gram.diagonal().clip(1e-12)
             removed[order] = -1
@@ -244,9 +292,6 @@ class _Search:
             gram, k = gram - shares * gram[best], k - shares * k[best]
         errors = np.sqrt(LASTING + (1 - LASTING) * np.array(left[done:]))
         return np.array(given)[order[done:]], errors
-
-    def _gram(self, given: list[int]) -> Floats:
-        return np.asarray(self.among[np.ix_(given, given)] + np.diag(self.noise[given]))
 
 
 def _spots_figure(photo: Shrunk, places: Array, size: int, names: Sequence[str]) -> "Figure":

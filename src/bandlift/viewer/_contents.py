@@ -108,19 +108,27 @@ class Track:
                 )
             yield frame
 
-    def placement(self, photo_size: ArrayLike = 0) -> tuple[Array, int, Array]:
-        """Follow the crops and binnings since it was recovered from a photo.
+    def placement(self, photo_size: Sequence[int] | None) -> tuple[Array, int] | None:
+        """Find where it lies in a photo of some (width, height), from its crops and binnings.
+
+        The photo may be the one that it was recovered from, which is assumed if the size is None.
+        Or it may have been rendered from the cube at any stage since the last crop.
 
         Returns:
-            The photo's (x, y) at its top left corner, the photo's pixels across each of its own,
-            and the (width, height) that these steps leave of `photo_size`.
+            The photo's (x, y) at its top left corner, and the photo's pixels across each of its
+            own. None if no such stage had that size.
         """
-        origin, scale, size = np.zeros(2, int), 1, np.array(photo_size)
-        for step in self.record.get("reductions", []):
-            if step["crop"]:
-                origin, size = origin + scale * np.array(step["crop"][:2]), step["crop"][2:]
-            scale, size = scale * step["binning"], np.array(size) // step["binning"]
-        return origin, scale, size
+        steps = self.record.get("reductions", [])
+        uncropped = max((n for n, step in enumerate(steps, 1) if step["crop"]), default=0)
+        for first in [*range(len(steps), uncropped - 1, -1), 0] if photo_size else [0]:
+            origin, scale, size = np.zeros(2, int), 1, np.array(photo_size or 0)
+            for step in steps[first:]:
+                if step["crop"]:
+                    origin, size = origin + scale * np.array(step["crop"][:2]), step["crop"][2:]
+                scale, size = scale * step["binning"], np.array(size) // step["binning"]
+            if not photo_size or np.array_equal(size, self.first.shape[1::-1]):
+                return origin, scale
+        return None
 
 
 def pack_contents(
@@ -323,59 +331,67 @@ def _limitation(track: Track) -> str | None:
 # Spots, and the map of materials. Both come in the photo's pixels, and follow `Track.placement`.
 
 
-def suggested_spots(source: Suggested) -> list[Json]:
-    """Return each spot of `rank_spots`, of `suggest_spots` or of a table, as a cube records one."""
+def suggested_spots(source: Suggested, track: Track) -> list[Json]:
+    """Return each spot of `rank_spots`, of `suggest_spots` or of a table, placed on a track."""
     from bandlift.calibration._spots import checked_size, read_places
-    from bandlift.photo._suggestions import SuggestedSpots
+    from bandlift.photo._suggestions import SuggestedSpots, noted_photo_size
 
     places: Any
     if isinstance(source, str | os.PathLike):
-        rows = read_places(Path(source))
+        rows, photo_size = read_places(Path(source)), noted_photo_size(Path(source))
         places = [(row["x"], row["y"]) for row in rows]
         labels = [(str(row["name"]), checked_size(row.get("size", 1))) for row in rows]
     elif isinstance(source, SuggestedSpots):
         places, labels = source.places, [(name, source.size) for name in source.names]
+        photo_size = source.photo_size
     else:
-        places, labels = source, []
+        places, labels, photo_size = source, [], None
     places = np.array(places, ndmin=2)
     if places.shape[1:] != (2,) or places.dtype.kind not in "iuf" or not np.isfinite(places).all():
         raise InputError("Give each suggested spot as two numbers, x and y.")
     if len(places) > MOST_SPOTS:
         raise InputError(f"A page marks up to {MOST_SPOTS} suggested spots, not {len(places)}.")
+    if (placement := track.placement(photo_size)) is None:
+        raise InputError(
+            "The spots were suggested for a photo of {} x {} pixels, ".format(*photo_size or ())
+            + f"which {track.name} is not. Give a cube from that photo."
+        )
     labels = labels or [(str(number + 1), 1) for number in range(len(places))]
     return [
-        {"name": name, "kind": "suggested", "x": int(x), "y": int(y), "size": size}
-        for (name, size), (x, y) in zip(labels, np.floor(places + 0.5), strict=True)
+        _placed({"name": name, "x": x, "y": y, "size": size}, "suggested", track, *placement)
+        for (name, size), (x, y) in zip(labels, np.floor(places + 0.5).astype(int), strict=True)
     ]
 
 
+def _placed(spot: Json, kind: str, track: Track, origin: Array, scale: int) -> Json:
+    """Return a spot with its ``place`` on a track, and its ``box`` of pixels unless it has none."""
+    place = np.array([spot["x"], spot["y"]]) - origin
+    corner = place - spot["size"] // 2
+    first = np.maximum(corner // scale, 0)
+    end = np.minimum((corner + spot["size"] - 1) // scale + 1, track.first.shape[1::-1])
+    (x, y), (width, height) = first.tolist(), (end - first).tolist()
+    box = {"x": x, "y": y, "width": width, "height": height} if np.all(first < end) else None
+    about = {"name": spot["name"], "kind": kind, "reason": spot.get("reason")}
+    return about | {"place": (place / scale).tolist(), "box": box}
+
+
 def _marked_spots(track: Track) -> list[Json]:
-    """Return the suggested spots and then the cube's own, each with a ``box`` of its pixels."""
-    record = track.record.get("known_spectra", {}).get("spots", {})
-    own = [s | {"kind": kind} for kind in ("used", "set_aside") for s in record.get(kind, [])]
-    origin, scale, size = track.placement(record.get("photo_size", 0))
-    if own and not np.array_equal(size, track.first.shape[1::-1]):
+    """Return the suggested spots and then the cube's own, if they lie within it."""
+    record, own = track.record.get("known_spectra", {}).get("spots", {}), []
+    if placement := track.placement(record.get("photo_size", (0, 0))):
+        kinds = "used", "set_aside"
+        own = [_placed(s, kind, track, *placement) for kind in kinds for s in record.get(kind, [])]
+    elif record:
         caveat(
             f"The spots of {track.name} are not marked, as it was cut or resized with no record "
             "of how. Crop with convert or Reduction, which keep one."
         )
-        return []
     # A table of suggestions is usually filled in and used, and those are suggestions no longer.
-    measured = {(spot["x"], spot["y"]) for spot in own}
-    marked, outside = [], []
-    for spot in [s for s in track.suggested if (s["x"], s["y"]) not in measured] + own:
-        corner = np.array([spot["x"], spot["y"]]) - spot["size"] // 2 - origin
-        first = np.maximum(corner // scale, 0)
-        end = np.minimum((corner + spot["size"] - 1) // scale + 1, track.first.shape[1::-1])
-        if np.all(first < end):
-            (x, y), (width, height) = first.tolist(), (end - first).tolist()
-            box = {"x": x, "y": y, "width": width, "height": height}
-            marked.append({key: spot.get(key) for key in ("name", "kind", "reason")} | {"box": box})
-        else:
-            outside.append(spot["name"])
-    if outside:
+    measured = [spot["place"] for spot in own]
+    spots = [spot for spot in track.suggested if spot["place"] not in measured] + own
+    if outside := [spot["name"] for spot in spots if not spot["box"]]:
         caveat(f"These spots lie outside {track.name}, so are not marked: {', '.join(outside)}.")
-    return marked
+    return [spot for spot in spots if spot["box"]]
 
 
 def material_map(source: Matched, track: Track) -> tuple[Sequence[str], Array, Array]:
@@ -391,17 +407,15 @@ def material_map(source: Matched, track: Track) -> tuple[Sequence[str], Array, A
         names, labels, probability = [NONE, *source.names], source.best + 1, source.probability
     else:
         raise InputError("matches is what match found at every pixel, so without regions.")
-    shape, given = track.first.shape[:2], labels.shape[::-1]
-    if labels.shape != shape:
-        (x, y), scale, size = track.placement(given)
-        middles = np.s_[y + scale // 2 :: scale, x + scale // 2 :: scale]
-        labels, probability = (a[middles][: size[1], : size[0]] for a in (labels, probability))
-    if labels.shape != shape or len(track.frames) > 1:
+    (rows, columns, _), given = track.first.shape, labels.shape[::-1]
+    if len(track.frames) > 1 or (placement := track.placement(given)) is None:
         raise InputError(
             f"The map of materials is one picture of {given[0]} x {given[1]} pixels, which "
             f"{track.name} is not. Give the cube that was matched, or one from the same photo."
         )
-    return names, labels, probability
+    (x, y), scale = placement
+    middles = np.s_[y + scale // 2 :: scale, x + scale // 2 :: scale]
+    return names, labels[middles][:rows, :columns], probability[middles][:rows, :columns]
 
 
 def _read_matches(path: Path) -> tuple[list[str], Array, Array]:

@@ -87,9 +87,9 @@ def view(
         megabytes: The page's largest size. Pixels are binned until it fits, and the page says so.
             Up to the default they are also binned to 1.1 million spectra, so that it opens quickly.
         wavelengths: In nm, for files that record none.
-        suggested: Spots to mark on the first cube: the result of `suggest_spots` or `rank_spots`,
-            or their table. They count the pixels of the photo that the cube was recovered from, or
-            else the cube's own. The spots that a cube was recovered with are always marked.
+        suggested: Spots to mark on the first cube: the result of `rank_spots`, or its table. Or
+            (x, y) as from `suggest_spots`, in the pixels of the photo that the cube was recovered
+            from, or else in the cube's own. Spots that a cube was recovered with are always marked.
         matches: A map of materials to show on the first cube: the result of `match` for that cube
             or its photo, or the label image that it saved.
 
@@ -146,7 +146,7 @@ def build_page(
     with ExitStack() as open_files:
         tracks = _find_tracks(open_files, cubes, truth, names, wavelengths)
         if suggested is not None:
-            tracks[0].suggested = suggested_spots(suggested)
+            tracks[0].suggested = suggested_spots(suggested, tracks[0])
         if matches is not None:
             tracks[0].materials = material_map(matches, tracks[0])
         title = ", ".join(track.name for track in tracks[: len(cubes)])
