@@ -18,6 +18,12 @@ CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # The address bar's hidden pop-ups take longer to start than the rest of a window. This list
+    # replaces Playwright's own, so it repeats the features there that call a service.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,RenderDocument,PaintHolding,"
+    "SpareRendererForSitePerProcess,MediaRouter,OptimizationHints,NetworkTimeServiceQuerying,"
+    "AimEnabled,LensOverlay,Translate",
 ]
 
 

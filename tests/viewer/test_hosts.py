@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -25,6 +26,17 @@ FIREFOX_PREFERENCES = {
     "dom.ipc.processPrelaunch.enabled": False,
 }
 FIREFOX_ENVIRONMENT = {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
+
+# It hides an optional parser of web addresses, which takes half of JupyterLab's time to start.
+JUPYTERLAB = """
+import sys
+sys.modules["rfc3987_syntax"] = None
+from jupyterlab.labapp import main
+main()
+"""
+CELL = """import sys, bandlift
+display(bandlift.read_cube("chart.npz"))
+print("Imported Matplotlib:", "matplotlib" in sys.modules)"""
 
 
 @contextmanager
@@ -109,15 +121,15 @@ def test_firefox_draws_pins_and_keeps_them(firefox, chart, tmp_path):
 
 
 def test_a_notebook_shows_a_page_that_works_and_saves_its_pins(browser, visit, chart, tmp_path):
-    pytest.importorskip("jupyterlab")
-    import nbformat
-
+    if not find_spec("jupyterlab"):  # importing it, or nbformat, takes seconds
+        pytest.skip("needs jupyterlab")
     bandlift.write_cube(chart, tmp_path / "chart.npz")
-    cell = nbformat.v4.new_code_cell("import bandlift\nbandlift.read_cube('chart.npz')")
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=kernel), tmp_path / "a.ipynb")
+    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    notebook = {"nbformat": 4, "nbformat_minor": 4, "cells": [cell | {"source": CELL}]}
+    notebook["metadata"] = {"kernelspec": {"name": "python3", "display_name": "Python"}}
+    (tmp_path / "a.ipynb").write_text(json.dumps(notebook))
     token = secrets.token_hex()
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
+    command = [sys.executable, "-c", JUPYTERLAB, "--no-browser", "--allow-root", "--core-mode"]
     command += ["--ip=127.0.0.1", "--port=0", "--LabApp.extension_manager=readonly"]
     command += ["--LabApp.news_url=None", "--ServerApp.jpserver_extensions=jupyter_lsp=False"]
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
@@ -134,6 +146,7 @@ def test_a_notebook_shows_a_page_that_works_and_saves_its_pins(browser, visit, c
         frame.locator("body[aria-busy=false] .viewport").press("Enter")
         value = frame.locator(".value").last.inner_text().split()[0]
         assert float(value) == pytest.approx(chart.data[20, 30, 15], abs=0.003)
+        assert page.locator(".jp-OutputArea pre").inner_text().split()[-1] == "False"
         assert "Save page keeps them" in frame.locator("#message").inner_text()
         with page.expect_download() as download:
             frame.locator("#save").click()
