@@ -144,7 +144,6 @@ def test_a_manifest_cut_at_any_byte_loses_only_its_last_line(tmp_path):
         assert list(manifest) == kept
         manifest.put(entries[2])
         assert list(manifest) == [*kept, entries[2]]
-        manifest.close()
 
 
 @pytest.mark.parametrize(

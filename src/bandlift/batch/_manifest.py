@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,6 @@ class Manifest:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file: BinaryIO | None = None
         self._places: dict[str, int] = {}
         self._lines = self._end = 0
         if os.path.lexists(path):
@@ -101,19 +100,13 @@ class Manifest:
         del self._places[output]
 
     def compact(self, scratch: Path) -> None:
-        """Close the manifest with one line for each output, in order, by way of a scratch file."""
+        """Leave the manifest with one line for each output, in order, by way of a scratch file."""
         if self._lines > len(self._places):
             with scratch.open("wb") as file:
                 file.writelines(self._line(self._places[name]) for name in sorted(self._places))
                 file.flush()
                 os.fsync(file.fileno())
-            self.close()
             scratch.replace(self.path)
-
-    def close(self) -> None:
-        """Let go of the file."""
-        if self._file:
-            self._file.close()
 
     def _note(self, output: str, line: bytes) -> None:
         self._places[output] = self._end
@@ -121,11 +114,9 @@ class Manifest:
         self._lines += 1
 
     def _line(self, place: int) -> bytes:
-        self._file = self._file or self.path.open("rb")
-        # Seeking to the end drops the buffer, which may hold half a line that has been replaced.
-        self._file.seek(0, os.SEEK_END)
-        self._file.seek(place)
-        return self._file.readline()
+        with self.path.open("rb") as file:
+            file.seek(place)
+            return file.readline()
 
     def _parsed(self, line: bytes) -> Entry:
         try:

@@ -1,7 +1,6 @@
 """Making photos' cubes: each in one task, or in parts when there are workers to spare."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
@@ -10,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import PathLike, Progress
+from bandlift._aliases import PathLike, Progress, no_progress
 from bandlift._caveats import caveat, gathering
 from bandlift._strips import regrouped, row_spans
 from bandlift.analysis._cards import CardReading, UsualCard, read_card
 from bandlift.analysis._regions import check_covers
 from bandlift.analysis._sources import Labels, SourceFile
 from bandlift.batch._manifest import Content, content_of
-from bandlift.batch._results import new_draft, writing
-from bandlift.batch._runner import Halt, Runner
+from bandlift.batch._results import drafting, new_draft, writing
+from bandlift.batch._runner import Runner, or_raise
 from bandlift.calibration._capture import Capture, Setup
 from bandlift.cube import Cube
 from bandlift.formats._output import claimed_staging
@@ -88,13 +87,25 @@ class Made(NamedTuple):
     report: Report
 
 
-def make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
-    """Write a photo's cube as a draft."""
+def make_drafts(
+    runner: Runner, job: PhotoJob, tasks: Iterable[PhotoTask], count: int
+) -> Iterator[tuple[PhotoTask, Made | Exception]]:
+    """Write `count` photos' cubes as drafts: each on one worker or, if they are few, on all."""
+    # A photo is decoded on one worker while the others wait, so sharing pays only for very few.
+    if runner.slots < max(2, count**2):
+        return runner.run(_make_whole, job, tasks)
+    return Runner().run(partial(_make_shared, runner), job, tasks)
+
+
+def _make_whole(job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
     inputs, plan = _opened(job, task)
-    draft = new_draft(task.drafts, task.target.name)
-    with writing(task.target, draft):
+    with drafting(task.drafts, task.target) as draft:
         report = write_plan(plan, draft, job.reduction, job.storage)
     yield Made(draft, inputs, report)
+
+
+def _make_shared(runner: Runner, job: PhotoJob, task: PhotoTask) -> Iterator[Made]:
+    yield _make_in_parts(runner, job, task, new_draft(task.drafts, task.target.name))
 
 
 def read_cards(job: PhotoJob, task: PhotoTask) -> Iterator[list[tuple[Setup, CardReading | None]]]:
@@ -115,100 +126,53 @@ def _opened(job: PhotoJob, task: PhotoTask) -> tuple[dict[str, Content], Plan]:
 
 
 def make_on_workers(
-    runner: Runner,
-    job: PhotoJob,
-    captures: tuple[Capture, ...],
-    out: PathLike,
-    *,
-    overwrite: bool,
-    progress: Progress,
+    runner: Runner, job: PhotoJob, captures: Sequence[Capture], out: PathLike, **options: Any
 ) -> Report:
-    """Write one photo's cube, with its strips shared among the workers."""
+    """Write one photo's cube in its final place. `options` are those of `_make_in_parts`."""
     target = Path(out)
-    with ExitStack() as held:
-        with writing(target):
-            scratch = held.enter_context(claimed_staging(target.with_name(f"{target.name}.pixels")))
-            drafts = new_draft(scratch, target.name).parent
-        runner.check_paths(files_of(captures), drafts)
-        cubes = [(PhotoTask(captures, target, drafts), target)]
-        ((_, made),) = make_in_parts(runner, job, cubes, progress, overwrite)
-    if isinstance(made, Exception):
-        raise made
-    for doubt in made.report.caveats:
+    with writing(target), claimed_staging(target.with_name(f"{target.name}.pixels")) as scratch:
+        task = PhotoTask(tuple(captures), target, new_draft(scratch, target.name).parent)
+        runner.check_paths(files_of(captures), task.drafts)
+        report = _make_in_parts(runner, job, task, target, **options).report
+    for doubt in report.caveats:
         caveat(doubt)
-    return made.report
+    return report
 
 
 class _Part(NamedTuple):
-    photo: int
     target: Path
     plan: Plan
     writer: RowWriter
     rows: range
 
 
-def make_in_parts(
+def _make_in_parts(
     runner: Runner,
     job: PhotoJob,
-    cubes: Sequence[tuple[PhotoTask, Path]],
-    progress: Progress,
+    task: PhotoTask,
+    path: Path,
+    progress: Progress = no_progress,
     overwrite: bool = False,
-) -> Iterator[tuple[PhotoTask, Made | Exception]]:
-    """Write a few photos' cubes at once, sharing the workers among them.
-
-    Args:
-        runner: The workers.
-        job: The settings.
-        cubes: Each photo's task, and where to write its cube.
-        progress: Told of each part.
-        overwrite: Whether a cube at one of those paths may be replaced.
-    """
-    faults: dict[int, Exception] = {}
-    staged: dict[int, tuple[Made, RowWriter, ExitStack]] = {}
-    parts: list[_Part] = []
-    share = max(1, runner.slots // len(cubes))
-    with ExitStack() as everything:
-        for (photo, task), opened in runner.run(_open, job, enumerate(task for task, _ in cubes)):
-            path = cubes[photo][1].absolute()
-            try:
-                if isinstance(opened, Exception):
-                    raise opened
-                inputs, plan, first = opened
-                rows = job.reduction.output_rows(plan.shape)
-                stack = everything.enter_context(ExitStack())
-                cube = staged_cube(first, path, rows=rows, overwrite=overwrite, storage=job.storage)
-                with writing(task.target, path):
-                    writer = stack.enter_context(cube)
-            except Exception as error:
-                yield task, error
-                continue
-            staged[photo] = Made(path, inputs, Report.of(plan)), writer, stack
-            pixels = rows * first.shape[1] * job.reduction.binning**2
-            spans = whole_chunks(rows, writer.chunk_rows, max(1, min(share, pixels // LEAST_PART)))
-            parts += [_Part(photo, task.target, plan, writer, span) for span in spans]
-
-        for done, (part, counted) in enumerate(runner.run(_write_part, job, parts), 1):
-            if isinstance(counted, Halt):
-                raise counted
-            if isinstance(counted, Exception):
-                faults[part.photo] = counted
-            else:
-                report = staged[part.photo][0].report
-                report.pixels += counted.pixels
-                report.flagged += counted.flagged
-            progress(done, len(parts))
-
-        for photo, (made, writer, stack) in staged.items():
-            task, _ = cubes[photo]
-            try:
-                with writing(task.target, made.path), stack:
-                    if photo in faults:
-                        raise faults[photo]
-            except Exception as error:
-                yield task, error
-            else:
-                made.report.storage_error = writer.storage_error
-                yield task, made
+) -> Made:
+    """Write a photo's cube at a path, with its strips shared among the workers."""
+    ((_, opened),) = runner.run(_open, job, [task])
+    inputs, plan, first = or_raise(opened)
+    rows, path = job.reduction.output_rows(plan.shape), path.absolute()
+    count = min(runner.slots, rows * first.shape[1] * job.reduction.binning**2 // LEAST_PART)
+    cube = staged_cube(first, path, rows=rows, overwrite=overwrite, storage=job.storage)
+    report, outcomes = Report.of(plan), []
+    with writing(task.target, path), cube as writer:
+        spans = whole_chunks(rows, writer.chunk_rows, max(1, count))
+        parts = (_Part(task.target, plan, writer, span) for span in spans)
+        for _, outcome in runner.run(_write_part, job, parts):
+            outcomes.append(outcome)
+            progress(len(outcomes), len(spans))
+        # A fault is raised only now, when no worker is still writing in the scratch folder.
+        for counted in map(or_raise, outcomes):
+            report.pixels += counted.pixels
+            report.flagged += counted.flagged
+    report.storage_error = writer.storage_error
+    return Made(path, inputs, report)
 
 
 def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
@@ -217,12 +181,11 @@ def whole_chunks(rows: int, chunk_rows: int, count: int) -> list[range]:
     return [range(top, min(top + height, rows)) for top in range(0, rows, height)]
 
 
-def _open(job: PhotoJob, numbered: tuple[int, PhotoTask]) -> Iterator[tuple[Any, Plan, Cube]]:
+def _open(job: PhotoJob, task: PhotoTask) -> Iterator[tuple[Any, Plan, Cube]]:
     """Decode and calibrate a photo once, and leave its pixels where every part can read them.
 
     It yields what `_opened` returns, and the cube's first row.
     """
-    _, task = numbered
     inputs, plan = _opened(job, task)
     first_row = next(reduced_strips(plan, job.reduction, range(1)))
     with writing(task.target):

@@ -7,7 +7,7 @@ import os
 import shutil
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from os.path import basename, dirname, isabs, splitext
@@ -23,17 +23,9 @@ from bandlift.analysis._cards import UsualCard
 from bandlift.analysis._sources import SourceFile, find_labels
 from bandlift.batch import open_runner
 from bandlift.batch._manifest import Content, Entry, content_of, recorded
-from bandlift.batch._photo_tasks import (
-    Made,
-    PhotoJob,
-    PhotoTask,
-    files_of,
-    make_in_parts,
-    make_whole,
-    read_cards,
-)
-from bandlift.batch._results import Results, Summary, checked_suffix, new_draft, open_results
-from bandlift.batch._runner import Halt, Runner
+from bandlift.batch._photo_tasks import PhotoJob, PhotoTask, files_of, make_drafts, read_cards
+from bandlift.batch._results import Results, Summary, checked_suffix, open_results
+from bandlift.batch._runner import Halt, Runner, or_raise
 from bandlift.calibration._capture import Capture
 from bandlift.errors import InputError
 from bandlift.formats._collection import Collection, find_photos
@@ -113,8 +105,9 @@ def recover_files(
         for photo in [photo for photo in found.photos if Path(photo).resolve() in images]:
             del found.photos[photo]
     resolved = resolve_options(**options)
+    suffixes = {splitext(photo)[1].lower() for each in scenes.found for photo in each.photos}
     for setup in scenes.setups:
-        resolved.check_ahead(setup, has_raw=scenes.has_raw)
+        resolved.check_ahead(setup, has_raw=bool(suffixes & RAW_SUFFIXES))
     given = [path for setup in scenes.setups for path in paths_among(*vars(setup).values()) if path]
     others = {Path(name).resolve() for name in (*resolved.inputs, *given)} | images
     scenes = replace(scenes, setups=tuple(map(resolved.loaded, scenes.setups)))
@@ -157,12 +150,6 @@ class Scenes:
     setups: tuple[Capture, ...]
     found: tuple[Collection, ...]
     partners: tuple[dict[str, str], ...]
-
-    @property
-    def has_raw(self) -> bool:
-        """Whether any photo is a raw file, by its name."""
-        photos = (photo for each in self.found for photo in each.photos)
-        return any(Path(photo).suffix.lower() in RAW_SUFFIXES for photo in photos)
 
     def source(self, scene: str) -> SourceFile:
         """Return a scene's first photo, with its subfolder."""
@@ -216,21 +203,23 @@ class _Run:
         if photos and any(setup.white is not None for setup in self.scenes.setups):
             self._compare_references(runner)
             photos = [photo for photo in photos if photo not in self.summary.failed]
-        for done, (task, made) in enumerate(self._drafts(photos, runner, progress), 1):
+        progress(0, len(photos))
+        drafts = make_drafts(runner, self.job, map(self._task, photos), len(photos))
+        for done, (task, outcome) in enumerate(drafts, 1):
             photo = str(task.captures[0].photo)
             try:
-                if isinstance(made, Exception):
-                    raise made
+                made = or_raise(outcome)
                 message = "\n".join((made.report.describe(), *made.report.caveats))
                 entry = replace(self._entry(photo, made.inputs), message=message)
                 entry = self.results.publish(entry, made.path)
             except Exception as error:
                 self._fail(photo, error)
-                continue
-            self.summary.count(made.report.storage_error)
-            self.summary.assumptions[made.report.assumptions] += 1
-            self._remark(photo, made.report)
-            self._look_ahead(entry, len(photos) - done)
+            else:
+                self.summary.count(made.report.storage_error)
+                self.summary.assumptions[made.report.assumptions] += 1
+                self._remark(photo, made.report)
+                self._look_ahead(entry, len(photos) - done)
+            progress(done, len(photos))
 
     def _compare_references(self, runner: Runner) -> None:
         """Learn what is usual from some of all the photos, so that a resumed run judges alike."""
@@ -253,19 +242,6 @@ class _Run:
         target = self.results.folder / self._output(photo)
         captures, source = self.scenes.captures(photo), self.scenes.source(photo)
         return PhotoTask(captures, target, self.results.drafts, source)
-
-    def _drafts(
-        self, photos: list[str], runner: Runner, progress: Progress
-    ) -> Iterator[tuple[PhotoTask, Made | Exception]]:
-        tasks = map(self._task, photos)
-        if photos and 2 * len(photos) <= runner.slots:
-            cubes = [(task, new_draft(task.drafts, task.target.name)) for task in tasks]
-            yield from make_in_parts(runner, self.job, cubes, progress)
-            return
-        progress(0, len(photos))
-        for done, result in enumerate(runner.run(make_whole, self.job, tasks), 1):
-            yield result
-            progress(done, len(photos))
 
     def _output(self, photo: str) -> str:
         return self.names[photo] + self.suffix

@@ -10,7 +10,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -65,6 +65,13 @@ def new_draft(drafts: Path, name: str) -> Path:
     return folder / name
 
 
+@contextmanager
+def drafting(drafts: Path, target: Path) -> Iterator[Path]:
+    """Yield a new draft of a target, and report any failure to write it as the target's."""
+    with writing(target, draft := new_draft(drafts, target.name)):
+        yield draft
+
+
 @dataclass(frozen=True)
 class Results:
     """An output folder, held by this run. Outputs are named as in `Entry.output`.
@@ -115,22 +122,15 @@ class Results:
                 self._record(replace(entry, status="publishing", replaces=sizes_and_times(files)))
                 publish(scratch, files)
         finally:
-            self.discard(draft)
+            shutil.rmtree(draft.parent, ignore_errors=True)
         self._record(entry)
         return entry
 
-    def discard(self, draft: Path) -> None:
-        """Delete what is left of a draft."""
-        shutil.rmtree(draft.parent, ignore_errors=True)
-
     def fail(self, wanted: Entry, reason: str) -> None:
         """Record a failure. The files of an earlier success stay, and stay the manifest's."""
-        failed = replace(wanted, status="failed", message=reason, fingerprint="")
-        if known := self.manifest.get(wanted.output):
-            failed = replace(
-                failed, inputs=known.inputs, files=known.files, replaces=known.replaces
-            )
-        self._record(failed)
+        known = self.manifest.get(wanted.output) or wanted
+        failed = replace(wanted, inputs=known.inputs, files=known.files, replaces=known.replaces)
+        self._record(replace(failed, status="failed", message=reason, fingerprint=""))
 
     def remove(self, output: str) -> bool:
         """Delete an output that is as the manifest lists it, and say whether it was."""
@@ -198,14 +198,9 @@ def open_results(
     check_vacant(path, overwrite=True)
     with ExitStack() as held:
         with writing(path):
-            try:
-                scratch = held.enter_context(claimed_staging(path))
-            except InputError as error:
-                raise InputError(
-                    f"Another run is writing to {folder}. Wait for it, or choose another folder."
-                ) from error
+            scratch = held.enter_context(claimed_staging(path))
             (drafts := scratch / os.urandom(4).hex()).mkdir()
-            manifest = held.enter_context(closing(Manifest(path)))
+            manifest = Manifest(path)
         try:
             yield Results(Path(folder), manifest, drafts, overwrite, is_input)
         finally:

@@ -18,6 +18,13 @@ class Halt(InputError):
     """A fault that is no one input's, so that going on would be of no use."""
 
 
+def or_raise(outcome: Result | Exception) -> Result:
+    """Return a result of `Runner.run`, or raise the error that came in its place."""
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
 class Runner:
     """Runs the tasks of a job: here one after another, each on every core."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import groupby, pairwise
+from itertools import filterfalse, groupby, pairwise
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,10 @@ from bandlift._caveats import caveat, gathering
 from bandlift._strips import spread
 from bandlift.batch import open_runner
 from bandlift.batch._manifest import MANIFEST, Content, Entry, Manifest, content_of, plain, recorded
-from bandlift.batch._results import (
-    Results,
-    Summary,
-    checked_suffix,
-    new_draft,
-    open_results,
-    writing,
-)
+from bandlift.batch._results import Results, Summary, checked_suffix, drafting, open_results
+from bandlift.batch._runner import or_raise
 from bandlift.cube import Cube
-from bandlift.errors import InputError
+from bandlift.errors import InputError, some_of
 from bandlift.formats import ANIMATIONS
 from bandlift.formats._output import check_distinct, check_free_space, check_vacant, digest
 from bandlift.formats.cubes import read_cube, write_cube
@@ -35,8 +29,6 @@ from bandlift.video.restoration import RestorationPlan, plan_restoration
 
 _WINDOWS_A_BLOCK = 5
 """A block is at most this many windows long. Its overlap is little, and so is a kill's cost."""
-
-_MOST_GAPS_NAMED = 20
 
 
 def restore_files(
@@ -114,8 +106,8 @@ def restore_files(
     ):
         samples = (str(path) for n in spread(range(len(source))) for path in source.files(n))
         runner.check_paths(samples, results.drafts)
-        entries = _FrameEntries(source, plan, settings, suffix, results.manifest)
-        waiting = [index for index in range(len(source)) if _needs(results, entries[index])]
+        entries = _frame_entries(job, settings, results.manifest)
+        waiting = [index for index, entry in enumerate(entries) if _needs(results, entry)]
         animation = None if preview is None else _preview_entry(results, entries, preview, fps)
         if animation is not None and not _needs(results, animation):
             animation = None
@@ -127,9 +119,7 @@ def restore_files(
         blocks = cut_into_blocks(waiting, runner.slots, _WINDOWS_A_BLOCK * window)
         tasks = ((frames, results.drafts) for frames in blocks)
         for _, made in runner.run(_restore_block, job, tasks):
-            if isinstance(made, Exception):
-                raise made
-            index, draft, error, own = made
+            index, draft, error, own = or_raise(made)
             results.publish(entries[index], draft)
             summary.count(error)
             if workers or scheduler is not None:  # A worker's warnings reach nobody.
@@ -137,8 +127,9 @@ def restore_files(
                     caveat(text)
             progress(summary.written, len(waiting))
 
-        # Their inputs are gone, so these cubes could not be made again.
-        left_over = entries.left_over()
+        # Frames past the end would pass for this clip's, but could not be made again.
+        listed = _listed_frames(results.manifest) - set(summary.names)
+        left_over = [name for name in listed if name.endswith(suffix)]
         summary.removed = sum(map(results.remove, left_over)) if overwrite else 0
         summary.left_over = len(left_over) - summary.removed
         if animation is not None:
@@ -150,8 +141,7 @@ def restore_files(
 
 def _say_what_is_missing(source: FrameSource) -> None:
     if gaps := [f"{gap[0]}-{gap[-1]}" if len(gap) > 1 else f"{gap[0]}" for gap in source.dropped]:
-        listed = ", ".join(gaps[:_MOST_GAPS_NAMED]) + " and more" * (len(gaps) > _MOST_GAPS_NAMED)
-        caveat(f"Frames missing from the clip, and taken as dropped: {listed}.")
+        caveat(f"Frames missing from the clip, and taken as dropped: {some_of(gaps, 20)}.")
     several = [frame.bands for frame in source.frames if len(frame.bands) > 1]
     is_simultaneous = all(len({band.time for band in bands}) == 1 for bands in several)
     if several and is_simultaneous and not source.decoding.is_split:
@@ -208,8 +198,7 @@ def _restore_block(
     cubes = job.plan.restore(job.source, frames.start, frames.stop)
     for index, cube in zip(frames, cubes, strict=True):
         target, reduced = job.target(index), job.reduction.apply(_described(cube, job))
-        draft = new_draft(drafts, target.name)
-        with writing(target, draft):
+        with drafting(drafts, target) as draft:
             error = write_cube(reduced, draft, storage=job.storage)
         yield index, draft, error, cube.metadata.get("caveats", [])
 
@@ -239,74 +228,46 @@ def _clip_home(source: FrameSource) -> Path:
     return (files[0] if is_one_file else files[0].parent).resolve()
 
 
-class _FrameEntries:
-    """The entry that each frame of a clip should have.
+def _frame_entries(job: _ClipJob, settings: dict[str, Any], manifest: Manifest) -> list[Entry]:
+    """Return the entry that each frame of a clip should have.
 
     The schedule counts by what it says of each frame, and not as a file, so that a clip can grow
     at its end without making the rest out of date.
     """
+    source, home = replace(job.source, table=None, sidecars=()), str(_clip_home(job.source))
+    references = {"dark": source.dark, "white": source.white}
+    named = {role: getattr(value, "name", value) for role, value in references.items()}
+    if source.white:
+        named["white_reflectance"] = source.white_reflectance
+    settings = settings | plain(named | vars(source.decoding) | dict(source.capture))
+    # Each band's first exposure sets the unit of the rest.
+    exposures = [(band.wavelength, band.exposure) for band in source.first_bands]
+    curves = list(source.sensitivities.values())
+    shared = digest([settings, plain([vars(job.plan.layout), exposures, curves])])
 
-    def __init__(
-        self,
-        source: FrameSource,
-        plan: RestorationPlan,
-        settings: dict[str, Any],
-        suffix: str,
-        manifest: Manifest,
-    ) -> None:
-        self.home = str(_clip_home(source))
-        self._source, self._plan = replace(source, table=None, sidecars=()), plan
-        self._suffix, self._manifest = suffix, manifest
-        references = {"dark": source.dark, "white": source.white}
-        named = {role: getattr(value, "name", value) for role, value in references.items()}
-        if source.white:
-            named["white_reflectance"] = source.white_reflectance
-        self._settings = settings | plain(named | vars(source.decoding) | dict(source.capture))
-        # Each band's first exposure sets the unit of the rest.
-        exposures = [(band.wavelength, band.exposure) for band in source.first_bands]
-        curves = list(source.sensitivities.values())
-        self._shared = digest([self._settings, plain([vars(plan.layout), exposures, curves])])
-        self._contents: dict[str, Content] = {}
-        self._marks = [self._mark(index, time) for index, time in enumerate(source.times)]
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def __getitem__(self, index: int) -> Entry:
-        window = self._plan.needs(index, index + 1, len(self))
-        return Entry(
-            output=_frame_output(index, self._suffix),
-            source=self.home,
-            settings=self._settings,
-            inputs=self._inputs(index),
-            fingerprint=digest([self._shared, index, self._marks[window.start : window.stop]]),
-        )
-
-    def left_over(self) -> list[str]:
-        """Return the listed frames past the end, which would be read as part of this clip."""
-        current = {_frame_output(index, self._suffix) for index in range(len(self))}
-        return [
-            entry.output
-            for entry in self._manifest
-            if entry.output not in current
-            and "method" in entry.settings
-            and entry.output.endswith(self._suffix)
-            and Path(entry.output).name == entry.output
-        ]
-
-    def _inputs(self, index: int) -> dict[str, Content]:
-        paths = list(map(str, self._source.files(index)))
-        if unread := [path for path in paths if path not in self._contents]:
-            known = self._manifest.get(_frame_output(index, self._suffix))
-            self._contents |= {p: content_of(p, known.inputs if known else None) for p in unread}
-        return {path: self._contents[path] for path in paths}
-
-    def _mark(self, index: int, time: float) -> str:
-        """Return a digest of one measured frame."""
-        frame = self._source.frames[index]
-        files = [(Path(path).name, item.sha256) for path, item in self._inputs(index).items()]
+    contents: dict[str, Content] = {}  # Frames may share a file, which is then read once.
+    entries, measured = [], []
+    for index, (frame, time) in enumerate(zip(source.frames, source.times, strict=True)):
+        paths, output = list(map(str, source.files(index))), _frame_output(index, job.suffix)
+        known = manifest.get(output)
+        for path in filterfalse(contents.__contains__, paths):
+            contents[path] = content_of(path, known.inputs if known else None)
+        inputs = {path: contents[path] for path in paths}
+        files = [(Path(path).name, item.sha256) for path, item in inputs.items()]
         pages = [(page.path.name, page.number, page.sample) for page in frame.pages]
-        return digest([files, pages, plain(frame.bands), float(time)])
+        measured.append(digest([files, pages, plain(frame.bands), float(time)]))
+        entries.append(Entry(output=output, source=home, settings=settings, inputs=inputs))
+    for index, entry in enumerate(entries):
+        window = job.plan.needs(index, index + 1, len(entries))
+        fingerprint = digest([shared, index, measured[window.start : window.stop]])
+        entries[index] = replace(entry, fingerprint=fingerprint)
+    return entries
+
+
+def _listed_frames(manifest: Manifest) -> set[str]:
+    """Return the outputs that are restored frames, and not previews or photos' cubes."""
+    outputs = (entry.output for entry in manifest if "method" in entry.settings)
+    return {output for output in outputs if Path(output).name == output}
 
 
 def _needs(results: Results, wanted: Entry) -> bool:
@@ -331,25 +292,20 @@ def _check_places(source: FrameSource, folder: Path, preview: PathLike | None) -
         check_vacant(preview, overwrite=True)
 
 
-def _preview_entry(results: Results, entries: _FrameEntries, path: PathLike, fps: float) -> Entry:
+def _preview_entry(results: Results, frames: list[Entry], path: PathLike, fps: float) -> Entry:
     place, folder = Path(path).parent.resolve() / Path(path).name, results.folder.resolve()
     output = place.relative_to(folder) if place.is_relative_to(folder) else place
     settings = recorded(fps=fps)
-    frames = [entries[index].fingerprint for index in range(len(entries))]
-    return Entry(
-        output=output.as_posix(),
-        source=entries.home,
-        settings=settings,
-        fingerprint=digest([settings, frames]),
+    fingerprint = digest([settings, [frame.fingerprint for frame in frames]])
+    return replace(
+        frames[0], output=output.as_posix(), settings=settings, inputs={}, fingerprint=fingerprint
     )
 
 
 def _write_preview(results: Results, entry: Entry, cubes: Sequence[Path], fps: float) -> None:
     from bandlift.video._preview import write_preview
 
-    target = results.folder / entry.output
-    draft = new_draft(results.drafts, target.name)
-    with writing(target, draft):
+    with drafting(results.drafts, results.folder / entry.output) as draft:
         write_preview(cubes, draft, fps=fps)
     results.publish(entry, draft)
 
@@ -367,9 +323,8 @@ def _join_parts(parts: Summary, series: Path, *, storage: str, overwrite: bool) 
     """Write the cubes of a finished run as a time series, and then delete them."""
     with open_results(parts.folder, overwrite=False, is_input=lambda path: False) as results:
         error = write_series(_Cubes(parts.paths), series, overwrite=overwrite, storage=storage)
-        for entry in results.manifest:
-            if Path(entry.output).name == entry.output and "method" in entry.settings:
-                results.remove(entry.output)
+        for output in _listed_frames(results.manifest):
+            results.remove(output)
     if [path.name for path in parts.folder.iterdir()] == [MANIFEST]:
         with suppress(OSError):
             (parts.folder / MANIFEST).unlink()

@@ -187,7 +187,7 @@ def claimed_staging(target: Path) -> Iterator[Path]:
         lock.acquire()
     except (Timeout, FileNotFoundError, FileExistsError) as error:  # It may have just ended.
         raise InputError(
-            f"Another run is writing {target}. Wait for it to end, or choose another name."
+            f"Another run is writing to {target}. Wait for it to end, or choose another output."
         ) from error
     try:
         _clear(staging)
