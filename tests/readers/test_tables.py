@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from bandlift import InputError, load_camera, load_illuminant
 from bandlift.formats import _sheets as cells
+from bandlift.formats._instrument_files import read_colours
 from bandlift.formats._sheets import csv_text, read_rows, write_csv
 from bandlift.formats._spectra import is_table, read_spectra
 
@@ -443,3 +444,25 @@ def test_a_tidy_table_reads_as_it_does_above_a_comment(tmp_path, axis, label):
     for grid, own, mark in itertools.product((GRID, GRID / 1e3, GRID[::-1]), values, ",\t"):
         text = lines(grid, own, header=(axis, label), separator=mark)
         assert outcome(text) == outcome(text + "# the end\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,L,a,b\nA1,35.5,\N{MINUS SIGN}8.25,5.5\nA2,40.5,4.25,2.5\n",
+        "name,L,a,b\n,(%),(-),(-)\nA1,35.5,-8.25,5.5\nA2,40.5,4.25,2.5\n",
+        "name,L,a,b\nA1,35.5,-8.25,5.5\nA2,40.5,4.25,2.5\nTotal,76,-4,8\n",
+    ],
+    ids=["a minus sign in UTF-8", "units", "a total"],
+)
+def test_a_charts_colours_as_spreadsheets_save_them(tmp_path, text):
+    colours = read_colours(saved(tmp_path, text))
+    assert colours.values.tolist() == [[35.5, -8.25, 5.5], [40.5, 4.25, 2.5]]
+    assert colours.fields["SAMPLE_NAME"] == ["A1", "A2"]
+
+
+@pytest.mark.parametrize("first", ["n/a", "#DIV/0!", "4OO"])
+def test_a_spoilt_first_wavelength_is_not_taken_for_a_heading(tmp_path, first):
+    assert cells.read_wavelengths(saved(tmp_path, "Bands\nnm\n420\n440\n")) == [420, 440]
+    with pytest.raises(InputError, match="only wavelengths"):
+        cells.read_wavelengths(saved(tmp_path, f"nm\n{first}\n420\n440\n"))

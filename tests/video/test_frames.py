@@ -331,3 +331,13 @@ def test_an_offset_without_a_mosaic_is_refused(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((2, 8, 8)))
     with pytest.raises(InputError, match="mosaic_offset needs a pattern"):
         open_frames(tmp_path / "a.npy", [[500]], mosaic_offset=(1, 0))
+
+
+def test_a_date_may_have_slashes_if_its_year_comes_first(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((2, 8, 8)))
+    table = "frame,wavelength,time\n0,500,{0} 14:00:10\n1,500,{0} 14:00:12.5\n"
+    (tmp_path / "a.csv").write_text(table.format("2024/05/06"))
+    assert open_frames(tmp_path / "a.npy").times.tolist() == [0, 2.5]
+    (tmp_path / "a.csv").write_text(table.format("06/05/2024"))
+    with pytest.raises(InputError, match="a date like"):
+        open_frames(tmp_path / "a.npy")

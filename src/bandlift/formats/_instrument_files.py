@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import dropwhile, zip_longest
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -818,7 +818,7 @@ def read_colours(path: Path) -> ChartColours | None:
     letters = "".join(match[1] if (match := _COLOUR_FIELD.fullmatch(n)) else " " for n in names)
     trio = re.search("LAB", letters) or re.search("XYZ", letters)
     has_spectra = (_SPECTRAL_FIELD.fullmatch(n) or re.search(r"NM\b|WAVELENGTH", n) for n in names)
-    if trio is None or any(has_spectra):
+    if trio is None or any(has_spectra) or not columns[0]:
         return None
     # A single letter names an illuminant only in a keyword that is meant for one.
     stated = " ".join(text for key, text in keywords.items() if "ILLUMINANT" in key).upper()
@@ -852,12 +852,16 @@ def _cxf_colours(source: DataFile) -> tuple[list[str], _Columns, dict[str, str]]
 def _table_colours(path: Path) -> tuple[list[str], _Columns, dict[str, str]]:
     """Do the same for a table with headings. Its first column may name the patches."""
     with suppress(InputError):  # the reader of spectra has the better message
-        rows = [[str(cell) for cell in row] for row in read_rows(path)]
+        rows = read_rows(path)
         for line, row in enumerate(rows):
-            if sum(bool(_COLOUR_FIELD.fullmatch(cell.upper())) for cell in row) >= 3:
-                names = [cell.upper() for cell in row]
-                columns = [each[1:] for each in zip_longest(*rows[line:], fillvalue="")][: len(row)]
+            names = [str(cell).upper() for cell in row]
+            if sum(bool(_COLOUR_FIELD.fullmatch(name)) for name in names) >= 3:
+                # A row of units may follow the headings.
+                body = dropwhile(lambda cells: float not in map(type, cells), rows[line + 1 :])
+                cells = zip_longest(row, *body, fillvalue="")
+                columns = [list(map(str, each[1:])) for each in cells][: len(row)]
                 if not _COLOUR_FIELD.fullmatch(names[0]):
                     names, columns = ["SAMPLE_NAME", *names], [columns[0], *columns]
-                return names, columns, {title[0].upper(): " ".join(title) for title in rows[:line]}
+                titles = {str(title[0]).upper(): " ".join(map(str, title)) for title in rows[:line]}
+                return names, columns, titles
     return [], [], {}

@@ -13,6 +13,8 @@ from bandlift.formats._opening import accessing
 
 SHORTEST_NM = 100
 """A smaller number in a name is a bandwidth, and one with no unit is a band's number."""
+ABSORBANCE = r"absorban[cz]|optical.density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]"
+"""The pattern of a title or a heading that declares it, in any case."""
 SECONDS = {
     "ns": 1e-9,
     **dict.fromkeys(("us", "µs", "μs", "usec", "microsecond", "microseconds"), 1e-6),

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -92,7 +93,9 @@ def file_text(path: Path) -> str:
 
     note_input(path)
     encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    return str(from_bytes(path.read_bytes(), threshold=10, cp_isolation=encodings).best() or "")
+    found = from_bytes(path.read_bytes(), threshold=10, cp_isolation=encodings)
+    # Among numbers, one sign can look as much like Windows-1252, but UTF-8 is seldom an accident.
+    return str(max(found, key=lambda match: "utf_8" in match.could_be_from_charset, default=""))
 
 
 @contextmanager
@@ -102,11 +105,16 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
     Errors that tifffile logs, and reads past, become a caveat. Its lesser remarks are dropped.
     """
     logged: list[logging.LogRecord] = []
-    token = _tiff_log.set(logged)
     try:
-        yield
+        with _setting(_tiff_log, logged):
+            yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(
+            f"{path} does not fit in memory ({error}). With open_cube, a cube can be read in "
+            "parts from ENVI, Zarr, NPY or MATLAB 7.3."
+        ) from None
     except PermissionError as error:
         with accessing(error.filename or path):
             raise
@@ -116,8 +124,6 @@ def decoding(path: Path | str, kind: str) -> Iterator[None]:
         raise InputError(
             f"{path} is truncated, damaged or not {kind} ({cause}). Copy or export it again."
         ) from error
-    finally:
-        _tiff_log.reset(token)
     if errors := [record.getMessage() for record in logged if record.levelno >= logging.ERROR]:
         cause = errors[0].rpartition("> ")[2][:120]
         caveat(f"Part of {Path(path).name} is damaged, and was passed over ({cause}).")
@@ -137,22 +143,24 @@ logging.getLogger("tifffile").addFilter(_is_not_ours)
 @contextmanager
 def protecting_inputs() -> Iterator[None]:
     """Let nothing that this block reads be replaced within it. It also serves as a decorator."""
-    outer = _read.get()
-    token = _read.set(set() if outer is None else outer)
-    try:
+    with _setting(_read, set() if (outer := _read.get()) is None else outer):
         yield
-    finally:
-        _read.reset(token)
 
 
 @contextmanager
 def only_looking() -> Iterator[None]:
     """Open files only to see what they are, as with an old output, so that they are no inputs."""
-    token = _read.set(None)
+    with _setting(_read, None):
+        yield
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _read.reset(token)
+        variable.reset(token)
 
 
 def note_input(path: PathLike) -> None:

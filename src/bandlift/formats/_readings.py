@@ -11,6 +11,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift.errors import InputError, some_of
+from bandlift.formats._names import ABSORBANCE
 from bandlift.formats._opening import first_bytes
 from bandlift.formats._sheets import Table, check_table_size, make_table, read_text
 
@@ -27,11 +28,10 @@ OWN_UNITS = re.compile(
 )
 """How the headings end in the tables that `write_spectra` writes."""
 
-_ABSORBANCE = r"absorban[cz]|optical density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]"
 # Tried in this order. "Abs" also shortens "absolute", so it comes last.
 _HEADINGS: tuple[tuple[Measure, str], ...] = (
     ("derived", r"kubelka|\bK/S\b|\bF\(R\)|absorptance|log\w* epsilon|(st|nd) deriv|\(base 10\)"),
-    ("absorbance", _ABSORBANCE),
+    ("absorbance", ABSORBANCE),
     ("reflectance", r"reflect(?!or)|reflex|remission|% ?R\b|\bR ?[(\[]?%"),
     ("transmittance", r"transmi[st]|% ?T\b|\bT ?[(\[]?%"),
     ("photons", r"[uµμ]mol\b|mol[ /·*]*[ms]\b|photons?\b|quant(a|um(?! eff))\b|\bp?pfd\b"),
@@ -47,7 +47,7 @@ _TITLES: tuple[tuple[Measure, str], ...] = (
     ("power", r"radiance|(spectral|relative) power|\bcounts\b|\bW ?/"),
 )
 # PerkinElmer's unit is a bare A, after that of the wavelengths.
-_ABSORBANCE_TITLE = rf"(?im){_ABSORBANCE}|(\b(nm|mode|units?)[^\w\n]+|#GR\nnm\n)(?-i:A|Abs|ABS)$"
+_ABSORBANCE_TITLE = rf"(?im){ABSORBANCE}|(\b(nm|mode|units?)[^\w\n]+|#GR\nnm\n)(?-i:A|Abs|ABS)$"
 # A number before the sign makes it part of a name, as in "18% grey".
 _PER_CENT = re.compile(r"(?<!\d)(?<!\d )(%|per ?cent)|\bpct\b", re.IGNORECASE)
 _PER_CENT_TITLE = re.compile(

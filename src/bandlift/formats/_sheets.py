@@ -75,7 +75,7 @@ class Sheet(NamedTuple):
 
 
 def read_rows(path: PathLike) -> list[list[Cell]]:
-    """Return the cells of a CSV, TXT or XLSX file, without its blank rows and ``#`` comments.
+    """Return the cells of a CSV, TXT or XLSX file, without blank rows, comments or a final total.
 
     Any usual separator and decimal mark is understood. An empty cell is ``""``.
     """
@@ -83,8 +83,9 @@ def read_rows(path: PathLike) -> list[list[Cell]]:
     is_binary = first_bytes(path).startswith((ZIP, COMPOUND))
     sheets = workbook_sheets(path) if is_binary else {"": text_sheet(read_text(path), path)}
     sheet = only_sheet(sheets, path)
-    rows = map(sheet.row, range(len(sheet.numbers))) if sheet else ()
-    return [row for row in rows if row and not COMMENT.match(str(row[0]))]
+    lines = map(sheet.row, range(len(sheet.numbers))) if sheet else ()
+    rows = [row for row in lines if row and not COMMENT.match(str(row[0]))]
+    return rows[:-1] if len(rows) > 2 and str(rows[-1][0]).lower().strip(" :") in _TOTALS else rows
 
 
 def only_sheet(sheets: Mapping[str, Any], path: Path) -> Any:
@@ -100,7 +101,10 @@ def read_wavelengths(path: PathLike) -> list[float]:
     cells = [cell for row in rows for cell in row if cell != ""]
     numbers = [cell for cell in cells if isinstance(cell, float)]
     widths = [count for row in rows if (count := sum(isinstance(cell, float) for cell in row))]
-    if not numbers or (len(widths) > 1 and max(widths) > 1) or cells[-len(numbers) :] != numbers:
+    headings = cells[: len(cells) - len(numbers)]
+    is_headed = all(is_text(cell) for cell in headings)
+    is_mistyped = len(headings) > 1 and _MISTYPED.search(str(headings[-1]))
+    if not numbers or (len(widths) > 1 and max(widths) > 1) or not is_headed or is_mistyped:
         raise InputError(f"{path} must hold only wavelengths in nm, in one row or one column.")
     return numbers
 

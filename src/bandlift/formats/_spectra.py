@@ -74,7 +74,7 @@ _UNITS = ("fraction", "percent", "absorbance", "radiance", "photons")
 VISIBLE = (400, 700)
 
 _TRUSTED = (400, 900)  # nm. Beyond, a lamp or a detector may be so weak that ratios are noise.
-# Reasoned, not fitted: a white may read a little over 1, and a fluorescent peak up to about 2.
+# A white may read a little over 1, and a fluorescent peak up to about 2.
 _TYPICAL_FRACTION, _BRIGHTEST_FRACTION, _GLOSSIEST_FRACTION = 1.2, 2, 5
 _JOULE_NM_PER_MICROMOLE = 119.627  # Planck's constant x the speed of light x Avogadro's number
 _NOISE_MARGIN = 10  # nm

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -26,7 +26,7 @@ from bandlift._wavelengths import describe_grid, same_grid, sorted_grid
 from bandlift.cube import Cube, takes_xarray
 from bandlift.errors import InputError, require
 from bandlift.formats import STORAGES
-from bandlift.formats._names import entries
+from bandlift.formats._names import ABSORBANCE, entries
 from bandlift.formats._opening import (
     check_readable,
     decoding,
@@ -51,8 +51,8 @@ from bandlift.formats.containers.contents import (
 )
 from bandlift.formats.cubes._captures import calibrated, capture_format, white_target
 from bandlift.formats.cubes._envi import tiff_header
-from bandlift.formats.cubes._stored import NO_DATA as NO_DATA
 from bandlift.formats.cubes._stored import (
+    NO_DATA,
     Area,
     Layer,
     NotACube,
@@ -65,10 +65,7 @@ from bandlift.formats.cubes._stored import (
 )
 from bandlift.reduction import Reduction
 
-_ABSORBANCE = re.compile(
-    r"absorban[cz]|optical.density|log(10)? ?\(?1 ?/ ?[RT]|-log(10)? ?\(?[RT]|(^|, )(abs|od)$",
-    re.IGNORECASE | re.MULTILINE,
-)
+_ABSORBANCE = re.compile(rf"{ABSORBANCE}|(^|, )(abs|od)$", re.IGNORECASE | re.MULTILINE)
 _TITLE_KEYS = re.compile("title|description|unit|quantity|mode|product", re.IGNORECASE)
 
 
@@ -88,7 +85,6 @@ class CubeReader:
 
     def __init__(self, stored: Stored, resources: ExitStack) -> None:
         self._layers = {key: layer.buffered().physical() for key, layer in stored.layers.items()}
-
         self._order = stored.order
         self._resources = resources.pop_all()
         self.name = str(stored.path)
@@ -345,7 +341,7 @@ def load_stored(path: Path, request: Request, white_reflectance: float = 1.0) ->
             own = replace(request, variable=None, bands=stored.data.shape[2], select=select)
             opened = {role: _load(f, own) for role, f in references.items() if isinstance(f, Path)}
             panel = white if isinstance(white := references.get("white"), tuple) else None
-            with reading(str(path)):
+            with reading(path):
                 stored = calibrated(stored, opened, panel, white_reflectance)
         elif path.suffix.lower() in ENVI.suffixes and any(map(os.path.exists, beside)):
             caveat(
@@ -358,7 +354,7 @@ def load_stored(path: Path, request: Request, white_reflectance: float = 1.0) ->
 def _load(path: Path, request: Request) -> Stored:
     """Open a file with its format's module, and check what its header claims."""
     check_readable(path)
-    with reading(str(path)):
+    with reading(path):
         kind = format_to_read(path)
         kind = ENVI if kind is TIFF and tiff_header(path) else kind
         if not kind.reader:
@@ -377,17 +373,9 @@ def _load(path: Path, request: Request) -> Stored:
     return stored
 
 
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Name the file in any failure."""
-    with decoding(name, "the kind of cube that its name says"):
-        try:
-            yield
-        except MemoryError as error:
-            raise InputError(
-                f"{name} does not fit in memory ({error}). Read it in parts with open_cube, "
-                "from ENVI, Zarr, NPY or MATLAB 7.3."
-            ) from None
+def reading(name: Path | str) -> AbstractContextManager[None]:
+    """Name the cube in any failure."""
+    return decoding(name, "the kind of cube that its name says")
 
 
 def _returned_type(layer: Layer) -> np.dtype[Any]:

@@ -1,6 +1,5 @@
 """Opening a clip as a rig saved it: matching its files to its schedule, band by band."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,11 +11,11 @@ import numpy as np
 
 from bandlift._aliases import PathLike, Rectangle
 from bandlift._caveats import caveat, gathering
-from bandlift._wavelengths import TOLERANCE, parse_steps, same_grid
+from bandlift._wavelengths import TOLERANCE, same_grid
 from bandlift.errors import InputError
 from bandlift.formats import BAND_IMAGES
-from bandlift.formats._names import SHORTEST_NM, counters, entries, pattern, wavelengths_in
-from bandlift.formats._opening import check_readable, looks_like_file, naming
+from bandlift.formats._names import counters, entries, pattern, wavelengths_in
+from bandlift.formats._opening import check_readable, naming
 from bandlift.formats._sensors import CameraSource, IlluminantSource, load_camera, load_illuminant
 from bandlift.formats.containers import (
     ENVI,
@@ -45,13 +44,7 @@ from bandlift.formats.frames._images import (
     without_strays,
 )
 from bandlift.formats.frames._saved import Series, captured_options, open_series
-from bandlift.formats.frames._schedule import (
-    Band,
-    Slot,
-    find_schedule,
-    read_schedule,
-    sensitivities,
-)
+from bandlift.formats.frames._schedule import Band, Slot, find_schedule, read_steps, sensitivities
 from bandlift.sensors._camera import MosaicCamera
 
 __all__ = ["FrameSource", "is_clip", "open_frames"]
@@ -144,7 +137,7 @@ def open_frames(
         series = open_series(clip)
         if series and schedule is not None:
             raise InputError(f"{clip} records every band of every frame. Give it no schedule.")
-        steps, table, cycle = ([], None, ()) if series else _read_steps(clip, schedule)
+        steps, table, cycle = ([], None, ()) if series else read_steps(clip, schedule)
         is_broad = bool(steps and steps[0].bands[0].passband)
         if (sensor or lamp) and not is_broad:
             raise InputError(
@@ -297,23 +290,6 @@ def _in_order(
         recording, decoding = Recording(by_sample(pages)), replace(decoding, is_split=True)
         steps = [Slot(s.number, tuple(sorted(s.bands, key=lambda b: b.wavelength))) for s in steps]
     return _match_in_order(recording, steps, first_step, is_cycle=is_cycle), decoding
-
-
-def _read_steps(
-    clip: Path, schedule: PathLike | Iterable[Sequence[float]] | None
-) -> tuple[list[Slot], Path | None, tuple[float, ...]]:
-    """Return a schedule's steps, its table if it has one, and its wavelengths if it was typed."""
-    is_text = isinstance(schedule, str) and not os.path.isfile(schedule)  # noqa: PTH113
-    if is_text and not looks_like_file(str(schedule).replace("/", "")):
-        schedule = parse_steps(str(schedule))
-    if schedule is None or isinstance(schedule, str | os.PathLike):
-        table = find_schedule(clip) if schedule is None else Path(schedule).absolute()
-        return [] if table is None else read_schedule(table), table, ()
-    steps = [Slot(n, tuple(map(Band, map(float, step)))) for n, step in enumerate(schedule)]
-    cycle = tuple(band.wavelength for step in steps for band in step.bands)
-    if min(cycle, default=0) < SHORTEST_NM:
-        raise InputError("The schedule must list wavelengths in nm, such as 450,550/500,600.")
-    return steps, None, cycle
 
 
 def _with_settings(

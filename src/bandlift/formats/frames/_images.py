@@ -241,14 +241,11 @@ def list_images(
         return _list_stack(clip, select)
     if kind is NPY:
         return _list_npy(clip, has_colour_camera)
-    if clip.is_file() and clip.suffix.lower() not in BAND_IMAGES:
+    files = image_series(clip, excluded)
+    if not files or files[0].suffix.lower() not in BAND_IMAGES:
         raise InputError(
-            f"{clip} is not a clip. Name a folder of frames, a TIFF or NPY stack, or a video."
-        )
-    if not (files := image_series(clip, excluded)):
-        raise InputError(
-            f"The clip {clip} is empty: it has no frame 0. Name a folder of cubes or of images, "
-            "a TIFF or NPY stack, or a video."
+            f"{clip} is {'not a clip' if files else 'empty: it has no frame 0'}. Name a folder of "
+            "cubes or of images, a TIFF or NPY stack, or a video."
         )
     is_tiff = files[0].suffix.lower() in TIFF.suffixes
     parts = (_list_stack(file, select) if is_tiff else Recording([Plane(file)]) for file in files)

@@ -3,10 +3,11 @@
 A broad band has the spectral sensitivities of a camera behind a filter and under a lamp.
 """
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -17,8 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bandlift._aliases import Floats
+from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
+from bandlift._wavelengths import parse_steps
 from bandlift.errors import InputError
 from bandlift.formats._names import NANOMETRES, SECONDS, SHORTEST_NM, entries
 from bandlift.formats._opening import looks_like_file
@@ -142,6 +144,23 @@ def find_schedule(clip: Path) -> Path | None:
     folder, names = (clip, ()) if clip.is_dir() else (clip.parent, (f"{clip.stem.lower()}.csv",))
     found = {path.name.lower(): path for path in entries(folder)}
     return next((found[name] for name in (*names, *_SCHEDULES) if name in found), None)
+
+
+def read_steps(
+    clip: Path, schedule: PathLike | Iterable[Sequence[float]] | None
+) -> tuple[list[Slot], Path | None, tuple[float, ...]]:
+    """Return a schedule's steps, its table if it has one, and its wavelengths if it was typed."""
+    is_text = isinstance(schedule, str) and not os.path.isfile(schedule)  # noqa: PTH113
+    if is_text and not looks_like_file(str(schedule).replace("/", "")):
+        schedule = parse_steps(str(schedule))
+    if schedule is None or isinstance(schedule, str | os.PathLike):
+        table = find_schedule(clip) if schedule is None else Path(schedule).absolute()
+        return [] if table is None else read_schedule(table), table, ()
+    steps = [Slot(n, tuple(map(Band, map(float, step)))) for n, step in enumerate(schedule)]
+    cycle = tuple(band.wavelength for step in steps for band in step.bands)
+    if min(cycle, default=0) < SHORTEST_NM:
+        raise InputError("The schedule must list wavelengths in nm, such as 450,550/500,600.")
+    return steps, None, cycle
 
 
 def read_schedule(path: Path) -> list[Slot]:
@@ -310,7 +329,8 @@ def _number(cell: Cell, column: _Column) -> float | None:
         return round(cell * units.get(unit, 1), 9)
     with suppress(ValueError):
         if column.role == "time":
-            moment = datetime.fromisoformat(cell if "-" in cell else f"1970-01-01 {cell}")
+            text = cell.replace("/", "-")  # Only a date that starts with its year is then valid.
+            moment = datetime.fromisoformat(text if "-" in text else f"1970-01-01 {text}")
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     return None
 
