@@ -233,7 +233,11 @@ def test_strips_may_share_a_buffer(tmp_path, cube, small_strips):
 
 
 def test_processes_write_whole_chunks_in_any_order(tmp_path, cube, small_strips):
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+    import zarr  # noqa: F401  # Forked workers then need not import it.
+
+    method = "fork" if sys.platform == "linux" else "spawn"  # Either way, the writer is pickled.
+    with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+        pool.submit(int).result()  # The workers start before any output is locked.
         for name in ("a.zarr", "a.hdr", "a.tif"):
             with staged_cube(cube.window(slice(0)), tmp_path / name, rows=7) as writer:
                 tops = [*range(0, 7, writer.chunk_rows)[::-1], 0]

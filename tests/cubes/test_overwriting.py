@@ -137,7 +137,7 @@ def test_a_users_file_deep_in_a_folder_output_is_never_deleted(tmp_path, output,
 
 
 def test_a_letter_that_the_code_page_lacks_is_escaped(tmp_path):
-    write_cube(Cube(np.ones((2, 2, 2)), [500, 600], metadata={"note": "λ é"}), tmp_path / "a.npz")
-    words = [sys.executable, "-m", "bandlift", "info", tmp_path / "a.npz"]
+    (camera := tmp_path / "λ é.csv").write_text("nm,R,G,B\n450,0,0,1\n550,0,1,0\n650,1,0,0\n")
+    words = [sys.executable, "-m", "bandlift", "cameras", camera]
     printed = subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert "\\u03bb é" in printed.decode("cp1252")

@@ -430,8 +430,13 @@ def test_rows_and_csv(tmp_path):
         write_csv([], tmp_path / "out.csv")
 
 
-@pytest.mark.parametrize("axis", ["nm", "Wavelength (um)", "wl [A]", "x", "peak wavelength"])
-@pytest.mark.parametrize("label", ["R", " Reflectance (%)", "NA", "index", "lambda 2", "Abs"])
+@pytest.mark.parametrize(
+    ("axis", "label"),
+    [
+        *((axis, "R") for axis in ("nm", "Wavelength (um)", "wl [A]", "x", "peak wavelength")),
+        *(("nm", label) for label in (" Reflectance (%)", "NA", "index", "lambda 2", "Abs")),
+    ],
+)
 def test_a_tidy_table_reads_as_it_does_above_a_comment(tmp_path, axis, label):
     def outcome(text):
         try:

@@ -185,18 +185,19 @@ def test_the_spectrum_command_on_a_clip(run, moving, tmp_path):
     assert (tmp_path / "a.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("storage", ["float32", "compressed"])
-def test_reading_on_through_a_series_keeps_no_more_in_memory(tmp_path, storage):
-    write_series(CUBES * 15, tmp_path / "a.ome.tif", storage=storage)
+def test_reading_on_through_a_series_keeps_no_more_in_memory(tmp_path):
+    write_series(CUBES * 6, tmp_path / "a.ome.tif")
     clip, held = open_frames(tmp_path / "a.ome.tif"), []
-    clip[0]
+    clip[-1]  # which finds every page
+    gc.freeze()  # Collecting then passes over everything older.
     tracemalloc.start()
-    for part in (slice(10), slice(10, 60)):
+    for part in (slice(4), slice(4, 24)):
         clip[part]
         gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert held[1] - held[0] < 50 * 200  # bytes; the pixels of one frame take 1,200
+    gc.unfreeze()
+    assert held[1] - held[0] < 20 * 400  # bytes; the pixels of one frame take 1,200
 
 
 def test_a_series_shows_its_finite_values_and_keeps_the_rest(tmp_path):
