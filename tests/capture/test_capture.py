@@ -3,6 +3,7 @@
 import _thread
 import errno
 import json
+import logging
 import signal
 import threading
 import time
@@ -21,6 +22,10 @@ from video.rigs import GRID
 from bandlift import Caveat, Cube, Flag, InputError, Schedule, open_frames, restore
 from bandlift.capture import Rig, calibrate_rig, record
 from bandlift.capture._run import window
+
+# Importing pymmcore-plus turns on every library's debug messages, and recording Numba's would slow
+# all the tests in this process.
+logging.getLogger().setLevel(logging.WARNING)
 
 BANDS = GRID[::2].round()
 SCHEDULE = Schedule.interleaved(BANDS, 3)
