@@ -82,7 +82,7 @@ class Effects(CheckedSettings):
                 dy = y - down * rows - 12 * np.sin(turn)
                 shine += np.exp(-(dx**2 + dy**2) / (10 + 30 * size))
             image = image + self.highlights * shine[..., None]
-        return image.astype(np.float32, copy=False)
+        return np.ascontiguousarray(image, np.float32)
 
     def displaced(self, plane: Floats, place: float) -> Floats:
         """Return a band shifted and magnified by its place in the spectrum, from -1 to 1."""
@@ -112,13 +112,10 @@ def thin(
     """
     if not 0 <= noise < math.inf:
         raise InputError("The noise must be zero or a positive number, in the cubes' own units.")
-    size = None
-    for index, frame in enumerate(frames):
-        name = frame_name(frame, index, size)
-        size = frame.shape
-        measured = select_bands(frame, schedule.at(index), name)
-        if isinstance(frames, ComposedClip):
-            measured = frames.as_recorded(measured, index, schedule.at(index))
+    chosen = (
+        frames.recorded(schedule) if isinstance(frames, ComposedClip) else _kept(frames, schedule)
+    )
+    for index, measured in enumerate(chosen):
         values = measured.data
         if noise:
             rng = np.random.default_rng([seed, index])
@@ -126,9 +123,21 @@ def thin(
         yield Cube(values, measured.wavelengths, metadata=measured.metadata)
 
 
+def _kept(frames: Iterable[Cube], schedule: Schedule) -> Iterator[Cube]:
+    size = None
+    for index, frame in enumerate(frames):
+        name, size = frame_name(frame, index, size), frame.shape
+        yield select_bands(frame, schedule.at(index), name)
+
+
 def select_bands(cube: Cube, wavelengths: ArrayLike, name: str) -> Cube:
     """Return a float32 copy of some bands of a cube, or say which one `name` lacks."""
-    grid, (wanted, _) = cube.wavelengths, sorted_grid(wavelengths, "the schedule")
+    bands = _band_indices(cube.wavelengths, wavelengths, name)
+    return Cube(cube.data[..., bands].astype(np.float32), cube.wavelengths[bands])
+
+
+def _band_indices(grid: Floats, wavelengths: ArrayLike, name: str) -> Array:
+    wanted, _ = sorted_grid(wavelengths, "the schedule")
     bands = np.abs(grid - wanted[:, None]).argmin(axis=1)
     absent = wanted[np.abs(grid[bands] - wanted) >= TOLERANCE]
     if absent.size:
@@ -136,7 +145,7 @@ def select_bands(cube: Cube, wavelengths: ArrayLike, name: str) -> Cube:
             f"{name} has no band at {absent[0]:g} nm: its {len(grid)} bands cover "
             f"{describe_grid(grid)}. Name only bands that it has."
         )
-    return Cube(cube.data[..., bands].astype(np.float32), grid[bands])
+    return np.asarray(bands)
 
 
 def changed_pixels(first: Cube, second: Cube) -> Mask:
@@ -186,20 +195,21 @@ class ComposedClip:
         """Return every band of a frame, without noise."""
         return Cube(self._drawn(index, np.arange(len(self.wavelengths))), self.wavelengths)
 
-    def as_recorded(self, frame: Cube, index: int, order: Sequence[float]) -> Cube:
-        """Return some bands of a true frame as the rig's effects leave them, with their times."""
+    def recorded(self, schedule: Schedule) -> Iterator[Cube]:
+        """Yield each frame's scheduled bands as the rig's effects leave them, without noise."""
         effects, grid = self.effects, self.wavelengths
-        if not (effects.in_turn or effects.misregistration):
-            return frame
-        bands = np.searchsorted(grid, frame.wavelengths)
-        times = index + effects.in_turn * ((np.argsort(order) + 0.5) / len(bands) - 0.5)
-        places = np.interp(bands, [0, len(grid) - 1], [-1, 1])
-        planes = [
-            effects.displaced(self._drawn(time, np.array([band]))[..., 0], place)
-            for band, time, place in zip(bands, times, places, strict=True)
-        ]
-        metadata = {"band_times": times.tolist()} if effects.in_turn else {}
-        return Cube(np.dstack(planes), frame.wavelengths, metadata=metadata)
+        for index in range(len(self)):
+            order = schedule.at(index)
+            bands = _band_indices(grid, order, f"Frame {index}")
+            times = index + effects.in_turn * ((np.argsort(order) + 0.5) / len(bands) - 0.5)
+            # Bands that are taken at one time are drawn together.
+            data = np.empty((*self.size, len(bands)), np.float32)
+            for time in np.unique(times):
+                data[..., times == time] = self._drawn(time.item(), bands[times == time])
+            for own, place in enumerate(np.interp(bands, [0, len(grid) - 1], [-1, 1])):
+                data[..., own] = effects.displaced(data[..., own], place)
+            metadata = {"band_times": times.tolist()} if effects.in_turn else {}
+            yield Cube(data, grid[bands], metadata=metadata)
 
     def moving(self, index: int) -> Mask:
         """Return the pixels that the object covers within three frames; in a pan, all pixels."""
@@ -236,17 +246,16 @@ class ComposedClip:
         front = _sampled(self.foreground, bands, self._places(self.poses, time))
         opacity = self._opacity(time)[..., None]
         self.effects.shaded(behind, front, opacity[..., 0], time)
-        # Chosen where they can be, so that a hole in a hidden still stays hidden.
-        rim = behind + opacity * (front - behind)
-        image = np.select([opacity == 0, opacity == 1], [behind, front], rim)
+        # Only the rim is blended, so that a NaN in a hidden still stays hidden.
+        image, rim = np.where(opacity == 1, front, behind), ((opacity > 0) & (opacity < 1))[..., 0]
+        image[rim] += opacity[rim] * (front[rim] - behind[rim])
         return self.effects.relit(image, self.wavelengths[bands], time)
 
 
 def _sampled(planes: Floats, bands: Array, places: Floats) -> Floats:
     border = cv2.BORDER_REFLECT_101
-    return np.dstack(
-        [cv2.remap(planes[b], places, None, cv2.INTER_LINEAR, None, border) for b in bands]
-    )
+    remapped = [cv2.remap(planes[b], places, None, cv2.INTER_LINEAR, None, border) for b in bands]
+    return np.moveaxis(np.array(remapped), 0, 2)
 
 
 def compose(
