@@ -32,6 +32,7 @@ def estimate(estimator, colours):
 
 def plain_posterior_mean(model, matrix, colour, noise):
     kernel, means, log_weights = smooth_kernel(GRID, model.smoothness), [], []
+    exponent = (DEGREES + np.linalg.matrix_rank(matrix, rtol=1e-3) - 1) / 2
     for k, mean in enumerate(model.means.astype(float)):
         brightness = colour.mean() / (matrix @ mean).mean()
         offset, spread = np.log(brightness) - model.levels[k], model.level_spreads[k]
@@ -48,9 +49,7 @@ def plain_posterior_mean(model, matrix, colour, noise):
         log_weights.append(
             np.log(model.weights[k] / spread)
             - 2.5 * np.log1p((offset / spread) ** 2 / 4)
-            - (DEGREES + np.linalg.matrix_rank(matrix, rtol=1e-3) - 1)
-            / 2
-            * np.log1p(residual @ pull / DEGREES)
+            - exponent * np.log1p(residual @ pull / DEGREES)
             - np.linalg.slogdet(seen)[1] / 2
             - len(matrix) * np.log(brightness)
         )

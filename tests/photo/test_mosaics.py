@@ -278,7 +278,7 @@ def test_commands_take_frames_as_users_save_them(tmp_path, run, monkeypatch):
 
 
 def test_a_clip_becomes_a_time_series(tmp_path, run):
-    scenes = [Cube(discs(72, 104).data[:, n : n + 96], GRID) for n in range(5)]
+    scenes = [Cube(SCENE.data[24:, n : n + 56], GRID) for n in range(5)]
     frames = [
         simulate(s, CAMERA, "E", mosaic=PATTERN, noise=0.002, seed=n) for n, s in enumerate(scenes)
     ]

@@ -66,9 +66,9 @@ def test_the_objective_is_as_low_as_that_of_spams():
 
 
 def test_the_objective_is_as_low_as_that_of_scikit_learn():
-    signals, _ = planted(count=600)
-    peer = MiniBatchDictionaryLearning(30, alpha=0.15, batch_size=100, max_iter=3, random_state=0)
-    ours = learn_dictionary(signals, 30, penalty=0.15, batch_size=100, iterations=18)
+    signals, _ = planted(count=300)
+    peer = MiniBatchDictionaryLearning(30, alpha=0.15, batch_size=50, max_iter=3, random_state=0)
+    ours = learn_dictionary(signals, 30, penalty=0.15, batch_size=50, iterations=18)
     assert objective(signals, ours) < 1.02 * objective(signals, peer.fit(signals).components_)
 
 

@@ -10,6 +10,7 @@ from bandlift.video import _fusion, _motion, _prediction, _samples
 from bandlift.video._clip import Frame, ScaledFrame, measure_noise
 from bandlift.video._motion import Guide, estimate_motion
 from bandlift.video._prediction import Gaussian
+from bandlift.video._samples import Loan
 
 
 @pytest.fixture
@@ -104,9 +105,8 @@ def test_samples_are_interpolated_as_by_opencv(draw):
         np.pad(planes, [(0, 0), (2, 2), (2, 2)], "edge"),
         np.zeros((2, 9, 3, 50), "f4"),
     )
-    _samples._interpolate(
-        bordered, np.array([[1], [2], [1]]), x, y, np.full((2, 3), 2, "f4"), values
-    )
+    lent = Loan(*np.array([[1], [2], [1], [1]]))
+    _samples._interpolate(bordered, lent, x, y, np.full((2, 3), 2, "f4"), values)
     expected = cv2.remap(planes[1], x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
     np.testing.assert_allclose(values[1, :, 2], 2 * expected, atol=1e-4)
 
@@ -127,7 +127,8 @@ def test_pooling_and_misfits(draw):
     np.testing.assert_allclose(pooled.mean, (weights * values).sum(0) / weights.sum(0), rtol=1e-4)
 
     totals = np.zeros((2, 4, 9), np.float32)
-    _fusion._misfit(values, np.array([[0, 0, 0], [0, 1, 2]]), noise, pooled, totals)
+    lent = Loan(*np.array([[0, 0, 0], [0, 1, 2], [0, 1, 2], [1, 1, 1]]))
+    _fusion._misfit(values, lent, noise, pooled, totals)
     misses = (values[0] - pooled.mean) ** 2
     ratios = misses / (floor[0] + shot[0] * pooled.mean + pooled.variance)
     np.testing.assert_allclose(totals, [misses.mean(1), ratios.mean(1)], 1e-4, 1e-5)
@@ -143,9 +144,10 @@ def test_regression_is_weighted_least_squares(draw):
     np.testing.assert_allclose(_prediction._residual(sums, fits)[1, 2], left[0], rtol=1e-4)
 
 
-def test_fusing_is_the_gaussian_posterior(draw):
+@pytest.mark.parametrize("factors", [1, 2, 3])
+def test_fusing_is_the_gaussian_posterior(draw, factors):
     (mean, target), (variance, error) = draw(2, 2, 5, 130), draw(2, 2, 5, 130, low=0.01)
-    loadings, result = 0.6 * draw(5, 2, low=-1), Gaussian(mean.copy(), variance.copy())
+    loadings, result = 0.55 * draw(5, factors, low=-1), Gaussian(mean.copy(), variance.copy())
     _prediction.fuse(result, Gaussian(target, error), loadings, std=True)
 
     correlation = loadings @ loadings.T
@@ -170,7 +172,7 @@ def test_relighting_removes_a_planted_gain_and_offset(draw):
     values, noise = np.stack([1.4 * mean + 0.3] * 2), np.full((2, 4, 2), 1e-5, np.float32)
     limits = np.ones((2, 9), np.float32)
     limits[1] = 0
-    lent = np.array([np.zeros(4, int), np.arange(4), np.arange(4), np.ones(4, int)])
+    lent = Loan(np.zeros(4, int), np.arange(4), np.arange(4), np.ones(4, int))
     _fusion._relight(values, lent, noise, white, limits, Gaussian(mean, 0 * mean))
     np.testing.assert_allclose(values[0, 0], mean[0], atol=0.03)
     np.testing.assert_array_equal(values[0, 1], values[1, 1])

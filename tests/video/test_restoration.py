@@ -30,10 +30,15 @@ def assert_identical(cubes, expected):
         assert cube.metadata == other.metadata
 
 
+@pytest.fixture(scope="module")
+def pickled_plan(clip):
+    return pickle.dumps(plan_restoration(clip[0], std=True))
+
+
 @pytest.mark.parametrize(("start", "stop"), [(0, 1), (1, 4), (9, 12), (14, 15), (17, 19)])
-def test_a_part_equals_the_plain_run_and_reads_only_what_it_needs(clip, start, stop):
+def test_a_part_equals_the_plain_run_and_reads_only_what_it_needs(clip, pickled_plan, start, stop):
     frames, plain = clip
-    plan = pickle.loads(pickle.dumps(plan_restoration(frames, std=True)))
+    plan = pickle.loads(pickled_plan)
     needed = plan.needs(start, stop, len(frames))
     only_needed = [frame if index in needed else None for index, frame in enumerate(frames)]
     assert_identical(plan.restore(only_needed, start, stop), plain[start:stop])

@@ -227,6 +227,9 @@ class Model(ABC):
     ) -> Floats:
         """Draw spectra from the posterior. A method that has one overrides this.
 
+        Colours may share their random numbers, so that a map made from draws has no speckle. Each
+        colour's draws are then right on their own, but not independent of another colour's.
+
         Args:
             colours: Finite readings of the sensor, (colours, channels).
             conditions: How they were measured.

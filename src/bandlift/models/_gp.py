@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Progress
-from bandlift._compiled import in_parallel, inlined, kernel, on_one_blas_thread
+from bandlift._compiled import in_parallel, kernel, on_one_blas_thread, subroutine
 from bandlift._settings import TINY, one_of, within
 from bandlift.models._base import TrainingSet, check_spectra
 from bandlift.models._dictionary import DictionaryModel, DLSettings
@@ -339,7 +339,7 @@ def _draw_atoms(
 # less what every atom but the kth contributes to it.
 
 
-@inlined
+@subroutine
 def atom_conditional(
     evidence: float, load: float, prior_mean: float, prior_precision: float, noise_precision: float
 ) -> tuple[float, float]:
@@ -362,7 +362,7 @@ def kernel_precision_conditional(atoms: Floats, prior: ProcessPrior) -> tuple[fl
     return prior.settings.a0 + atoms.shape[1] / 2, prior.settings.b0 + distances / 2
 
 
-@inlined
+@subroutine
 def switch_conditional(
     weight: float, overlap: float, energy: float, prior_odds: float, noise_precision: float
 ) -> float:
@@ -378,7 +378,7 @@ def switch_conditional(
     return prior_odds + noise_precision * weight * (overlap - weight * energy / 2)
 
 
-@inlined
+@subroutine
 def weight_conditional(
     overlap: float, energy: float, prior_mean: float, prior_precision: float, noise_precision: float
 ) -> tuple[float, float]:
@@ -459,8 +459,7 @@ def draw_codes(
         return CodeDraw(codes, deviation, squared_error)
 
     blocks, deviations, errors = zip(*in_parallel(work, len(pixels), _BLOCK), strict=True)
-    codes = Codes(*(np.concatenate(parts) for parts in zip(*blocks, strict=True)))
-    return CodeDraw(codes, sum(deviations), sum(errors))
+    return CodeDraw(Codes.joined(blocks), sum(deviations), sum(errors))
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import in_parallel, kernel
+from bandlift._wavelengths import interpolation_matrix
 from bandlift.cube import Z_90, Flag
 from bandlift.models._base import TYPICAL_NOISE, Conditions, Model, load_model
 from bandlift.sensors._sensor import Sensor
@@ -143,8 +144,7 @@ def validation_errors(
 
 def resampled(values: Floats, grid: Floats, wanted: Floats) -> Floats:
     """Interpolate along the last axis, and hold the end values beyond the grid."""
-    weights = [np.interp(wanted, grid, band) for band in np.eye(len(grid))]
-    return np.asarray(np.einsum("...a,ab->...b", values, weights))
+    return np.asarray(np.einsum("...a,ba->...b", values, interpolation_matrix(grid, wanted)))
 
 
 def _rms(values: Floats) -> float:

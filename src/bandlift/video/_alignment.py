@@ -107,6 +107,7 @@ def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effor
         )
         return align(next(planes), next(planes), usable, effort)
 
+    # Each band starts as a group of its own, and each successful match joins two groups.
     maps, groups = np.tile(np.eye(3), (len(wavelengths), 1, 1)), np.arange(len(wavelengths))
     lower, upper = (len(maps) - 1) // 2, len(maps) // 2
     # Errors add up along a chain of pairs, so a direct match with the middle band comes first.
@@ -122,6 +123,7 @@ def _band_maps(frames: Sequence[ScaledFrame], wavelengths: Floats, effort: Effor
                 maps[members] = maps[members] @ np.linalg.inv(maps[other]) @ mapping @ maps[one]
                 groups[members] = groups[one]
 
+    # Refer the maps to the middle band, or to half way between the middle two if those agree.
     gap = largest_shift(maps[upper] @ np.linalg.inv(maps[lower]), shape)
     middle = wavelengths[[lower, upper]].mean() if gap < SAME_PLACE else wavelengths[upper]
     for group in np.unique(groups):
@@ -262,9 +264,8 @@ class Synchroniser:
         pair = first, second = sorted((frame, other), key=lambda one: one.index)
         if first.index not in self._motions:
             before, after = (Guide(ScaledFrame(one)) for one in pair)
-            self._motions[first.index] = estimate_motion(
-                before, after, np.zeros_like(frame.flags, bool)
-            )
+            nothing_still = np.zeros_like(frame.flags, bool)
+            self._motions[first.index] = estimate_motion(before, after, nothing_still)
         motion = self._motions[first.index]
         if not motion.is_convincing or other.time == frame.time:
             return None

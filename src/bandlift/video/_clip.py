@@ -21,7 +21,7 @@ MAX_READ_AHEAD = 1000
 """The most frames that are read to find a clip's bands."""
 
 UNLIT = 1.6
-"""The difference over the mean, between a value and a ninth of it. A dimmer band was not lit."""
+"""If two levels differ by this times their mean, one is a ninth of the other, and was not lit."""
 
 UNKNOWN = 0.5
 """The error of a value that nothing measured, as a share of the brightness around it."""
@@ -130,9 +130,8 @@ class Layout:
             )
         data, flags = filled(cube.data, cube.flags)
         flags &= _KEPT_FLAGS
-        if (
-            missing := np.count_nonzero(flags & np.uint8(Flag.NO_DATA)) / flags.size
-        ) > _MOST_MISSING:
+        missing = np.count_nonzero(flags & np.uint8(Flag.NO_DATA)) / flags.size
+        if missing > _MOST_MISSING:
             raise InputError(
                 f"{name} is NaN or has no data in {missing:.0%} of its pixels. Check its dark and "
                 "white frames, crop the clip to the valid area, or drop the frame."

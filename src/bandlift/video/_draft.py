@@ -117,6 +117,7 @@ def _fit_slopes(
 def _enlarge(
     small: Array, slopes: Array, details: Array, top: int, bottom: int, large: Array
 ) -> None:
+    """Fill some rows of `_enlarged`. The bands are bilinear, and the slopes the nearest pixel's."""
     rows, columns, bands = small.shape
     line = np.empty((columns, bands), np.float32)
     for row in range(top, bottom):

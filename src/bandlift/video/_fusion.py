@@ -28,6 +28,7 @@ from bandlift.video._prediction import (
 )
 from bandlift.video._samples import (
     CELL,
+    Loan,
     Samples,
     Shots,
     Sources,
@@ -52,12 +53,13 @@ WEIGHTS = {
 # Squared forward-backward errors, in pixels.
 _DENSE_ERROR = 0.02  # what dense flow has at best
 _OCCLUDED = 2.0  # with more, the neighbour did not see the pixel
-_ELSEWHERE = 60.0  # more is an occlusion, and no highlight's work
+_ELSEWHERE = 60.0  # a moving highlight can upset the flow this much; more is a real occlusion
 
 # Chosen by hand on clips composed from CAVE scenes.
-_NOISE_MARGIN = 8.0  # a squared change of the light under this many variances of noise is none
-_SLOW = 1e-3  # nor is one under this share of the squared brightness: interpolation follows it
-_ALIKE = 0.45  # nor is one whose bands agree less: this is 1 if all change alike, 1/n if one does
+# The light on a pixel has changed only if the change passes all of the first three.
+_NOISE_MARGIN = 8.0  # the least squared change, in variances of the noise
+_SLOW = 1e-3  # the same as a share of the squared brightness; interpolation in time follows less
+_ALIKE = 0.45  # the least agreement of n bands, which is 1 if all change alike, and 1/n if one does
 _OUTLIER = 2.0  # the squared misfit, in variances, past which a sample loses weight
 _GROSS = 3.0  # a residual of this many tolerances is more than slight misalignment
 
@@ -89,15 +91,19 @@ class FusionRestorer:
     def restore(self, index: int, window: Mapping[int, Frame], *, std: bool) -> Cube:
         """Return every band of a frame."""
         layout, (rows, columns) = self._layout, window[index].flags.shape
+
+        # Find the neighbours that lend each band, and the unit in which each band is about 1.
         self._shots.slide(index, window)
         scaled = self._shots.scaled(index)
         walks = [self._shots.walk(index, direction) for direction in (-1, 1)]
         sources = Sources(scaled, walks, len(layout.wavelengths))
         levels, unknown = self._levels(sources.shot, window)
         sources.set_levels(levels)
+        # White has the same value in every band, so in those units it is highest in the dimmest.
         white = np.minimum(np.median(levels) / levels, _WHITEST)
         white /= np.sqrt(np.mean(white**2))
 
+        # On a lattice of pixels, learn how the light and the surfaces changed, and the regressions.
         step = max(ceil(np.sqrt(rows * columns / _LATTICE)), 2)
         lattice = np.s_[::step, ::step]
         gradient = _squared_gradient(scaled.planes)
@@ -125,6 +131,8 @@ class FusionRestorer:
             lambda: {top: weighed(top) for top in range(0, rows // 5, height)},
         )
         (predictor, loadings), has_few_bands = learnt, len(scaled.planes) < FEW_BANDS
+
+        # In each strip, predict every band, correct the samples by that, and fuse the two.
         shape, flags = (rows, columns, len(levels)), np.empty((rows, columns), np.uint8)
         data, spread, gaps = (np.empty(shape, np.float32) for _ in range(3))
 
@@ -195,15 +203,19 @@ class _WeighedSamples:
         floor, shot = scaled.noise.T[..., None, None]
         self._noise = np.mean(floor + shot * np.maximum(planes, 0), axis=0)
         self._texture = np.maximum(gradient[samples.region] - self._noise, 0)
+        # What two samples may differ by: their noise, 2% of the value, and a tenth of a pixel.
         self._margin = 2 * self._noise + 4e-4 * planes.mean(axis=0) ** 2 + 0.01 * self._texture
         self._flags = scaled.frame.flags[samples.region]
         self.tolerance: Floats = np.where(self._flags, np.float32(0), self._margin)
         self._occluded = fb_error > _OCCLUDED
         self.unseen: Mask = np.asarray(self._occluded.all(axis=0))
+        # A misplaced sample errs by its displacement times the gradient. A hidden one is a guess.
         self._excess = np.minimum(fb_error, _OCCLUDED) * (2 * self._texture)
         self._excess[self._occluded] += 0.2 + 0.01 * fb_error[self._occluded]
         places = self._sources.places
-        self._repeats = [n for n, one in enumerate(self._sources.lent) if places[one[1]].min() >= 0]
+        self._repeats = [
+            n for n, one in enumerate(self._sources.lent) if places[one.bands].min() >= 0
+        ]
         self._closures = np.array([self._closure(number) for number in self._repeats])
         self._light_limits = self._squared_light_changes()
 
@@ -232,6 +244,7 @@ class _WeighedSamples:
         values, sources = self.samples.values, self._sources
         # Up to three bands say little of the rest, so a misfit is then no sign of a bad sample.
         limit = _OUTLIER * (1 + 4 / max(len(self.samples.planes) - 2, 1) ** 3)
+        # A repeat that matches the frame limits the blame on every neighbour on the way to it.
         bounds = {
             repeat: 5 * np.maximum(_pooled_3x3(closure) - 4 * self._noise, 0)
             + np.float32(10) * self._occluded[repeat]
@@ -244,7 +257,7 @@ class _WeighedSamples:
             excess = 6 * _pooled_3x3(squares) * unexplained
             for repeat, bound in bounds.items():
                 if 0 < sources.delays[number] / sources.delays[repeat] <= 1:
-                    np.minimum(excess, bound, out=excess)  # it vouches for the frames on the way
+                    np.minimum(excess, bound, out=excess)
             self._excess[number] += excess
 
     def variance(self, posterior: Gaussian, flicker: Floats) -> Floats:
@@ -444,6 +457,7 @@ def _local_fit(guide: Floats, image: Floats, side: int) -> tuple[Floats, Floats,
 def _pool(
     values: Array, lenders: Array, noise: Array, distances: Array, excess: Array, into: Gaussian
 ) -> None:
+    """Join each band's two samples into a mean and a variance. See `_WeighedSamples.pooled`."""
     means, variances = into
     rows, bands, columns = means.shape
     zero, one = np.float32(0), np.float32(1)
@@ -475,9 +489,9 @@ def _pool(
 
 
 @kernel
-def _misfit(values: Array, lent: Array, noise: Array, prediction: Gaussian, totals: Array) -> None:
+def _misfit(values: Array, lent: Loan, noise: Array, prediction: Gaussian, totals: Array) -> None:
     """Add up one neighbour's mean squared misfit, plain and over its expected variance."""
-    (means, variances), slots, bands = prediction, lent[0], lent[1]
+    (means, variances), slots, bands = prediction, lent.slots, lent.bands
     share, zero = np.float32(1 / len(bands)), np.float32(0)
     for row in range(len(means)):
         for k in range(len(bands)):
@@ -536,13 +550,13 @@ def _squared_change(
 
 @kernel
 def _relight(
-    values: Array, lent: Array, noise: Array, white: Array, limits: Array, prediction: Gaussian
+    values: Array, lent: Loan, noise: Array, white: Array, limits: Array, prediction: Gaussian
 ) -> None:
     """Remove one neighbour's most probable gain and offset, a chunk of pixels at a time.
 
     Bands between the same two measured ones count for less: they share the prediction's error.
     """
-    (means, variances), slots, bands = prediction, lent[0], lent[1]
+    (means, variances), slots, bands = prediction, lent.slots, lent.bands
     rows, _, columns = means.shape
     sums = np.empty((6, CHUNK), np.float32)
     ss, sw, ww, sr, wr, energy = sums[0], sums[1], sums[2], sums[3], sums[4], sums[5]
@@ -557,7 +571,8 @@ def _relight(
                 band = bands[k]
                 value = values[slots[k], row, band, start:]
                 mean, variance = means[row, band, start:], variances[row, band, start:]
-                floor, w, doubt = noise[slots[k], band, 0], white[band], np.float32(lent[3, k] ** 2)
+                floor, w = noise[slots[k], band, 0], white[band]
+                doubt = np.float32(lent.crowding[k] ** 2)
                 for x in range(len(limit)):
                     # The spectrum s, white w and the residual r, weighed by their precision.
                     s, r = half * (value[x] + mean[x]), value[x] - mean[x]

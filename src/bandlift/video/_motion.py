@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import concurrently, in_parallel, inlined, kernel
+from bandlift._compiled import concurrently, in_parallel, kernel, subroutine
 from bandlift.registration._warping import dis_flow, pixel_grid, sampled
 from bandlift.video._clip import ScaledFrame, blurred, evenly, mixed, moments, shrinking_factor
 
@@ -50,7 +50,7 @@ _DENSE_PENALTY = 0.05  # dense flow fits noise too, so a layer wins a near tie
 _LAYER_PENALTY = 0.015  # in flat areas, the earlier and larger layer wins
 _MUCH_BENDING = 0.15  # if dense flow wins this share of the points, it is worth refining
 _LEAST_AGREEMENT = 0.65  # with a lower `Motion.agreement`, two frames may lie across a cut
-_LABEL_CHANGE = 3.0  # of following another motion than the next pixel; less on an edge
+_LABEL_CHANGE = 3.0  # the cost of two neighbours following different motions; less on an edge
 
 
 class Guide:
@@ -188,6 +188,7 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
         at_rest = np.zeros((*first.grey.shape, 3), np.float32)
         return Motion(at_rest, at_rest, None)
 
+    # Gather matches from dense flow, from flow on edges if that is poor, and from corners.
     dense = [_dense_flows(guides, grid, edges=False)]
     matches = [_consistent_matches(first.textured, *dense[0])]
     if first.has_few_bands or second.has_few_bands or len(matches[0][0]) < len(first.textured) / 2:
@@ -197,6 +198,7 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     matches += [(points, _moved(motion, points)) for motion, points in distant]
     points, targets = (np.vstack(part) for part in zip(*matches, strict=True))
 
+    # Fit layers to the matches. If enough of them are at rest, the first layer is no motion.
     distances = np.linalg.norm(targets - points, axis=1)
     is_still = still[points[:, 1], points[:, 0]]
     slow = distances < 1.5
@@ -210,6 +212,7 @@ def estimate_motion(first: Guide, second: Guide, still: Mask) -> Motion:
     layers += [motion for motion, _ in distant]
     penalties = [_LAYER_PENALTY * n for n in range(len(layers))] + [_DENSE_PENALTY] * len(dense)
 
+    # In each direction, let every pixel choose a layer or a dense flow.
     def choose(side: int, _: int) -> tuple[Floats, Bytes, Floats]:
         maps = (cv2.invertAffineTransform(layer) if side else layer for layer in layers)
         candidates = [cv2.transform(grid, one) for one in maps] + [flows[side] for flows in dense]
@@ -386,7 +389,7 @@ def _distant_layers(first: Guide, second: Guide, flow: Floats) -> Iterator[tuple
         yield _refine(motion, first, second, points), points
 
 
-@inlined
+@subroutine
 def nearest_pixel(image: Array, x: np.float32, y: np.float32) -> tuple[np.uint32, np.uint32]:
     """Return the row and the column of an image that lie nearest to a place, within a kernel."""
     row = min(max(y, np.float32(0)), np.float32(image.shape[0] - 1))
@@ -432,11 +435,8 @@ def _swept(lines: Array, penalties: Array, label_stride: int, stride: int) -> Fl
     Line n of a label is ``lines[label * label_stride + n * stride]``. A change of label costs a
     penalty, (lines of one label, pixels).
     """
-    totals, (count, width), labels = (
-        np.empty_like(lines),
-        penalties.shape,
-        len(lines) // len(penalties),
-    )
+    totals, (count, width) = np.empty_like(lines), penalties.shape
+    labels = len(lines) // count
     for is_return in (False, True):
         paths, least = np.zeros((labels, width), np.float32), np.zeros(width, np.float32)
         for step in range(count):

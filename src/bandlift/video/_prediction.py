@@ -14,6 +14,7 @@ import numpy as np
 
 from bandlift._aliases import Array, Floats
 from bandlift._compiled import kernel, subroutine
+from bandlift._wavelengths import interpolation_matrix
 from bandlift.sparse._coding import multiply
 from bandlift.sparse._kmeans import kmeans, nearest
 from bandlift.video._clip import (
@@ -133,7 +134,7 @@ class BandRegression:
         design = self._planes.reshape(len(identity), -1)
         sums = _moments(design, targets, weights, 0 * self._labels, 1)[0]
         total = weights.sum(axis=0)[:, None] + 1e-3
-        lines = np.transpose([np.interp(wavelengths, wavelengths[measured], e) for e in identity])
+        lines = interpolation_matrix(wavelengths[measured], wavelengths)
         whites = _TOWARDS_WHITE * np.outer(white, white[measured])
         pull = total[..., None] * (_TOWARDS_LINES * identity + whites[measured])
         goal = total * (_TOWARDS_LINES * lines + whites)
@@ -246,6 +247,7 @@ def fuse(prediction: Gaussian, evidence: Gaussian, loadings: Floats, *, std: boo
 
 @kernel
 def _accumulate(design: Array, targets: Array, weights: Array, labels: Array, sums: Array) -> None:
+    """Add each pixel to the lower triangles of its cluster's `_moments`, with the bands last."""
     last, bands = len(design), targets.shape[1]
     for n in range(len(labels)):
         label = labels[n]
@@ -265,6 +267,7 @@ def _accumulate(design: Array, targets: Array, weights: Array, labels: Array, su
 def _predict(
     planes: Array, unknown: Array, labels: Array, fits: Array, noise: Array, into: Gaussian
 ) -> None:
+    """Apply each pixel's cluster's `fits`, whose rows are the intercept, slopes and `shares`."""
     means, variances = into
     (rows, bands, columns), last = means.shape, len(planes) + 1
     total = np.empty(fits.shape[2], np.float32)

@@ -2,11 +2,13 @@
 
 No sample crosses a cut. The two samples of a band show the same surfaces, so they also show how the
 light and the surfaces changed in between.
+
+A shot is a run of frames between two cuts. A band's two samples lie in slots 0 and 1.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
@@ -31,8 +33,8 @@ Region: TypeAlias = tuple[slice, slice]
 CELL = 4
 """The points on a side of the cells in which a surface's change is measured."""
 
-_SAME_LEVEL = 0.05  # a relative change of a band's level over a cycle that is no new scene
-_ABRUPT = 0.25  # one that is too much for a frame, or a part of it, to be told from its repeats
+_SAME_LEVEL = 0.05  # within one scene, a band's level changes by less than this share in a cycle
+_ABRUPT = 0.25  # a larger change of level is a jump: a cut, or a surface that changes too fast
 _STEADY = 0.004  # a relative change of the light that resampling alone may cause
 _WIDESPREAD = 0.8  # the share of the picture's blocks that must follow a change of the light
 _WIDTH = 18.0  # nm over which a surface's change is taken to be alike
@@ -92,6 +94,7 @@ class Shots:
         return self._motions[index]
 
     def _guide(self, index: int) -> tuple[Guide, Mask]:
+        """Return what matching needs of a frame, and where it looks just like its repeat."""
         scaled, repeat = self.scaled(index), self._repeat(index)
         if repeat is None:
             return Guide(scaled), np.zeros(scaled.frame.flags.shape, bool)
@@ -106,6 +109,7 @@ class Shots:
         return None
 
     def _is_cut(self, index: int, motion: Motion) -> bool:
+        """Whether a frame and the next show different scenes, or one scene in another light."""
         if not (self.scaled(index).levels.any() or self.scaled(index + 1).levels.any()):
             return True  # black frames say nothing of each other's bands
         pairs = self._repeats(range(index, index + 2))
@@ -118,10 +122,9 @@ class Shots:
         if not pairs:
             if motion.agreement is not None or any(len(guide.textured) for guide, _ in guides):
                 return True
-            later = (
-                ()
-                if self._causal
-                else range(index + 1, min(index + self._cycle + 1, 2 * self._cycle))
+            # Flat frames at the clip's start are judged by later frames whose repeats came before.
+            later = range(
+                index + 1, 0 if self._causal else self._cycle + min(index + 1, self._cycle)
             )
             pairs = [pair for pair in self._repeats(later) if pair[1].frame.index <= index]
         if any(scaled.level_change(repeat) > _SAME_LEVEL for scaled, repeat in pairs):
@@ -146,6 +149,22 @@ def _shows_jump(index: int, scaled: ScaledFrame, repeat: ScaledFrame) -> bool:
     return change > _ABRUPT and bool(repeat.levels.max() >= 0.1 * scaled.levels.max())
 
 
+class Loan(NamedTuple):
+    """The samples that one neighbour lends. Each array has an entry for each sample.
+
+    Attributes:
+        slots: Whether it is its band's first or second sample.
+        bands: Its band, among the clip's.
+        planes: That band's place among the neighbour's own.
+        crowding: How many of these samples lie between the same two of the frame's own bands.
+    """
+
+    slots: Array
+    bands: Array
+    planes: Array
+    crowding: Array
+
+
 class Sources:
     """The neighbours that lend each band to a frame.
 
@@ -158,8 +177,7 @@ class Sources:
         neighbours: The frames that lend a band.
         delays: How much later each of them was taken, in the frames' own time.
         lenders: (2, bands): the neighbour of each of a band's two samples, or -1 for none.
-        lent: For each neighbour, (4, samples): the slot, the band, its own plane of that band, and
-            how many of its bands lie between the same two of the frame's.
+        lent: What each neighbour lends.
         places: Each band's index in the frame's planes, or -1 if the frame did not measure it.
         gains: (2, bands): what a neighbour's plane is multiplied by.
         noise: (2, bands, 2), as `ScaledFrame.noise`.
@@ -175,11 +193,11 @@ class Sources:
         self.neighbours = [passed[index] for index in self._indices]
         self.delays = np.array([one.frame.time - scaled.frame.time for one in self.neighbours])
         self.lenders = np.where(picks >= 0, np.searchsorted(self._indices, picks), -1)
-        self.lent = []
+        self.lent: list[Loan] = []
         for neighbour in self.neighbours:
             slots, lent = np.nonzero(picks == neighbour.frame.index)
             planes, gaps = (one.frame.bands.searchsorted(lent) for one in (neighbour, scaled))
-            self.lent.append(np.array([slots, lent, planes, np.bincount(gaps)[gaps]]))
+            self.lent.append(Loan(*np.array([slots, lent, planes, np.bincount(gaps)[gaps]])))
         self.places = np.full(bands, -1)
         self.places[scaled.frame.bands] = np.arange(len(scaled.planes))
         self.gains, self.noise = np.ones((2, bands), np.float32), np.ones((2, bands, 2), np.float32)
@@ -276,13 +294,13 @@ def remove_flicker(samples: Samples) -> Floats:
     squares = np.zeros(len(sources.places))
     for band, lenders in enumerate(sources.lenders.T):
         slots = np.flatnonzero(lenders >= 0).tolist()
-        if (place := sources.places[band]) >= 0:
+        if (place := sources.places[band]) >= 0:  # the frame's own band shows its light
             for slot in slots:
                 good = is_good[lenders[slot]]
                 change = _light_change(values[slot, :, band], samples.planes[place], good)
                 _scale(samples, slot, band, change, 1)
                 changes.append(change)
-        elif len(slots) == 2:
+        elif len(slots) == 2:  # the light is taken to change steadily between the two samples
             good = is_good[lenders].all(axis=0)
             change = _light_change(values[0, :, band], values[1, :, band], good)
             first, second = sources.delays[lenders]
@@ -415,7 +433,7 @@ def _advance(xs: Array, ys: Array, errors: Array, motion: Array) -> None:
 
 @kernel
 def _interpolate(
-    bordered: Array, lent: Array, xs: Array, ys: Array, gains: Array, values: Array
+    bordered: Array, lent: Loan, xs: Array, ys: Array, gains: Array, values: Array
 ) -> None:
     """Sample some of a neighbour's planes by cubic convolution (Keys, 1981).
 
@@ -434,10 +452,11 @@ def _interpolate(
             runs[count] = x
             count += steps[x] != steps[x - 1]
         runs[count] = columns
-        for k in range(lent.shape[1]):
-            into, gain = values[lent[0, k], row, lent[1, k]], gains[lent[0, k], lent[1, k]]
+        for k in range(len(lent.bands)):
+            slot, band = lent.slots[k], lent.bands[k]
+            into, gain = values[slot, row, band], gains[slot, band]
             for run in range(count):
-                corner = np.uint64(lent[2, k] * height * width + steps[runs[run]])
+                corner = np.uint64(lent.planes[k] * height * width + steps[runs[run]])
                 # Unsigned indices need no test for a negative one, which would stop vectorising.
                 for x in range(np.uint64(runs[run]), np.uint64(runs[run + 1])):
                     total = np.float32(0)

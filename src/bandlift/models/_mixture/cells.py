@@ -35,11 +35,11 @@ _CHROMAS, _LEVELS = 11, 7  # nodes along each axis
 _PRIOR_DRAWS = 6000
 _MOST_PER_CELL = 120  # of the photo's pixels, so that a backdrop does not use up the time
 _SHRINKAGE = 2.0  # toward one map for all colours, worth this many pixels at each node
-_PASSES = 3
+_PASSES = 3  # of `_fit`
 _DARK = 0.02  # of white: below this, errors count in absolute terms and not as a share
 
 _NODES = _CHROMAS * _CHROMAS * _LEVELS
-_RUN = 64
+_RUN = 64  # pixels that a kernel finishes at a time
 _UNFAMILIAR = int(Flag.UNFAMILIAR)
 
 
@@ -139,7 +139,7 @@ def fit_cells(prior: Prior, conditions: Conditions) -> BlendedMaps:
     sizes = (brightness + _DARK * white)[:, None].astype(np.float64)
     # The maps' constant term fades toward black, which has no spectrum.
     constant = _DARK * white * (brightness / (brightness + grid.dark))[:, None]
-    passes = _PASSES * (3 if conditions.sample is None else 1)  # maps that are shared repay more
+    passes = _PASSES * (3 if conditions.sample is None else 1)  # shared maps are worth more
     spectra = _fit(nodes, weights, np.hstack([colours, constant]) / sizes, data / sizes, passes)
     spectra[:, -1] *= _DARK * white
     misses = spectra @ sensor.matrix.T - np.eye(sensor.channels + 1, sensor.channels)
@@ -228,6 +228,7 @@ def _split(position: float, nodes: int) -> tuple[np.int32, float]:
 
 @ordered_kernel
 def _locate(grid: _Grid, colours: Floats, nodes: Array, weights: Floats) -> None:
+    """Find each colour's tetrahedron, and the weights of its corners. See `_located`."""
     axes, middle_level, reach, dark = grid
     half, one = single(0.5), single(1)
     for pixel in range(len(colours)):

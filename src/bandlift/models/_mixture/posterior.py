@@ -36,7 +36,7 @@ LANES = 8
 _BLOCK_VALUES = 2**17  # pixels times channels times components, so that a block stays in the cache
 _NEGLIGIBLE = 1e-3  # a component with less than this share of the best one's probability is skipped
 _FREE_BRIGHTNESS = 1e4  # a variance along the mean shape so wide that the channels decide it
-_OVERSPREAD = 0.66  # over the channel count; set so that 90% intervals hold on held-out scenes
+_OVERSPREAD = 0.66  # `std` shrinks by this over the channel count, so that 90% intervals hold
 _JITTER = 1e-9  # the least variance of a rotated channel, as channels may repeat
 _SLOPE_REACH = 2.5  # a slope is not trusted beyond this many standard deviations of brightness
 _DARK = 0.003  # of white: colours that differ by less are alike, however dark they are
@@ -90,11 +90,13 @@ class ClosedForm:
         seen = means @ matrix.T
         cross = gains[:, None, None] ** 2 * prior.covariance_times(matrix)
         cross += _FREE_BRIGHTNESS * seen[:, :, None] * means[:, None]
+        # Rotate the channels for each component. `unseen` is the variance that they then leave.
         variances, self._rotations = np.linalg.eigh(cross @ matrix.T)
         variances = np.maximum(variances, 0) + _JITTER
         cross = self._rotations.transpose(0, 2, 1) @ cross
         unseen = gains[:, None] ** 2 * prior.variances() + _FREE_BRIGHTNESS * means**2
         unseen = np.maximum(unseen - np.sum(cross**2 / variances[:, :, None], axis=1), 0)
+        # Add the part of the narrow features that the channels cannot see.
         rough = smooth_kernel(prior.wavelengths, ROUGHNESS_LENGTH)
         told = np.sum(sensor.matrix @ rough * smoothest_spectra(sensor.matrix, rough, 1e-6), axis=0)
         unseen += (gains[:, None] * prior.rough_amplitudes()) ** 2 * np.maximum(1 - told, 0)
@@ -102,7 +104,8 @@ class ClosedForm:
         rank = int(np.linalg.matrix_rank(sensor.matrix, rtol=1e-3))
         self._rank = float(rank)
         if conditions.noise_is_cautious:
-            # Directions that such noise hides fit every component closely, which must not count.
+            # Count only the directions that stand above the noise. The others fit every
+            # component closely, and would make the best one seem surer than it is.
             grey = np.full(len(matrix), MID_GREY * conditions.white)
             noise = np.mean(balance**2 * sensor.variance(grey) / grey**2)
             visible = np.sum(variances / (variances + noise), axis=1)
@@ -194,6 +197,7 @@ class ClosedForm:
         shapes = spectra / readings.scales * (peaks > 0)
         at = np.flatnonzero(((shapes < 0) | (shapes > ceilings)).any(axis=1))
         targets = np.einsum("nl,ml->nm", shapes[at], self._matrix)
+        # Under a table's lower ceiling, first ease into bounds, and let the colour give a little.
         is_capped = (likely < highest)[at, 0]
         capped = at[is_capped]
         slack = readings.slack[capped] + _GIVE

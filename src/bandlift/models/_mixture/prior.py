@@ -23,7 +23,7 @@ UNKNOWN = Shading(0.0, 0.7)
 DEGREES = 4.0  # of freedom, of the Student-t distributions of shape and of brightness
 MOST_EXEMPLARS = 600  # the regression on them takes the cube of their number in time
 ROUGHNESS_LENGTH = 20.0
-"""In nm. Of 20, 60 and 150, this covered sources left out of the bundled model most cheaply."""
+"""The width in nm of narrow features that training missed. Cross-validation by source chose it."""
 
 
 def _since_format_2(default: Value) -> Value:
@@ -96,7 +96,7 @@ class Prior:
         return np.asarray(np.sum(parts.astype(np.float64) ** 2, axis=1))
 
     def rough_amplitudes(self) -> Floats:
-        """Return the roughness, (K, L). Sources left out show more of it in the blue."""
+        """Return the roughness, (K, L). Unfamiliar materials have more of it in the blue."""
         return np.asarray(self.roughness * self.means * (550 / self.wavelengths) ** 2)
 
     def roots(self) -> Floats:

@@ -39,7 +39,7 @@ _CELLS = np.array(
 )
 _CONTRAST = 2000  # OpenCV damps the flow by a fixed amount, and finds none in images of 0-1
 _THUMBNAIL = 12  # pixels: coarse enough for two frames to look alike before they are aligned
-_REVERSED = -0.4
+_REVERSED = -0.4  # with a lower correlation, two bands have opposite contrast
 
 CONSISTENT = 1.0
 """The largest forward-backward error, in pixels, of a pixel that is not lost."""
@@ -50,7 +50,7 @@ CHANGE = 4
 _CUT_SHARE = 0.12  # between unrelated real scenes, under 5% of pixels are not lost
 _LEAST_CORRELATION = 0.5  # of two aligned frames that show one scene
 _STILL = 0.3  # pixels a frame
-_EXPLAINED = 3  # times less difference in detail once aligned
+_EXPLAINED = 3  # a flow explains a change if aligning divides the difference in detail by this
 
 
 def spatio_spectral_image(bands: Floats) -> Floats:
@@ -189,9 +189,8 @@ def _link(first: Cube, second: Cube, forward: Floats, backward: Floats) -> Link:
     tolerance = CHANGE * float(np.median(after))
     has_flow = np.hypot(forward[..., 0], forward[..., 1]) > _STILL
     detail_before, detail_after = _detail(ours - theirs), _detail(ours - aligned)
-    tracked = (
-        has_flow & (detail_before > _EXPLAINED * detail_after + 1e-6) & (fb_error < CONSISTENT)
-    )
+    is_explained = detail_before > _EXPLAINED * detail_after + 1e-6
+    tracked = has_flow & is_explained & (fb_error < CONSISTENT)
     mismatched = ~tracked & (detail_after > 2 * CHANGE * np.median(detail_after))
 
     alike = bool(np.mean(ours * aligned) > _LEAST_CORRELATION)
@@ -302,7 +301,9 @@ def register(
         flow = route.flow * moving[..., None]
         data[..., bands[wanted]] = warp(route.frame.data[..., wanted], flow)
         steps[bands[wanted]], reliable[bands[wanted]] = route.steps, route.reliable
-    _interpolate(data, wavelengths, np.isfinite(steps))
+    if not (known := np.isfinite(steps)).all():
+        weights = interpolation_matrix(wavelengths[known], wavelengths[~known])
+        data[..., ~known] = np.einsum("yxk,bk->yxb", data[..., known], weights.astype(np.float32))
 
     if np.isfinite(steps[steps > 0]).any():
         unseen &= moving
@@ -336,12 +337,6 @@ def _routes(
 
 def _bands(frame: Cube, wavelengths: Floats) -> Array:
     return np.asarray(np.abs(frame.wavelengths[:, None] - wavelengths).argmin(axis=1))
-
-
-def _interpolate(data: Floats, wavelengths: Floats, known: Mask) -> None:
-    if not known.all():
-        weights = interpolation_matrix(wavelengths[known], wavelengths[~known])
-        data[..., ~known] = np.einsum("yxk,bk->yxb", data[..., known], weights.astype(np.float32))
 
 
 def moving_pixels(used: Sequence[tuple[Cube, Sequence[Link]]], clip: Collection[Cube]) -> Mask:

@@ -17,7 +17,7 @@ _NEIGHBOUR_WEIGHT = 0.15  # W of a band from the next frame; chosen by hand on c
 _SAMPLES = 8192  # training spectra
 _NEIGHBOURS = np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]).T
 
-_CANDIDATES = 48
+_CANDIDATES = 48  # the pixels among which each draw of `draw_pixels` chooses
 _DIMMEST_BAND = 0.02  # of the brightest: a band that is dimmer still is not amplified further
 
 
@@ -120,10 +120,8 @@ def restore_spectra(
     def work(start: int, stop: int) -> None:
         pixels = rows[start:stop], columns[start:stop]
         spectra = (1 - median_mix) * data[pixels] + median_mix * neighbour_median(data, *pixels)
-        codes = problem.solve(spectra / unit * weights, weighted_atoms).to_sparse(
-            len(dictionary.atoms)
-        )
-        restored[pixels] = codes @ dictionary.atoms * unit
+        codes = problem.solve(spectra / unit * weights, weighted_atoms)
+        restored[pixels] = codes.to_sparse(len(dictionary.atoms)) @ dictionary.atoms * unit
 
     in_parallel(work, len(rows), 4096)
     if keep is not None:
