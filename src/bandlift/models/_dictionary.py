@@ -4,6 +4,7 @@ This is Section 5.2 of Akhtar and Mian. The defaults are theirs, wherever they g
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import ClassVar
 
 import cv2
@@ -16,8 +17,8 @@ from bandlift.models._base import Conditions, Estimator, Model, check_spectra, s
 from bandlift.models._held_out import BLOCK_PIXELS, ResidualEstimator
 from bandlift.sparse._coding import prepare
 from bandlift.sparse.hull import Hulls, build_hulls, solve_on_hull
-from bandlift.sparse.lars import Lasso
-from bandlift.sparse.omp import pursue
+from bandlift.sparse.lars import lasso
+from bandlift.sparse.omp import omp
 
 MAX_ATOMS = 10_000
 MAX_CLUSTERS = 250
@@ -219,11 +220,8 @@ class DictionaryEstimator(ResidualEstimator):
         variances = self.conditions.sensor.variance(colours) * self._balance**2
         bounds = np.maximum(variances.sum(axis=1), self._model.tolerance)
         colours, dictionary = colours * self._balance, self._dictionaries[cluster]
-        if self._model.coder == "omp":
-            codes = pursue(colours, dictionary, None, bounds)
-        else:
-            codes = Lasso(tolerance=bounds, positive=True).solve(colours, dictionary)
-        return np.asarray(codes.to_sparse(len(atoms)) @ atoms)
+        solve = omp if self._model.coder == "omp" else partial(lasso, positive=True)
+        return np.asarray(solve(colours, dictionary, tolerance=bounds) @ atoms)
 
 
 @kernel

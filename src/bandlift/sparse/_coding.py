@@ -67,8 +67,10 @@ def finite_copy(rows: Array, name: str) -> Floats:
     return copy
 
 
-def prepare(atoms: ArrayLike) -> Dictionary:
-    """Check atoms (atoms, dimensions), and compute their Gram matrix."""
+def prepare(atoms: ArrayLike | Dictionary) -> Dictionary:
+    """Check atoms (atoms, dimensions) and compute their Gram matrix, unless that is done."""
+    if isinstance(atoms, Dictionary):
+        return atoms
     rows = finite_copy(as_rows(atoms, "atoms"), "atoms")
     if not 0 < len(rows) <= _INDEX_MASK:
         raise ValueError(f"there must be from 1 to {_INDEX_MASK} atoms, not {len(rows)}")

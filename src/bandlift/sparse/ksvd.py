@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, Progress, no_progress
 from bandlift.sparse._coding import as_rows, finite_copy, first_atoms, prepare, unit_rows
-from bandlift.sparse.omp import pursue
+from bandlift.sparse.omp import omp
 
 
 def ksvd(
@@ -51,7 +51,7 @@ def ksvd(
     rng = np.random.default_rng(seed)
     atoms = first_atoms(rows, size, initial, rng)
     for step in range(1, iterations + 1):
-        codes = pursue(rows, prepare(atoms), max_atoms, tolerance).to_sparse(size)
+        codes = omp(rows, atoms, max_atoms=max_atoms, tolerance=tolerance)
         residuals = rows - codes @ atoms
         users = codes.tocsc()
         for atom, (start, stop) in zip(atoms, pairwise(users.indptr), strict=True):

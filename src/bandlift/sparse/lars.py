@@ -66,7 +66,7 @@ class Lasso:
 
 def lasso(
     signals: ArrayLike,
-    atoms: ArrayLike,
+    atoms: ArrayLike | Dictionary,
     *,
     penalty: float | None = None,
     tolerance: ArrayLike | None = None,

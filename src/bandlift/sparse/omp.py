@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bandlift._aliases import Array, Floats
+from bandlift._aliases import Floats
 from bandlift._compiled import kernel
 from bandlift.sparse._coding import (
     DEPENDENT,
@@ -22,7 +22,7 @@ _NO_GAIN = 1e-24  # below this share of a signal's energy, a gain is rounding er
 
 def omp(
     signals: ArrayLike,
-    atoms: ArrayLike,
+    atoms: ArrayLike | Dictionary,
     *,
     max_atoms: int | None = None,
     tolerance: ArrayLike | None = None,
@@ -49,20 +49,7 @@ def omp(
         raise ValueError("give max_atoms, tolerance or both")
     dictionary = prepare(atoms)
     rows = as_rows(signals, "signals", len(dictionary.columns))
-    bound = 0.0 if tolerance is None else tolerance
-    codes = pursue(rows, dictionary, max_atoms, bound, order_recursive)
-    return codes.to_sparse(len(dictionary.gram))
-
-
-def pursue(
-    signals: Array,
-    dictionary: Dictionary,
-    max_atoms: int | None,
-    tolerance: ArrayLike = 0.0,
-    order_recursive: bool = False,
-) -> Codes:
-    """Run `omp` over a prepared dictionary."""
-    bounds = np.broadcast_to(np.asarray(tolerance, dtype=np.float64), len(signals))
+    bounds = np.broadcast_to(np.asarray(0 if tolerance is None else tolerance, float), len(rows))
     if not np.all(bounds >= 0) or (max_atoms is not None and max_atoms < 1):
         raise ValueError("the tolerance must be zero or positive, and max_atoms at least 1")
     rank = min(dictionary.columns.shape)
@@ -72,7 +59,7 @@ def pursue(
     def coder(correlations: Floats, totals: Floats, span: slice, codes: Codes) -> int:
         return _pursue(correlations, gram, totals, bounds[span].copy(), recursive, limit, codes)
 
-    return code_in_blocks(coder, signals, dictionary, limit)
+    return code_in_blocks(coder, rows, dictionary, limit).to_sparse(len(gram))
 
 
 @kernel

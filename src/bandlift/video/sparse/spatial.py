@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import in_parallel
 from bandlift.sparse._coding import Dictionary, prepare
-from bandlift.sparse.lars import Lasso
+from bandlift.sparse.lars import lasso
 from bandlift.sparse.online import learn_dictionary
 from bandlift.video.sparse.registration import box_mean
 from bandlift.video.sparse.spectral import band_scales, draw_pixels, unit_length
@@ -161,9 +161,7 @@ def _approximate(
     """Return the last patch of each signal's sparse approximation, with its level put back."""
     unit = np.sqrt(np.einsum("ij,ij->i", signals, signals) + _FAINT**2)[:, None] / _CODING_LENGTH
     scaled = signals / unit
-    problem = Lasso(penalty, max_atoms=_MOST_ATOMS)
-    codes = problem.solve(scaled, dictionary).to_sparse(len(dictionary.gram))
-    fits = codes @ dictionary.columns.T
+    fits = lasso(scaled, dictionary, penalty=penalty, max_atoms=_MOST_ATOMS) @ dictionary.columns.T
     # The penalty shrinks every fit, which would fade the band's contrast. Stretch it back.
     along, energy = np.einsum("ij,ij->i", fits, scaled), np.einsum("ij,ij->i", fits, fits)
     stretch = along / np.maximum(energy, np.finfo(float).tiny)

@@ -9,7 +9,7 @@ from bandlift._aliases import Array, Floats, Mask
 from bandlift._compiled import in_parallel
 from bandlift.sparse._coding import prepare
 from bandlift.sparse.ksvd import ksvd
-from bandlift.sparse.lars import Lasso
+from bandlift.sparse.lars import lasso
 from bandlift.sparse.online import learn_dictionary
 
 _CODING_SCALE = 255  # the paper's penalty is for 8-bit values
@@ -115,13 +115,12 @@ def restore_spectra(
     rows, columns = np.nonzero(where)
     unit = dictionary.scales / _CODING_SCALE
     weighted_atoms = prepare(dictionary.atoms * weights)
-    problem = Lasso(penalty, positive=True)
 
     def work(start: int, stop: int) -> None:
         pixels = rows[start:stop], columns[start:stop]
         spectra = (1 - median_mix) * data[pixels] + median_mix * neighbour_median(data, *pixels)
-        codes = problem.solve(spectra / unit * weights, weighted_atoms)
-        restored[pixels] = codes.to_sparse(len(dictionary.atoms)) @ dictionary.atoms * unit
+        codes = lasso(spectra / unit * weights, weighted_atoms, penalty=penalty, positive=True)
+        restored[pixels] = codes @ dictionary.atoms * unit
 
     in_parallel(work, len(rows), 4096)
     if keep is not None:
