@@ -121,6 +121,18 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], overwrite: bo
         check_vacant(output, overwrite=overwrite)
 
 
+def settings_option(description: str) -> Decorator:
+    """Return a repeatable ``--set NAME=VALUE``. It arrives as the dict ``settings``."""
+
+    def gather(context: click.Context, option: click.Parameter, words: Sequence[str]) -> Any:
+        pairs = (word.partition("=") for word in words)
+        return {name.strip().replace("-", "_"): value for name, _, value in pairs}
+
+    return click.option(
+        "--set", "settings", multiple=True, metavar="NAME=VALUE", callback=gather, help=description
+    )
+
+
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace outputs that exist.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 seed_option = click.option(

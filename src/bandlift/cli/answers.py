@@ -25,7 +25,7 @@ _MOST_PRINTED = 20
 _OUTPUTS = (".csv", ".png", ".svg", ".pdf")
 _EVERYDAY_ILLUMINANTS = ("D65", "A", "FL11", "LED-B3")
 _PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
-# The options that ask for each kind of result, and the others that it can use.
+# For `render`: the options that ask for each kind of result, and the others that it can use.
 _KINDS = {
     "band": (("bands", "sheet"), ("limit",)),
     "uncertainty": (("uncertainty",), ("limit", "as_values")),
@@ -131,8 +131,9 @@ def _report(query: "RegionQuery", outputs: Sequence[Path], overwrite: bool) -> "
                     result = result._replace(rows=[], table=[])
                 if plots or not kept:
                     kept.append(result)
-                if plots:
-                    check_plottable(sum(len(r.entries) for r in kept[: query.is_clip or None]))
+                if plots:  # A clip's frames all have the same regions.
+                    counted = kept[:1] if query.is_clip else kept
+                    check_plottable(sum(len(each.entries) for each in counted))
         for plot in plots:
             write_figure(_figure(query, kept), plot, overwrite=overwrite)
             say(f"Wrote {plot}.")
@@ -206,9 +207,8 @@ def _regions(context: click.Context, option: click.Parameter, texts: Sequence[st
         name, _, place = text.rpartition("=")
         if (name := name or place) in named:
             raise click.BadParameter(f"{name!r} is given twice. Give each place its own name.")
-        named[name] = (shared.POINT if place.count(",") == 1 else shared.RECTANGLE)(
-            place, option, context
-        )
+        parse = shared.POINT if place.count(",") == 1 else shared.RECTANGLE
+        named[name] = parse(place, option, context)
     return named or None
 
 

@@ -1,14 +1,14 @@
 """`bandlift benchmark`: a published protocol on a data set, one subcommand each."""
 
-from collections.abc import Callable
-from importlib import import_module
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
 
-from bandlift.cli._options import PATH, json_option, overwrite_option, seed_option
+from bandlift.cli._options import PATH, json_option, overwrite_option, seed_option, settings_option
 from bandlift.cli._terminal import print_json, print_table, progress_bar, say
+from bandlift.cli.clips import benchmark_video
 
 _PROTOCOLS = {
     "cave": "CAVE, as in Table 1 of Akhtar and Mian. Five other scenes train for each scene.",
@@ -35,15 +35,7 @@ repeat the command.
 """
 
 
-def _several(*names: str, **details: Any) -> Callable[[Any], Any]:
-    return click.option(*names, multiple=True, **details)
-
-
-def _settings(context: click.Context, option: click.Parameter, words: list[str]) -> dict[str, str]:
-    pairs = (word.partition("=") for word in words)
-    return {name.replace("-", "_"): value for name, _, value in pairs}
-
-
+_several = partial(click.option, multiple=True)
 _OPTIONS = (
     click.argument("folders", metavar="[FOLDER]...", type=PATH, nargs=-1),
     click.option(
@@ -72,13 +64,7 @@ _OPTIONS = (
         metavar="random|next|FILE",
         help="Draw scenes by the seed, take them in order of name, or repeat a results.json.",
     ),
-    _several(
-        "--set",
-        "settings",
-        metavar="NAME=VALUE",
-        callback=_settings,
-        help="Change a setting of every method that has it. May be repeated.",
-    ),
+    settings_option("Change a setting of every method that has it. May be repeated."),
     _several(
         "--results",
         type=PATH,
@@ -105,27 +91,6 @@ _PAPER_SCENES = click.option(
     "--paper-scenes", is_flag=True, help="Test only the seven scenes of Akhtar and Mian's Table 1."
 )
 _OWN_OPTIONS = {"cave": [_PAPER_SCENES], "fusion": [_PAPER_SCENES], "icvl-cross": [_PAIR]}
-
-
-class _Protocols(click.Group):
-    """Lists the protocols in the paper's order, and imports the one for video on demand."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*_PROTOCOLS, "video"]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name == "video":
-            return cast(click.Command, import_module("bandlift.cli.clips").benchmark_video)
-        return _protocol_command(cmd_name) if cmd_name in _PROTOCOLS else None
-
-
-@click.group("benchmark", cls=_Protocols)
-def command() -> None:
-    """Run a published protocol on a data set, and write a report.
-
-    \b
-      bandlift benchmark cave complete_ms_data -o report
-    """
 
 
 def _run(
@@ -170,3 +135,12 @@ def _protocol_command(name: str) -> click.Command:
     for option in (*_OPTIONS, *_OWN_OPTIONS.get(name, [])):
         option(built)
     return built
+
+
+@click.group("benchmark", commands=[*map(_protocol_command, _PROTOCOLS), benchmark_video])
+def command() -> None:
+    """Run a published protocol on a data set, and write a report.
+
+    \b
+      bandlift benchmark cave complete_ms_data -o report
+    """

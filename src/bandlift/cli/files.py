@@ -39,8 +39,7 @@ def info(file: Path, plot: Path | None, overwrite: bool, as_json: bool, **readin
     """
     from bandlift.analysis._description import describe
 
-    variable = reading.pop("variable")
-    facts = describe(file, variable=variable, **reading)
+    facts = describe(file, variable=reading.pop("variable"), **reading)
     if facts["kind"] != "table" and (plot or reading["unit"] or reading["columns"]):
         raise click.UsageError(f"--plot, --unit and --columns are for spectra, not for {file}.")
     if plot:

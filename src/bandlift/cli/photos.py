@@ -72,10 +72,8 @@ def recover(
     else:
         options = as_keywords(options)
         is_one_scene = listed is None and len(photos) == 1 and not photos[0].is_dir()
-    kind, marks = (
-        options.pop("format"),
-        {key: options.pop(key) for key in ("labels", "white_label")},
-    )
+    kind = options.pop("format")
+    marks = {key: options.pop(key) for key in ("labels", "white_label")}
     if _is_folder(output, is_one_scene):
         _recover_many(inputs, output, format=kind or "hdr", **marks, **options)
         return
@@ -286,7 +284,6 @@ def demo(photo: Path | None, output: Path, samples: bool, overwrite: bool) -> No
     from bandlift._demo import runs
 
     runs.check_folder(output, photo, overwrite)
-    say("The first run compiles the numerical code, which takes a minute or two.")
     with progress_bar("Demo") as progress:
         if photo:
             lines, remarks = runs.own_photo(photo, output, overwrite, progress)

@@ -2,31 +2,25 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
-from bandlift.cli._options import (
-    PATH,
-    WAVELENGTHS,
-    output_option,
-    overwrite_option,
-    seed_option,
-    spectra_options,
-)
+from bandlift.cli import _options as shared
 from bandlift.cli._terminal import progress_bar, say
 from bandlift.errors import some_of
 from bandlift.models._methods import METHODS, method_settings
 
 
 @click.command("train", epilog="\b\n" + "\n".join(f"{n}: {m.summary}" for n, m in METHODS.items()))
-@click.argument("cubes", nargs=-1, required=True, type=PATH)
-@output_option("The model file, such as paints.npz.")
+@click.argument("cubes", nargs=-1, required=True, type=shared.PATH)
+@shared.output_option("The model file, such as paints.npz.")
 @click.option(
     "--method", default="mixture", help="One of those below, or one that another package adds."
 )
 @click.option(
     "--wavelengths",
-    type=WAVELENGTHS,
+    type=shared.WAVELENGTHS,
     help="The model's bands, such as 400:700:10. Also assumed for files that record none.",
 )
 @click.option(
@@ -34,24 +28,11 @@ from bandlift.models._methods import METHODS, method_settings
     type=click.Choice(["reflectance", "radiance"]),
     help="What the cubes hold. By default what they record, or else reflectance.",
 )
-@click.option(
-    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the method."
-)
-@spectra_options
-@seed_option
-@overwrite_option
-def command(
-    cubes: tuple[Path, ...],
-    output: Path,
-    method: str,
-    wavelengths: list[float] | None,
-    quantity: str | None,
-    settings: tuple[str, ...],
-    unit: str | None,
-    columns: list[str] | None,
-    seed: int,
-    overwrite: bool,
-) -> None:
+@shared.settings_option("A setting of the method.")
+@shared.spectra_options
+@shared.seed_option
+@shared.overwrite_option
+def command(cubes: tuple[Path, ...], output: Path, overwrite: bool, **options: Any) -> None:
     """Fit a model to your own cubes or tables of spectra.
 
     The model serves any camera and any illuminant: pass it to `recover --model`.
@@ -62,25 +43,13 @@ def command(
       bandlift train scene*.hdr -o gp.npz --method gp --set sweeps=200
     """
     from bandlift._wavelengths import describe_grid
-    from bandlift.formats._output import check_distinct, check_vacant
     from bandlift.models._training import train
 
-    pairs = (text.partition("=") for text in settings)
-    given = {name.strip().replace("-", "_"): value for name, _, value in pairs}
-    check_distinct([output], cubes)
-    check_vacant(output, overwrite=overwrite)
+    shared.check_outputs([output], cubes, overwrite)
+    method = options.pop("method")
+    settings = asdict(method_settings(method, options.pop("settings")))
     with progress_bar(f"Training {method}") as progress:
-        model = train(
-            cubes,
-            method,
-            seed=seed,
-            wavelengths=wavelengths,
-            quantity=quantity,
-            unit=unit,
-            columns=columns,
-            progress=progress,
-            **asdict(method_settings(method, given)),
-        )
+        model = train(cubes, method, progress=progress, **options, **settings)
     model.save(output, overwrite=overwrite)
     grid = f"{len(model.wavelengths)} bands, {describe_grid(model.wavelengths)}"
     sources = model.provenance["sources"]

@@ -1,40 +1,32 @@
 """bandlift view: an interactive page."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from bandlift.cli import _options as options
+from bandlift.cli import _options as shared
 from bandlift.cli._terminal import progress_bar, say
 
 
 @click.command()
-@click.argument("cubes", metavar="CUBE...", nargs=-1, required=True, type=options.PATH)
-@options.output_option("The page to write. Without it, your browser opens one.", required=False)
-@click.option("--truth", type=options.PATH, help="A measured cube or video to score against.")
+@click.argument("cubes", metavar="CUBE...", nargs=-1, required=True, type=shared.PATH)
+@shared.output_option("The page to write. Without it, your browser opens one.", required=False)
+@click.option("--truth", type=shared.PATH, help="A measured cube or video to score against.")
 @click.option(
-    "--frames", type=options.Numbers("FIRST,LAST"), help="Show only these frames, counting from 0."
+    "--frames", type=shared.Numbers("FIRST,LAST"), help="Show only these frames, counting from 0."
 )
 @click.option(
     "--megabytes",
     default=25.0,
-    show_default=True,
     help="The page's largest size. Pixels are binned to fit, so allow more to keep them all.",
 )
-@click.option("--suggested", type=options.PATH, help="A table from `suggest spots`, to mark.")
-@click.option("--matches", type=options.PATH, help="A label image from `match`, to show as a map.")
-@options.wavelengths_option
-@options.overwrite_option
+@click.option("--suggested", type=shared.PATH, help="A table from `suggest spots`, to mark.")
+@click.option("--matches", type=shared.PATH, help="A label image from `match`, to show as a map.")
+@shared.wavelengths_option
+@shared.overwrite_option
 def command(
-    cubes: tuple[Path, ...],
-    output: Path | None,
-    truth: Path | None,
-    frames: tuple[int, int] | None,
-    megabytes: float,
-    suggested: Path | None,
-    matches: Path | None,
-    wavelengths: list[float] | None,
-    overwrite: bool,
+    output: Path | None, frames: tuple[int, int] | None, overwrite: bool, **options: Any
 ) -> None:
     """Explore cubes in a web page that works offline.
 
@@ -57,9 +49,7 @@ def command(
     check_destination(output, overwrite=overwrite)
     wanted = slice(frames[0], frames[1] + 1) if frames else slice(None)
     with progress_bar("Packing spectra") as progress:
-        page = build_page(
-            cubes, truth, None, wanted, megabytes, wavelengths, suggested, matches, progress
-        )
+        page = build_page(frames=wanted, progress=progress, **options)
     path = page.write(output, overwrite=overwrite)
     for note in page.notes:
         say(note)
