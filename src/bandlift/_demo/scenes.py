@@ -19,6 +19,7 @@ from bandlift.formats._sensors import load_camera, load_illuminant
 from bandlift.formats._sheets import write_csv
 from bandlift.formats.cubes import write_cube
 from bandlift.photo._forward import render, simulate
+from bandlift.photo._suggestions import suggest_spots
 from bandlift.reduction import Reduction
 from bandlift.sensors._sensor import Sensor
 
@@ -124,7 +125,6 @@ def _reflectance(values: Floats) -> Cube:
 
 
 _WHEEL, _TURNS = (450, 500, 550, 600, 650), 12
-_SPOTS = ((40, 30), (150, 40), (260, 50), (60, 110), (170, 120), (250, 130), (110, 180), (220, 190))
 
 
 def write_samples(folder: Path, overwrite: bool) -> None:
@@ -160,11 +160,12 @@ def write_samples(folder: Path, overwrite: bool) -> None:
     paints = dict(zip(COLORCHECKER.names, 0.8 * chart_spectra(GRID), strict=True))
     table("paints.csv", paints | {"modern grey": retouched(paints["neutral 5"])})
 
-    # The painting alone, with a coarse scan and some spots
+    # The painting alone, with a coarse scan, and the spots that the tutorial is told to measure
     counts("canvas.tif", day[:, :_CANVAS])
     scan = Reduction(binning=12).apply(scene.window(columns=slice(_CANVAS)))
     write_cube(scan, folder / "scan.hdr", overwrite=overwrite)
-    spots = [[x, y, *scene.data[y, x].round(5).tolist()] for x, y in _SPOTS]
+    places = suggest_spots(folder / "canvas.tif", encoding="linear", camera=CAMERA).tolist()
+    spots = [[x, y, *scene.data[y, x].round(5).tolist()] for x, y in places]
     write_csv([["x", "y", *GRID.tolist()], *spots], folder / "spots.csv", overwrite=overwrite)
 
     # Tiles that slide past, while a filter wheel takes one band after another
