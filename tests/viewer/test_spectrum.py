@@ -31,7 +31,7 @@ def values_of(row):
 
 
 def test_a_region_averages_its_error_bars_in_any_strips(chart, monkeypatch):
-    monkeypatch.setattr(regions, "STRIP_VALUES", 1000)
+    monkeypatch.setattr(regions, "_STRIP_VALUES", 1000)
     chart.data[3, 4], chart.data[5, 5, 2] = np.nan, np.nan
     spectrum = region_spectrum(chart, (2, 1, 8, 9))
     data, std = chart.data[1:10, 2:10], chart.std[1:10, 2:10]

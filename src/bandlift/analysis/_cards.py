@@ -22,7 +22,7 @@ from bandlift.errors import InputError
 _CELLS = 8  # along each side of a picture
 _MOST_BLOCKS = 256  # along its longer side
 _STEADY = np.log(1.05)  # a lamp drifts by less, and a third of a stop is more
-_CHANGED = np.log(1.25)
+_CHANGED = np.log(1.25)  # a smaller difference is never taken for a fault
 
 
 class CardReading(NamedTuple):

@@ -35,8 +35,7 @@ DRAWS = 1000
 # Correlation lengths, in nm, of the errors whose shape is unknown.
 _BESIDE_POSTERIOR = 60.0  # for what `std` holds beyond the posterior; set by judgement
 _OF_TONE = 300.0  # for a guessed tone curve, which moves all bands one way; set by judgement
-# For a cube with no posterior. At 30 and 60 nm, intervals covered too few of the library spectra
-# that `benchmarks/indices.py` leaves out.
+# For a cube with no posterior. Longer ones make intervals too narrow in `benchmarks/indices.py`.
 _ALONE = 20.0
 
 _LEAST_SEEN = 0.95  # of each channel's response, that the cube's bands must span
@@ -48,12 +47,13 @@ LITTLE_TOLD = 0.75
 """An interval says little if it holds this share of the model's spectra of every colour. One that
 ignored the photo would hold 90%. It is set by judgement."""
 
-_KNEE = 0.25  # of a value; knees from 0 to 0.3 gave the same coverage on real spectra
-_DRAWN_VALUES = 2**21
+_KNEE = 0.25  # of a value, in `Index.erring`. The intervals' coverage hardly depends on it.
+_DRAWN_VALUES = 2**21  # at a time, to bound the memory
 _UNCOVERED = Flag.CLIPPED | Flag.OUT_OF_GAMUT | Flag.UNFAMILIAR
 
-_TYPICAL, _SAMPLED_COLUMNS = 192, 256
-_DESCRIBING_BANDS = 6
+# For `index_map`
+_TYPICAL, _SAMPLED_COLUMNS = 192, 256  # pixels that get draws of their own, and where to find them
+_DESCRIBING_BANDS = 6  # by which a pixel finds the most similar of those
 _BLOCK = 2**12  # pixels whose distances to every typical one stay in the processor's cache
 
 

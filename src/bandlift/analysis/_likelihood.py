@@ -112,8 +112,8 @@ class Matcher:
         sample: Some of the picture's readings, (count, channels).
         doubts: The sizes of the errors.
         channels: How many channels to use, from the first, or None for all.
-        is_hurried: Whether `best` tries only the materials near each reading. That takes some
-            preparing, which many pixels and a large library repay.
+        uses_shortlists: Whether `best` tries only the materials near each reading. That takes
+            some preparing, which many pixels and a large library repay.
     """
 
     means: Floats
@@ -122,7 +122,7 @@ class Matcher:
     sample: Floats
     doubts: Doubts
     channels: int | None = None
-    is_hurried: bool = False
+    uses_shortlists: bool = False
 
     def fitted(self, pixels: Floats | float = 1.0) -> Self:
         """Return it with the doubts that are likeliest, given the sample and those it has now.
@@ -165,7 +165,7 @@ class Matcher:
         The answer is -1 where none is likelier than all the materials together. But a reading
         within a material's usual errors gets its name, and the probability tells the doubt.
         """
-        if self.is_hurried and len(self.means) > 4 * _PIVOTS:
+        if self.uses_shortlists and len(self.means) > 4 * _PIVOTS:
             best, top, listed = self._among_shortlists(readings)
         else:
             best, top, listed = self._listed(readings, pixels, self.means, self.doubts)
@@ -207,6 +207,12 @@ class Matcher:
     def _noise(self) -> Floats:
         """The covariance of the noise on a mid grey."""
         return np.diag(self.sensor.variance(np.full(self.sensor.channels, MID_GREY)))
+
+    @cached_property
+    def _noise_by_level(self) -> Floats:
+        """The factor on `_noise` at a level of 0, and its growth with the level."""
+        noise = self.sensor.mean_noise
+        return np.asarray(np.array([noise.floor**2, noise.shot]) / self._noise.diagonal().mean())
 
     @cached_property
     def _listed_axes(self) -> _Axes:
@@ -285,6 +291,7 @@ class Matcher:
     def _listed(
         self, readings: Floats, pixels: Floats | float, means: Floats, doubts: Doubts
     ) -> tuple[Array, Floats, Floats]:
+        """Return `_scores` with the errors of listed materials."""
         return self._scores(readings, pixels, self._listed_axes, means, doubts)
 
     def _none(
@@ -309,13 +316,9 @@ class Matcher:
     ) -> tuple[Array, Floats, Floats]:
         """Return the likeliest mean, the log of its density, and the log of all their densities."""
         values = read_only(np.ascontiguousarray(readings, single))
-        noise = self.sensor.mean_noise
-        terms = (
-            np.array([noise.floor**2, noise.shot]) * doubts.noise**2 / self._noise.diagonal().mean()
-        )
         given = (
             axes.directions,
-            terms.astype(single),
+            (doubts.noise**2 * self._noise_by_level).astype(single),
             (doubts.misfit**2 * axes.variances).astype(single),
             (doubts.exposure * means @ axes.directions.T).astype(single),
             cast(float, single(doubts.shading**2)),
@@ -343,15 +346,18 @@ def _score(
     misfit: Floats,
     means: Floats,
     shading: float,
-    one_for_each: tuple[int, ...],
+    one_per_axis: tuple[int, ...],
     best: Array,
     results: Floats,
 ) -> None:
     """Fill `best`, and `results` with its density, the densities' sum, and the errors' volume.
 
-    Each pixel's arithmetic is its own, so its result does not depend on its neighbours in a run.
+    The density is that of the module's docstring. `directions` turn a reading to axes on which
+    the noise and the misfit are both diagonal, and `means` are on those axes already. `counts` are
+    the pixels that each reading is the mean of. Pixels go in runs, so that the loop over them is
+    vectorised, but no pixel's result depends on the others in its run.
     """
-    axes = len(one_for_each)  # a tuple's length is known when compiling, so the loops unroll
+    axes = len(one_per_axis)  # a tuple's length is known when compiling, so the loops unroll
     power = (axes + 5) // 2  # a whole number, for four or five degrees of freedom
     zero, one, freedom = single(0), single(1), single(2 * power - axes)
     least = single(1e-30 ** (1 / power))  # smaller densities would underflow, which is slow
@@ -387,7 +393,7 @@ def _score(
                 # The shading is integrated out by the Sherman-Morrison formula.
                 narrowing = one / (one + give * length)
                 explained = give * narrowing * along * along
-                # Shading has no heavy tail: its own distance soon counts far more.
+                # The cube of this cuts off the Student-t's heavy tail for shading alone.
                 shade = explained * narrowing * steepness
                 base = one / (max(distance - explained, one) + shade * shade * shade)
                 base, density = base if base > least else zero, np.sqrt(narrowing)

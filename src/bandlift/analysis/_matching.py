@@ -451,7 +451,8 @@ def _marked(scene: _Scene, regions: Any) -> tuple[_Scene, tuple[str, ...], Float
                 readings.append(mean := row.mean(axis=0))  # with little noise left in it
                 shade = (mean @ each.mean) / (each.mean @ each.mean + 1e-12)
                 misses.append(mean - shade * each.mean)
-    # A capture's noise may allow for its misfit, so the quietest channel stands for all.
+    # A further capture's noise includes its calibration's error, which cancels here. So every
+    # channel gets the least noise of any.
     sensor = scene.sensor.with_noise(min(scene.sensor.noise, key=lambda noise: noise.shot))
     shape = -1, sensor.channels
     misfit = measured_misfit(np.reshape(misses, shape), np.reshape(readings, shape), sensor)
@@ -523,7 +524,7 @@ def _sample(scene: _Scene) -> Floats:
 def _of_pixels(scene: _Scene, names: tuple[str, ...], means: Floats, progress: Progress) -> Matches:
     matcher = scene.matcher(means, _sample(scene)).fitted()
     rows, columns, channels = scene.shape
-    matcher = replace(matcher, is_hurried=rows * columns > 100 * len(means))
+    matcher = replace(matcher, uses_shortlists=rows * columns > 100 * len(means))
     alone = replace(matcher, channels=scene.first_channels)
     best, probability = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.float32)
     # For none, each material and lastly the unread: pixels, and summed probabilities and readings.
@@ -559,7 +560,7 @@ def _of_regions(scene: _Scene, names: tuple[str, ...], means: Floats, regions: R
     averaged = pixels.clip(1)
     if scene.marked_pixels:
         averaged = 1 / (1 / averaged + 1 / scene.marked_pixels)  # both means are noisy
-        # Suspect places must not be the judges of how much a material varies.
+        # Fit to the whole picture, as the regions in question may be of other materials.
         matcher = scene.matcher(means, _sample(scene)).fitted()
         matcher = replace(matcher, doubts=matcher.doubts._replace(odds=1.0))
     else:

@@ -1,6 +1,7 @@
 """One table of regions for many cubes or photos, which are read one at a time."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -207,7 +208,7 @@ class RegionQuery:
 
     @cached_property
     def _usual(self) -> UsualCard:
-        """Some photos from all along the run tell what is usual."""
+        """The usual white reference, from a sample of the photos."""
         readings = []
         for source in spread([source for source in self.sources if source.is_photo]):
             with suppress(InputError):  # which is reported when that photo's turn comes
@@ -219,7 +220,7 @@ class RegionQuery:
         return self._options.setup_of(Capture(photo.path, white=white))
 
     def _check_ahead(self) -> None:
-        _ = self._model
+        _ = self._model  # a bad model is refused now, and not once for each source
         if self.wide and not self.indices:
             raise InputError("A wide table has columns for indices. Name some (--index).")
         if self.lab_illuminant is not None:
@@ -293,7 +294,7 @@ class RegionQuery:
         return [replace(s, label=name) for s, name in zip(spectra, names, strict=False)] or spectra
 
     def _illuminant(self, cube: CubeSource, source: SourceFile) -> Illuminant | None:
-        """Return the illuminant for CIELAB. For a cube, which needs no other, it may be that."""
+        """Return the illuminant for CIELAB. For a cube, `illuminant` can only mean this one."""
         chosen = self.lab_illuminant
         if chosen is None and not source.is_photo:
             chosen = self.keywords.get("illuminant")
@@ -378,11 +379,11 @@ def _spectrum_rows(
     cells: list[Row] = [{} for _ in colours]
     if illuminant is not None:
         lab = lab_of(colours, cube, illuminant)
-        names = ["L*", "a*", "b*"] + ["dE00"] * (entry.metamers is not None)
-        cells = [
-            {"lamp": illuminant.name} | dict(zip(names, map(_cell, numbers), strict=False))
-            for numbers in np.c_[lab, colour_difference(lab[0], lab)].round(2) + 0
-        ]
+        if entry.metamers is not None:
+            lab = np.c_[lab, colour_difference(lab[0], lab)]
+        for cell, numbers in zip(cells, lab.round(2) + 0, strict=True):  # + 0 turns -0 into 0
+            cell["lamp"] = illuminant.name
+            cell.update(zip(("L*", "a*", "b*", "dE00"), map(_cell, numbers), strict=False))
     statistics = [
         ("mean", cells[0], spectrum.mean),
         ("std", {}, spectrum.std),
@@ -390,11 +391,10 @@ def _spectrum_rows(
         *((f"metamer {n}", cells[n], colours[n]) for n in range(1, len(colours))),
     ]
     about = _place(spectrum) | about
+    headings = [f"{nm:.10g}" for nm in spectrum.wavelengths.tolist()]
     for name, colour, values in statistics:
         if values is not None:
-            bands = {
-                f"{nm:.10g}": _cell(v) for nm, v in zip(spectrum.wavelengths, values, strict=True)
-            }
+            bands = dict(zip(headings, map(_cell, values.tolist()), strict=True))
             yield {"label": spectrum.label, "statistic": name} | about | colour | bands
 
 
@@ -411,7 +411,7 @@ def _provenance(metadata: Mapping[str, Any], *indices: IndexValue) -> Row:
 
 
 def _cell(value: float) -> float | None:
-    return None if np.isnan(value) else float(f"{value:.7g}")
+    return None if math.isnan(value) else float(f"{value:.7g}")
 
 
 class Spool:

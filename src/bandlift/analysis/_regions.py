@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Mask
 from bandlift._levels import CubeSource
-from bandlift._strips import STRIP_VALUES
+from bandlift._strips import row_spans
 from bandlift.cube import Flag, takes_xarray
 from bandlift.errors import InputError
 
@@ -18,6 +18,7 @@ Region: TypeAlias = Sequence[int] | Mask
 """A point (x, y), a rectangle (x, y, width, height) or a boolean mask (rows, columns)."""
 
 MAX_LABELS = 100_000
+_STRIP_VALUES = 2**19  # few, so that the passes over a strip stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,31 +147,32 @@ def _measure(
     corners = np.array(boxes)
     left, first = corners[:, :2].min(axis=0).tolist()
     right, last = (corners[:, :2] + corners[:, 2:]).max(axis=0).tolist()
-    sums = np.zeros((5, len(boxes), cube.shape[2]))
+    columns, bands = slice(left, right), cube.shape[2]
+    sums = np.zeros((5, len(boxes), bands))
     pixels, flags = np.zeros(len(boxes), int), np.zeros(len(boxes), np.uint8)
-    step = max(1, STRIP_VALUES // ((right - left) * cube.shape[2]))
-    for top in range(first, last, step):
-        span = slice(top, min(top + step, last)), slice(left, right)
-        owners = np.ones((span[0].stop - top, right - left), bool) if ranks is None else ranks[span]
-        if not owners.any():
+    for rows in row_spans(range(first, last), (right - left) * bands, values=_STRIP_VALUES):
+        shape = rows.stop - rows.start, right - left
+        owners = (np.ones(shape, bool) if ranks is None else ranks[rows, columns]).ravel()
+        if not (chosen := np.flatnonzero(owners)).size:
             continue
-        strip = cube.window(*span)
-        rows, columns = np.nonzero(owners)
-        order = np.argsort(owners[rows, columns], kind="stable")
-        chosen = rows[order], columns[order]
+        strip, chosen = cube.window(rows, columns), chosen[owners[chosen].argsort(kind="stable")]
         present, starts = np.unique(owners[chosen].astype(int) - 1, return_index=True)
-        values = strip.data[chosen].astype(np.float64)
+        values = strip.data.reshape(-1, bands).take(chosen, axis=0).astype(np.float64)
         valid = np.isfinite(values)
         values[~valid] = 0
         terms = [valid, values, values**2]
         if strip.std is not None:
-            has_std = valid & np.isfinite(errors := strip.std[chosen])
+            errors = strip.std.reshape(-1, bands).take(chosen, axis=0)
+            has_std = valid & np.isfinite(errors)
             terms += [has_std, np.where(has_std, errors, 0)]
         for total, term in zip(sums, terms, strict=False):
-            total[present] += np.add.reduceat(term, starts, dtype=np.float64)
+            is_whole = term.dtype == bool and term.all()  # so one band's count serves for all
+            total[present] += np.add.reduceat(
+                term[:, :1] if is_whole else term, starts, dtype=float
+            )
         pixels[present] += np.add.reduceat(valid.any(axis=1), starts, dtype=int)
         if strip.flags is not None:
-            flags[present] |= np.bitwise_or.reduceat(strip.flags[chosen], starts)
+            flags[present] |= np.bitwise_or.reduceat(strip.flags.ravel()[chosen], starts)
     count, total, squares, std_count, std_total = sums
     with np.errstate(invalid="ignore"):
         mean = total / count

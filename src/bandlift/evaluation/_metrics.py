@@ -5,7 +5,8 @@ gives all the metrics at once, also for files and for differing wavelengths.
 """
 
 import math
-from dataclasses import astuple, dataclass, replace
+import operator
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import TypeAlias
 
@@ -58,7 +59,7 @@ class Tally:
     colour_difference: float = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        sums = np.add(astuple(self), astuple(other)).tolist()
+        sums = map(operator.add, vars(self).values(), vars(other).values())
         return replace(Tally(*sums), largest_truth=max(self.largest_truth, other.largest_truth))
 
     def rmse(self) -> float:

@@ -49,16 +49,8 @@ def score_frames(
     masks = _masks(mask, Path(truth))
     parts = []
     for estimated, actual in pairs:
-        parts.append(
-            compare(
-                estimated.open(),
-                actual.open(),
-                masks.get(actual.name, mask),
-                peak,
-                illuminant,
-                wavelengths,
-            )
-        )
+        cubes, own_mask = (estimated.open(), actual.open()), masks.get(actual.name, mask)
+        parts.append(compare(*cubes, own_mask, peak, illuminant, wavelengths))
         progress(len(parts), len(pairs))
     notes += dict.fromkeys(note for part in parts for note in part.notes)
     grid = np.unique(np.concatenate([part.wavelengths for part in parts]))
@@ -90,7 +82,8 @@ def _masks(mask: ArrayLike | PathLike | None, truth: Path) -> dict[str, Path]:
     """Return each true frame's own mask, if the mask is a folder."""
     if not isinstance(mask, str | os.PathLike) or not Path(mask).is_dir():
         return {}
-    frames, pictures = _frames(truth), _picture_files(Path(mask))
+    frames, lossy = _frames(truth), (".jpg", ".jpeg")
+    pictures = [path for path in images_in(Path(mask)) if path.suffix.lower() not in lossy]
     if len(frames) != len(pictures):
         raise InputError(
             f"{mask} has {len(pictures)} pictures and {truth} has {len(frames)} frames. "
@@ -118,8 +111,3 @@ def _frames(clip: Path) -> list[_Frame]:
             "that have a cube for each frame."
         )
     return [_Frame(path.name, path.stem, partial(Path, path)) for path in cubes]
-
-
-def _picture_files(folder: Path) -> list[Path]:
-    """Return the lossless pictures in a folder, in natural order."""
-    return [path for path in images_in(folder) if path.suffix.lower() not in (".jpg", ".jpeg")]

@@ -142,7 +142,7 @@ def pack_contents(
     reference = tracks[-1] if tracks[-1].is_truth else tracks[0]
     with gathering() as doubts:
         overview = _overview(tracks, frames, reference) | {"caveats": doubts}
-    scores = cache(_scores)  # they use every pixel, so one try at fitting can lend them to the next
+    scores = cache(_scores)  # binning does not change them, so every attempt to fit shares them
     for binning, precision in _likely_fits(tracks, frames, room - len(_as_json(overview)), limits):
         packed: dict[int, list[Json]] = {index: [] for index in frames}
         for done, (index, track) in enumerate(product(frames, tracks), 1):
@@ -189,7 +189,7 @@ def _overview(tracks: list[Track], frames: list[int], reference: Track) -> Json:
     first = tracks[0].first
     # The truth is usually measured, and has no illuminant of its own to offer.
     illuminants = maps.illuminant_choices([track.first for track in tracks if not track.is_truth])
-    # These are the colours of the figures, but Matplotlib is slow to import.
+    # OpenCV has the figures' colour maps too, and Matplotlib is slow to import.
     ramp = np.arange(256, dtype=np.uint8).reshape(1, -1)
     palettes = {"uncertainty": cv2.COLORMAP_VIRIDIS, "error": cv2.COLORMAP_MAGMA}
     return {

@@ -126,11 +126,13 @@ class Packer:
             precision *= min(max(10 * math.sqrt(energy / bands), 0.1), 1)
         left_out = np.cumsum(components.variances[::-1])[::-1] / bands
         rank = max(1, int(np.count_nonzero(left_out > precision**2)))
+        # Rounding to a step has a variance of step**2 / 12 in each of the kept components.
         step = precision * math.sqrt(12 * bands / rank)
         self._white, self._dead = components.white, components.dead
         self._mean = components.mean.astype(np.float32)
         self._basis = (components.axes[:rank] * step).astype(np.float32)
         self._analysis = (components.axes[:rank] / step).astype(np.float32).T
+        # The first components may need 16 bits. The rest fit in 8, with a margin for other pixels.
         self._wide = int(np.flatnonzero(components.reach[:rank] > 110 * step).max(initial=-1)) + 1
         self._limits = np.where(np.arange(rank) < self._wide, 32767, 127).astype(np.float32)
         self._count = 0

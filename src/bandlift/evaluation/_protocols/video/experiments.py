@@ -41,12 +41,11 @@ from bandlift.video.sparse.spectral import (
 )
 
 # For `denoise_volume`.
-_SIDE = 4
-_ATOMS = 128
-_MOST_ATOMS = 16
-_SAMPLES = 8192
+_SIDE = 4  # of a block, in pixels and in bands
+_ATOMS, _MOST_ATOMS = 128, 16  # in the dictionary, and in one block's code
+_SAMPLES = 8192  # blocks to learn from
 _NOISE_GAIN = 1.15  # Elad and Aharon's C
-_BLOCK = 2048
+_BLOCK = 2048  # places that are coded at a time, to bound the memory
 
 
 def interpolate_bands(frame: Cube, wavelengths: Floats) -> Floats:
