@@ -4,8 +4,11 @@ import logging
 import os
 import signal
 import socket
+import sys
 import time
+from multiprocessing import forkserver
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -22,7 +25,18 @@ from bandlift.batch._video import restore_files
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster.started(2) as runner:
+    """Two workers. On Linux they fork from one fresh process, which does their imports once."""
+    method = "forkserver" if sys.platform == "linux" else "spawn"
+    if method == "forkserver":
+        forkserver.set_forkserver_preload(
+            [f"bandlift.batch._{name}" for name in ("cluster", "photo_tasks", "video")]
+            + ["numba.np.arraymath", "scipy.linalg"]
+        )
+        forkserver.ensure_running()
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": method}),
+        cluster.started(2) as runner,
+    ):
         yield runner._client
 
 
