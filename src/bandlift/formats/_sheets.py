@@ -102,7 +102,7 @@ def read_wavelengths(path: PathLike) -> list[float]:
     numbers = [cell for cell in cells if isinstance(cell, float)]
     widths = [count for row in rows if (count := sum(isinstance(cell, float) for cell in row))]
     headings = cells[: len(cells) - len(numbers)]
-    is_headed = all(is_text(cell) for cell in headings)
+    is_headed = all(is_text(cell) or cell == "-" for cell in headings)  # A dash is for no unit.
     is_mistyped = len(headings) > 1 and _MISTYPED.search(str(headings[-1]))
     if not numbers or (len(widths) > 1 and max(widths) > 1) or not is_headed or is_mistyped:
         raise InputError(f"{path} must hold only wavelengths in nm, in one row or one column.")

@@ -258,8 +258,9 @@ def _save_tiff(path: Path, series: Series, compress: bool) -> None:
             if name == "data" and (seconds := series.seconds) is not None:  # OME's default unit
                 metadata["Plane"] = {"DeltaT": np.repeat(seconds, len(series.wavelengths)).tolist()}
             frames = (series.planes(name, index) for index in range(len(series.own)))
-            # tifffile compresses a page at a time, but takes plain bytes in any pieces.
-            parts = chain.from_iterable(frames) if compress else frames
+            # A small frame is written sooner whole, and tifffile compresses only page by page.
+            is_whole = not compress and math.prod(series.axes(name)[1:]) < _CHUNK_PIXELS
+            parts = frames if is_whole else chain.from_iterable(frames)
             write(parts, series.axes(name), dtype, metadata=metadata)
 
 
