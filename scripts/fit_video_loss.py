@@ -66,6 +66,7 @@ def trials(clips):
                     container.mux(stream.encode())
                 reader, chosen = VideoReader(path), range(2, FRAMES, 4)
                 images = np.array([reader.read(number)[0] / 255 for number in chosen])
+                images = images.mean(axis=3, keepdims=True)  # some codecs decode to three channels
                 errors = images - counts[chosen, :, :, None] / 255
                 with open_container(path) as video:
                     yield images, errors, video.variables["video"].tag("key_frame_bits")
