@@ -130,6 +130,19 @@ def test_a_patch_under_a_leaf_is_named_and_left_out(share):
     assert len(profile.errors) == 23
 
 
+def test_vivid_colours_that_a_phone_renders_its_own_way_are_believed():
+    # Phones leave the darkest channel of a vivid colour anywhere between nothing and twice itself.
+    light = scene(sensor(camera=None))
+    centres = find_chart(open_photo(light), CHARTS).centres.astype(int)
+    for patch, factor in {6: 0.2, 10: 2, 11: 0.2, 13: 0.4, 14: 2, 15: 0.2}.items():
+        colour = light[tuple(centres[patch, ::-1])].copy()
+        light[(light == colour).all(axis=2), colour.argmin()] *= factor
+    photo = developed(light)
+    assert not calibrate(photo).warnings
+    spots = bandlift.Spots(centres, chart_spectra(GRID), GRID)
+    assert not bandlift.recover(photo, spots=spots).metadata["known_spectra"]["spots"]["set_aside"]
+
+
 def test_no_spot_is_suggested_on_the_chart():
     photo = scene(RAW)
     (left, top), (right, bottom) = np.quantile(calibrate(photo).corners, (0, 1), axis=0)

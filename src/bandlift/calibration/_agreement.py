@@ -16,7 +16,7 @@ from bandlift._compiled import inlined, ordered_kernel, single
 from bandlift.calibration._sampling import UNUSUAL
 from bandlift.sparse._kmeans import kmeans, nearest
 
-_MATERIALS = 20
+_MATERIALS = 20  # clusters of colour, each of which stands for one material
 _WITHIN_MATERIAL = 0.25  # the share of the prediction's variance that differs between its pixels
 # The sizes that each fault may have, as shares of the signal. They were set by hand.
 _SIZES = {

@@ -41,7 +41,7 @@ _TURNS = [np.diag(signs)[::way] for signs in product((1, -1), repeat=2) for way 
 _LEAST_PITCH = 4  # pixels from one patch to the next
 _LEAST_FOUND = 0.3  # the share of a chart's patches that its lattice must hold
 _SURE, _PLAUSIBLE = 0.88, 0.75  # likenesses; real photos of charts have over 0.91
-_CHANCE_DEVIATIONS = 4.0
+_CHANCE_DEVIATIONS = 4.0  # standard deviations by which a likeness must beat chance
 _MOST_UNEVEN = 0.25  # real photos of charts have under 0.05
 _MOST_OFF_CENTRE = 0.42  # a reference that lacks a row or a column lies half a patch off
 
@@ -51,7 +51,7 @@ _MARGINS = (0.5, 0.0, 1.0, 1.6)
 _STEPS = (0.25, 0.25, 0.12, 0.12, 0.06)  # in patches. With more, a grid can wander off its patches
 _LEAST_GAIN = 1e-3  # a smaller one comes of noise, or of sliding toward the brighter light
 _WORKING_PITCH = 24  # pixels from one patch to the next, in the copy that is read
-_SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5
+_SEARCH_WINDOW, _READ_WINDOW = 0.75, 0.5  # the side of the square that is sampled, in patches
 
 _MOST_LEFT_OUT = 1 / 3  # of the patches
 _PLAIN_SHARE = 0.85  # of a patch's middle, which must be of one colour
@@ -62,7 +62,7 @@ _MUCH, _MOST = 0.2, 0.5  # of a photo, that is brighter than any surface in the 
 
 _EDGE_CONTRASTS = (0.12, 0.04, 0.3)  # steps in log value between neighbouring pixels
 _AREA_RATIO = 2.5  # between neighbouring patches
-_NEIGHBOURS, _LEAST_IN_STEP = 12, 4
+_NEIGHBOURS, _LEAST_IN_STEP = 12, 4  # a lattice starts at a patch with 4 of its 12 nearest in step
 _OFF_STEP = 0.18  # how far a patch may lie from its place, in steps of the lattice
 _MOST_LATTICES = 30
 

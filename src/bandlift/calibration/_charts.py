@@ -26,12 +26,12 @@ FEWEST_PATCHES = 8
 """Fewer patches cannot tell the light, the flare and the sensor apart."""
 
 _BAND_WIDTHS = (20.0, 60.0)  # in nm: a camera's colour channel, and a monochrome sensor
-_PROBES = 96
+_PROBES = 96  # the patches of a large chart that are compared while it is sought
 
 _MOST_PATCHES = 2500
 _MOST_ELONGATED = 5
 _FOLDING_SHAPE = (6, 8)  # a SpyderCheckr's, whose case has a hinge between its halves
-_HINGES = (0.5, 0.8, 1.1, 1.4, 1.7)
+_HINGES = (0.5, 0.8, 1.1, 1.4, 1.7)  # the widths of that gap that are tried, in patches
 _PLACE = re.compile(r"([A-Z]{1,2})\W?(\d+)|(\d+)\W?([A-Z]{1,2})")
 
 

@@ -209,7 +209,7 @@ class ResponseFit:
         pairs: With their colours calibrated, the sensor that reads those, and `unshaded`.
         misfits: How far each reading is from its spectrum's when left out, (pairs, channels).
         lightness: The log of each pair's brightness over what the fit predicts.
-        colour: By how much its channels miss when left out, apart from that, as a log.
+        colour: By what share its channels miss when left out, apart from that.
         white_doubt: The posterior's standard deviation of the white balance, as a log.
         tone_doubt: The same of the tone curve's shape.
         evidence: The log of the posterior odds, comparable between fits to the same pairs.
@@ -413,6 +413,22 @@ def _softened(values: Floats) -> tuple[Floats, Floats]:
     return np.log(lifted) + values.clip(max=0) / DARK, 1 / lifted
 
 
+def _without(ways: Floats, values: Floats) -> Floats:
+    """Return each row of values, less its part along that row of `ways`."""
+    amounts = np.sum(ways * values, axis=1) / np.sum(ways**2, axis=1)
+    return np.asarray(values - amounts[:, None] * ways)
+
+
+def _colour_misfit(misfits: Floats, levels: Floats) -> Floats:
+    """Return by what share of its levels (pairs, channels) each pair misses, apart from lightness.
+
+    A camera's rendering moves the darkest channel of a vivid colour by many times its own level.
+    So each channel is judged by the mean of its own level and the whole pair's.
+    """
+    scales = (levels + levels.mean(axis=1, keepdims=True)) / 2
+    return np.asarray(np.sqrt(np.mean(_without(levels / scales, misfits / scales) ** 2, axis=1)))
+
+
 class _Trials(NamedTuple):
     """Fits that run side by side. Each array starts with the trial's axis.
 
@@ -602,30 +618,24 @@ class FamilyFitter:
 
         residuals, jacobian, shading = (each[0] for each in self._misfit(trial, slice(None)))
         growth, covariance = self._cross_validated(trial, jacobian)
-        way = shading / np.linalg.norm(shading, axis=1, keepdims=True)
-        hues = [each - way * np.sum(way * each, 1, keepdims=True) for each in (growth, residuals)]
         lifted = (pairs.means(linear) / response.white).clip(0) + DARK
-        shifts = (hues[0] if pairs.kind.is_shaded else growth) * lifted
+        shifts = (_without(shading, growth) if pairs.kind.is_shaded else growth) * lifted
+        shifts = shifts if response.matrix is None else shifts @ response.matrix.T
         lightness = np.average(residuals, axis=1, weights=lifted * self.is_compared)
-        colour = np.sqrt(np.mean((hues[0] + hues[1]) ** 2, axis=1))
-        sizes = np.hypot(lightness, colour)
-        pairs = unshaded(
-            replace(
-                pairs,
-                colours=response.corrected(linear),
-                shifts=shifts if response.matrix is None else shifts @ response.matrix.T,
-                doubt=np.hypot(pairs.doubt, (sizes - 3 * np.quantile(sizes, 0.75)).clip(0)),
-                sensor=sensor,
-            )
-        )
+        pairs = replace(pairs, colours=response.corrected(linear), shifts=shifts, sensor=sensor)
+        pairs = unshaded(pairs)
         expected = spectra_on(pairs, bands) @ sensor.matrix.T
+        misfits = (pairs.readings + shifts - expected) * self.is_compared
+        colour = _colour_misfit(misfits, (pairs.readings + expected).clip(0) / 2 + DARK)
+        sizes = np.hypot(lightness, colour)
+        doubt = np.hypot(pairs.doubt, (sizes - 3 * np.quantile(sizes, 0.75)).clip(0))
         return ResponseFit(
             camera=camera,
             illuminant=illuminant,
             response=replace(response, white=response.white * card.mean(axis=0)),
             light=light,
-            pairs=pairs,
-            misfits=(pairs.readings + pairs.shifts - expected) * self.is_compared,
+            pairs=replace(pairs, doubt=doubt),
+            misfits=misfits,
             lightness=lightness,
             colour=colour,
             white_doubt=self._doubt(self.gain, covariance[: self.cuts[0], : self.cuts[0]]),

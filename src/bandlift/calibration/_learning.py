@@ -50,7 +50,7 @@ _SHORT_REACH = 0.25  # of the usual one
 _MODEL_WORTH = 12.0  # imagined pairs on which the corrected model is right
 _MODEL_BAR_WORTH = 4.0  # pairs of new colours that the model's own error bar counts for
 _WITHIN_CELLS = 5.5  # a pixel's variance over a cell's, for 90% coverage on CAVE and on real scans
-_NODES = 256
+_NODES = 256  # the most that the process has, since each costs time at every pixel
 _SMOOTH_SHARE = 0.95  # of a cube's blur is taken off. The rest guides pixels that it does not cover
 
 

@@ -26,7 +26,7 @@ SMALLEST_SIDE = 48
 
 _COARSEST = 150  # pixels: the pyramid stops once no side is longer
 _TILE, _REACH = 20, 3  # pixels: a tile's side, and how far its match is sought
-_LEAST_CORRELATION = 0.3
+_LEAST_CORRELATION = 0.3  # of a tile with its match
 _LIKENESS = 0.45  # of whole pictures: bands reach 0.5 or more, and scenes that share a chart 0.4
 _FEWEST_TILES = 12
 _MOST_DOUBT = 0.2  # pixels: the standard error of the map at a corner

@@ -33,7 +33,8 @@ LEAST_CELLS = 36
 # others. Both are small because a pose is the best of very many, and scenes have much in common.
 _CHANCE_NEARBY, _CHANCE_ANYWHERE = 1e-8, 1e-28
 _EXACT = 0.02  # a pose that leaves less of the detail unexplained is right, however few the cells
-_SEARCH_SIDE, _PIXELS_PER_CELL = 40, 4
+_SEARCH_SIDE = 40  # cells along the cube's longer side, once it is binned for the search
+_PIXELS_PER_CELL = 4  # across a cell, once the photo is shrunk to suit it
 _SCALES, _DEGREES = 2 ** (np.arange(-9, 5) / 6), (0, -6, 6, -12, 12)
 
 # The first of a pose's nine unknowns is its blur's variance. The others weigh these changes of its
