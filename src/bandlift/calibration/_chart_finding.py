@@ -300,7 +300,7 @@ def _read(area: Shrunk, chart: Chart, grid: Floats) -> Patches:
 
 def _means(samples: Floats) -> Floats:
     """Return each patch's mean. A product is several times faster than a sum along that axis."""
-    return np.full(samples.shape[1], 1 / samples.shape[1]) @ samples
+    return np.asarray(np.full(samples.shape[1], 1 / samples.shape[1]) @ samples)
 
 
 def _unevenness(samples: Floats) -> float:
