@@ -32,7 +32,7 @@ from bandlift.cube import Cube, Flag, takes_xarray
 from bandlift.errors import InputError, some_of
 from bandlift.formats._collection import find_photos
 from bandlift.formats._photos import Photo
-from bandlift.formats._sheets import cell_text, read_rows
+from bandlift.formats._sheets import cell_text, is_text, read_rows
 from bandlift.formats._spectra import is_table, read_spectra
 from bandlift.formats.cubes import cubes_in
 from bandlift.photo._options import (
@@ -314,6 +314,8 @@ def _read_readings(path: Path) -> tuple[list[str], Floats]:
     headings = [""] * width
     if is_counted or np.isnan(first).mean() > 0.5 or _NAME_HEADING.search(str(cells[0, 0])):
         headings, cells, values = list(map(str, cells[0])), cells[1:], values[1:]
+        if len(cells) and all(map(is_text, cells[0, is_number])):  # a row of units
+            cells, values = cells[1:], values[1:]
     is_number &= [not _NAME_HEADING.search(heading) for heading in headings]
     if not is_number.any() or not len(cells):
         raise InputError(
