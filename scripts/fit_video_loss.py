@@ -3,7 +3,8 @@
     BANDLIFT_DATA=... python scripts/fit_video_loss.py
 
 The law is fitted on filter-wheel clips that pan over CAVE scenes. The footage is shrunk to a
-third or less, which all but removes its own compression, and is not used in the fit.
+third or less, which all but removes its own compression, and is not used in the fit. The table
+scores the law that the package has now, and not the new fit.
 """
 
 import os
@@ -19,7 +20,7 @@ from scipy.optimize import minimize
 from bandlift import read_cube
 from bandlift.formats.containers import open_container
 from bandlift.formats.containers.video import VideoReader
-from bandlift.formats.frames._images import compression_error
+from bandlift.formats.frames._images import LOSS_LAW, compression_error
 
 DATA = Path(os.environ["BANDLIFT_DATA"])
 FRAMES = 15
@@ -97,10 +98,10 @@ def main():
     print(f"LOSS_LAW = {law}")
     print("| Clips | Median error over `std` | Range |\n|---|---|---|")
     for name, cases in (("CAVE, fitted", fitted), ("Recorded", trials(recorded_clips()))):
-        ratios = [
-            np.sqrt(np.mean((errors[:, ::5, ::5] / np.exp(log_errors(law, images, bits))) ** 2))
-            for images, errors, bits in cases
-        ]
+        ratios = []
+        for images, errors, bits in cases:
+            std = np.exp(log_errors(LOSS_LAW, images, bits))
+            ratios.append(np.sqrt(np.mean((errors[:, ::5, ::5] / std) ** 2)))
         low, middle, high = np.quantile(ratios, (0, 0.5, 1))
         print(f"| {name} | {middle:.2f} | {low:.2f}-{high:.2f} |")
 
