@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.cluster.vq import kmeans, vq
 
 from bandlift._aliases import Floats, Progress, no_progress
 from bandlift._demo import scenes
@@ -88,7 +89,7 @@ def own_photo(
         step = max(1, max(rows, columns) // 64)
         lattice = slice(None, None, step)
         sample = cube.window(lattice, lattice)
-        places = [(step * x, step * y) for x, y in _unlike_pixels(sample.data, 4)]
+        places = [(step * x, step * y) for x, y in _typical_pixels(sample.data, 4)]
         points = [(f"x {x}, y {y}", (x, y)) for x, y in places]
         write_figure(photo_figure(cube, points), folder / "photo.png", overwrite=overwrite)
         assumed = "{camera} under {illuminant}".format(**cube.metadata)
@@ -103,21 +104,14 @@ def own_photo(
     ], report.remarks
 
 
-def _unlike_pixels(spectra: Floats, count: int) -> list[tuple[int, int]]:
-    """Return the (x, y) of pixels whose spectra differ most from the mean and from each other."""
-    shapes = spectra / (spectra.mean(axis=2, keepdims=True) + 0.1)
-    known = np.isfinite(shapes).all(axis=2)
-    shapes = np.nan_to_num(shapes)
-    distance = np.where(known, np.linalg.norm(shapes - shapes.mean(axis=(0, 1)), axis=2), -np.inf)
-    # A pixel unlike its neighbours is a speck or an edge's colour fringe, and no material.
-    steps = [np.linalg.norm(shapes - np.roll(shapes, 1, axis), axis=2) for axis in (0, 1)]
-    lightness = shapes.mean(axis=2) + 1e-3  # the colour of black is noise
-    chosen = []
-    for _ in range(count):
-        y, x = divmod(int(np.argmax((distance - sum(steps)) * lightness)), distance.shape[1])
-        chosen.append((x, y))
-        distance = np.minimum(distance, np.linalg.norm(shapes - shapes[y, x], axis=2))
-    return chosen
+def _typical_pixels(spectra: Floats, count: int) -> list[tuple[int, int]]:
+    """Return the (x, y) of a pixel at the middle of each of a picture's main colours."""
+    spectra = np.nan_to_num(spectra)
+    level = spectra.mean(axis=2)
+    ys, xs = np.nonzero(level >= level.mean() / 2)  # the colour of black is noise
+    shapes = spectra[ys, xs] / level[ys, xs, None].clip(1e-6)
+    centres = kmeans(shapes, min(count, len(shapes)), iter=3, seed=0)[0]
+    return [(int(xs[n]), int(ys[n])) for n in np.resize(vq(centres, shapes)[0], count)]
 
 
 def composed_video(folder: Path, overwrite: bool, progress: Progress = no_progress) -> Lines:
