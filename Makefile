@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests start a fresh interpreter, which is slow without cached bytecode.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
 
 .PHONY: demo test test-all test-jitter lint docs results release-check
 
@@ -7,14 +9,14 @@ demo: .venv/installed
 	$(BIN)/bandlift demo --overwrite $(if $(PHOTO),--photo "$$PHOTO")
 
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile
+	$(PYTEST)
 
 test-jitter: .venv/installed-dev
 	for seed in $(or $(SEEDS),1 2 3 4 5); do \
-		OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist loadfile -m "not slow" --jitter $$seed || exit; \
+		$(PYTEST) -m "not slow" --jitter $$seed || exit; \
 	done
 
 lint: .venv/installed-dev
