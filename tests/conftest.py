@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from bandlift.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # as the command does: Numba leaves very many objects to look through
 event.unregister("numba:compile", NOTICE)  # its message would land in whichever test compiles
 
 
-# Left out of `make test`, to keep CI under ten minutes. `make test-all` runs them.
+# Left out of `make test`, to keep it short. `make test-all` runs them.
 SLOW = (
     "evaluation/test_benchmark.py",
     "test_a_signal_before_every_change_to_the_disk",

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, lru_cache
 from time import perf_counter
 from typing import Any, TypeVar, cast
 
@@ -96,17 +96,19 @@ def subroutine(function: Function) -> Function:
     return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 
-def on_one_blas_thread(function: Function) -> Function:
-    """Run a function with one BLAS thread. More slow small problems, and change their rounding."""
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Run a block or a function on one BLAS thread. More slow small jobs, and change rounding."""
+    with _thread_pools(len(sys.modules)).limit(limits=1):
+        yield
 
-    @wraps(function)
-    def limited(*arguments: Any, **keywords: Any) -> Any:
-        from threadpoolctl import threadpool_limits
 
-        with threadpool_limits(1):
-            return function(*arguments, **keywords)
+@lru_cache(maxsize=1)
+def _thread_pools(module_count: int) -> Any:
+    """Find the libraries that have threads. That is slow, and only an import can add one."""
+    from threadpoolctl import ThreadpoolController
 
-    return cast(Function, limited)
+    return ThreadpoolController()
 
 
 def read_only(values: Array) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
-from bandlift._compiled import in_parallel, on_one_blas_thread, read_only
+from bandlift._compiled import in_parallel, one_blas_thread, read_only
 from bandlift._strips import row_spans
 from bandlift.calibration._agreement import Agreement, Sample, fit_agreement, match_pixels
 from bandlift.calibration._assumptions import Guess, assume, merged
@@ -61,7 +61,7 @@ class _Further(NamedTuple):
     floor: float = 0
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def combine(measurements: Sequence[Measurement], model: Model) -> Measurement:
     """Align captures to the first, make them agree with it, and stack their channels.
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Floats, PathLike
 from bandlift._caveats import caveat
-from bandlift._compiled import on_one_blas_thread
+from bandlift._compiled import one_blas_thread
 from bandlift._wavelengths import describe_grid, interpolation_matrix, is_within
 from bandlift.calibration._assumptions import Guess
 from bandlift.calibration._charts import FEWEST_PATCHES
@@ -71,7 +71,7 @@ class SceneEvidence:
     coarse: CoarseCube | None = None
     is_shared: bool = False
 
-    @on_one_blas_thread
+    @one_blas_thread()
     def calibrated(self, measurement: Measurement, model: Model) -> Measurement:
         """Return a measurement that agrees with the evidence, and has its pairs among `known`."""
         if self.is_shared and not measurement.absolute:
@@ -431,7 +431,7 @@ def _noted(measurement: Measurement, kind: str, record: dict[str, Any]) -> Measu
     return replace(measurement, notes=measurement.notes | {"known_spectra": records})
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def learn_from(
     measurement: Measurement, estimator: Estimator, noise: Noise
 ) -> tuple[Learned, dict[str, Any], list[str]]:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from bandlift._aliases import Array, Floats, Mask, PathLike
 from bandlift._caveats import caveat
-from bandlift._compiled import on_one_blas_thread
+from bandlift._compiled import one_blas_thread
 from bandlift._georeference import Georeference, georeference
 from bandlift._levels import upper_level
 from bandlift._wavelengths import describe_grid, on_grid
@@ -325,7 +325,7 @@ def _checked(points: ArrayLike) -> Floats:
     return matches
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def locate(cube: CoarseCube, photo: Photo) -> Pose:
     """Return a coarse cube's pose in a photo, or refuse one that matches no part of it.
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from bandlift._aliases import Floats, Mask
 from bandlift._caveats import caveat
-from bandlift._compiled import on_one_blas_thread
+from bandlift._compiled import one_blas_thread
 from bandlift._wavelengths import describe_grid, fill_gaps, is_within, on_grid
 from bandlift.calibration._assumptions import Assumptions, Guess, assume
 from bandlift.calibration._capture import Setup
@@ -74,7 +74,7 @@ _UNEVEN, _TOO_UNEVEN = np.log(1.2), np.log(3)  # light across a chart: a caveat,
 _NEGLIGIBLE = 0.03  # a relative difference that counts as none, such as a lamp's drift
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def measure_with_chart(
     photo: Photo, setup: Setup, model: Model, notes: dict[str, Any]
 ) -> Measurement:
@@ -151,7 +151,7 @@ def _uneven_light(photo: Photo, light: Floats) -> list[str]:
     return [warning] if spread > _UNEVEN else []
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def profile_of_pairs(
     pairs: Pairs, photo: Photo, setup: Setup, model: Model, source: str, *, keeps_bands: bool
 ) -> Profile:
@@ -288,7 +288,7 @@ def _profile(fit: ResponseFit, photo: Photo, setup: Setup, source: str) -> Profi
     )
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def scored(profiles: Sequence[Profile], model: Model) -> tuple[Profile, float]:
     """Return the first profile, with the cross-validated errors of all these captures together.
 

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats, Progress
-from bandlift._compiled import in_parallel, kernel, on_one_blas_thread, subroutine
+from bandlift._compiled import in_parallel, kernel, one_blas_thread, subroutine
 from bandlift._settings import TINY, one_of, within
 from bandlift.models._base import TrainingSet, check_spectra
 from bandlift.models._dictionary import DictionaryModel, DLSettings
@@ -191,7 +191,7 @@ def initial_state(prior: ProcessPrior) -> State:
     )
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def fit_gp(
     training: TrainingSet, settings: GPSettings, *, seed: int, progress: Progress
 ) -> GPModel:

@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 
 from bandlift._aliases import Floats, Progress
-from bandlift._compiled import on_one_blas_thread
+from bandlift._compiled import one_blas_thread
 from bandlift._settings import CheckedSettings, within
 from bandlift.errors import InputError
 from bandlift.models._base import Conditions, Estimator, Model, TrainingSet, check_spectra
@@ -129,7 +129,7 @@ def root_terms(channels: int, degree: int) -> list[tuple[int, ...]]:
 
 
 class _Regression(ResidualEstimator):
-    @on_one_blas_thread
+    @one_blas_thread()
     def __init__(self, model: LinearModel, conditions: Conditions) -> None:
         super().__init__(model.held_out, conditions)
         channels, degree = len(self.matrix), model.degree

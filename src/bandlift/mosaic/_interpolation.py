@@ -14,10 +14,9 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from threadpoolctl import ThreadpoolController
 
 from bandlift._aliases import Array, Bytes, Floats, Mask
-from bandlift._compiled import in_parallel, kernel
+from bandlift._compiled import in_parallel, kernel, one_blas_thread
 from bandlift.cube import Cube, Flag
 from bandlift.models._base import Conditions, Estimator, Model, smooth_kernel
 from bandlift.registration._warping import dis_flow, pixel_grid, sampled
@@ -44,8 +43,6 @@ _NEIGHBOURS = 2  # frames on each side
 _DETAIL = 8.0  # in pixels: only finer detail comes from the neighbours
 _TOLERANCE = 0.07  # the mismatch in the root of the brightness at which a neighbour counts half
 _SMALLEST = 32  # pixels on a side, for optical flow
-
-_BLAS = ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +86,7 @@ class Interpolation:
                 values *= means
                 values -= pedestals
 
-        with _BLAS.limit(limits=1):
+        with one_blas_thread():
             in_parallel(fill, len(wanted), 16)
         return result.reshape(len(wanted), self.columns, len(self.means))
 
@@ -118,7 +115,7 @@ def interpolate(
     least = roots[y, x] * is_known[y, x]
     roots[y, x] = np.maximum(colours[y // period[0], x // period[1], layout[y, x]], least)
     padded = _padded(roots, period)
-    with _BLAS.limit(limits=1):
+    with one_blas_thread():
         covariance = _covariance(colours)
         residual, variance = _best_noise(covariance, padded, pattern, is_known & ~clipped)
         each_row = [_filters(covariance, variance, pattern, row) for row in range(period[0])]
@@ -337,7 +334,7 @@ class _LinearMap:
                     np.multiply(_sizes(pixels[row], self.dark), self.spreads, out=std[row])
                 flags[row, np.isnan(data[row, :, 0])] |= np.uint8(Flag.NO_DATA)
 
-        with _BLAS.limit(limits=1):
+        with one_blas_thread():
             in_parallel(fill, len(pixels), 16)
 
 
@@ -363,7 +360,7 @@ def _linear_map(model: Model, conditions: Conditions) -> _LinearMap | None:
 
     dark = 0.05 * conditions.white
     sizes = _sizes(colours.astype(float), dark)
-    with _BLAS.limit(limits=1):
+    with one_blas_thread():
         # Colours that the sample lacks get the smoothest spectrum that has them.
         cross = sensor.matrix @ (smooth_kernel(sensor.wavelengths, 60) + 1)
         identity = np.eye(sensor.channels)

@@ -15,7 +15,7 @@ from bandlift._aliases import Array, Bytes, Floats, Mask
 from bandlift._compiled import (
     in_parallel,
     kernel,
-    on_one_blas_thread,
+    one_blas_thread,
     ordered_kernel,
     read_only,
     single,
@@ -117,7 +117,7 @@ def shared_cells(prior: Prior, shading: Shading, conditions: Conditions) -> Blen
     return replace(_fit_once(lit, conditions.standardised()), exposure=conditions.white)
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def fit_cells(prior: Prior, conditions: Conditions) -> BlendedMaps:
     """Fit the nodes to the closed form."""
     sensor, white, rng = conditions.sensor, conditions.white, np.random.default_rng(0)

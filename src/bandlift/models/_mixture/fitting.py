@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Floats, Mask, Progress, no_progress
-from bandlift._compiled import in_parallel, on_one_blas_thread
+from bandlift._compiled import in_parallel, one_blas_thread
 from bandlift._settings import TINY, CheckedSettings, within
 from bandlift.cube import Z_90
 from bandlift.errors import InputError
@@ -95,7 +95,7 @@ class Pool(NamedTuple):
         return drawn
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def fit_mixture(
     training: TrainingSet, settings: MixtureSettings, *, seed: int, progress: Progress
 ) -> MixtureModel:
@@ -237,7 +237,7 @@ _LEAST_LEVEL_VARIANCE = 1e-4
 Component = dict[str, Any]
 
 
-@on_one_blas_thread
+@one_blas_thread()
 def fit_pool(
     pool: Pool,
     training: TrainingSet,

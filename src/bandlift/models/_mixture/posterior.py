@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Array, Bytes, Floats
-from bandlift._compiled import in_parallel, on_one_blas_thread, ordered_kernel
+from bandlift._compiled import in_parallel, one_blas_thread, ordered_kernel
 from bandlift.cube import Flag
 from bandlift.models._base import (
     MID_GREY,
@@ -543,7 +543,7 @@ def _regression_on(exemplars: Floats | None, conditions: Conditions) -> _KernelR
 
 
 @remembered
-@on_one_blas_thread
+@one_blas_thread()
 def _fit_regression(
     exemplars: Floats, matrix: Floats, grid: Floats, noise: Floats, denoise: bool
 ) -> _KernelRegression:
