@@ -84,11 +84,11 @@ def test_the_spatial_stage_mends_an_edge_artefact_in_one_band(scene, patch_size,
     np.testing.assert_array_equal(result[..., :4], data[..., :4])
 
 
-def test_the_spatial_stage_does_not_depend_on_its_blocks(scene, monkeypatch):
+def test_the_spatial_stage_does_not_depend_on_its_strips(scene, monkeypatch):
     data = scene[0][:50, :30, :3]
     everywhere = np.ones(data.shape[:2], bool)
     dictionaries = learn_patches(data, np.r_[0, 2], everywhere)
     whole = restore_bands(data, dictionaries, everywhere)
     assert 0 < rms(whole - data) < 0.01
-    monkeypatch.setattr("bandlift.video.sparse.spatial._BLOCK", 77)
+    monkeypatch.setattr("bandlift.video.sparse.spatial._STRIP_ROWS", 7)
     np.testing.assert_array_equal(restore_bands(data, dictionaries, everywhere), whole)

@@ -23,7 +23,7 @@ _CENTRING = 0.5  # the share of each band's own mean that is set aside; the rest
 _CODING_LENGTH = 2.0  # patches are scaled to this length, which sets what the penalty means
 _FAINT = 0.2  # a patch shorter than this, where highlights are 1, is mostly noise
 _MOST_ATOMS = 12  # a patch that wants more is, as a rule, fitting its artefact
-_BLOCK = 2048  # patches that stay in the cache
+_STRIP_ROWS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,32 +98,33 @@ def restore_bands(
     Returns:
         A float32 copy of `data` with those pixels restored (Equation 12).
     """
-    size, restored = dictionaries.patch_size, np.array(data, np.float32)
-    if not where.any():
-        return restored
-    rows, columns = np.nonzero(cv2.dilate(where.astype(np.uint8), np.ones((size, size), np.uint8)))
-    windows, bands = _windows(data, dictionaries.scales, size), list(dictionaries.atoms)
-    blocks = in_parallel(
-        lambda a, b: _Patches(windows, rows[a:b], columns[a:b], measured=dictionaries.measured),
-        len(rows),
-        _BLOCK,
-    )
-    # Where each value of each patch lies on the frame, which has a border to take overhangs.
-    width, (down, across) = where.shape[1] + size - 1, np.indices((size, size)).reshape(2, -1)
-    places = ((rows[:, None] + down) * width + columns[:, None] + across).ravel()
-    wanted = np.flatnonzero(np.pad(where, size // 2))
-    overlaps = np.bincount(places)[wanted]
+    size = dictionaries.patch_size
+    radius = size // 2
+    windows = _windows(data, dictionaries.scales, size)
+    centres = cv2.dilate(where.astype(np.uint8), np.ones((size, size), np.uint8)) > 0
+    prepared = {band: prepare(atoms) for band, atoms in dictionaries.atoms.items()}
+    restored = np.array(data, np.float32)
 
-    def restore(number: int, _: int) -> None:
-        band = bands[number]
-        dictionary = prepare(dictionaries.atoms[band])
-        estimates = [
-            _approximate(*block.joined(band), dictionary, size, penalty) for block in blocks
-        ]
-        means = np.bincount(places, np.concatenate(estimates).ravel())[wanted] / overlaps
-        restored[..., band][where] = means * dictionaries.scales[band]
+    def work(start: int, stop: int) -> None:
+        top, inside = max(start - radius, 0), where[start:stop]
+        if not inside.any():
+            return
+        rows, columns = np.nonzero(centres[top : stop + radius])
+        patches = _Patches(windows, rows + top, columns, measured=dictionaries.measured)
+        # Where each value of each patch lies on the strip, which has a border to take overhangs.
+        width = where.shape[1] + 2 * radius
+        down, across = np.indices((size, size)).reshape(2, -1)
+        places = ((rows[:, None] + down) * width + columns[:, None] + across).ravel()
+        y, x = np.nonzero(inside)
+        wanted = (y + start - top + radius) * width + x + radius
+        overlaps = np.bincount(places)[wanted]
+        for band, dictionary in prepared.items():
+            signals, level = patches.joined(band)
+            estimates = _approximate(signals, dictionary, size * size, penalty) + level
+            means = np.bincount(places, estimates.ravel())[wanted] / overlaps
+            restored[y + start, x, band] = means * dictionaries.scales[band]
 
-    in_parallel(restore, len(bands))
+    in_parallel(work, len(where), _STRIP_ROWS)
     return restored
 
 
@@ -155,14 +156,12 @@ def _windows(data: Floats, scales: Floats, size: int) -> Floats:
     return sliding_window_view(np.ascontiguousarray(planes, np.float32), (size, size), (1, 2))
 
 
-def _approximate(
-    signals: Floats, level: Floats, dictionary: Dictionary, size: int, penalty: float
-) -> Floats:
-    """Return the last patch of each signal's sparse approximation, with its level put back."""
+def _approximate(signals: Floats, dictionary: Dictionary, tail: int, penalty: float) -> Floats:
+    """Return the last `tail` values of each signal's sparse approximation."""
     unit = np.sqrt(np.einsum("ij,ij->i", signals, signals) + _FAINT**2)[:, None] / _CODING_LENGTH
     scaled = signals / unit
     fits = lasso(scaled, dictionary, penalty=penalty, max_atoms=_MOST_ATOMS) @ dictionary.columns.T
     # The penalty shrinks every fit, which would fade the band's contrast. Stretch it back.
     along, energy = np.einsum("ij,ij->i", fits, scaled), np.einsum("ij,ij->i", fits, fits)
     stretch = along / np.maximum(energy, np.finfo(float).tiny)
-    return np.asarray(fits[:, -size * size :] * (stretch[:, None] * unit) + level)
+    return np.asarray(fits[:, -tail:] * (stretch[:, None] * unit))
