@@ -62,8 +62,8 @@ NOTICE = _CompilingNotice(patience=2)
 event.register("numba:compile", NOTICE)
 
 
-def _compile(function: Function, inline: str, fastmath: set[str] = _FAST_MATH) -> Function:
-    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy", "inline": inline}
+def _compile(function: Function, fastmath: set[str]) -> Function:
+    options = {"nogil": True, "fastmath": fastmath, "error_model": "numpy"}
     options["no_cfunc_wrapper"] = True  # only Python calls kernels, so spare compiling one for C
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
@@ -73,7 +73,7 @@ def _compile(function: Function, inline: str, fastmath: set[str] = _FAST_MATH) -
 
 def kernel(function: Function) -> Function:
     """Compile a function on first use, and cache the machine code."""
-    return _compile(function, "never")
+    return _compile(function, _FAST_MATH)
 
 
 def ordered_kernel(function: Function) -> Function:
@@ -83,16 +83,11 @@ def ordered_kernel(function: Function) -> Function:
     compiler makes a vector and a scalar version of that loop, and chooses between them by how far
     apart the arrays lie in memory. If it may reorder the sum, the last bit depends on that choice.
     """
-    return _compile(function, "never", {"contract"})
-
-
-def inlined(function: Function) -> Function:
-    """Compile a small helper into each kernel that calls it."""
-    return _compile(function, "always")
+    return _compile(function, {"contract"})
 
 
 def subroutine(function: Function) -> Function:
-    """Let kernels call a function, which stays plain Python to Python. This compiles quickest."""
+    """Let kernels call a function, which stays plain Python to Python."""
     return cast(Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bandlift._aliases import Floats, Mask
-from bandlift._compiled import inlined, ordered_kernel, single
+from bandlift._compiled import ordered_kernel, single, subroutine
 from bandlift.calibration._sampling import UNUSUAL
 from bandlift.sparse._kmeans import kmeans, nearest
 
@@ -248,7 +248,7 @@ def _tabulated(colours: Floats, values: Floats) -> tuple[Floats, Floats]:
     return chroma_axes, table.T
 
 
-@inlined
+@subroutine
 def _multiply(matrix: Floats, planes: Floats, products: Floats) -> None:
     for row in range(len(products)):
         for p in range(_RUN):

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bandlift._aliases import Bytes, Floats
-from bandlift._compiled import in_parallel, inlined, ordered_kernel, read_only, single
+from bandlift._compiled import in_parallel, ordered_kernel, read_only, single, subroutine
 from bandlift._strips import BLOCK_PIXELS
 from bandlift.calibration._sampling import DARK
 from bandlift.cube import Flag
@@ -254,7 +254,7 @@ def _add_nodes(weights: Floats, k: Floats, count: int, totals: Floats) -> None:
             totals[component, p] = total
 
 
-@inlined
+@subroutine
 def _add_cells(to_cells: Floats, cells: Floats, place: Floats, scale: float, to: Floats) -> float:
     """Add a coarse cube's residual to one spectrum, and return its factor on the variance."""
     (rows, columns, _), x, y = cells.shape, place[0], place[1]
@@ -273,7 +273,7 @@ def _add_cells(to_cells: Floats, cells: Floats, place: Floats, scale: float, to:
     return float(cells[int(v + top + 0.5), int(u + left + 0.5), -1])
 
 
-@inlined
+@subroutine
 def _set_error_bar(
     bars: ErrorBars, nearest: float, scale: float, local: float, spectrum: Floats, std: Floats
 ) -> None:
