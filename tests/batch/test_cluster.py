@@ -152,9 +152,7 @@ def test_a_lazy_result_on_workers(client):
 
     pixels = np.random.default_rng(0).integers(0, 256, (30, 20, 3), dtype=np.uint8)
     lazy = bandlift.recover(da.from_array(pixels, chunks=8))
-    worker = min(client.nthreads())  # Each that takes part spends a second on imports.
-    found = lazy["data"].compute(scheduler=client, workers=[worker])
-    assert np.array_equal(found, bandlift.recover(pixels).data)
+    assert np.array_equal(lazy["data"].compute(scheduler=client), bandlift.recover(pixels).data)
 
 
 @given(st.integers(1, 500), st.integers(1, 64), st.integers(1, 9))

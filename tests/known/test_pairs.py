@@ -70,7 +70,9 @@ def test_tables_are_matched_by_name_and_a_wrong_row_is_named(tmp_path, run):
     assert report["rmse"] < 0.02 and len(report["patches"]) == 39
 
 
-@pytest.mark.parametrize("heading", ["", "450,490,530,570,610,650\n", "a,b,c,d,e,f\nV,V,V,V,V,V\n"])
+@pytest.mark.parametrize(
+    "heading", ["", "450,490,530,570,610,650\n", "a,b,c,d,e,f\n", "a,b,c,d,e,f\nV,V,V,V,V,V\n"]
+)
 def test_a_bad_cell_costs_its_row_and_not_its_channel(tmp_path, heading):
     rows = [[str(value) for value in row] for row in READINGS[:12]]
     rows[3][0] = "n/a"
